@@ -1,0 +1,1 @@
+"""Ways to run a program: NumPy as the reference, and generated machine code."""

@@ -1,0 +1,1 @@
+"""What every layer needs: dtypes, errors and settings."""

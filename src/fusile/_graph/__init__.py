@@ -1,0 +1,1 @@
+"""Immutable nodes, the primitives they apply, and what is derived from a graph."""

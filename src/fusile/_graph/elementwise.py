@@ -1,0 +1,297 @@
+"""The elementwise primitives: one record each, with its reference, slopes and cost.
+
+Operands broadcast and share one dtype. Half floats only pass through `cast` and `where`:
+any other primitive computes them in float32 and rounds the result.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, DType, bool_, float32, float64
+from fusile._base.errors import error
+from fusile._graph.movement import pad_batched
+from fusile._graph.node import Kind, Node, Primitive, Shape
+from fusile._graph.sources import literal
+from fusile._graph.threefry import threefry
+
+
+def broadcast_shapes(op: str, *shapes: Shape) -> Shape:
+    result = shapes[0]
+    for shape in shapes[1:]:
+        if shape == result or not shape:
+            continue
+        if len(shape) > len(result):
+            shape, result = result, shape
+        sizes = list(result)
+        for axis, n in enumerate(shape, len(result) - len(shape)):
+            if sizes[axis] == 1:
+                sizes[axis] = n
+            elif n != 1 and n != sizes[axis]:
+                listed = " and ".join(map(str, shapes))
+                raise error(ValueError, op, f"shapes {listed} cannot be broadcast together")
+        result = tuple(sizes)
+    return result
+
+
+class Map(Primitive):
+    """An elementwise primitive. Call it with nodes and Python numbers to build a node.
+
+    Each of `slopes` is `slope(g, y, *inputs)`: one input's cotangent, given the cotangent `g`
+    of the result `y`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *slopes: Callable[..., Node] | None,
+        cost: int = 1,
+        result: DType | None = None,
+    ) -> None:
+        def reference(node: Node, *arrays: Any) -> Any:
+            return function(*arrays)
+
+        super().__init__(name, Kind.MAP, reference, self._pullback, self._batch, cost)
+        self.slopes = slopes
+        self.result = result
+
+    def __call__(self, *operands: Any, attrs: Any = None) -> Node:
+        a, b = operands[0], operands[-1]
+        dtype = a.dtype if type(a) is Node else b.dtype
+        if type(a) is not Node or type(b) is not Node:
+            operands = tuple([x if type(x) is Node else literal(x, dtype) for x in operands])
+            a, b = operands[0], operands[-1]
+        if dtype in HALVES:
+            wide = self(*[cast(x, float32) for x in operands], attrs=attrs)
+            return cast(wide, dtype) if self.result is None else wide
+        shape = a.shape
+        if b.shape and b.shape != shape:
+            shape = broadcast_shapes(self.name, shape, b.shape)
+        return Node(self, operands, shape, dtype if self.result is None else self.result, attrs)
+
+    def _pullback(self, g: Node, y: Node, inputs: Sequence[Node], wanted: Sequence[bool]) -> Any:
+        """The cotangents have the result's shape: the caller sums over what was broadcast."""
+        slopes = self.slopes or (None,) * len(inputs)
+        return [f(g, y, *inputs) if f and want else None for f, want in zip(slopes, wanted)]
+
+    def _batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+        lined_up = [pad_batched(x, node.ndim) if b else x for x, b in zip(inputs, batched)]
+        shape = broadcast_shapes(self.name, *[x.shape for x in lined_up])
+        return Node(self, tuple(lined_up), shape, node.dtype, node.attrs)
+
+
+def cast(x: Node, dtype: DType) -> Node:
+    if x.dtype is dtype:
+        return x
+    if (x.dtype in HALVES or dtype in HALVES) and float32 is not x.dtype and float32 is not dtype:
+        x = cast(x, float32)
+    return Node(CAST, (x,), x.shape, dtype)
+
+
+# The attrs of a `where` whose untaken branch adds nothing to a gradient, not even a NaN.
+SHIELDED = "shielded"
+# The attrs of a `log` or `sqrt` whose slope at zero is zero.
+FLAT_AT_ZERO = "flat at zero"
+
+
+def where(condition: Node, a: Any, b: Any, attrs: Any = None) -> Node:
+    dtype = a.dtype if type(a) is Node else b.dtype
+    a, b = (x if type(x) is Node else literal(x, dtype) for x in (a, b))
+    shape = broadcast_shapes("where", condition.shape, a.shape, b.shape)
+    return Node(WHERE, (condition, a, b), shape, dtype, attrs)
+
+
+def is_nan(x: Node) -> Node:
+    return NOT_EQUAL(x, x)
+
+
+def is_finite(x: Node) -> Node:
+    return ABS(x) < math.inf
+
+
+def sign(x: Node) -> Node:
+    """-1, 0 or 1, and 0 for NaN."""
+    return cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+
+
+def _cast(node: Node, x: Any) -> Any:
+    """Floats saturate on their way to an integer type, and NaN becomes 0."""
+    if x.dtype not in FLOATS or node.dtype not in INTEGER_RANGE:
+        return x.astype(node.dtype)
+    low, high = INTEGER_RANGE[node.dtype]
+    x = np.nan_to_num(x.astype(float64))
+    inside = np.where((x > low) & (x < high), x, 0).astype(node.dtype)
+    return np.where(x >= high, high, np.where(x <= low, low, inside))
+
+
+def _power(a: Any, b: Any) -> Any:
+    if a.dtype in FLOATS:
+        return np.power(a, b)
+    # A negative power of an integer is truncated towards zero.
+    return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.where(abs(a) == 1, a ** (b & 1), 0))
+
+
+def _scaled_exp(s: Any, m: Any) -> Any:
+    third = np.exp(np.clip(m.astype(float64), -2100, 2100) / 3)
+    return np.where(np.isinf(m), s * np.exp(m), s * third * third * third)
+
+
+def _random_bits(key: Any, counter: Any) -> Any:
+    words = [np.asarray(x >> shift).astype(np.uint32) for x in (key, counter) for shift in (0, 32)]
+    low, high = threefry(*words)
+    return low.astype(np.uint64) | high.astype(np.uint64) << 32
+
+
+def _share(g: Node, wins: Node, a: Node, b: Node) -> Node:
+    """A tie splits the gradient evenly."""
+    return where(EQUAL(a, b), g * 0.5, where(wins, g, 0))
+
+
+def _steep(x: Node, node: Node) -> Node:
+    """`x` as the divisor in the slope of `node`."""
+    return where(EQUAL(x, 0), math.inf, x) if node.attrs == FLAT_AT_ZERO else x
+
+
+def _stray(g: Node, r: Node) -> Node:
+    return EQUAL(g, 0) & is_nan(r)
+
+
+_LIBRARY = 150  # the cost of a call to the C library for each element
+
+CAST = Map("cast", np.asarray, lambda g, y, x: cast(g, x.dtype))
+CAST.reference = _cast
+WHERE = Map(
+    "where",
+    np.where,
+    None,
+    lambda g, y, c, a, b: where(c, g, 0, y.attrs),
+    lambda g, y, c, a, b: where(c, 0, g, y.attrs),
+)
+
+ADD = Map("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g)
+SUBTRACT = Map("subtract", np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g)
+MULTIPLY = Map("multiply", np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
+DIVIDE = Map("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y, cost=6)
+FLOOR_DIVIDE: Map = Map("floor_divide", np.floor_divide, cost=60)
+REMAINDER = Map(
+    "remainder",
+    np.remainder,
+    lambda g, y, a, b: g,
+    lambda g, y, a, b: -g * FLOOR_DIVIDE(a, b),
+    cost=60,
+)
+POWER: Map = Map(
+    "pow",
+    _power,
+    lambda g, y, a, b: g * b * POWER(a, where(EQUAL(b, 0), 1, b - 1)),
+    lambda g, y, a, b: g * y * LOG(where(EQUAL(a, 0), 1, a)),
+    cost=100,
+)
+MAXIMUM = Map(
+    "maximum",
+    np.maximum,
+    lambda g, y, a, b: _share(g, ~(a < b), a, b),
+    lambda g, y, a, b: _share(g, ~(b < a), a, b),
+    cost=2,
+)
+MINIMUM = Map(
+    "minimum",
+    np.minimum,
+    lambda g, y, a, b: _share(g, ~(a > b), a, b),
+    lambda g, y, a, b: _share(g, ~(b > a), a, b),
+    cost=2,
+)
+NEGATIVE = Map("negative", np.negative, lambda g, y, x: -g)
+ABS = Map("abs", np.abs, lambda g, y, x: g * sign(x))
+COPYSIGN = Map("copysign", np.copysign, lambda g, y, a, b: g * sign(a) * sign(y), None)
+NEXTAFTER = Map("nextafter", np.nextafter, lambda g, y, a, b: g, None, cost=_LIBRARY)
+FLOOR = Map("floor", np.floor)
+CEIL = Map("ceil", np.ceil)
+TRUNC = Map("trunc", np.trunc)
+ROUND = Map("round", np.rint)
+
+SQRT = Map("sqrt", np.sqrt, lambda g, y, x: g * 0.5 / _steep(y, y), cost=9)
+EXP = Map("exp", np.exp, lambda g, y, x: g * y, cost=14)
+EXPM1 = Map("expm1", np.expm1, lambda g, y, x: g * EXP(x), cost=18)
+LOG: Map = Map("log", np.log, lambda g, y, x: g / _steep(x, y), cost=22)
+LOG1P = Map("log1p", np.log1p, lambda g, y, x: g / (1 + x), cost=30)
+LOG2 = Map("log2", np.log2, lambda g, y, x: g / (x * math.log(2)), cost=24)
+LOG10 = Map("log10", np.log10, lambda g, y, x: g / (x * math.log(10)), cost=24)
+TANH = Map("tanh", np.tanh, lambda g, y, x: g * (1 - y * y), cost=24)
+SIGMOID: Map = Map(
+    "sigmoid",
+    lambda x: np.exp(-np.logaddexp(0, -x.astype(float64))),
+    lambda g, y, x: g * (y * SIGMOID(-x)),
+    cost=22,
+)
+SOFTPLUS = Map(
+    "softplus",
+    lambda x: np.logaddexp(0, x.astype(float64)),
+    lambda g, y, x: g * SIGMOID(x),
+    cost=44,
+)
+ERF = Map(
+    "erf",
+    np.vectorize(math.erf, otypes=[float]),
+    lambda g, y, x: g * (2 / math.sqrt(math.pi)) * EXP(-(x * x)),
+    cost=32,
+)
+SIN: Map = Map("sin", np.sin, lambda g, y, x: g * COS(x), cost=30)
+COS: Map = Map("cos", np.cos, lambda g, y, x: -g * SIN(x), cost=30)
+TAN = Map("tan", np.tan, lambda g, y, x: g * (1 + y * y), cost=40)
+ASIN = Map("asin", np.arcsin, lambda g, y, x: g / SQRT((1 - x) * (1 + x)), cost=_LIBRARY)
+ACOS = Map("acos", np.arccos, lambda g, y, x: -g / SQRT((1 - x) * (1 + x)), cost=_LIBRARY)
+ATAN = Map("atan", np.arctan, lambda g, y, x: g / (1 + x * x), cost=_LIBRARY)
+SINH: Map = Map("sinh", np.sinh, lambda g, y, x: g * COSH(x), cost=30)
+COSH: Map = Map("cosh", np.cosh, lambda g, y, x: g * SINH(x), cost=30)
+ASINH = Map("asinh", np.arcsinh, lambda g, y, x: g / HYPOT(x, 1), cost=_LIBRARY)
+ACOSH = Map("acosh", np.arccosh, lambda g, y, x: g / (SQRT(x - 1) * SQRT(x + 1)), cost=_LIBRARY)
+ATANH = Map("atanh", np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)), cost=40)
+HYPOT: Map = Map(
+    "hypot",
+    np.hypot,
+    lambda g, y, a, b: g * (a / where(EQUAL(y, 0), math.inf, y)),
+    lambda g, y, a, b: g * (b / where(EQUAL(y, 0), math.inf, y)),
+    cost=_LIBRARY,
+)
+ATAN2 = Map(
+    "atan2",
+    np.arctan2,
+    lambda g, y, a, b: g * b / (a * a + b * b),
+    lambda g, y, a, b: -g * a / (a * a + b * b),
+    cost=_LIBRARY,
+)
+
+EQUAL: Map = Map("equal", np.equal, result=bool_)
+NOT_EQUAL = Map("not_equal", np.not_equal, result=bool_)
+LESS = Map("less", np.less, result=bool_)
+LESS_EQUAL = Map("less_equal", np.less_equal, result=bool_)
+SIGNBIT = Map("signbit", np.signbit, result=bool_)
+AND = Map("and", np.bitwise_and)
+OR = Map("or", np.bitwise_or)
+XOR = Map("xor", np.bitwise_xor)
+INVERT = Map("invert", np.invert)
+SHIFT_LEFT = Map("shift_left", np.left_shift)
+SHIFT_RIGHT = Map("shift_right", np.right_shift)
+
+# 64 random bits from a uint64 key and a uint64 counter.
+RANDOM_BITS = Map("random_bits", _random_bits, cost=75)
+# s·e^m, right wherever that is representable, even where e^m is not.
+SCALED_EXP: Map = Map(
+    "scaled_exp",
+    _scaled_exp,
+    lambda g, y, s, m: SCALED_EXP(g, m),
+    lambda g, y, s, m: g * y,
+    cost=16,
+)
+# The cotangent r, which was derived from the cotangent g: a NaN that came from g = 0 is dropped.
+SHIELD = Map(
+    "shield",
+    lambda g, r: np.where((g == 0) & np.isnan(r), 0, r),
+    None,
+    lambda h, y, g, r: where(_stray(g, r), 0, h, SHIELDED),
+    cost=3,
+)

@@ -1,0 +1,242 @@
+"""Reading and writing parts of an array: by strided windows, and by index arrays.
+
+A write's mode is "set", "add", or "fill", which sets elements that nothing has written yet.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fusile._base.dtypes import int64
+from fusile._base.errors import error
+from fusile._graph.elementwise import EQUAL, Map, broadcast_shapes, where
+from fusile._graph.movement import (
+    all_batched,
+    batch_size,
+    expand,
+    full,
+    pad_batched,
+    positions,
+    reshape,
+    zeros_like,
+)
+from fusile._graph.node import Kind, Node, Primitive, Shape
+from fusile._graph.sources import empty, iota, literal, scalar
+
+# Axes this short, such as the coordinates of a point, are unrolled.
+TINY_AXIS = 4
+
+
+def start_of(shape: Shape, axis: int, start: int) -> Node:
+    """Where a window starts. It is an argument, so that a loop over rows needs one plan."""
+    unrolled = axis == len(shape) - 1 and shape[axis] <= TINY_AXIS
+    return literal(start, int64) if unrolled else scalar(start, int64)
+
+
+def window(x: Node, shape: Shape, steps: Sequence[tuple[int, int]], starts: Sequence[Node]) -> Node:
+    """A strided part of `x`. `steps` has (axis, step) for each axis that is not taken whole."""
+    return Node(WINDOW, (x, *starts), shape, x.dtype, tuple(steps)) if steps else x
+
+
+def update(
+    x: Node, value: Node, steps: Sequence[tuple[int, int]], starts: Sequence[Node], mode: str
+) -> Node:
+    """`x`, with `value` written into a window of the same shape."""
+    if not steps:
+        return x + value if mode == "add" else value
+    return Node(UPDATE, (x, value, *starts), x.shape, x.dtype, (tuple(steps), mode))
+
+
+def narrow(x: Node, axis: int, start: int, length: int, step: int = 1) -> Node:
+    if length == x.shape[axis] and step == 1:
+        return x
+    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    return window(x, shape, [(axis, step)], [start_of(x.shape, axis, start)])
+
+
+def flip(x: Node, axis: int) -> Node:
+    return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+def concat(parts: Sequence[Node], axis: int, write: Any = update) -> Node:
+    first, start = parts[0], 0
+    shape = (*first.shape[:axis], sum(x.shape[axis] for x in parts), *first.shape[axis + 1 :])
+    result = empty(shape, first.dtype)
+    for part in parts:
+        if part.shape[axis] == shape[axis]:
+            return part
+        if part.shape[axis]:
+            result = write(result, part, [(axis, 1)], [start_of(shape, axis, start)], "fill")
+        start += part.shape[axis]
+    return result
+
+
+def shift(x: Node, axis: int, by: int, fill: float) -> Node:
+    """Move the elements `by` places along `axis`, filling the places that they leave."""
+    gap = min(abs(by), x.shape[axis])
+    kept = narrow(x, axis, 0 if by > 0 else gap, x.shape[axis] - gap)
+    filler = full((*x.shape[:axis], gap, *x.shape[axis + 1 :]), fill, x.dtype)
+    return concat([filler, kept] if by > 0 else [kept, filler], axis)
+
+
+def _slices(shape: Shape, steps: Any, starts: Any) -> tuple[slice, ...]:
+    slices = [slice(None)] * len(shape)
+    for (axis, step), start in zip(steps, starts):
+        stop = int(start) + shape[axis] * step
+        slices[axis] = slice(int(start), stop if stop >= 0 else None, step)
+    return tuple(slices) if all(shape) else tuple(slice(n) for n in shape)
+
+
+def _update(node: Node, x: Any, value: Any, *starts: Any) -> Any:
+    steps, mode = node.attrs
+    x, slices = np.array(x), _slices(value.shape, steps, starts)
+    x[slices] = x[slices] + value if mode == "add" else value
+    return x
+
+
+def _window_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
+    return [lambda total: update(total, g, node.attrs, inputs[1:], "add")]
+
+
+def _update_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
+    (steps, mode), (_, value, *starts) = node.attrs, inputs
+    rest = update(g, zeros_like(value), steps, starts, "set") if mode == "set" and wanted[0] else g
+    return [rest, window(g, value.shape, steps, starts)]
+
+
+def _after_batch(steps: Any) -> list[tuple[int, int]]:
+    return [(axis + 1, step) for axis, step in steps]
+
+
+def _batch_window(node: Node, inputs: Sequence[Node], batched: Any) -> Node:
+    x, *starts = inputs
+    return window(x, (x.shape[0], *node.shape), _after_batch(node.attrs), starts)
+
+
+def _batch_update(node: Node, inputs: Sequence[Node], batched: Any) -> Node:
+    x, value = all_batched(inputs[:2], batched)
+    return update(x, value, _after_batch(node.attrs[0]), inputs[2:], node.attrs[1])
+
+
+WINDOW: Primitive = Primitive(
+    "window",
+    Kind.MOVE,
+    lambda node, x, *starts: x[_slices(node.shape, node.attrs, starts)],
+    _window_pullback,
+    _batch_window,
+)
+UPDATE: Primitive = Primitive("update", Kind.WRITE, _update, _update_pullback, _batch_update, 1)
+
+
+def out_of_range(index: int, length: int, site: Any = None) -> IndexError:
+    message = f"index {index} is out of range for an axis of length {length}"
+    return error(IndexError, "index", message, site)
+
+
+class BadIndex(Exception):
+    """Raised by a back end with a node and its index. The runtime knows the user's line."""
+
+
+def _check_index(node: Node, index: Any, length: Any) -> Any:
+    bad = (index < -length) | (index >= length)
+    if bad.any():
+        raise BadIndex(node, int(index[bad].flat[0]))
+    return np.where(index < 0, index + length, index)
+
+
+# An int64 index, counted from the start. One that is out of range fails the evaluation.
+CHECK_INDEX = Map("check_index", np.asarray, cost=4)
+CHECK_INDEX.reference = _check_index
+
+
+def checked(index: Node, length: int) -> Node:
+    return CHECK_INDEX(index, scalar(length, int64))
+
+
+def gathered_shape(shape: Shape, axes: Sequence[int], indices: Sequence[Node]) -> Shape:
+    picks = broadcast_shapes("index", *[index.shape for index in indices])
+    return picks + tuple(n for a, n in enumerate(shape) if a not in axes)
+
+
+def gather(x: Node, axes: Sequence[int], indices: Sequence[Node]) -> Node:
+    """Pick along `axes` with indices that are in range. Their broadcast shape comes first."""
+    return Node(GATHER, (x, *indices), gathered_shape(x.shape, axes, indices), x.dtype, tuple(axes))
+
+
+def scatter(x: Node, value: Node, axes: Sequence[int], indices: Sequence[Node], mode: str) -> Node:
+    """`x`, with `value` written where `gather` would read. Repeats land in order."""
+    return Node(SCATTER, (x, value, *indices), x.shape, x.dtype, (tuple(axes), mode))
+
+
+def along_axis(shape: Shape, index: Node, axis: int) -> list[Node]:
+    """Indices for every axis that pick `index` along one, and keep their place on the rest."""
+    return [index if a == axis else positions(shape, a) for a in range(len(shape))]
+
+
+def _leading(x: Any, axes: Sequence[int]) -> Any:
+    return np.moveaxis(x, axes, range(len(axes)))
+
+
+def _scatter(node: Node, x: Any, value: Any, *indices: Any) -> Any:
+    axes, mode = node.attrs
+    x = np.array(x)
+    if mode == "add":
+        np.add.at(_leading(x, axes), indices, value)
+    else:
+        flat = tuple(index.ravel() for index in np.broadcast_arrays(*indices))
+        target = _leading(x, axes)
+        target[flat] = np.reshape(value, (flat[0].size, *target.shape[len(axes) :]))
+    return x
+
+
+def _gather_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
+    return [lambda total: scatter(total, g, node.attrs, inputs[1:], "add")]
+
+
+def _scatter_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
+    (axes, mode), (x, value, *indices) = node.attrs, inputs
+    picked = gather(g, axes, indices)
+    if mode == "add":
+        return [g, picked]
+    # Of several writes to one element, only the last has a gradient.
+    ranks = reshape(iota(value.size), value.shape)
+    last = gather(scatter(full(x.shape, 0, int64), ranks, axes, indices, "set"), axes, indices)
+    return [scatter(g, zeros_like(value), axes, indices, "set"), where(EQUAL(last, ranks), picked, 0)]
+
+
+def _batch_indices(indices: Sequence[Node], batched: Sequence[bool], size: int) -> list[Node]:
+    """Each example's own position, then the indices."""
+    ndim = max(index.ndim - marked for index, marked in zip(indices, batched))
+    lined_up = [pad_batched(i, ndim) if marked else i for i, marked in zip(indices, batched)]
+    return [pad_batched(iota(size), ndim), *lined_up]
+
+
+def _batch_gather(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+    x, size = inputs[0], batch_size(inputs, batched)
+    examples, *indices = _batch_indices(inputs[1:], batched[1:], size)
+    if not batched[0]:
+        return gather(x, node.attrs, indices)
+    return gather(x, [0, *(a + 1 for a in node.attrs)], [examples, *indices])
+
+
+def _batch_scatter(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+    (axes, mode), size = node.attrs, batch_size(inputs, batched)
+    x, value = (
+        x if marked else expand(x, (size, *x.shape)) for x, marked in zip(inputs[:2], batched)
+    )
+    indices = _batch_indices(inputs[2:], batched[2:], size)
+    return scatter(x, value, [0, *(a + 1 for a in axes)], indices, mode)
+
+
+GATHER: Primitive = Primitive(
+    "gather",
+    Kind.MOVE,
+    lambda node, x, *indices: _leading(x, node.attrs)[indices],
+    _gather_pullback,
+    _batch_gather,
+    cost=8,
+)
+SCATTER: Primitive = Primitive(
+    "scatter", Kind.WRITE, _scatter, _scatter_pullback, _batch_scatter, cost=8
+)

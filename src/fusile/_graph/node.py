@@ -1,0 +1,195 @@
+"""The node, the record that describes a primitive, and the per-thread mode."""
+
+from __future__ import annotations
+
+import enum
+import math
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from fusile._base.dtypes import FLOATS, DType
+from fusile._base.errors import Site
+
+Shape: TypeAlias = tuple[int, ...]
+
+# Flags, which a node inherits from its inputs.
+SYMBOLIC = 1  # depends on a placeholder, so it has no value
+TRACKED = 2  # depends on a tensor that requires a gradient
+SPENT = 4  # was tracked, until `backward()` released its history
+WATCH_FLAGS = tuple(8 << k for k in range(27))  # one for each `grad` that is running
+
+NEVER = math.inf
+
+
+class Mode(threading.local):
+    """What the current thread is in the middle of."""
+
+    def __init__(self) -> None:
+        self.recording = SYMBOLIC | TRACKED | SPENT  # the flags that new nodes inherit
+        self.watching = 0  # the watch flags in use
+        self.strict = False
+        self.clock = 0  # counts ops and bytes, for the evaluation budget
+        self.trace: Any = None  # what `jit` is capturing into
+        self.symbolic = 0  # how many `vmap` and `scan` bodies are being traced
+
+
+mode = Mode()
+
+
+@contextmanager
+def changed_mode(**changes: Any) -> Iterator[None]:
+    before = {name: getattr(mode, name) for name in changes}
+    vars(mode).update(changes)
+    try:
+        yield
+    finally:
+        vars(mode).update(before)
+
+
+class Kind(enum.Enum):
+    """How a primitive reaches its operands, which is all that most of the compiler asks."""
+
+    SOURCE = enum.auto()  # has no inputs
+    ALIAS = enum.auto()  # has its first input's value, and matters only to gradients
+    MAP = enum.auto()  # elementwise, with broadcasting
+    MOVE = enum.auto()  # picks elements of its first input
+    WRITE = enum.auto()  # its first input, with some elements changed
+    REDUCE = enum.auto()
+    MATMUL = enum.auto()
+    HOST = enum.auto()  # a library call between kernels
+    RESULT = enum.auto()  # one result of a primitive that has several
+
+
+@dataclass(eq=False, repr=False)
+class Primitive:
+    """Everything about one operation, apart from the code that each device gives it.
+
+    reference(node, *arrays) computes it with NumPy.
+    pullback(g, node, inputs, wanted) gives a cotangent, a `Patch` or None for each input.
+    batch(node, inputs, batched) rebuilds it, where the marked inputs have a new leading axis.
+    cost is per element, in additions.
+    """
+
+    name: str
+    kind: Kind
+    reference: Callable[..., Any]
+    pullback: Callable[..., Sequence[Any]] | None = None
+    batch: Callable[..., Node] | None = None
+    cost: int = 0
+
+    def __post_init__(self) -> None:
+        PRIMITIVES[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+PRIMITIVES: dict[str, Any] = {}
+
+
+def _operator(name: str, swap: bool = False) -> Callable[[Node, Any], Node]:
+    if swap:
+        return lambda self, other: PRIMITIVES[name](other, self)
+    return lambda self, other: PRIMITIVES[name](self, other)
+
+
+class Node:
+    """One value in a graph. The value never changes, though it may be computed late.
+
+    Once it has a `buffer`, a node lets go of its inputs unless a gradient may need them.
+    """
+
+    __slots__ = (
+        "attrs",
+        "born",
+        "buffer",
+        "dtype",
+        "flags",
+        "form",
+        "inputs",
+        "op",
+        "shape",
+        "site",
+    )
+
+    def __init__(
+        self, op: Primitive, inputs: tuple[Node, ...], shape: Shape, dtype: DType, attrs: Any = None
+    ) -> None:
+        flags, born = 0, NEVER
+        for source in inputs:
+            flags |= source.flags
+            if source.born < born:
+                born = source.born
+        if flags:
+            flags &= mode.recording if dtype in FLOATS else SYMBOLIC
+        self.op = op
+        self.inputs = inputs
+        self.shape = shape
+        self.dtype = dtype
+        self.attrs = attrs
+        self.flags: int = flags
+        self.born: float = born  # when the oldest pending work behind it was asked for
+        self.buffer: Any = None
+        self.site: Site | None = None
+        self.form: Any = None  # what stabilising knows about it
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def with_inputs(self, inputs: Iterable[Node]) -> Node:
+        """The same operation on other inputs of the same shapes."""
+        node = Node(self.op, tuple(inputs), self.shape, self.dtype, self.attrs)
+        node.site = self.site
+        return node
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+    # Arithmetic as written, for derivative rules. Python numbers become literals.
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swap=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swap=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", swap=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swap=True)
+    __and__, __or__ = _operator("and"), _operator("or")
+
+    def __neg__(self) -> Node:
+        return PRIMITIVES["negative"](self)
+
+    def __invert__(self) -> Node:
+        return PRIMITIVES["invert"](self)
+
+
+# A cotangent that is mostly zero, as the function that adds it to a dense one.
+Patch: TypeAlias = Callable[[Node], Node]
+
+
+def topological(roots: Iterable[Node], inputs: Callable[[Node], Sequence[Node]]) -> list[Node]:
+    """The nodes that `inputs` leads to from `roots`, each after those it leads to."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack: list[tuple[Any, Iterator[Node]]] = [(None, iter(roots))]
+    while stack:
+        node, remaining = stack[-1]
+        for source in remaining:
+            if source not in seen:
+                seen.add(source)
+                stack.append((source, iter(inputs(source))))
+                break
+        else:
+            stack.pop()
+            order.append(node)
+    return order[:-1]

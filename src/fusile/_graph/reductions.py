@@ -1,0 +1,121 @@
+"""Reductions, which keep their axes with length 1, and their running forms."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusile._base.dtypes import FLOATS, HALVES, DType, extremes, float32, int64
+from fusile._graph.elementwise import (
+    ADD,
+    EQUAL,
+    MAXIMUM,
+    MINIMUM,
+    MULTIPLY,
+    Map,
+    cast,
+    is_nan,
+    where,
+)
+from fusile._graph.indexing import flip, shift
+from fusile._graph.movement import expand, inverse, permute, reshape
+from fusile._graph.node import Kind, Node, Primitive
+from fusile._graph.sources import iota
+
+
+def identity(combine: str, dtype: DType) -> Any:
+    """The value that combining with changes nothing."""
+    least, greatest = extremes(dtype)
+    return {"add": 0, "multiply": 1, "maximum": least, "minimum": greatest}[combine]
+
+
+class Reduction(Primitive):
+    """Combines the elements along sorted axes. A running one keeps each partial result."""
+
+    def __init__(
+        self,
+        name: str,
+        combine: Map,
+        ufunc: np.ufunc,
+        slope: Callable[[Node, Node, Node], Node],
+        running: bool = False,
+    ) -> None:
+        super().__init__(
+            name,
+            Kind.REDUCE,
+            self._reference,
+            lambda g, y, inputs, wanted: [slope(g, y, inputs[0])],
+            lambda y, inputs, batched: self(inputs[0], [a + 1 for a in y.attrs]),
+            combine.cost,
+        )
+        self.combine, self.ufunc, self.running = combine, ufunc, running
+
+    def __call__(self, x: Node, axes: Sequence[int]) -> Node:
+        axes = tuple([a for a in axes if x.shape[a] != 1])
+        if not axes:
+            return x
+        if x.dtype in HALVES:
+            return cast(self(cast(x, float32), axes), x.dtype)
+        shape = tuple([1 if a in axes else n for a, n in enumerate(x.shape)])
+        return Node(self, (x,), x.shape if self.running else shape, x.dtype, axes)
+
+    def _reference(self, node: Node, x: Any) -> Any:
+        if self.running:
+            return self.ufunc.accumulate(x, node.attrs[0], x.dtype)
+        wide = np.float64 if x.dtype in FLOATS and self.combine is ADD else x.dtype
+        start = identity(self.combine.name, node.dtype)
+        return self.ufunc.reduce(x, node.attrs, wide, keepdims=True, initial=start)
+
+
+def _is_extreme(x: Node, extreme: Node) -> Node:
+    return EQUAL(x, extreme) | is_nan(x) if x.dtype in FLOATS else EQUAL(x, extreme)
+
+
+def _extreme_slope(g: Node, y: Node, x: Node) -> Node:
+    """Ties share the gradient evenly."""
+    hit = _is_extreme(x, y)
+    return where(hit, g / SUM(cast(hit, x.dtype), y.attrs), 0)
+
+
+def _product_slope(g: Node, y: Node, x: Node) -> Node:
+    """The product of all the others, without a division, so that zeros are no trouble."""
+    order = [a for a in range(x.ndim) if a not in y.attrs] + list(y.attrs)
+    moved, last = permute(x, order), x.ndim - len(y.attrs)
+    rows = reshape(moved, (*moved.shape[:last], math.prod(moved.shape[last:])))
+    before = shift(CUMULATIVE_PROD(rows, [last]), last, 1, 1)
+    after = shift(flip(CUMULATIVE_PROD(flip(rows, last), [last]), last), last, -1, 1)
+    return g * permute(reshape(before * after, moved.shape), inverse(order))
+
+
+def _running_sum_slope(g: Node, y: Node, x: Node) -> Node:
+    (axis,) = y.attrs
+    return flip(CUMULATIVE_SUM(flip(g, axis), [axis]), axis)
+
+
+def _running_product_slope(g: Node, y: Node, x: Node) -> Node:
+    """Solves r[i] = g[i] + x[i + 1] r[i + 1] by doubling, again without a division."""
+    (axis,), reach = y.attrs, 1
+    factor = shift(x, axis, -1, 0)
+    while reach < x.shape[axis]:
+        g = g + factor * shift(g, axis, -reach, 0)
+        factor = factor * shift(factor, axis, -reach, 0)
+        reach *= 2
+    return g * shift(y, axis, 1, 1)
+
+
+SUM: Reduction = Reduction("sum", ADD, np.add, lambda g, y, x: expand(g, x.shape))
+PROD = Reduction("prod", MULTIPLY, np.multiply, _product_slope)
+MAX = Reduction("max", MAXIMUM, np.maximum, _extreme_slope)
+MIN = Reduction("min", MINIMUM, np.minimum, _extreme_slope)
+CUMULATIVE_SUM: Reduction = Reduction("cumulative_sum", ADD, np.add, _running_sum_slope, True)
+CUMULATIVE_PROD: Reduction = Reduction(
+    "cumulative_prod", MULTIPLY, np.multiply, _running_product_slope, True
+)
+
+
+def first_extreme(extreme: Reduction, x: Node, axes: Sequence[int]) -> Node:
+    """The flat position along `axes` of the first maximum or minimum, or of the first NaN."""
+    shape = tuple(n if a in axes else 1 for a, n in enumerate(x.shape))
+    ranks = reshape(iota(math.prod(shape)), shape)
+    return MIN(where(_is_extreme(x, extreme(x, axes)), ranks, extremes(int64)[1]), axes)

@@ -1,0 +1,43 @@
+"""Sorting and searching along the last axis, which NumPy's routines do between kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fusile._base.dtypes import computed_in, int64
+from fusile._graph.elementwise import cast
+from fusile._graph.movement import all_batched
+from fusile._graph.node import Kind, Node, Primitive
+
+
+def argsort(x: Node) -> Node:
+    """The stable ascending order, with NaN last."""
+    return Node(ARGSORT, (cast(x, computed_in(x.dtype)),), x.shape, int64)
+
+
+def searchsorted(ordered: Node, values: Node, side: str) -> Node:
+    """The leading axes of `ordered`, if it has any, are also those of `values`."""
+    inputs = tuple(cast(x, computed_in(x.dtype)) for x in (ordered, values))
+    return Node(SEARCHSORTED, inputs, values.shape, int64, side)
+
+
+def _searchsorted(node: Node, ordered: Any, values: Any) -> Any:
+    found = np.empty(node.shape, int64)
+    for row in np.ndindex(ordered.shape[:-1]):
+        found[row] = np.searchsorted(ordered[row], values[row], node.attrs)
+    return found
+
+
+def _batch_search(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+    ordered, values = all_batched(inputs, batched)
+    return searchsorted(ordered, values, node.attrs)
+
+
+ARGSORT: Primitive = Primitive(
+    "argsort",
+    Kind.HOST,
+    lambda node, x: np.argsort(x, axis=-1, kind="stable"),
+    batch=lambda node, inputs, batched: argsort(inputs[0]),
+)
+SEARCHSORTED: Primitive = Primitive("searchsorted", Kind.HOST, _searchsorted, batch=_batch_search)

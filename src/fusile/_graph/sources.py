@@ -1,0 +1,117 @@
+"""Primitives without inputs, and those that only pass a value on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fusile._base.dtypes import DType, float32, int64
+from fusile._graph.node import SYMBOLIC, Kind, Node, Primitive, Shape
+
+
+def _unavailable(node: Node, *arrays: Any) -> Any:
+    raise AssertionError(f"{node} is given a value, never computed")
+
+
+def literal_value(node: Node) -> Any:
+    return np.frombuffer(node.attrs, node.dtype)[0]
+
+
+DATA = Primitive("data", Kind.SOURCE, _unavailable)
+PLACEHOLDER = Primitive("placeholder", Kind.SOURCE, _unavailable)
+# A scalar reaches a kernel as an argument. A literal is part of its code.
+SCALAR = Primitive("scalar", Kind.SOURCE, _unavailable)
+LITERAL = Primitive("literal", Kind.SOURCE, literal_value)
+IOTA = Primitive("iota", Kind.SOURCE, lambda node: np.arange(node.shape[0]))
+EMPTY = Primitive("empty", Kind.SOURCE, lambda node: np.zeros(node.shape, node.dtype))
+
+
+def data(buffer: Any, shape: Shape, dtype: DType) -> Node:
+    node = Node(DATA, (), shape, dtype)
+    node.buffer = buffer
+    return node
+
+
+def placeholder(shape: Shape, dtype: DType, flags: int = 0) -> Node:
+    node = Node(PLACEHOLDER, (), shape, dtype)
+    node.flags = flags | SYMBOLIC
+    return node
+
+
+def scalar(value: Any, dtype: DType) -> Node:
+    """A Python number that `dtype` can hold. Half floats are made by a cast."""
+    return Node(SCALAR, (), (), dtype, value)
+
+
+def literal(value: Any, dtype: DType) -> Node:
+    # Bytes, because -0.0 == 0.0 and nan != nan would confuse the plan cache.
+    return Node(LITERAL, (), (), dtype, dtype.type(value).tobytes())
+
+
+def iota(length: int) -> Node:
+    return Node(IOTA, (), (length,), int64)
+
+
+def empty(shape: Shape, dtype: DType) -> Node:
+    """Memory that is about to be filled."""
+    return Node(EMPTY, (), shape, dtype)
+
+
+def _batch_alias(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+    return Node(node.op, tuple(inputs), inputs[0].shape, node.dtype, node.attrs)
+
+
+def _alias(name: str, pullback: Any) -> Primitive:
+    return Primitive(name, Kind.ALIAS, lambda node, x: x, pullback, _batch_alias)
+
+
+# Where a gradient is collected. For `backward()`, attrs is a weak reference to the tensor.
+VARIABLE = _alias("variable", lambda g, node, inputs, wanted: [g])
+DETACH = _alias("detach", lambda g, node, inputs, wanted: [None])
+# The first input's value, with the gradient going to the second.
+REDIRECT = _alias("redirect", lambda g, node, inputs, wanted: [None, g])
+
+
+def variable(x: Node, flag: int, owner: Any = None) -> Node:
+    node = Node(VARIABLE, (x,), x.shape, x.dtype, owner)
+    node.flags |= flag
+    return node
+
+
+def detach(x: Node) -> Node:
+    node = Node(DETACH, (x,), x.shape, x.dtype)
+    node.flags &= SYMBOLIC
+    return node
+
+
+def redirect(value: Node, history: Node) -> Node:
+    return Node(REDIRECT, (detach(value), history), value.shape, value.dtype)
+
+
+def _batch_result(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+    return results(inputs[0])[node.attrs]
+
+
+# The cotangent of a node with several results is a dictionary, by position.
+RESULT = Primitive(
+    "result",
+    Kind.RESULT,
+    lambda node, values: values[node.attrs],
+    lambda g, node, inputs, wanted: [{node.attrs: g}],
+    _batch_result,
+)
+
+
+def several(
+    op: Primitive, inputs: Sequence[Node], types: Sequence[tuple[Shape, DType]], attrs: Any = None
+) -> Node:
+    """A node with one result for each of `types`. Its attrs are `(types, attrs)`."""
+    return Node(op, tuple(inputs), (), float32, Several((tuple(types), attrs)))
+
+
+class Several(tuple[tuple[tuple[Shape, DType], ...], Any]):
+    """The attrs of a node that has several results."""
+
+
+def results(node: Node) -> list[Node]:
+    return [Node(RESULT, (node,), *kind, k) for k, kind in enumerate(node.attrs[0])]
