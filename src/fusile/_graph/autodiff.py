@@ -142,7 +142,11 @@ def _send(
 
 
 def _send_elementwise(
-    node: Node, inputs: Sequence[Node], wanted: list[bool], g: _Share, pending: dict[Node, _Cotangent]
+    node: Node,
+    inputs: Sequence[Node],
+    wanted: list[bool],
+    g: _Share,
+    pending: dict[Node, _Cotangent],
 ) -> None:
     shields = node.op is SHIELD or (node.op is WHERE and node.attrs == SHIELDED)
     if shields or (g.origin is not None and any(x.dtype is not node.dtype for x in inputs)):

@@ -135,13 +135,13 @@ def out_of_range(index: int, length: int, site: Any = None) -> IndexError:
 
 
 class BadIndex(Exception):
-    """Raised by a back end with a node and its index. The runtime knows the user's line."""
+    """From a back end: a position in the program, the index and the length of its axis."""
 
 
 def _check_index(node: Node, index: Any, length: Any) -> Any:
     bad = (index < -length) | (index >= length)
     if bad.any():
-        raise BadIndex(node, int(index[bad].flat[0]))
+        raise BadIndex(node.site, int(index[bad].flat[0]), int(length))
     return np.where(index < 0, index + length, index)
 
 
@@ -202,7 +202,10 @@ def _scatter_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) 
     # Of several writes to one element, only the last has a gradient.
     ranks = reshape(iota(value.size), value.shape)
     last = gather(scatter(full(x.shape, 0, int64), ranks, axes, indices, "set"), axes, indices)
-    return [scatter(g, zeros_like(value), axes, indices, "set"), where(EQUAL(last, ranks), picked, 0)]
+    return [
+        scatter(g, zeros_like(value), axes, indices, "set"),
+        where(EQUAL(last, ranks), picked, 0),
+    ]
 
 
 def _batch_indices(indices: Sequence[Node], batched: Sequence[bool], size: int) -> list[Node]:

@@ -19,7 +19,9 @@ Shape: TypeAlias = tuple[int, ...]
 SYMBOLIC = 1  # depends on a placeholder, so it has no value
 TRACKED = 2  # depends on a tensor that requires a gradient
 SPENT = 4  # was tracked, until `backward()` released its history
-WATCH_FLAGS = tuple(8 << k for k in range(27))  # one for each `grad` that is running
+EXPONENTIAL = 8  # is derived from `exp`, so stabilising may know a form for it
+WATCH_FLAGS = tuple(16 << k for k in range(26))  # one for each `grad` that is running
+HISTORY = TRACKED | SPENT | sum(WATCH_FLAGS)
 
 NEVER = math.inf
 
@@ -28,12 +30,15 @@ class Mode(threading.local):
     """What the current thread is in the middle of."""
 
     def __init__(self) -> None:
-        self.recording = SYMBOLIC | TRACKED | SPENT  # the flags that new nodes inherit
+        self.recording = (
+            SYMBOLIC | TRACKED | SPENT | EXPONENTIAL
+        )  # the flags that new nodes inherit
         self.watching = 0  # the watch flags in use
         self.strict = False
         self.clock = 0  # counts ops and bytes, for the evaluation budget
         self.trace: Any = None  # what `jit` is capturing into
         self.symbolic = 0  # how many `vmap` and `scan` bodies are being traced
+        self.observer: Any = None  # runs each plan, for the inspection tools
 
 
 mode = Mode()

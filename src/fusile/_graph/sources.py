@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fusile._base.dtypes import DType, float32, int64
-from fusile._graph.node import SYMBOLIC, Kind, Node, Primitive, Shape
+from fusile._graph.node import HISTORY, SYMBOLIC, Kind, Node, Primitive, Shape
 
 
 def _unavailable(node: Node, *arrays: Any) -> Any:
@@ -80,7 +80,7 @@ def variable(x: Node, flag: int, owner: Any = None) -> Node:
 
 def detach(x: Node) -> Node:
     node = Node(DETACH, (x,), x.shape, x.dtype)
-    node.flags &= SYMBOLIC
+    node.flags &= ~HISTORY
     return node
 
 

@@ -1,0 +1,16 @@
+"""What a back end makes of a program."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from fusile._backends.memory import Buffer
+
+
+class Plan(Protocol):
+    kept: Sequence[bool]  # which of the program's optional outputs it delivers
+
+    def run(self, inputs: Sequence[Buffer], scalars: Sequence[Any], outputs: list[Buffer]) -> None:
+        """Append the required outputs, then the kept ones, or nothing if the run did not finish.
+
+        They are not returned, since Ctrl-C may arrive after a donated input has been overwritten.
+        """

@@ -1,0 +1,47 @@
+"""Runs a program one node at a time with NumPy. It is the oracle for the generated kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fusile._backends.memory import Buffer
+from fusile._graph.growth import streamed_nodes
+from fusile._graph.node import Node, topological
+from fusile._graph.program import Program
+from fusile._graph.sources import Several
+
+
+def compute(node: Node, *arrays: Any) -> Any:
+    """One node's array, or its tuple of arrays."""
+    with np.errstate(all="ignore"):
+        value = node.op.reference(node, *arrays)
+        return value if isinstance(node.attrs, Several) else np.asarray(value, node.dtype)
+
+
+class ReferencePlan:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        streamed = streamed_nodes(topological(program.required + program.optional, _inputs))
+        self.kept = [node not in streamed for node in program.optional]
+        self._outputs = program.required + [x for x in program.optional if x not in streamed]
+        self._order = topological(self._outputs, _inputs)
+        self._last_reader = {x: node for node in self._order for x in node.inputs}
+        for node in self._outputs:
+            self._last_reader.pop(node, None)
+
+    def run(self, inputs: Sequence[Buffer], scalars: Sequence[Any], outputs: list[Buffer]) -> None:
+        program = self._program
+        values = {x: buffer.array(x.shape, x.dtype) for x, buffer in zip(program.inputs, inputs)}
+        values |= {x: np.asarray(value, x.dtype) for x, value in zip(program.scalars, scalars)}
+        for node in self._order:
+            if node not in values:
+                values[node] = compute(node, *[values[x] for x in node.inputs])
+            for x in set(node.inputs):
+                if self._last_reader.get(x) is node:
+                    del values[x]
+        outputs += [Buffer.copy_of(values[node], node.dtype) for node in self._outputs]
+
+
+def _inputs(node: Node) -> Sequence[Node]:
+    return node.inputs

@@ -1,0 +1,40 @@
+"""Which values are far larger than the data they come from, and so are never stored unasked."""
+
+from collections.abc import Sequence
+
+from fusile._graph.node import Kind, Node
+
+GROWTH = 8  # how many times larger than its sources
+# A value is streamed if it has this many bytes and costs at most this much to compute again.
+STREAMED_IF = ((1 << 21, 150), (1 << 25, 400), (1 << 27, 10_000))
+MATMUL_DISCOUNT = 2  # multiply-adds in the time of one elementwise addition
+
+
+def streamed_nodes(order: Sequence[Node]) -> set[Node]:
+    """`order` is topological. Inputs that are not in it count as data."""
+    basis: dict[Node, int] = {}
+    cost: dict[Node, float] = {}
+    streamed = set()
+    for node in order:
+        kind, size = node.op.kind, node.size
+        basis[node] = size
+        if kind not in (Kind.MAP, Kind.MOVE, Kind.REDUCE, Kind.MATMUL) or not node.inputs:
+            continue
+        if getattr(node.op, "running", False):
+            continue
+        basis[node] = min(size, max(basis.get(x, x.size) for x in node.inputs))
+        if size < GROWTH * basis[node]:
+            continue
+        # The costliest path, not the total: a graph that shares work would count it many times.
+        inherited = max((cost[x] * x.size / size for x in node.inputs if x in streamed), default=0)
+        terms = node.inputs[0].size / size if kind is Kind.REDUCE else 1
+        if kind is Kind.MATMUL:
+            terms = node.inputs[0].shape[-1] / MATMUL_DISCOUNT
+        cost[node] = inherited + node.op.cost * terms
+        # Sized as floats, so that a mask is streamed when the values that it came from are.
+        nbytes = size * max(4, node.dtype.itemsize)
+        if any(nbytes >= least and cost[node] <= most for least, most in STREAMED_IF):
+            streamed.add(node)
+        elif nbytes >= STREAMED_IF[0][0]:
+            basis[node] = size
+    return streamed

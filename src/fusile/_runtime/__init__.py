@@ -1,0 +1,1 @@
+"""When to evaluate, what to keep, and the cache of plans."""

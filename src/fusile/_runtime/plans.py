@@ -1,0 +1,74 @@
+"""The cache of plans, by graph structure, and the one place where plans are run."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+from fusile._backends.memory import Buffer
+from fusile._backends.plan import Plan
+from fusile._backends.reference import ReferencePlan
+from fusile._base import settings
+from fusile._base.errors import Site
+from fusile._graph.indexing import BadIndex, out_of_range
+from fusile._graph.node import mode
+from fusile._graph.program import Outline, Program, Structure
+
+CACHED_NODES = 200_000  # the plans that were used least recently go when there are more
+CACHED_PLANS = 1024
+
+_plans: OrderedDict[tuple[str, Structure], Plan] = OrderedDict()
+_lock = threading.Lock()
+
+
+def plan_for(structure: Structure) -> Plan:
+    key = (settings.backend, structure)
+    with _lock:
+        plan = _plans.get(key)
+        if plan is not None:
+            _plans.move_to_end(key)
+            return plan
+    settings.log(f"planning a new graph of {len(structure.entries)} nodes")
+    plan = make_plan(Program.of(structure))
+    with _lock:
+        _plans[key] = plan
+        nodes = sum(len(cached.entries) for _, cached in _plans)
+        while len(_plans) > 1 and (nodes > CACHED_NODES or len(_plans) > CACHED_PLANS):
+            nodes -= len(_plans.popitem(last=False)[0][1].entries)
+    return plan
+
+
+def make_plan(program: Program) -> Plan:
+    if settings.backend == "reference":
+        return ReferencePlan(program)
+    from fusile._backends.cpu.plan import CpuPlan  # keeps the compiler out of `import fusile`
+
+    return CpuPlan(program)
+
+
+def sites(outline: Outline) -> list[Site | None]:
+    """The user's line for each position. A node inside an op takes that of its consumer."""
+    found: list[Site | None] = [None] * len(outline.entries)
+    for node, position in outline.position.items():
+        found[position] = found[position] or node.site
+    for position in reversed(range(len(found))):
+        for source in outline.entries[position][4:]:
+            found[source] = found[source] or found[position]
+    return found
+
+
+def run(
+    plan: Plan,
+    outline: Outline,
+    inputs: Sequence[Buffer],
+    scalars: Sequence[Any],
+    outputs: list[Buffer],
+) -> None:
+    try:
+        if mode.observer is None:
+            plan.run(inputs, scalars, outputs)
+        else:
+            mode.observer(plan, outline, inputs, scalars, outputs)
+    except BadIndex as failure:
+        position, index, length = failure.args
+        raise out_of_range(index, length, sites(outline)[position]) from None

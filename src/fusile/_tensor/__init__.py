@@ -1,0 +1,1 @@
+"""The mutable, user-facing surface over immutable graphs."""

@@ -1,0 +1,1 @@
+"""The array functions, one module for each chapter of the Array API standard."""

@@ -1,0 +1,219 @@
+"""NumPy's indexing: basic keys give views, and integer or boolean arrays gather and scatter."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fusile._base.dtypes import INTEGERS, bool_, int64, uint64
+from fusile._base.errors import error
+from fusile._graph.elementwise import MINIMUM, SHIELDED, cast, where
+from fusile._graph.indexing import checked, gather, gathered_shape, out_of_range, scatter
+from fusile._graph.movement import RESHAPE, inverse, permute, reshape
+from fusile._graph.node import SYMBOLIC, Node, mode
+from fusile._graph.sources import IOTA, scalar
+from fusile._runtime.evaluation import from_array, to_array
+from fusile._tensor.operands import as_node, assign, fitted
+from fusile._tensor.storage import TensorBase, last_strided, read, view_of, wrap, write
+from fusile._tensor.views import Strided
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+_ALL = slice(None)
+
+
+def safe_index(index: Node, length: int, now: bool = False) -> Node:
+    """An integer node as int64 positions that are in range.
+
+    It is checked when it is evaluated, unless `now` asks for that at once and it has a value.
+    """
+    if index.dtype not in INTEGERS:
+        raise error(IndexError, "index", f"indices must be integers, got {index.dtype}")
+    if index.dtype is uint64:
+        index = MINIMUM(index, 2**63 - 1)
+    source = index = cast(index, int64)
+    while source.op is RESHAPE and source.inputs:
+        source = source.inputs[0]
+    if not index.size or (source.op is IOTA and source.size <= length):
+        return index
+    if not length:
+        raise error(IndexError, "index", "cannot pick from an axis of length 0")
+    if not now or index.flags & SYMBOLIC:
+        return checked(index, length)
+    values = to_array(index)
+    low, high = int(values.min()), int(values.max())
+    if low < -length or high >= length:
+        raise out_of_range(low if low < -length else high, length)
+    return where(index < 0, index + scalar(length, int64), index) if low < 0 else index
+
+
+class _Array(NamedTuple):
+    node: Node
+    is_tensor: bool
+
+    @property
+    def span(self) -> int:
+        """How many axes it indexes."""
+        return self.node.ndim if self.node.dtype is bool_ else 1
+
+
+def _item(item: Any) -> Any:
+    if type(item) is int or item is None or item is Ellipsis:
+        return item
+    if type(item) is slice:
+        try:
+            item.indices(0)
+        except (TypeError, ValueError) as failure:
+            raise error(type(failure), "index", f"{item}: {failure}") from None
+        return item
+    if isinstance(item, TensorBase):
+        return _Array(read(item), True)
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return operator.index(item)
+    if not isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
+        raise error(IndexError, "index", f"cannot index with {item!r}")
+    node = as_node("index", item)
+    return _Array(node if node.size or isinstance(item, np.ndarray) else cast(node, int64), False)
+
+
+def _parse(key: Any, ndim: int) -> tuple[list[Any], bool]:
+    """The items, with one ellipsis, and whether any is an array."""
+    items = [_item(item) for item in (key if type(key) is tuple else (key,))]
+    used, ellipses, advanced = 0, 0, False
+    for item in items:
+        if type(item) is _Array:
+            used, advanced = used + item.span, True
+        elif item is Ellipsis:
+            ellipses += 1
+        elif item is not None:
+            used += 1
+    if used > ndim or ellipses > 1:
+        problem = "more than one ellipsis" if ellipses > 1 else f"{used} indices"
+        raise error(IndexError, "index", f"got {problem} for a tensor with {ndim} dimensions")
+    rest = [_ALL] * (ndim - used)
+    if not ellipses:
+        return items + rest, advanced
+    at = next(k for k, item in enumerate(items) if item is Ellipsis)
+    # An ellipsis that stands for nothing still separates the arrays around it.
+    items[at : at + 1] = [Ellipsis] if advanced and not rest else rest
+    return items, advanced
+
+
+def _view(tensor: Tensor, key: list[Any]) -> Tensor:
+    for item, length in zip([item for item in key if item is not None], tensor.shape):
+        if type(item) is int and not -length <= item < length:
+            raise out_of_range(item, length)
+    step, replacing = last_strided(tensor)
+    composed = step.indexed(key)
+    if composed is None:
+        composed, replacing = Strided.whole(tensor.shape).indexed(key), False
+    assert composed is not None
+    return view_of(tensor, composed, replacing)
+
+
+class _Picks(NamedTuple):
+    """An advanced key: a basic view, then indices for some of its axes."""
+
+    view: Tensor
+    axes: list[int]
+    indices: list[Node]
+    order: list[int]  # takes the gathered axes to where NumPy puts them
+
+
+def _check_mask(mask: Node, shape: tuple[int, ...]) -> None:
+    if mask.shape != shape:
+        message = f"a mask of shape {mask.shape} does not match axes of shape {shape}"
+        raise error(IndexError, "index", message)
+
+
+def _picks(tensor: Tensor, items: list[Any], writing: bool) -> _Picks:
+    basic: list[Any] = []
+    axes, indices, places = [], [], []
+    source_axis = view_axis = 0
+    first_axis = None
+    for place, item in enumerate(items):
+        if item is Ellipsis:
+            continue
+        if type(item) is int or type(item) is _Array:
+            places.append(place)
+            first_axis = view_axis if first_axis is None else first_axis
+        if type(item) is not _Array:
+            basic.append(item)
+            source_axis += item is not None
+            view_axis += type(item) is not int
+            continue
+        lengths = tensor.shape[source_axis : source_axis + item.span]
+        if item.node.dtype is bool_:
+            _check_mask(item.node, lengths)
+            found = [from_array(x, int64) for x in np.atleast_1d(to_array(item.node)).nonzero()]
+        else:
+            found = [safe_index(item.node, lengths[0], writing or not item.is_tensor)]
+        basic += [_ALL] * item.span or [None]
+        axes += range(view_axis, view_axis + len(found))
+        indices += found
+        source_axis, view_axis = source_axis + item.span, view_axis + len(found)
+    view = _view(tensor, basic)
+    try:
+        order = list(range(len(gathered_shape(view.shape, axes, indices))))
+    except ValueError as mismatch:
+        raise IndexError(str(mismatch)) from None
+    if first_axis and places[-1] - places[0] < len(places):  # side by side, so they stay put
+        picked = max(index.ndim for index in indices)
+        order = order[picked : picked + first_axis] + order[:picked] + order[picked + first_axis :]
+    return _Picks(view, axes, indices, order)
+
+
+def getitem(tensor: Tensor, key: Any) -> Tensor:
+    items, advanced = _parse(key, tensor.ndim)
+    if not advanced:
+        return _view(tensor, items)
+    view, axes, indices, order = _picks(tensor, items, writing=False)
+    return wrap(permute(gather(read(view), axes, indices), order))
+
+
+def setitem(tensor: Tensor, key: Any, value: Any) -> None:
+    items, advanced = _parse(key, tensor.ndim)
+    if not advanced:
+        view = _view(tensor, items)
+        # `x[i] += v` has already written through the view that it now assigns to itself.
+        if not (isinstance(value, TensorBase) and _same_view(value, view)):
+            assign("setitem", view, as_node("setitem", value, tensor.dtype))
+        return
+    node = as_node("setitem", value, tensor.dtype)
+    if _write_masked(tensor, items, node):
+        return
+    view, axes, indices, order = _picks(tensor, items, writing=True)
+    shape = gathered_shape(view.shape, axes, indices)
+    node = fitted("setitem", node, tuple(shape[a] for a in order), tensor.dtype)
+    write(view, scatter(read(view), permute(node, inverse(order)), axes, indices, "set"))
+
+
+def _same_view(a: TensorBase, b: TensorBase) -> bool:
+    return a._base is b._base and a._view == b._view
+
+
+def _write_masked(tensor: Tensor, items: list[Any], value: Node) -> bool:
+    """`x[mask] = v`, with one `v` for all, is a `where`: the mask's value is not needed yet."""
+    items = [item for item in items if item is not Ellipsis]
+    others = [k for k, item in enumerate(items) if type(item) is not slice]
+    if len(others) > 1 or items[at := others[0]].node.dtype is not bool_:
+        return False
+    mask = items[at].node
+    after = tensor.ndim - at - mask.ndim
+    if value.ndim > at + 1 + after or any(
+        n != 1 for n in value.shape[: max(value.ndim - after, 0)]
+    ):
+        return False
+    view = _view(tensor, items[:at] + [_ALL] * mask.ndim + items[at + 1 :])
+    _check_mask(mask, view.shape[at : at + mask.ndim])
+    value = fitted("setitem", value, view.shape[at + mask.ndim :], view.dtype)
+    write(view, where(reshape(mask, mask.shape + (1,) * after), value, read(view), shielding()))
+    return True
+
+
+def shielding() -> str | None:
+    """The attrs of a `where` that the user asked for."""
+    return None if mode.strict else SHIELDED

@@ -1,0 +1,91 @@
+"""A Python number that `jit` keeps up to date, such as an argument or a learning rate."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+def _derived(function: Callable[..., Any], swap: bool = False, decides: bool = False) -> Any:
+    def method(self: Live, *others: Any) -> Any:
+        if not all(isinstance(x, int | float | np.number) for x in others):
+            return NotImplemented
+        operands = (*others, self) if swap else (self, *others)
+        result = Live(self.trace, function(*map(current, operands)), function, operands)
+        return result.pinned() if decides else result
+
+    return method
+
+
+def _pinned(function: Callable[..., Any]) -> Any:
+    return lambda self, *others: function(self.pinned(), *others)
+
+
+class Live:
+    """Arithmetic on it is recorded, and done again in Python at each call.
+
+    Whatever needs the number itself, such as a branch or a shape, pins it: the trace is then
+    reused only while that outcome is the same.
+    """
+
+    __slots__ = ("function", "operands", "trace", "value")
+
+    def __init__(
+        self, trace: Any, value: Any, function: Any = None, operands: tuple[Any, ...] = ()
+    ) -> None:
+        self.trace, self.value, self.function, self.operands = trace, value, function, operands
+        trace.add_number(self)
+
+    def pinned(self) -> Any:
+        self.trace.pin(self)
+        return self.value
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes `isinstance(x, float)` hold, as it does without `jit`."""
+        return type(self.value)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.pinned(), name)
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.asarray(self.pinned(), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*map(plain, operands), **options)
+
+    __add__, __radd__ = _derived(operator.add), _derived(operator.add, True)
+    __sub__, __rsub__ = _derived(operator.sub), _derived(operator.sub, True)
+    __mul__, __rmul__ = _derived(operator.mul), _derived(operator.mul, True)
+    __truediv__, __rtruediv__ = _derived(operator.truediv), _derived(operator.truediv, True)
+    __floordiv__, __rfloordiv__ = _derived(operator.floordiv), _derived(operator.floordiv, True)
+    __mod__, __rmod__ = _derived(operator.mod), _derived(operator.mod, True)
+    __pow__, __rpow__ = _derived(operator.pow), _derived(operator.pow, True)
+    __and__, __rand__ = _derived(operator.and_), _derived(operator.and_, True)
+    __or__, __ror__ = _derived(operator.or_), _derived(operator.or_, True)
+    __xor__, __rxor__ = _derived(operator.xor), _derived(operator.xor, True)
+    __lshift__, __rlshift__ = _derived(operator.lshift), _derived(operator.lshift, True)
+    __rshift__, __rrshift__ = _derived(operator.rshift), _derived(operator.rshift, True)
+    __neg__, __pos__ = _derived(operator.neg), _derived(operator.pos)
+    __abs__, __invert__ = _derived(abs), _derived(operator.invert)
+    __lt__, __le__ = _derived(operator.lt, decides=True), _derived(operator.le, decides=True)
+    __gt__, __ge__ = _derived(operator.gt, decides=True), _derived(operator.ge, decides=True)
+    __eq__, __ne__ = _derived(operator.eq, decides=True), _derived(operator.ne, decides=True)
+    __float__, __int__, __index__ = _pinned(float), _pinned(int), _pinned(operator.index)
+    __hash__, __repr__, __format__ = _pinned(hash), _pinned(repr), _pinned(format)
+    __round__, __divmod__ = _pinned(round), _pinned(divmod)
+
+
+def current(number: Any) -> Any:
+    return number.value if type(number) is Live else number
+
+
+def plain(number: Any) -> Any:
+    """An ordinary Python value, which pins a live one."""
+    return number.pinned() if type(number) is Live else number

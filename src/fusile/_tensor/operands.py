@@ -1,0 +1,215 @@
+"""Turns what users pass into nodes, and checks it at the call."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusile._base import dtypes
+from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, DType, bool_, float32, float64, int64
+from fusile._base.errors import error
+from fusile._graph.elementwise import broadcast_shapes, cast
+from fusile._graph.indexing import concat
+from fusile._graph.movement import expand, reshape
+from fusile._graph.node import SYMBOLIC, Node, Shape
+from fusile._graph.sources import scalar
+from fusile._runtime.evaluation import from_array
+from fusile._tensor.live import Live
+from fusile._tensor.storage import TensorBase, read, wrap, write
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+_DEFAULT_DTYPE = {bool: bool_, int: int64, float: float32}
+_FLOAT32_MAX = float(np.finfo(float32).max)
+
+
+def number_kind(x: Any) -> type | None:
+    """bool, int or float for a number that adapts to the tensor it meets, else None."""
+    kind = type(x)
+    if kind is float or kind is int or kind is bool:
+        return kind
+    if isinstance(x, float | np.floating):
+        return float
+    if isinstance(x, np.bool_):
+        return bool
+    return int if isinstance(x, int | np.integer) else None
+
+
+def fit_number(op: str, value: Any, dtype: DType) -> Any:
+    """The Python number that a kernel receives for `value`."""
+    if dtype in FLOATS:
+        value = float(value)
+        if dtype is not float64 and abs(value) > _FLOAT32_MAX:
+            with np.errstate(over="ignore"):
+                return float(np.float32(value))
+        return value
+    if dtype is bool_:
+        return bool(value)
+    low, high = INTEGER_RANGE[dtype]
+    if not low - 1 < value < high + 1:
+        raise error(OverflowError, op, f"{value} does not fit in {dtype}")
+    return int(value)
+
+
+def number_node(op: str, value: Any, dtype: DType) -> Node:
+    if dtype in HALVES:
+        return cast(number_node(op, value, float32), dtype)
+    if type(value) is Live:
+        if value.trace.is_open:
+            node = scalar(value, dtype)
+            node.flags = SYMBOLIC
+            return node
+        value = value.value
+    return scalar(fit_number(op, value, dtype), dtype)
+
+
+def _holds_tensor(items: Any) -> bool:
+    kinds = set(map(type, items))
+    if any(issubclass(kind, TensorBase) for kind in kinds):
+        return True
+    nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    return nested and any(_holds_tensor(x) for x in items if isinstance(x, list | tuple))
+
+
+def _stacked(op: str, items: Sequence[Any], dtype: DType | None) -> Node:
+    nodes = promoted(op, *items) if dtype is None else [as_node(op, x, dtype) for x in items]
+    if len({x.shape for x in nodes}) > 1:
+        raise error(ValueError, op, f"the items have different shapes: {[x.shape for x in nodes]}")
+    return concat([reshape(x, (1, *x.shape)) for x in nodes], 0)
+
+
+def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
+    """A tensor, a number, a NumPy array or a nested sequence. Python floats become float32."""
+    if isinstance(x, TensorBase):
+        node = read(x)
+        return node if dtype is None or dtype is node.dtype else cast(node, dtype)
+    kind = None if dtype is None and isinstance(x, np.generic) else number_kind(x)
+    if kind is not None:
+        return number_node(op, x, _DEFAULT_DTYPE[kind] if dtype is None else dtype)
+    untyped = isinstance(x, list | tuple | range)
+    if untyped and not isinstance(x, range) and _holds_tensor(x):
+        return _stacked(op, x, dtype)
+    try:
+        array = np.asarray(x, dtype if untyped and dtype in INTEGER_RANGE else None)
+    except (ValueError, OverflowError) as failure:
+        raise error(type(failure), op, str(failure)) from None
+    if array.dtype.kind in "OSU":
+        raise error(TypeError, op, f"expected a tensor or numbers, got {type(x).__name__}")
+    own = dtypes.canonical(array.dtype, op)
+    if dtype is None:
+        dtype = float32 if untyped and own is float64 else own
+    if own in FLOATS and dtype in INTEGER_RANGE:
+        return cast(from_array(array, own), dtype)
+    with np.errstate(over="ignore"):
+        return from_array(array, dtype)
+
+
+def as_tensor(op: str, x: Any) -> Tensor:
+    return x if isinstance(x, TensorBase) else wrap(as_node(op, x))  # type: ignore[return-value]
+
+
+def promoted(op: str, *operands: Any, floating: bool = False) -> list[Node]:
+    """The operands as nodes of their common dtype, which is a float type if `floating`."""
+    nodes: list[Any] = []
+    dtype, kinds = None, []
+    for x in operands:
+        if isinstance(x, TensorBase):
+            node = read(x)
+        elif kind := number_kind(x):
+            kinds.append(kind)
+            nodes.append(None)
+            continue
+        else:
+            node = as_node(op, x)
+        nodes.append(node)
+        dtype = (
+            node.dtype
+            if dtype is None or dtype is node.dtype
+            else dtypes.promote(dtype, node.dtype)
+        )
+    if dtype is None:
+        dtype = float64 if any(type(x) is np.float64 for x in operands) else bool_
+    for kind in kinds:
+        dtype = dtypes.promote_scalar(dtype, kind)
+    if floating and dtype not in FLOATS:
+        dtype = float32
+    return [
+        number_node(op, x, dtype) if node is None else cast(node, dtype)
+        for x, node in zip(operands, nodes)
+    ]
+
+
+def assign(op: str, target: Tensor, value: Node) -> None:
+    """Write `value` into `target`, broadcasting and casting as NumPy's assignment does."""
+    write(target, fitted(op, value, target.shape, target.dtype))
+
+
+def fitted(op: str, value: Node, shape: Shape, dtype: DType) -> Node:
+    if value.shape != shape:
+        extra = max(value.ndim - len(shape), 0)
+        sizes = zip(reversed(value.shape), reversed(shape))
+        if math.prod(value.shape[:extra]) != 1 or any(n not in (1, m) for n, m in sizes):
+            raise error(ValueError, op, f"cannot write shape {value.shape} into shape {shape}")
+        value = reshape(value, value.shape[extra:])
+    return expand(cast(value, dtype), shape)
+
+
+def deliver(op: str, node: Node, out: Tensor | None = None) -> Tensor:
+    """An op's result: a new tensor, or `out` with the result written into it."""
+    if out is None:
+        return wrap(node)
+    if not isinstance(out, TensorBase):
+        raise error(TypeError, op, f"out must be a tensor, got {type(out).__name__}")
+    if _rank(node.dtype) > _rank(out.dtype):
+        raise error(TypeError, op, f"cannot write a {node.dtype} result into {out.dtype}")
+    if node.shape != out.shape and broadcast_shapes(op, node.shape, out.shape) != out.shape:
+        raise error(ValueError, op, f"cannot write a result of shape {node.shape} into {out.shape}")
+    assign(op, out, node)
+    return out
+
+
+def _rank(dtype: DType) -> int:
+    return 2 if dtype in FLOATS else int(dtype is not bool_)
+
+
+def as_int(op: str, value: Any, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise error(TypeError, op, f"{what} must be an integer, got {value!r}") from None
+
+
+class AxisError(ValueError, IndexError):
+    """An axis that the tensor does not have."""
+
+
+def as_axis(op: str, axis: Any, ndim: int) -> int:
+    axis = as_int(op, axis, "an axis")
+    if not -ndim <= axis < ndim:
+        raise error(AxisError, op, f"axis {axis} is out of range for {ndim} dimensions")
+    return axis % ndim
+
+
+def as_axes(op: str, axes: Any, ndim: int) -> tuple[int, ...]:
+    """One axis or several, in the order given. None means all."""
+    if axes is None:
+        return tuple(range(ndim))
+    if not isinstance(axes, tuple | list | range):
+        return (as_axis(op, axes, ndim),)
+    found = tuple([as_axis(op, axis, ndim) for axis in axes])
+    if len(set(found)) < len(found):
+        raise error(ValueError, op, f"an axis is repeated in {tuple(axes)}")
+    return found
+
+
+def as_shape(op: str, shape: Any) -> Shape:
+    sizes = shape if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
+    found = tuple([as_int(op, n, "a size") for n in sizes])
+    if any(n < 0 for n in found) or math.prod(n or 1 for n in found) >= 1 << 60:
+        raise error(ValueError, op, f"{found} is not a possible shape")
+    return found

@@ -1,0 +1,208 @@
+"""What a tensor is: a base that points at an immutable node, or a view of a base.
+
+A write builds a new node and repoints the base, so earlier results keep what they read. The
+compiler turns that into a write in place when nothing needs the old node.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from fusile._base.dtypes import DType
+from fusile._base.errors import error, user_site
+from fusile._graph.node import HISTORY, SPENT, TRACKED, Node, Shape, changed_mode, mode
+from fusile._graph.sources import VARIABLE, detach, redirect, variable
+from fusile._graph.stabilise import stabilised
+from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account
+from fusile._tensor.views import (
+    Detached,
+    Expanded,
+    Reshaped,
+    Step,
+    Strided,
+    reshaped_strides,
+    view_strides,
+)
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+
+class TensorBase:
+    """The state of a `Tensor`. The array functions build on this, and `Tensor` on them."""
+
+    __slots__ = ("__weakref__", "_base", "_cells", "_node", "_trace", "_view")
+
+    _result_type: ClassVar[type[Tensor]]
+
+    _node: Node  # of a base only
+    _base: Tensor | None
+    _view: tuple[Step, ...]  # of a view only
+    _cells: dict[str, Any] | None  # holds the gradient
+    _trace: Any  # the `jit` trace that made it
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape if self._base is None else self._view[-1].shape
+
+    @property
+    def dtype(self) -> DType:
+        return (self if self._base is None else self._base)._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+
+def hold(node: Node, tensor: Any = None) -> Tensor:
+    """Make a base that points at `node`, as it is."""
+    if tensor is None:
+        tensor = object.__new__(TensorBase._result_type)
+    tensor._node = node
+    tensor._base = tensor._cells = None
+    tensor._trace = mode.trace
+    return tensor
+
+
+def wrap(node: Node) -> Tensor:
+    """The result of an op that the user asked for."""
+    node = stabilised(node)
+    _note(node, BUDGET)
+    return hold(node)
+
+
+def _note(node: Node, budget: int) -> None:
+    if node.site is None and node.buffer is None:
+        node.site = user_site()
+        if node.inputs:
+            account(node, budget)
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def read(tensor: TensorBase) -> Node:
+    """The tensor's value now."""
+    if tensor._base is None:
+        trace = mode.trace
+        return tensor._node if tensor._trace is trace or trace is None else trace.read(tensor)
+    node = read(tensor._base)
+    for step in tensor._view:
+        node = step.read(node)
+    return node
+
+
+def repoint(base: Tensor, node: Node) -> None:
+    trace = mode.trace
+    if base._trace is trace or trace is None:
+        base._node = node
+    else:
+        trace.write(base, node)
+
+
+def is_leaf(base: Tensor, node: Node) -> bool:
+    """Whether `backward()` collects a gradient for `base`, whose value is `node`."""
+    return node.op is VARIABLE and node.attrs is not None and node.attrs() is base
+
+
+def as_leaf(base: Tensor, node: Node) -> Node:
+    leaf = variable(detach(node) if node.flags & HISTORY else node, TRACKED, weakref.ref(base))
+    if node.buffer is not None:
+        leaf.buffer, leaf.inputs = node.buffer, ()
+    return leaf
+
+
+def write(tensor: Tensor, value: Node) -> None:
+    """Replace the tensor's elements. `value` has its shape and dtype."""
+    base, view = (tensor, ()) if tensor._base is None else (tensor._base, tensor._view)
+    old = read(base)
+    history = old.flags & (TRACKED | SPENT | mode.watching)
+    detached = any(type(step) is Detached for step in view)
+    unseen = history and (detached or not history & mode.recording)
+    leaf = history and is_leaf(base, old)
+    if leaf and not unseen and mode.recording & TRACKED:
+        message = "a tensor that requires a gradient can be changed only under fs.no_grad()"
+        raise error(RuntimeError, "write", message)
+    sources = [old]
+    for step in view[:-1]:
+        sources.append(step.read(sources[-1]))
+    for step in reversed(view):
+        value = step.write(sources.pop(), value)
+    if leaf:
+        value = as_leaf(base, value)
+    elif unseen:  # gradients go on as if nothing had been written
+        with changed_mode(recording=mode.recording | history):
+            value = redirect(value, old)
+    value = stabilised(value)
+    repoint(base, value)
+    del old, sources  # or the old value would look as if it were still wanted
+    _note(value, WRITE_BUDGET if view and not value.flags & HISTORY else BUDGET)
+
+
+def view_of(tensor: Tensor, step: Step, replacing: bool = False) -> Tensor:
+    """A view through one more step, or through `step` in place of the last."""
+    view = object.__new__(TensorBase._result_type)
+    view._base = base = base_of(tensor)
+    steps = () if tensor._base is None else tensor._view[: -1 if replacing else None]
+    hidden = base._node.flags & (TRACKED | mode.watching) and not mode.recording & HISTORY
+    if (hidden or type(step) is Detached) and not (steps and type(steps[0]) is Detached):
+        steps = (Detached(base.shape), *steps)  # first, so that the other steps still compose
+    view._view = steps if type(step) is Detached else (*steps, step)
+    view._cells, view._trace = None, mode.trace
+    return view
+
+
+def last_strided(tensor: Tensor) -> tuple[Strided, bool]:
+    """The step that further indexing composes with, and whether it is already in the chain."""
+    if tensor._base is not None and type(step := tensor._view[-1]) is Strided:
+        return step, True
+    return Strided.whole(tensor.shape), False
+
+
+def permuted(tensor: Tensor, order: Sequence[int]) -> Tensor:
+    step, replacing = last_strided(tensor)
+    return view_of(tensor, step.permuted(order), replacing)
+
+
+def reshaped(tensor: Tensor, shape: Shape) -> Tensor | None:
+    """A view with another shape, or None where NumPy would copy."""
+    old = tensor.shape
+    if [n for n in old if n != 1] == [n for n in shape if n != 1]:
+        step, replacing = last_strided(tensor)
+        return view_of(tensor, step.with_unit_axes(shape), replacing)
+    if tensor._base is None:
+        return view_of(tensor, Reshaped(shape))
+    if reshaped_strides(old, view_strides(tensor._base.shape, tensor._view), shape) is None:
+        return None
+    return view_of(tensor, Reshaped(shape), type(tensor._view[-1]) is Reshaped)
+
+
+def broadcast(tensor: Tensor, shape: Shape) -> Tensor:
+    return view_of(tensor, Expanded(shape))
+
+
+def detached(tensor: Tensor) -> Tensor:
+    """A view that gradients do not pass through."""
+    return view_of(tensor, Detached(tensor.shape))
+
+
+def load(cells: dict[Any, Any], key: Any) -> Any:
+    """Look up state that may be rebound between calls of a jitted function, or None."""
+    return cells.get(key) if mode.trace is None else mode.trace.load(cells, key)
+
+
+def store(cells: dict[Any, Any], key: Any, value: Any) -> None:
+    """Rebind such state. A jitted function does it again at each call."""
+    if mode.trace is None:
+        cells[key] = value
+    else:
+        mode.trace.store(cells, key, value)

@@ -1,0 +1,166 @@
+"""A view is a chain of steps from a base. Each step can be read through, and written through."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from fusile._base.errors import error
+from fusile._graph.indexing import start_of, update, window
+from fusile._graph.movement import expand, inverse, permute, reshape
+from fusile._graph.node import Node, Shape
+from fusile._graph.sources import detach
+
+Strides: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Strided:
+    """Any mix of basic indexing, flipping, transposing, and adding or removing unit axes.
+
+    Such steps compose into one, so `x.T[i][j] = v` writes a single window of `x`.
+    """
+
+    source: Shape
+    ranges: tuple[range, ...]  # what is taken of each source axis
+    axes: tuple[int | None, ...]  # the source axis behind each axis, or None for a new one
+    shape: Shape
+
+    @classmethod
+    def whole(cls, shape: Shape) -> Strided:
+        return cls(shape, tuple(map(range, shape)), tuple(range(len(shape))), shape)
+
+    def permuted(self, order: Sequence[int]) -> Strided:
+        axes = tuple([self.axes[a] for a in order])
+        return Strided(self.source, self.ranges, axes, tuple([self.shape[a] for a in order]))
+
+    def with_unit_axes(self, shape: Shape) -> Strided:
+        others = iter([axis for axis, n in zip(self.axes, self.shape) if n != 1])
+        axes = tuple([None if n == 1 else next(others) for n in shape])
+        return Strided(self.source, self.ranges, axes, shape)
+
+    def indexed(self, key: Sequence[int | slice | None]) -> Strided | None:
+        """`key` covers each axis, with integers in range. None if a new axis would be emptied."""
+        ranges, axes, shape = list(self.ranges), [], []
+        remaining = iter(self.axes)
+        for item in key:
+            axis = None if item is None else next(remaining)
+            taken: Any = range(1) if axis is None else ranges[axis]
+            taken = taken if item is None else taken[item]
+            if isinstance(taken, range):
+                if axis is None and not taken:
+                    return None
+                axes.append(axis)
+                shape.append(len(taken))
+            if axis is not None:
+                ranges[axis] = taken if isinstance(taken, range) else range(taken, taken + 1)
+        return Strided(self.source, tuple(ranges), tuple(axes), tuple(shape))
+
+    @cached_property
+    def _window(self) -> tuple[Shape, list[tuple[int, int]], list[Node], list[int]]:
+        steps, starts = [], []
+        for axis, (taken, n) in enumerate(zip(self.ranges, self.source)):
+            if taken != range(n):
+                steps.append((axis, taken.step if len(taken) > 1 else 1))
+                starts.append(start_of(self.source, axis, taken.start if taken else 0))
+        sizes = tuple(map(len, self.ranges))
+        moved = iter([a for a in self.axes if a is not None and sizes[a] != 1])
+        return sizes, steps, starts, [a if n == 1 else next(moved) for a, n in enumerate(sizes)]
+
+    def read(self, x: Node) -> Node:
+        sizes, steps, starts, order = self._window
+        return reshape(permute(window(x, sizes, steps, starts), order), self.shape)
+
+    def write(self, x: Node, value: Node) -> Node:
+        sizes, steps, starts, order = self._window
+        value = permute(reshape(value, tuple([sizes[a] for a in order])), inverse(order))
+        return update(x, value, steps, starts, "set")
+
+    def strides(self, source: Strides, shape: Shape) -> Strides:
+        return tuple(0 if a is None else source[a] * self.ranges[a].step for a in self.axes)
+
+
+@dataclass(frozen=True)
+class Reshaped:
+    shape: Shape
+
+    def read(self, x: Node) -> Node:
+        return reshape(x, self.shape)
+
+    def write(self, x: Node, value: Node) -> Node:
+        return reshape(value, x.shape)
+
+    def strides(self, source: Strides, shape: Shape) -> Strides:
+        strides = reshaped_strides(shape, source, self.shape)
+        assert strides is not None
+        return strides
+
+
+@dataclass(frozen=True)
+class Expanded:
+    shape: Shape
+
+    def read(self, x: Node) -> Node:
+        return expand(x, self.shape)
+
+    def write(self, x: Node, value: Node) -> Node:
+        if x.size != value.size:
+            message = f"a broadcast of {x.shape} to {self.shape} is read-only; copy it first"
+            raise error(ValueError, "write", message)
+        return reshape(value, x.shape)
+
+    def strides(self, source: Strides, shape: Shape) -> Strides:
+        kept = tuple(0 if n == 1 else stride for n, stride in zip(shape, source))
+        return (0,) * (len(self.shape) - len(shape)) + kept
+
+
+@dataclass(frozen=True)
+class Detached:
+    shape: Shape
+
+    def read(self, x: Node) -> Node:
+        return detach(x)
+
+    def write(self, x: Node, value: Node) -> Node:
+        return value
+
+    def strides(self, source: Strides, shape: Shape) -> Strides:
+        return source
+
+
+Step: TypeAlias = Strided | Reshaped | Expanded | Detached
+
+
+def dense_strides(shape: Shape) -> Strides:
+    return tuple(math.prod(shape[a + 1 :]) for a in range(len(shape)))
+
+
+def view_strides(base: Shape, view: Sequence[Step]) -> Strides:
+    """The strides, in elements, that NumPy would give the view."""
+    shape, strides = base, dense_strides(base)
+    for step in view:
+        shape, strides = step.shape, step.strides(strides, shape)
+    return strides
+
+
+def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:
+    """The strides after a reshape, or None where NumPy would have to copy."""
+    if 0 in shape:
+        return dense_strides(new_shape)
+    runs: list[tuple[int, int]] = []  # evenly spaced stretches, as (length, stride)
+    for n, stride in zip(shape, strides):
+        if n != 1:
+            joins = runs and runs[-1][1] == n * stride
+            runs.append((runs.pop()[0] * n if joins else n, stride))
+    result, length, stride = [], 1, 0
+    for n in reversed(new_shape):
+        if length == 1 and n != 1:
+            length, stride = runs.pop()
+        if length % n:
+            return None
+        result.append(stride)
+        length, stride = length // n, stride * n
+    return tuple(reversed(result))
