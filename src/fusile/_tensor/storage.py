@@ -74,6 +74,8 @@ def hold(node: Node, tensor: Any = None) -> Tensor:
 
 def wrap(node: Node) -> Tensor:
     """The result of an op that the user asked for."""
+    if node.flags & HISTORY and not mode.recording & HISTORY:  # an operand, passed on as it is
+        node = detach(node)
     node = stabilised(node)
     _note(node, BUDGET)
     return hold(node)
@@ -142,6 +144,8 @@ def write(tensor: Tensor, value: Node) -> None:
     elif unseen:  # gradients go on as if nothing had been written
         with changed_mode(recording=mode.recording | history):
             value = redirect(value, old)
+    elif value.flags & HISTORY and not mode.recording & HISTORY:
+        value = detach(value)
     value = stabilised(value)
     repoint(base, value)
     del old, sources  # or the old value would look as if it were still wanted

@@ -2,27 +2,236 @@
 
 from __future__ import annotations
 
-from typing import Any
+import builtins
 
-from fusile._runtime.evaluation import to_array
+from fusile._base import dtypes
 from fusile._tensor import gradients, indexing, storage
+from fusile._tensor.functions import (
+    conversion,
+    data_types,
+    elementwise,
+    joining,
+    manipulation,
+    matrices,
+    methods,
+    operators,
+    picking,
+    searching,
+    sorting,
+    statistics,
+)
+from fusile._tensor.functions.arguments import CPU
+from fusile._tensor.functions.operators import all_forms, forward
 
 
 class Tensor(storage.TensorBase):
     """An array whose operations are fused into kernels when a value is needed."""
 
     __slots__ = ()
+    __module__ = "fusile"  # so that pickles do not depend on the layout of the package
 
+    __init__ = conversion.initialise
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
 
+    @property
+    def device(self) -> str:
+        """Where the elements are."""
+        return CPU
+
+    @property
+    def itemsize(self) -> builtins.int:
+        """The bytes in one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> builtins.int:
+        """The bytes that the elements take once they are stored."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the axes reversed."""
+        return manipulation.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two axes exchanged."""
+        return matrices.matrix_transpose(self)
+
+    strides = property(methods.strides)
+    numel = methods.numel
+    dim = methods.dim
+    is_contiguous = manipulation.is_contiguous
+
+    # Gradients
     requires_grad = property(gradients.requires_grad, gradients.set_requires_grad)
     grad = property(gradients.get_grad, gradients.set_grad)
+    data = property(storage.detached, methods.set_data)
+    is_leaf = property(methods.is_leaf)
+    requires_grad_ = methods.requires_grad_
     backward = gradients.backward
     detach = storage.detached
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return to_array(storage.read(self))
+    # Python's and NumPy's protocols
+    __array__ = conversion.as_array
+    __array_ufunc__ = operators.apply_ufunc
+    __array_namespace__ = conversion.namespace
+    __dlpack__ = conversion.to_dlpack
+    __dlpack_device__ = conversion.dlpack_device
+    __bool__ = conversion.to_bool
+    __int__ = conversion.to_int
+    __float__ = conversion.to_float
+    __complex__ = conversion.to_complex
+    __index__ = conversion.to_index
+    __len__ = conversion.length
+    __iter__ = conversion.rows
+    __contains__ = operators.contains
+    __repr__ = conversion.describe
+    __format__ = conversion.formatted
+    __getstate__ = conversion.get_state
+    __setstate__ = conversion.set_state
+    __copy__ = conversion.shallow_copy
+    __deepcopy__ = conversion.deep_copy
+    __hash__ = object.__hash__
+
+    # Operators
+    __add__, __radd__, __iadd__ = all_forms(elementwise.add)
+    __sub__, __rsub__, __isub__ = all_forms(elementwise.subtract)
+    __mul__, __rmul__, __imul__ = all_forms(elementwise.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = all_forms(elementwise.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = all_forms(elementwise.floor_divide)
+    __mod__, __rmod__, __imod__ = all_forms(elementwise.remainder)
+    __pow__, __rpow__, __ipow__ = all_forms(elementwise.pow)
+    __matmul__, __rmatmul__, __imatmul__ = all_forms(matrices.matmul)
+    __and__, __rand__, __iand__ = all_forms(elementwise.bitwise_and)
+    __or__, __ror__, __ior__ = all_forms(elementwise.bitwise_or)
+    __xor__, __rxor__, __ixor__ = all_forms(elementwise.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = all_forms(elementwise.bitwise_left_shift)
+    __rshift__, __rrshift__, __irshift__ = all_forms(elementwise.bitwise_right_shift)
+    __eq__ = forward(elementwise.equal)  # type: ignore[assignment]
+    __ne__ = forward(elementwise.not_equal)  # type: ignore[assignment]
+    __lt__ = forward(elementwise.less)
+    __le__ = forward(elementwise.less_equal)
+    __gt__ = forward(elementwise.greater)
+    __ge__ = forward(elementwise.greater_equal)
+    __divmod__ = operators.divide_with_remainder
+    __neg__ = elementwise.negative
+    __pos__ = elementwise.positive
+    __abs__ = elementwise.abs
+    __invert__ = elementwise.bitwise_invert
+
+    # Conversions
+    item = conversion.item
+    tolist = conversion.tolist
+    numpy = conversion.numpy
+    to_device = conversion.to_device
+    astype = data_types.astype
+    to = methods.to
+    copy = clone = methods.copy
+    contiguous = methods.contiguous
+    half = methods.converter("half", dtypes.float16)
+    float = methods.converter("float", dtypes.float32)
+    double = methods.converter("double", dtypes.float64)
+    int = methods.converter("int", dtypes.int32)
+    long = methods.converter("long", dtypes.int64)
+    bool = methods.converter("bool", dtypes.bool_)
+
+    # Shapes and positions
+    reshape = methods.reshape
+    view = methods.view
+    transpose = methods.transpose
+    permute = methods.permute
+    expand = methods.expand
+    ravel = manipulation.ravel
+    flatten = manipulation.flatten
+    squeeze = manipulation.squeeze
+    unsqueeze = manipulation.expand_dims
+    swapaxes = manipulation.swapaxes
+    flip = manipulation.flip
+    chunk = manipulation.chunk
+    repeat = joining.repeat
+    take = picking.take
+    index_add = picking.index_add
+    nonzero = searching.nonzero
+    argsort = sorting.argsort
+    topk = sorting.topk
+    masked_fill = methods.masked_fill
+
+    # Matrices
+    matmul = matrices.matmul
+    dot = matrices.dot
+    diagonal = matrices.diagonal
+    trace = matrices.trace
+    tril = matrices.tril
+    triu = matrices.triu
+
+    # Reductions
+    sum = statistics.sum
+    prod = statistics.prod
+    mean = statistics.mean
+    var = statistics.var
+    std = statistics.std
+    max = amax = statistics.max
+    min = amin = statistics.min
+    argmax = statistics.argmax
+    argmin = statistics.argmin
+    any = statistics.any
+    all = statistics.all
+    cumsum = statistics.cumsum
+    cumprod = statistics.cumprod
+    logsumexp = statistics.logsumexp
+    softmax = statistics.softmax
+    log_softmax = statistics.log_softmax
+
+    # Elementwise
+    add = elementwise.add
+    sub = elementwise.subtract
+    mul = elementwise.multiply
+    div = elementwise.divide
+    pow = elementwise.pow
+    neg = elementwise.negative
+    abs = elementwise.abs
+    sign = elementwise.sign
+    square = elementwise.square
+    reciprocal = elementwise.reciprocal
+    sqrt = elementwise.sqrt
+    rsqrt = elementwise.rsqrt
+    exp = elementwise.exp
+    expm1 = elementwise.expm1
+    log = elementwise.log
+    log1p = elementwise.log1p
+    log2 = elementwise.log2
+    log10 = elementwise.log10
+    sin = elementwise.sin
+    cos = elementwise.cos
+    tan = elementwise.tan
+    tanh = elementwise.tanh
+    sigmoid = elementwise.sigmoid
+    erf = elementwise.erf
+    relu = elementwise.relu
+    floor = elementwise.floor
+    ceil = elementwise.ceil
+    round = elementwise.round
+    clip = clamp = elementwise.clip
+    isnan = elementwise.isnan
+    isinf = elementwise.isinf
+    isfinite = elementwise.isfinite
+
+    # In place
+    add_ = methods.add_
+    sub_ = methods.sub_
+    mul_ = methods.mul_
+    div_ = methods.div_
+    clamp_ = methods.clamp_
+    zero_ = methods.zero_
+    fill_ = fill = methods.fill_
+    copy_ = methods.copy_
+    masked_fill_ = methods.masked_fill_
+    index_add_ = methods.index_add_
+    uniform_ = methods.uniform_
+    normal_ = methods.normal_
+    sort = methods.sort
 
 
 storage.TensorBase._result_type = Tensor

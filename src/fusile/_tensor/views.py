@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from fusile._base.errors import error
-from fusile._graph.indexing import start_of, update, window
-from fusile._graph.movement import expand, inverse, permute, reshape
+from fusile._graph.indexing import gather, scatter, start_of, update, window
+from fusile._graph.movement import expand, inverse, move_axis, permute, reshape
 from fusile._graph.node import Node, Shape
-from fusile._graph.sources import detach
+from fusile._graph.sources import detach, iota
 
 Strides: TypeAlias = tuple[int, ...]
 
@@ -118,6 +118,25 @@ class Expanded:
 
 
 @dataclass(frozen=True)
+class Diagonal:
+    """The diagonal of the last two axes, which have the same length."""
+
+    shape: Shape
+
+    def _picks(self) -> tuple[list[int], list[Node]]:
+        return [len(self.shape) - 1, len(self.shape)], [iota(self.shape[-1])] * 2
+
+    def read(self, x: Node) -> Node:
+        return move_axis(gather(x, *self._picks()), 0, len(self.shape) - 1)
+
+    def write(self, x: Node, value: Node) -> Node:
+        return scatter(x, move_axis(value, value.ndim - 1, 0), *self._picks(), "set")
+
+    def strides(self, source: Strides, shape: Shape) -> Strides:
+        return (*source[:-2], source[-2] + source[-1])
+
+
+@dataclass(frozen=True)
 class Detached:
     shape: Shape
 
@@ -131,7 +150,7 @@ class Detached:
         return source
 
 
-Step: TypeAlias = Strided | Reshaped | Expanded | Detached
+Step: TypeAlias = Strided | Reshaped | Expanded | Diagonal | Detached
 
 
 def dense_strides(shape: Shape) -> Strides:

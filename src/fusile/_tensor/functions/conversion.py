@@ -1,0 +1,178 @@
+"""Between tensors and Python or NumPy values: reading, printing, pickling and copying."""
+
+from __future__ import annotations
+
+import copy as copying
+import importlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusile._base.dtypes import INTEGERS, bfloat16, bool_, float32, int64
+from fusile._base.errors import error
+from fusile._graph.node import SYMBOLIC
+from fusile._runtime.evaluation import to_array
+from fusile._tensor import gradients
+from fusile._tensor.functions.arguments import Operand, check_device
+from fusile._tensor.functions.creation import chosen
+from fusile._tensor.functions.data_types import API_VERSIONS
+from fusile._tensor.indexing import getitem
+from fusile._tensor.operands import as_node
+from fusile._tensor.storage import hold, read
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+_DLPACK_CPU = (1, 0)
+
+
+def initialise(self: Tensor, data: Operand, dtype: Any = None, requires_grad: bool = False) -> None:
+    """A copy of `data` that has no history."""
+    hold(gradients.plain(as_node("Tensor", data, chosen("Tensor", dtype))), self)
+    if requires_grad:
+        gradients.set_requires_grad(self, True)
+
+
+def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
+    return np.array(to_array(read(self)), dtype, copy=copy)
+
+
+def numpy(self: Tensor) -> Any:
+    """A writable NumPy copy. `np.asarray` gives a read-only array without copying."""
+    return to_array(read(self)).copy()
+
+
+def tolist(self: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return to_array(read(self)).tolist()
+
+
+def _only_element(op: str, x: Tensor, failure: type[Exception]) -> Any:
+    if x.size != 1:
+        raise error(failure, op, f"needs a tensor with one element, got shape {x.shape}")
+    return to_array(read(x)).item()
+
+
+def item(self: Tensor) -> Any:
+    """The only element, as a Python number."""
+    return _only_element("item", self, ValueError)
+
+
+def to_bool(self: Tensor) -> bool:
+    return bool(_only_element("bool", self, ValueError))
+
+
+def to_int(self: Tensor) -> int:
+    return int(_only_element("int", self, TypeError))
+
+
+def to_float(self: Tensor) -> float:
+    return float(_only_element("float", self, TypeError))
+
+
+def to_complex(self: Tensor) -> complex:
+    return complex(_only_element("complex", self, TypeError))
+
+
+def to_index(self: Tensor) -> int:
+    if self.shape or self.dtype not in INTEGERS:
+        message = f"needs an integer tensor with no axes, got {self.dtype}{list(self.shape)}"
+        raise error(TypeError, "index", message)
+    return item(self)
+
+
+def length(self: Tensor) -> int:
+    if not self.shape:
+        raise error(TypeError, "len", "a tensor with no axes has no length")
+    return self.shape[0]
+
+
+def rows(self: Tensor) -> Iterator[Tensor]:
+    if not self.shape:
+        raise error(TypeError, "iter", "a tensor with no axes cannot be iterated over")
+    return (getitem(self, k) for k in range(self.shape[0]))
+
+
+def describe(self: Tensor) -> str:
+    node, notes = read(self), []
+    if node.flags & SYMBOLIC:
+        return f"tensor(<traced>, shape={node.shape}, dtype={node.dtype})"
+    values = to_array(node)
+    values = values.astype(float32) if node.dtype is bfloat16 else values
+    if not node.size or node.size > np.get_printoptions()["threshold"]:
+        notes.append(f"shape={node.shape}")
+    if not node.size or node.dtype not in (float32, int64, bool_):
+        notes.append(f"dtype={node.dtype}")
+    if gradients.requires_grad(self):
+        notes.append("requires_grad=True")
+    text = np.array2string(values, separator=", ", prefix="tensor(")
+    return f"tensor({', '.join([text, *notes])})"
+
+
+def formatted(self: Tensor, spec: str) -> str:
+    if not spec or read(self).flags & SYMBOLIC:
+        return str(self)
+    return format(_only_element("format", self, TypeError), spec)
+
+
+def namespace(self: Tensor, /, *, api_version: str | None = None) -> Any:
+    if api_version is not None and api_version not in API_VERSIONS:
+        message = f"the versions are {API_VERSIONS}, got {api_version!r}"
+        raise error(ValueError, "__array_namespace__", message)
+    return importlib.import_module("fusile")
+
+
+def to_device(self: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
+    """The tensor itself, since the CPU is the only device."""
+    check_device("to_device", device)
+    if stream is not None:
+        raise error(ValueError, "to_device", f"the CPU has no streams, got {stream!r}")
+    return self
+
+
+def to_dlpack(
+    self: Tensor,
+    /,
+    *,
+    stream: Any = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: Any = None,
+    copy: bool | None = None,
+) -> Any:
+    """Exports a copy, because a consumer is free to write into what it gets."""
+    if copy is False or self.dtype is bfloat16:
+        problem = "without a copy" if copy is False else "as bfloat16; cast it to float32"
+        raise error(BufferError, "__dlpack__", f"a tensor cannot be exported {problem}")
+    return numpy(self).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+
+
+def dlpack_device(self: Tensor) -> tuple[int, int]:
+    return _DLPACK_CPU
+
+
+def get_state(self: Tensor) -> tuple[Any, bool, dict[str, Any]]:
+    return to_array(read(self)), gradients.requires_grad(self), getattr(self, "__dict__", {})
+
+
+def set_state(self: Tensor, state: tuple[Any, bool, dict[str, Any]]) -> None:
+    data, requires_grad, attributes = state
+    initialise(self, data, None, requires_grad)
+    if attributes:
+        vars(self).update(attributes)
+
+
+def shallow_copy(self: Tensor) -> Tensor:
+    """Like a pickled copy, it is a leaf of the same class. Nothing is evaluated."""
+    twin = object.__new__(type(self))
+    set_state(twin, (self, gradients.requires_grad(self), getattr(self, "__dict__", {})))
+    return twin
+
+
+def deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    twin = memo[id(self)] = shallow_copy(self)
+    if attributes := getattr(self, "__dict__", None):
+        vars(twin).update(copying.deepcopy(attributes, memo))
+    if (grad := gradients.get_grad(self)) is not None:
+        gradients.set_grad(twin, copying.deepcopy(grad, memo))
+    return twin

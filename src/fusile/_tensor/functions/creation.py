@@ -1,0 +1,258 @@
+"""Functions that make tensors: from data, from a fill value, or from positions."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusile._base.dtypes import FLOATS, INTEGERS, DType, canonical, float32, float64, int64
+from fusile._base.errors import error
+from fusile._graph.elementwise import EQUAL, FLOOR, cast, where
+from fusile._graph.movement import expand, reshape
+from fusile._graph.node import Node, Shape
+from fusile._graph.sources import iota, literal, scalar
+from fusile._tensor.functions.arguments import Function, Operand, check_device, named
+from fusile._tensor.gradients import plain, set_requires_grad
+from fusile._tensor.live import plain as pinned
+from fusile._tensor.operands import as_int, as_node, as_shape, fit_number, fitted, number_kind
+from fusile._tensor.storage import TensorBase, wrap
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+
+def chosen(op: str, dtype: Any, default: Any = None) -> DType:
+    return default if dtype is None else canonical(dtype, op)
+
+
+def created(op: str, node: Node, device: Any, requires_grad: bool) -> Tensor:
+    check_device(op, device)
+    result = wrap(node)
+    if requires_grad:
+        set_requires_grad(result, True)
+    return result
+
+
+def asarray(
+    obj: Operand,
+    /,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`obj` itself if it is a tensor of this dtype, and otherwise a snapshot of it."""
+    dtype = chosen("asarray", dtype)
+    reusable = isinstance(obj, TensorBase) and not copy and (dtype is None or dtype is obj.dtype)
+    if reusable and (not requires_grad or obj.requires_grad):
+        check_device("asarray", device)
+        return obj
+    if copy is False:
+        message = f"copy=False, but this {type(obj).__name__} has to be copied"
+        raise error(ValueError, "asarray", message)
+    return created("asarray", as_node("asarray", obj, dtype), device, requires_grad)
+
+
+def array(
+    obj: Operand, /, dtype: Any = None, *, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of `obj`. Gradients flow back to any tensors in it."""
+    return created("array", as_node("array", obj, chosen("array", dtype)), device, requires_grad)
+
+
+def tensor(
+    data: Operand, dtype: Any = None, *, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of `data` that has no history."""
+    node = plain(as_node("tensor", data, chosen("tensor", dtype)))
+    return created("tensor", node, device, requires_grad)
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
+    """A snapshot of another library's array."""
+    if isinstance(x, TensorBase):
+        return asarray(x, device=device, copy=copy)
+    if not hasattr(x, "__dlpack__"):
+        raise error(AttributeError, "from_dlpack", f"{type(x).__name__} has no __dlpack__ method")
+    if copy is False:
+        message = f"copy=False, but this {type(x).__name__} has to be copied"
+        raise error(ValueError, "from_dlpack", message)
+    return created("from_dlpack", as_node("from_dlpack", np.from_dlpack(x)), device, False)
+
+
+def _constant(name: str, value: int, doc: str) -> Function:
+    def function(
+        shape: Any, *sizes: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
+    ) -> Tensor:
+        if len(sizes) == 1 and dtype is None and isinstance(sizes[0], np.dtype | type | str):
+            dtype, sizes = (
+                sizes[0],
+                (),
+            )  # NumPy's `zeros(shape, dtype)`, not PyTorch's `zeros(m, n)`
+        shape = as_shape(name, (shape, *sizes) if sizes else shape)
+        node = expand(literal(value, chosen(name, dtype, float32)), shape)
+        return created(name, node, device, requires_grad)
+
+    return named(function, name, doc)
+
+
+def _constant_like(name: str, value: int, doc: str) -> Function:
+    def function(
+        x: Operand, /, dtype: Any = None, *, device: Any = None, requires_grad: bool = False
+    ) -> Tensor:
+        model = x if isinstance(x, TensorBase) else as_node(name, x)
+        node = expand(literal(value, chosen(name, dtype, model.dtype)), model.shape)
+        return created(name, node, device, requires_grad)
+
+    return named(function, name, doc)
+
+
+zeros = _constant("zeros", 0, "A tensor of zeros.")
+ones = _constant("ones", 1, "A tensor of ones.")
+empty = _constant("empty", 0, "A tensor to be filled. It starts as zeros, which cost nothing.")
+zeros_like = _constant_like("zeros_like", 0, "Zeros, with the shape and dtype of `x`.")
+ones_like = _constant_like("ones_like", 1, "Ones, with the shape and dtype of `x`.")
+empty_like = _constant_like("empty_like", 0, "`empty`, with the shape and dtype of `x`.")
+
+
+def _filled(op: str, shape: Shape, value: Operand, dtype: DType | None) -> Node:
+    node = as_node(op, value, dtype)
+    return fitted(op, node, shape, node.dtype)
+
+
+def full(
+    shape: Any,
+    fill_value: Operand,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor with `fill_value` everywhere."""
+    node = _filled("full", as_shape("full", shape), fill_value, chosen("full", dtype))
+    return created("full", node, device, requires_grad)
+
+
+def full_like(
+    x: Operand,
+    /,
+    fill_value: Operand,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`fill_value` everywhere, with the shape and dtype of `x`."""
+    model = x if isinstance(x, TensorBase) else as_node("full_like", x)
+    node = _filled("full_like", model.shape, fill_value, chosen("full_like", dtype, model.dtype))
+    return created("full_like", node, device, requires_grad)
+
+
+def _bound(value: Any) -> Any:
+    """A Python number: the length of a range depends on it, so it cannot stay lazy."""
+    value = pinned(value)
+    if isinstance(value, TensorBase | np.ndarray | np.generic) and value.shape == ():
+        value = np.asarray(value).item()
+    if number_kind(value) is None or not -math.inf < value < math.inf:
+        kind = TypeError if number_kind(value) is None else ValueError
+        raise error(kind, "arange", f"expected finite numbers, got {value!r}")
+    return value
+
+
+def _wrapped(value: int) -> Node:
+    return scalar((value + 2**63) % 2**64 - 2**63, int64)
+
+
+def arange(
+    start: Any,
+    /,
+    stop: Any = None,
+    step: Any = 1,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Numbers `step` apart, from `start` up to but not including `stop`."""
+    start, stop, step = map(_bound, (0, start, step) if stop is None else (start, stop, step))
+    if step == 0:
+        raise error(ValueError, "arange", "the step is zero")
+    whole = not any(isinstance(x, float) for x in (start, stop, step))
+    dtype = chosen("arange", dtype, int64 if whole else float32)
+    count = -((start - stop) // step) if whole else (stop - start) / step
+    (length,) = as_shape("arange", math.ceil(min(max(count, 0), 2**63)))
+    node = iota(length)
+    if dtype in INTEGERS and length:
+        for end in (start, start + (length - 1) * step):
+            fit_number("arange", end, dtype)
+    if whole and dtype in INTEGERS:
+        node = node if step == 1 else node * _wrapped(step)
+        node = node if start == 0 else node + _wrapped(start)
+    elif (start, step) != (0, 1):
+        node = cast(node, float64) * scalar(float(step), float64) + scalar(float(start), float64)
+    return created("arange", cast(node, dtype), device, requires_grad)
+
+
+def linspace(
+    start: Operand,
+    stop: Operand,
+    /,
+    num: int = 50,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    endpoint: bool = True,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    (num,) = as_shape("linspace", as_int("linspace", num, "num"))
+    first, last = (as_node("linspace", x, float64) for x in (start, stop))
+    if first.shape or last.shape:
+        message = f"the ends must be numbers, got shapes {first.shape} and {last.shape}"
+        raise error(ValueError, "linspace", message)
+    precise = any(isinstance(x, TensorBase) and x.dtype is float64 for x in (start, stop))
+    dtype = chosen("linspace", dtype, float64 if precise else float32)
+    gaps = scalar(float(max(num - bool(endpoint), 1)), float64)
+    index = cast(iota(num), float64)
+    node = where(EQUAL(index, 0), first, first + index * ((last - first) / gaps))
+    node = where(EQUAL(index, gaps), last, node)
+    node = cast(node if dtype in FLOATS else FLOOR(node), dtype)
+    return created("linspace", node, device, requires_grad)
+
+
+def diagonal_offsets(op: str, rows: int, columns: int, k: Any) -> tuple[Node, Node]:
+    """The column where each row meets diagonal `k`, and each element's own column."""
+    k = min(max(as_int(op, k, "k"), -rows), columns)
+    return reshape(iota(rows), (rows, 1)) + scalar(k, int64), iota(columns)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A matrix with ones on diagonal `k` and zeros elsewhere."""
+    rows, columns = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
+    node = cast(EQUAL(*diagonal_offsets("eye", rows, columns, k)), chosen("eye", dtype, float32))
+    return created("eye", node, device, requires_grad)
+
+
+def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Coordinate grids from coordinate vectors. With "xy", the first two axes are swapped."""
+    if indexing not in ("xy", "ij"):
+        raise error(ValueError, "meshgrid", f"indexing must be 'xy' or 'ij', got {indexing!r}")
+    nodes = [as_node("meshgrid", x) for x in arrays]
+    axes = list(range(len(nodes)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    shape = as_shape("meshgrid", [nodes[a].size for a in axes])
+    lines = [reshape(x, (x.size,) + (1,) * (len(axes) - 1 - a)) for x, a in zip(nodes, axes)]
+    return tuple(wrap(expand(line, shape)) for line in lines)

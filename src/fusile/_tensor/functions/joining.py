@@ -1,0 +1,197 @@
+"""Functions that build a new tensor out of copies of others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusile._base.dtypes import INTEGERS, int64
+from fusile._base.errors import error
+from fusile._graph import indexing
+from fusile._graph.indexing import narrow, start_of, update
+from fusile._graph.movement import expand, reshape
+from fusile._graph.node import Node
+from fusile._runtime.evaluation import from_array, to_array
+from fusile._tensor.functions.arguments import Axes, Operand, axis_or_dim
+from fusile._tensor.functions.manipulation import as_sizes
+from fusile._tensor.functions.picking import flat, taken
+from fusile._tensor.operands import (
+    as_axis,
+    as_int,
+    as_node,
+    as_shape,
+    deliver,
+    number_kind,
+    promoted,
+)
+from fusile._tensor.storage import wrap
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+
+
+def _parts(op: str, arrays: Iterable[Operand]) -> list[Node]:
+    if not isinstance(arrays, Iterable):
+        raise error(TypeError, op, f"expected a sequence of tensors, got {type(arrays).__name__}")
+    parts = promoted(op, *arrays)
+    if not parts:
+        raise error(ValueError, op, "needs at least one tensor")
+    return parts
+
+
+def joined(op: str, parts: Sequence[Node], axis: Any) -> Node:
+    axis = as_axis(op, axis, parts[0].ndim)
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+        shapes = list(dict.fromkeys(x.shape for x in parts))
+        raise error(ValueError, op, f"shapes {shapes} may differ only along axis {axis}")
+    return indexing.concat(parts, axis)
+
+
+def concat(
+    arrays: Iterable[Operand], /, axis: int | None = 0, *, out: Tensor | None = None, **aliases: Any
+) -> Tensor:
+    """Join tensors along an axis that they have. With `axis=None` they are flattened first."""
+    parts, axis = _parts("concat", arrays), axis_or_dim("concat", axis, aliases, 0)
+    if axis is None:
+        parts, axis = [flat(x) for x in parts], 0
+    return deliver("concat", joined("concat", parts, axis), out)
+
+
+def stack(
+    arrays: Iterable[Operand], /, axis: int = 0, *, out: Tensor | None = None, **aliases: Any
+) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    parts = _parts("stack", arrays)
+    shape, *others = dict.fromkeys(x.shape for x in parts)
+    if others:
+        raise error(ValueError, "stack", f"the tensors have different shapes: {[shape, *others]}")
+    axis = as_axis("stack", axis_or_dim("stack", axis, aliases, 0), len(shape) + 1)
+    slabs = [reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in parts]
+    return deliver("stack", indexing.concat(slabs, axis), out)
+
+
+def _at_least(x: Node, ndim: int) -> Node:
+    return reshape(x, (1,) * (ndim - x.ndim) + x.shape)
+
+
+def hstack(arrays: Iterable[Operand], /) -> Tensor:
+    """Join tensors side by side: along the second axis, or the only one."""
+    parts = [_at_least(x, 1) for x in _parts("hstack", arrays)]
+    return wrap(joined("hstack", parts, min(parts[0].ndim - 1, 1)))
+
+
+def vstack(arrays: Iterable[Operand], /) -> Tensor:
+    """Join tensors along the first axis, taking vectors as rows."""
+    return wrap(joined("vstack", [_at_least(x, 2) for x in _parts("vstack", arrays)], 0))
+
+
+def _repeated(op: str, x: Node, axis: int, count: int, whole: bool) -> Node:
+    """Repeat the whole of an axis, or each of its elements."""
+    if count == 1:
+        return x
+    shape = as_shape(op, (*x.shape[:axis], x.shape[axis] * count, *x.shape[axis + 1 :]))
+    at = axis if whole else axis + 1
+    before, after = x.shape[:at], x.shape[at:]
+    return reshape(expand(reshape(x, (*before, 1, *after)), (*before, count, *after)), shape)
+
+
+def tile(x: Operand, repetitions: Any, /) -> Tensor:
+    """Repeat the whole tensor a number of times along each axis."""
+    counts = as_shape("tile", repetitions)
+    node = _at_least(as_node("tile", x), len(counts))
+    for axis, count in enumerate(counts, node.ndim - len(counts)):
+        node = _repeated("tile", node, axis, count, whole=True)
+    return wrap(node)
+
+
+def repeat(x: Operand, repeats: Operand, /, axis: int | None = None, **aliases: Any) -> Tensor:
+    """Repeat each element along `axis`. Counts that are a tensor are evaluated at the call."""
+    node, axis = as_node("repeat", x), axis_or_dim("repeat", axis, aliases)
+    node, axis = (flat(node), 0) if axis is None else (node, as_axis("repeat", axis, node.ndim))
+    if number_kind(repeats) is None:
+        counts = to_array(as_node("repeat", repeats))
+    else:
+        counts = np.asarray(as_int("repeat", repeats, "a count"))
+    if counts.size and counts.dtype not in INTEGERS:
+        raise error(TypeError, "repeat", f"counts must be integers, got {counts.dtype}")
+    counts = counts.astype(int64)
+    if counts.shape not in ((), (1,), (node.shape[axis],)):
+        message = f"got counts of shape {counts.shape} for an axis of length {node.shape[axis]}"
+        raise error(ValueError, "repeat", message)
+    if (counts < 0).any():
+        raise error(ValueError, "repeat", f"got the negative count {counts.min()}")
+    if counts.size == 1:
+        return wrap(_repeated("repeat", node, axis, counts.item(), whole=False))
+    as_shape("repeat", sum(counts.tolist()))
+    return wrap(taken(node, from_array(np.arange(counts.size).repeat(counts), int64), axis))
+
+
+def roll(x: Operand, /, shift: Any, axis: Axes = None, **aliases: Any) -> Tensor:
+    """Move elements along axes, or along the flattened tensor, wrapping round at the end."""
+    node, axis = as_node("roll", x), axis_or_dim("roll", axis, aliases)
+    shape, shifts = node.shape, as_sizes("roll", shift)
+    node, axes = (flat(node), [0]) if axis is None else (node, as_sizes("roll", axis))
+    if len(shifts) == 1:
+        shifts = shifts * len(axes)
+    elif len(axes) == 1:
+        axes = axes * len(shifts)
+    if len(shifts) != len(axes):
+        raise error(ValueError, "roll", f"got shifts {shift} for axes {axis}")
+    for by, along in zip(shifts, axes):
+        along = as_axis("roll", along, node.ndim)
+        length = node.shape[along]
+        if length and (by := by % length):
+            tail, head = narrow(node, along, length - by, by), narrow(node, along, 0, length - by)
+            node = indexing.concat([tail, head], along)
+    return wrap(reshape(node, shape))
+
+
+def _pad_widths(pad_width: Any, ndim: int) -> list[list[int]]:
+    try:
+        widths = np.broadcast_to(pad_width, (ndim, 2))
+    except ValueError:
+        message = f"expected a (before, after) pair for each of {ndim} axes, got {pad_width}"
+        raise error(ValueError, "pad", message) from None
+    if widths.dtype not in INTEGERS:
+        raise error(TypeError, "pad", f"widths must be integers, got {pad_width}")
+    if (widths < 0).any():
+        raise error(ValueError, "pad", f"widths must not be negative, got {pad_width}")
+    return widths.tolist()
+
+
+def padded(x: Node, widths: Sequence[Sequence[int]], fill: Node) -> Node:
+    shape = as_shape("pad", [n + sum(width) for n, width in zip(x.shape, widths)])
+    if not x.size:
+        return expand(fill, shape)
+    axes = [a for a, width in enumerate(widths) if any(width)]
+    starts = [start_of(shape, a, widths[a][0]) for a in axes]
+    return update(expand(fill, shape), x, [(a, 1) for a in axes], starts, "set")
+
+
+def pad(
+    x: Operand, /, pad_width: Any, mode: str = "constant", *, constant_values: Operand = 0
+) -> Tensor:
+    """Extend each axis by (before, after): "constant", "edge", "reflect", "symmetric" or "wrap"."""
+    if mode not in _PAD_MODES:
+        raise error(ValueError, "pad", f"the modes are {_PAD_MODES}, got {mode!r}")
+    node = as_node("pad", x)
+    widths = _pad_widths(pad_width, node.ndim)
+    if mode == "constant":
+        fill = as_node("pad", constant_values, node.dtype)
+        if fill.shape:
+            raise error(ValueError, "pad", f"expected one constant, got shape {fill.shape}")
+        return wrap(padded(node, widths, fill))
+    as_shape("pad", [n + sum(width) for n, width in zip(node.shape, widths)])
+    for axis, (length, width) in enumerate(zip(node.shape, widths)):
+        if any(width):
+            if not length:
+                raise error(
+                    ValueError, "pad", f"axis {axis} is empty, so {mode!r} cannot extend it"
+                )
+            sources = np.pad(np.arange(length), width, mode)  # type: ignore[call-overload]
+            node = taken(node, from_array(sources, int64), axis)
+    return wrap(node)

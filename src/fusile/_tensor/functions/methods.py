@@ -1,0 +1,225 @@
+"""The methods that have no function of the same form: most are PyTorch's."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusile._base.dtypes import FLOATS, DType, bool_
+from fusile._base.errors import error
+from fusile._graph.elementwise import broadcast_shapes, where
+from fusile._graph.sources import literal
+from fusile._tensor import gradients, storage
+from fusile._tensor.functions import elementwise, manipulation, picking, sorting
+from fusile._tensor.functions.arguments import Function, Operand, check_device, named, unpacked
+from fusile._tensor.functions.data_types import astype
+from fusile._tensor.functions.sampling import Generator, default_generator
+from fusile._tensor.indexing import shielding
+from fusile._tensor.operands import as_node, assign, fitted, number_kind
+from fusile._tensor.storage import TensorBase, read, wrap, write
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+
+def strides(self: Tensor) -> tuple[int, ...]:
+    """The steps between elements in bytes, as NumPy would have them."""
+    return tuple(stride * self.dtype.itemsize for stride in manipulation.element_strides(self))
+
+
+def is_leaf(self: Tensor) -> bool:
+    """False for a result that gradients pass through, and True for any other tensor."""
+    return storage.is_leaf(self, read(self)) or not gradients.requires_grad(self)
+
+
+def set_data(self: Tensor, value: Operand) -> None:
+    """The dtype may change, but not the shape, which views of the tensor rely on."""
+    node = gradients.plain(as_node("data", value))
+    if node.shape != self.shape:
+        raise error(ValueError, "data", f"cannot change shape {self.shape} to {node.shape}")
+    leaf = storage.is_leaf(self, read(self))
+    if leaf and node.dtype not in FLOATS:
+        raise error(TypeError, "data", f"only floats have gradients, got {node.dtype}")
+    if self._base is not None:
+        storage.hold(node, self)
+    retyped = node.dtype is not self.dtype
+    storage.repoint(self, storage.as_leaf(self, node) if leaf else node)
+    if retyped and (grad := gradients.get_grad(self)) is not None:
+        gradients.set_grad(self, astype(grad, node.dtype))
+
+
+def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    """Set `requires_grad`, and return the tensor."""
+    gradients.set_requires_grad(self, bool(requires_grad))
+    return self
+
+
+def copy(self: Tensor) -> Tensor:
+    """A tensor with the same values and its own storage. Gradients flow back through it."""
+    return wrap(read(self))
+
+
+def contiguous(self: Tensor) -> Tensor:
+    """The tensor itself if it is contiguous, and otherwise a copy."""
+    return self if manipulation.is_contiguous(self) else copy(self)
+
+
+def to(
+    self: Tensor, *targets: Any, dtype: Any = None, device: Any = None, copy: bool = False
+) -> Tensor:
+    """Convert to a dtype, a device, or those of another tensor. It copies only if it must."""
+    for target in targets:
+        if isinstance(target, TensorBase):
+            dtype = target.dtype
+        elif isinstance(target, str) and target not in np.sctypeDict:
+            device = target
+        else:
+            dtype = target
+    check_device("to", device)
+    return astype(self, self.dtype if dtype is None else dtype, copy=copy)
+
+
+def converter(name: str, dtype: DType) -> Function:
+    return named(lambda self: astype(self, dtype, copy=False), name, f"The tensor as {dtype}.")
+
+
+def numel(self: Tensor) -> int:
+    """The number of elements."""
+    return self.size
+
+
+def dim(self: Tensor) -> int:
+    """The number of axes."""
+    return self.ndim
+
+
+def reshape(self: Tensor, *shape: Any, copy: bool | None = None) -> Tensor:
+    """The same elements in another shape, as a view if possible. One size may be -1."""
+    return manipulation.reshape(self, unpacked(shape), copy=copy)
+
+
+def view(self: Tensor, *shape: Any) -> Tensor:
+    """Like `reshape`, but it raises an error where that would copy."""
+    sizes = manipulation.resolved_shape("view", self, unpacked(shape))
+    if (result := storage.reshaped(self, sizes)) is None:
+        message = (
+            f"this view of shape {self.shape} cannot take shape {sizes}; reshape would copy it"
+        )
+        raise error(ValueError, "view", message)
+    return result
+
+
+def transpose(self: Tensor, *axes: Any) -> Tensor:
+    """A view with all axes in this order, by default reversed. `swapaxes` exchanges two."""
+    return manipulation.transpose(self, unpacked(axes) if axes else None)
+
+
+def permute(self: Tensor, *axes: Any) -> Tensor:
+    """A view with all axes in this order."""
+    return manipulation.permute_dims(self, unpacked(axes))
+
+
+def expand(self: Tensor, *shape: Any) -> Tensor:
+    """A read-only view that is broadcast to `shape`, where -1 keeps a size."""
+    sizes = manipulation.as_sizes("expand", unpacked(shape))
+    for axis in range(-min(self.ndim, len(sizes)), 0):
+        if sizes[axis] == -1:
+            sizes[axis] = self.shape[axis]
+    return manipulation.broadcast_view("expand", self, sizes)
+
+
+def sort(self: Tensor, axis: int = -1, *, descending: bool = False, **aliases: Any) -> None:
+    """Sort in place, as NumPy's method does. The function `sort` gives a copy."""
+    assign("sort", self, read(sorting.sort(self, axis, descending=descending, **aliases)))
+
+
+def masked_fill(self: Tensor, mask: Operand, value: Operand) -> Tensor:
+    """A copy with `value` wherever the boolean `mask` holds."""
+    op = "masked_fill"
+    chosen = as_node(op, mask)
+    if chosen.dtype is not bool_:
+        raise error(TypeError, op, f"the mask must be boolean, got {chosen.dtype}")
+    fill = as_node(op, value, self.dtype)
+    broadcast_shapes(op, self.shape, chosen.shape, fill.shape)
+    return wrap(where(chosen, fill, read(self), shielding()))
+
+
+def _written(op: str, target: Tensor, value: Operand) -> Tensor:
+    assign(op, target, as_node(op, value, target.dtype))
+    return target
+
+
+def masked_fill_(self: Tensor, mask: Operand, value: Operand) -> Tensor:
+    """Write `value` wherever the boolean `mask` holds."""
+    return _written("masked_fill_", self, masked_fill(self, mask, value))
+
+
+def _scaled(other: Operand, alpha: Any) -> Operand:
+    if type(alpha) is int and alpha == 1:
+        return other
+    return other * alpha if number_kind(other) else elementwise.multiply(other, alpha)
+
+
+def add_(self: Tensor, other: Operand, *, alpha: Any = 1) -> Tensor:
+    """`self += alpha * other`."""
+    return elementwise.add(self, _scaled(other, alpha), out=self)
+
+
+def sub_(self: Tensor, other: Operand, *, alpha: Any = 1) -> Tensor:
+    """`self -= alpha * other`."""
+    return elementwise.subtract(self, _scaled(other, alpha), out=self)
+
+
+def mul_(self: Tensor, other: Operand) -> Tensor:
+    """`self *= other`."""
+    return elementwise.multiply(self, other, out=self)
+
+
+def div_(self: Tensor, other: Operand) -> Tensor:
+    """`self /= other`."""
+    return elementwise.divide(self, other, out=self)
+
+
+def clamp_(self: Tensor, min: Operand = None, max: Operand = None) -> Tensor:
+    """Limit the elements to a range, in place."""
+    return elementwise.clip(self, min, max, out=self)
+
+
+def index_add_(
+    self: Tensor, dim: int, index: Operand, source: Operand, *, alpha: Any = 1
+) -> Tensor:
+    """`index_add`, in place."""
+    return _written("index_add_", self, picking.index_add(self, dim, index, source, alpha=alpha))
+
+
+def zero_(self: Tensor) -> Tensor:
+    """Set every element to zero."""
+    write(self, fitted("zero_", literal(0, self.dtype), self.shape, self.dtype))
+    return self
+
+
+def fill_(self: Tensor, value: Operand) -> Tensor:
+    """Set every element to `value`."""
+    return _written("fill_", self, value)
+
+
+def copy_(self: Tensor, source: Operand) -> Tensor:
+    """`self[...] = source`."""
+    return _written("copy_", self, source)
+
+
+def uniform_(
+    self: Tensor, low: Operand = 0.0, high: Operand = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with uniform random numbers."""
+    source = generator or default_generator()
+    return _written("uniform_", self, source.uniform(low, high, self.shape, dtype=self.dtype))
+
+
+def normal_(
+    self: Tensor, mean: Operand = 0.0, std: Operand = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with normal random numbers."""
+    source = generator or default_generator()
+    return _written("normal_", self, source.normal(mean, std, self.shape, dtype=self.dtype))

@@ -1,0 +1,110 @@
+"""The indexing functions: reading and writing at positions that a tensor gives."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from fusile._base.dtypes import INTEGERS, bool_, int64
+from fusile._base.errors import error
+from fusile._graph.elementwise import cast
+from fusile._graph.indexing import along_axis, gather, gathered_shape, scatter
+from fusile._graph.movement import inverse, permute, reshape
+from fusile._graph.node import Node
+from fusile._tensor.functions.arguments import NUMERIC, Operand, axis_or_dim, within
+from fusile._tensor.indexing import safe_index
+from fusile._tensor.operands import as_axis, as_node, fitted
+from fusile._tensor.storage import TensorBase, read, wrap, write
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+
+def flat(x: Node) -> Node:
+    return reshape(x, (x.size,))
+
+
+def _in_place_order(ndim: int, axis: int, index: Node) -> list[int]:
+    """Takes the axes that a gather puts first to the place of the axis that they index."""
+    picked = index.ndim
+    return [*range(picked, picked + axis), *range(picked), *range(picked + axis, picked + ndim - 1)]
+
+
+def taken(x: Node, index: Node, axis: int) -> Node:
+    return permute(gather(x, [axis], [index]), _in_place_order(x.ndim, axis, index))
+
+
+def taken_along(x: Node, index: Node, axis: int) -> Node:
+    return gather(x, range(x.ndim), along_axis(x.shape, index, axis))
+
+
+def as_positions(op: str, indices: Operand, length: int, writing: bool = False) -> Node:
+    """Only reading through a tensor of indices puts off the check of their range."""
+    index = as_node(op, indices)
+    if not index.size and isinstance(indices, list | tuple):
+        index = cast(index, int64)
+    if index.dtype not in INTEGERS:
+        raise error(IndexError, op, f"indices must be integers, got {index.dtype}")
+    return safe_index(index, length, writing or not isinstance(indices, TensorBase))
+
+
+def with_axis(op: str, x: Node, axis: Any) -> tuple[Node, int]:
+    return (flat(x), 0) if axis is None else (x, as_axis(op, axis, x.ndim))
+
+
+def take(x: Operand, indices: Operand, /, axis: int | None = None, **aliases: Any) -> Tensor:
+    """The slices at `indices` along `axis`, or the elements of the flattened tensor."""
+    node, axis = with_axis("take", as_node("take", x), axis_or_dim("take", axis, aliases))
+    return wrap(taken(node, as_positions("take", indices, node.shape[axis]), axis))
+
+
+def _lined_up(op: str, x: Node, indices: Operand, axis: int, writing: bool) -> Node:
+    index = as_positions(op, indices, x.shape[axis], writing)
+    sizes = [pair for a, pair in enumerate(zip(x.shape, index.shape)) if a != axis]
+    if index.ndim != x.ndim or any(n != m and 1 not in (n, m) for n, m in sizes):
+        message = f"indices of shape {index.shape} do not match {x.shape} beside axis {axis}"
+        raise error(ValueError, op, message)
+    return index
+
+
+def take_along_axis(
+    x: Operand, indices: Operand, /, axis: int | None = -1, **aliases: Any
+) -> Tensor:
+    """Pick from each line along `axis` by the matching line of `indices`."""
+    op = "take_along_axis"
+    node, axis = with_axis(op, as_node(op, x), axis_or_dim(op, axis, aliases, -1))
+    return wrap(taken_along(node, _lined_up(op, node, indices, axis, False), axis))
+
+
+def put_along_axis(
+    x: Tensor, indices: Operand, values: Operand, /, axis: int | None = -1, **aliases: Any
+) -> None:
+    """Write `values` into `x` where `take_along_axis` would read."""
+    op = "put_along_axis"
+    if not isinstance(x, TensorBase):
+        raise error(TypeError, op, f"can write only into a tensor, got {type(x).__name__}")
+    node, axis = with_axis(op, read(x), axis_or_dim(op, axis, aliases, -1))
+    axes, picks = (
+        range(node.ndim),
+        along_axis(node.shape, _lined_up(op, node, indices, axis, True), axis),
+    )
+    shape = gathered_shape(node.shape, axes, picks)
+    value = fitted(op, as_node(op, values, x.dtype), shape, x.dtype)
+    node = reshape(scatter(node, value, axes, picks, "set"), x.shape)
+    write(x, node)
+
+
+def index_add(x: Operand, dim: int, index: Operand, source: Operand, *, alpha: Any = 1) -> Tensor:
+    """`x` plus `alpha * source` at the slices `index` along `dim`. Repeated indices all count."""
+    op = "index_add"
+    node = within(op, as_node(op, x), NUMERIC)
+    axis = as_axis(op, dim, node.ndim)
+    picks, value = as_positions(op, index, node.shape[axis], True), as_node(op, source)
+    if node.dtype in INTEGERS and value.dtype not in INTEGERS and value.dtype is not bool_:
+        raise error(TypeError, op, f"cannot add {value.dtype} into {node.dtype}")
+    value = as_node(op, source, node.dtype)
+    if type(alpha) is not int or alpha != 1:
+        value = value * as_node(op, alpha, node.dtype)
+    shape = (*node.shape[:axis], *picks.shape, *node.shape[axis + 1 :])
+    order = inverse(_in_place_order(node.ndim, axis, picks))
+    value = permute(fitted(op, value, shape, node.dtype), order)
+    return wrap(scatter(node, value, [axis], [picks], "add"))

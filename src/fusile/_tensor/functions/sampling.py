@@ -1,0 +1,309 @@
+"""Random numbers: each element is a function of a key and of its place in the stream."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import threading
+from typing import TYPE_CHECKING, Any
+
+import ml_dtypes
+
+from fusile._base.dtypes import (
+    FLOATS,
+    INTEGER_RANGE,
+    INTEGERS,
+    DType,
+    bool_,
+    computed_in,
+    float32,
+    float64,
+    int32,
+    int64,
+    uint64,
+)
+from fusile._base.errors import error
+from fusile._graph.elementwise import (
+    COS,
+    LOG,
+    RANDOM_BITS,
+    SHIFT_RIGHT,
+    SQRT,
+    broadcast_shapes,
+    cast,
+)
+from fusile._graph.indexing import concat, narrow
+from fusile._graph.movement import move_axis, reshape
+from fusile._graph.node import SYMBOLIC, Node, Shape, mode
+from fusile._graph.reductions import MAX, first_extreme
+from fusile._graph.sorting import argsort
+from fusile._graph.sources import SCALAR, detach, iota, scalar
+from fusile._runtime.evaluation import to_array
+from fusile._tensor.functions.arguments import (
+    Operand,
+    as_floats,
+    axis_or_dim,
+    unpacked,
+    widened,
+)
+from fusile._tensor.functions.creation import chosen, created
+from fusile._tensor.functions.picking import taken
+from fusile._tensor.live import Live
+from fusile._tensor.operands import (
+    as_axis,
+    as_int,
+    as_node,
+    as_shape,
+    number_kind,
+    number_node,
+    promoted,
+)
+from fusile._tensor.storage import hold, read, wrap, write
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+_PERIOD = 2**64
+_WORD = 2**32 - 1
+# One lock for all generators, which keeps them picklable. It is held only to advance a counter.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire,
+        after_in_parent=_lock.release,
+        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+def _whole(op: str, value: Any, what: str) -> Any:
+    """An integer, which stays live under `jit`."""
+    return value if type(value) is Live and number_kind(value) is int else as_int(op, value, what)
+
+
+def _float_dtype(op: str, dtype: Any, default: DType = float32) -> DType:
+    if (dtype := chosen(op, dtype, default)) not in FLOATS:
+        raise error(TypeError, op, f"dtype must be a float type, got {dtype}")
+    return dtype
+
+
+def _parameters(
+    op: str, size: Any, dtype: Any, *values: Operand
+) -> tuple[Shape, DType, list[Node]]:
+    """The shape and dtype of a sample, and its parameters in the dtype that it is computed in."""
+    typed = [x for x in values if number_kind(x) is None]
+    dtype = _float_dtype(op, dtype, promoted(op, 0.0, *typed)[0].dtype)
+    nodes = [as_node(op, x, computed_in(dtype)) for x in values]
+    shape = broadcast_shapes(op, *[x.shape for x in nodes])
+    return _sample_shape(op, size, shape), dtype, nodes
+
+
+def _sample_shape(op: str, size: Any, least: Shape) -> Shape:
+    shape = least if size is None else as_shape(op, size)
+    if broadcast_shapes(op, least, shape) != shape:
+        raise error(ValueError, op, f"parameters of shape {least} do not fit in size {shape}")
+    return shape
+
+
+def _integer(bits: Node, first: int, count: int, dtype: DType) -> Node:
+    """`count` of the bits, starting from bit `first`, as a whole float."""
+    field = SHIFT_RIGHT(bits, first) if first else bits
+    field = field if first + count == 64 else field & (2**count - 1)
+    return cast(cast(field, int32 if count < 32 else int64), dtype)
+
+
+def _high_product(a: Node, b: Node) -> Node:
+    """The upper 64 bits of a 128-bit product."""
+    (a1, a0), (b1, b0) = ((SHIFT_RIGHT(x, 32), x & _WORD) for x in (a, b))
+    middle = a1 * b0 + SHIFT_RIGHT(a0 * b0, 32)
+    return a1 * b1 + SHIFT_RIGHT(middle, 32) + SHIFT_RIGHT(a0 * b1 + (middle & _WORD), 32)
+
+
+class Generator:
+    """A stream of random numbers. Without a seed, it takes one from the operating system.
+
+    Its state is two tensors, so `jit` captures it as it does any other.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._key, self._offset = hold(scalar(0, uint64)), hold(scalar(0, uint64))
+        self.seed(seed)
+
+    def seed(self, seed: int | None = None) -> None:
+        """Restart the stream from `seed`."""
+        seed = int.from_bytes(os.urandom(8)) if seed is None else _whole("seed", seed, "the seed")
+        self._restart(number_node("seed", seed % _PERIOD, uint64), scalar(0, uint64))
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Restart the stream from `seed`, and return the generator."""
+        self.seed(seed)
+        return self
+
+    def get_state(self) -> Tensor:
+        """The key and the place in the stream, as two uint64 numbers."""
+        with _lock:
+            return wrap(concat([reshape(read(x), (1,)) for x in (self._key, self._offset)], 0))
+
+    def set_state(self, state: Operand) -> None:
+        """Go back to what `get_state` returned."""
+        node = as_node("set_state", state, uint64 if isinstance(state, list | tuple) else None)
+        if node.shape != (2,) or node.dtype is not uint64:
+            message = f"expected uint64[2], got {node.dtype}{list(node.shape)}"
+            raise error(ValueError, "set_state", message)
+        if node.flags & SYMBOLIC or mode.trace is not None:
+            self._restart(*[reshape(narrow(node, 0, k, 1), ()) for k in range(2)])
+        else:
+            self._restart(*[scalar(word, uint64) for word in to_array(node).tolist()])
+
+    def _restart(self, key: Node, offset: Node) -> None:
+        with _lock:
+            write(self._key, key)
+            write(self._offset, offset)
+
+    def _bits(self, shape: Shape) -> Node:
+        """The next 64 random bits for each element."""
+        count = math.prod(shape)
+        with _lock:
+            key, offset = read(self._key), read(self._offset)
+            if offset.op is not SCALAR and offset.buffer is not None and mode.trace is None:
+                offset = scalar(int(to_array(offset)), uint64)  # as a jitted function left it
+            if offset.op is SCALAR and type(offset.attrs) is int:
+                write(self._offset, scalar((offset.attrs + count) % _PERIOD, uint64))
+            else:
+                write(self._offset, offset + scalar(count, uint64))
+        return RANDOM_BITS(key, offset + cast(reshape(iota(count), shape), uint64))
+
+    def _unit(self, shape: Shape, dtype: DType) -> Node:
+        """Uniform in [0, 1), with no more digits than `dtype` has, so that none rounds to 1."""
+        digits = ml_dtypes.finfo(dtype).nmant + 1
+        return _integer(self._bits(shape), 64 - digits, digits, computed_in(dtype)) * 2.0**-digits
+
+    def _standard_normal(self, shape: Shape, dtype: DType) -> Node:
+        """The Box-Muller transform. One draw has enough bits for both parts in float32."""
+        if dtype is float64:
+            tail, turn = 1 - self._unit(shape, dtype), self._unit(shape, dtype)
+        else:
+            bits = self._bits(shape)
+            tail = (_integer(bits, 33, 31, float32) + 0.5) * 2.0**-31
+            turn = _integer(bits, 0, 24, float32) * 2.0**-24
+        return SQRT(-2 * LOG(tail)) * COS(turn * (2 * math.pi))
+
+    def rand(
+        self, *size: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
+    ) -> Tensor:
+        """Uniform numbers in [0, 1)."""
+        shape, dtype = as_shape("rand", unpacked(size)), _float_dtype("rand", dtype)
+        return created("rand", cast(self._unit(shape, dtype), dtype), device, requires_grad)
+
+    def randn(
+        self, *size: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
+    ) -> Tensor:
+        """Normal numbers with mean 0 and variance 1."""
+        shape, dtype = as_shape("randn", unpacked(size)), _float_dtype("randn", dtype)
+        node = cast(self._standard_normal(shape, dtype), dtype)
+        return created("randn", node, device, requires_grad)
+
+    def uniform(
+        self,
+        low: Operand = 0.0,
+        high: Operand = 1.0,
+        size: Any = None,
+        *,
+        dtype: Any = None,
+        device: Any = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        """Uniform numbers between `low` and `high`, which broadcast and have gradients."""
+        shape, dtype, (start, stop) = _parameters("uniform", size, dtype, low, high)
+        node = start + (stop - start) * self._unit(shape, dtype)
+        return created("uniform", cast(node, dtype), device, requires_grad)
+
+    def normal(
+        self,
+        loc: Operand = 0.0,
+        scale: Operand = 1.0,
+        size: Any = None,
+        *,
+        dtype: Any = None,
+        device: Any = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        """Normal numbers. Their mean and standard deviation broadcast and have gradients."""
+        if number_kind(scale) and scale < 0:
+            raise error(ValueError, "normal", f"the scale must not be negative, got {scale}")
+        shape, dtype, (centre, spread) = _parameters("normal", size, dtype, loc, scale)
+        node = centre + spread * self._standard_normal(shape, dtype)
+        return created("normal", cast(node, dtype), device, requires_grad)
+
+    def randint(
+        self,
+        low: int,
+        high: int | None = None,
+        size: Any = (),
+        *,
+        dtype: Any = None,
+        device: Any = None,
+    ) -> Tensor:
+        """Integers from `low` up to but not including `high`, or from 0 up to `low`."""
+        op = "randint"
+        shape, dtype = _sample_shape(op, size, ()), chosen(op, dtype, int64)
+        if dtype not in INTEGERS:
+            raise error(TypeError, op, f"dtype must be an integer type, got {dtype}")
+        start, stop = (
+            _whole(op, x, "a bound") for x in ((0, low) if high is None else (low, high))
+        )
+        least, greatest = INTEGER_RANGE[dtype]
+        if not least <= start < stop <= greatest + 1:
+            raise error(ValueError, op, f"[{start}, {stop}) is not a range of {dtype} numbers")
+        node = bits = self._bits(shape)
+        if stop - start < _PERIOD:
+            span = number_node(op, stop - start, uint64)
+            node = _high_product(bits, span)
+            if stop - start > _WORD:  # 64 more bits of the fraction make its bias negligible
+                fraction = bits * span
+                carry = fraction + _high_product(self._bits(shape), span) < fraction
+                node = node + cast(carry, uint64)
+        return created(
+            op, cast(node + number_node(op, start % _PERIOD, uint64), dtype), device, False
+        )
+
+    def bernoulli(self, p: Operand = 0.5, size: Any = None, *, dtype: Any = None) -> Tensor:
+        """True with probability `p`, as booleans unless `dtype` says otherwise."""
+        if number_kind(p) and not 0 <= p <= 1:
+            raise error(ValueError, "bernoulli", f"p must be from 0 to 1, got {p}")
+        dtype = chosen("bernoulli", dtype, bool_)
+        shape, _, (chance,) = _parameters("bernoulli", size, None, p)
+        return wrap(cast(self._unit(shape, chance.dtype) < chance, dtype))
+
+    def permutation(self, x: Operand, axis: int = 0, **aliases: Any) -> Tensor:
+        """`arange(x)` in a random order, or a copy of the tensor `x` shuffled along `axis`."""
+        op = "permutation"
+        axis = axis_or_dim(op, axis, aliases, 0)
+        if number_kind(x):
+            return wrap(argsort(self._bits(as_shape(op, x))))
+        node = as_node(op, x)
+        axis = as_axis(op, axis, node.ndim)
+        return wrap(taken(node, argsort(self._bits((node.shape[axis],))), axis))
+
+    def categorical(
+        self, logits: Operand, axis: int = -1, size: Any = None, **aliases: Any
+    ) -> Tensor:
+        """Positions along `axis`, drawn with the probabilities `softmax(logits)`."""
+        op = "categorical"
+        node = widened(detach(as_floats(op, logits)))
+        axis = as_axis(op, axis_or_dim(op, axis, aliases, -1), node.ndim)
+        if not node.shape[axis]:
+            raise error(ValueError, op, f"axis {axis} of shape {node.shape} has no elements")
+        node = move_axis(node - MAX(node, [axis]), axis, node.ndim - 1)
+        shape = _sample_shape(op, size, node.shape[:-1])
+        # The largest logit after Gumbel noise. Half a step keeps the uniform off 0 and 1.
+        digits = ml_dtypes.finfo(node.dtype).nmant
+        bits = self._bits((*shape, node.shape[-1]))
+        unit = (_integer(bits, 64 - digits, digits, node.dtype) + 0.5) * 2.0**-digits
+        return wrap(reshape(first_extreme(MAX, node - LOG(-LOG(unit)), [len(shape)]), shape))
+
+
+@functools.cache
+def default_generator() -> Generator:
+    """It is made on demand, since this module is imported before the tensor class exists."""
+    return Generator()

@@ -1,0 +1,282 @@
+"""Reductions, running reductions and differences."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fusile._base.dtypes import FLOATS, UNSIGNED, DType, bool_, canonical, int64, uint64
+from fusile._base.errors import error
+from fusile._graph.elementwise import (
+    EQUAL,
+    EXP,
+    FLAT_AT_ZERO,
+    LOG,
+    NOT_EQUAL,
+    SQRT,
+    cast,
+    is_finite,
+    where,
+)
+from fusile._graph.indexing import concat, narrow
+from fusile._graph.movement import expand, full, reshape
+from fusile._graph.node import Node, mode
+from fusile._graph.reductions import (
+    CUMULATIVE_PROD,
+    CUMULATIVE_SUM,
+    MAX,
+    MIN,
+    PROD,
+    SUM,
+    Reduction,
+    first_extreme,
+    identity,
+)
+from fusile._graph.sources import detach, scalar
+from fusile._tensor.functions.arguments import (
+    FLOATING,
+    Axes,
+    Function,
+    Operand,
+    as_floats,
+    axis_or_dim,
+    named,
+    reduced_axes,
+    widened,
+)
+from fusile._tensor.functions.formulas import Formula
+from fusile._tensor.functions.joining import joined
+from fusile._tensor.functions.picking import flat
+from fusile._tensor.operands import as_axis, as_int, as_node, deliver, number_node, promoted
+from fusile._tensor.storage import wrap
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+
+def _finish(op: str, node: Node, axes: Sequence[int], keepdims: bool, out: Tensor | None) -> Tensor:
+    if not keepdims:
+        node = reshape(node, tuple([n for a, n in enumerate(node.shape) if a not in axes]))
+    return wrap(node) if out is None else deliver(op, node, out)
+
+
+def accumulated(op: str, reduction: Reduction, x: Node, axes: Sequence[int], dtype: Any) -> Node:
+    """Sums and products widen booleans and integers to 64 bits, unless `dtype` says otherwise."""
+    if dtype is None:
+        if x.dtype in FLOATS:
+            return reduction(x, axes)
+        dtype = uint64 if x.dtype in UNSIGNED else int64
+    x = cast(x, canonical(dtype, op))
+    return cast(reduction(cast(x, int64), axes), bool_) if x.dtype is bool_ else reduction(x, axes)
+
+
+def _accumulation(name: str, reduction: Reduction, doc: str) -> Function:
+    def function(
+        x: Operand,
+        /,
+        axis: Axes = None,
+        *,
+        dtype: Any = None,
+        keepdims: bool = False,
+        out: Tensor | None = None,
+        **aliases: Any,
+    ) -> Tensor:
+        node = as_node(name, x)
+        axes, keepdims = reduced_axes(name, node, axis, keepdims, aliases)
+        return _finish(name, accumulated(name, reduction, node, axes, dtype), axes, keepdims, out)
+
+    return named(function, name, doc)
+
+
+def _reduction(name: str, formula: Formula, doc: str, picks: bool = False) -> Function:
+    """A reduction that `picks` one of the elements needs at least one."""
+
+    def function(
+        x: Operand,
+        /,
+        axis: Axes = None,
+        *,
+        keepdims: bool = False,
+        out: Tensor | None = None,
+        **aliases: Any,
+    ) -> Tensor:
+        node = as_node(name, x)
+        axes, keepdims = reduced_axes(name, node, axis, keepdims, aliases)
+        if picks and 0 in node.shape and not _count(node, axes):
+            raise error(ValueError, name, f"axes {axes} of shape {node.shape} have no elements")
+        return _finish(name, formula(node, axes), axes, keepdims, out)
+
+    return named(function, name, doc)
+
+
+def _count(x: Node, axes: Sequence[int]) -> int:
+    return math.prod([x.shape[a] for a in axes])
+
+
+def _shifted(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
+    """`x` less its maximum, and that maximum, which is taken as 0 where it is not finite."""
+    top = MAX(detach(x), axes)
+    top = where(is_finite(top), top, 0)
+    return x - top, top
+
+
+def _logsumexp(x: Node, axes: Sequence[int]) -> Node:
+    x = cast(x, FLOATING[x.dtype])
+    shifted, top = _shifted(widened(x), axes)
+    return cast(LOG(SUM(EXP(shifted), axes), attrs=FLAT_AT_ZERO) + top, x.dtype)
+
+
+sum = _accumulation("sum", SUM, "The sum over some axes, or over all.")
+prod = _accumulation("prod", PROD, "The product over some axes, or over all.")
+max = _reduction("max", MAX, "The largest element. NaN wins, and ties share the gradient.", True)
+min = _reduction("min", MIN, "The smallest element. NaN wins, and ties share the gradient.", True)
+argmax = _reduction(
+    "argmax", lambda x, axes: first_extreme(MAX, x, axes), "Where the first maximum is.", True
+)
+argmin = _reduction(
+    "argmin", lambda x, axes: first_extreme(MIN, x, axes), "Where the first minimum is.", True
+)
+any = _reduction("any", lambda x, axes: MAX(cast(x, bool_), axes), "Whether any is nonzero.")
+all = _reduction("all", lambda x, axes: MIN(cast(x, bool_), axes), "Whether all are nonzero.")
+count_nonzero = _reduction(
+    "count_nonzero", lambda x, axes: SUM(cast(cast(x, bool_), int64), axes), "How many are nonzero."
+)
+logsumexp = _reduction("logsumexp", _logsumexp, "`log(sum(exp(x)))`, without overflow.")
+
+
+def _averaged(op: str, x: Operand, dtype: Any) -> tuple[Node, DType]:
+    """The operand of a mean as it is computed, and the dtype of the result."""
+    node = as_floats(op, x) if dtype is None else as_node(op, x, canonical(dtype, op))
+    if node.dtype not in FLOATS:
+        raise error(TypeError, op, f"dtype must be a float type, got {node.dtype}")
+    return widened(node), node.dtype
+
+
+def _mean(x: Node, axes: Sequence[int]) -> Node:
+    return SUM(x, axes) / scalar(float(_count(x, axes)), x.dtype)
+
+
+def mean(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    out: Tensor | None = None,
+    **aliases: Any,
+) -> Tensor:
+    """The mean over some axes, or over all."""
+    node, dtype = _averaged("mean", x, dtype)
+    axes, keepdims = reduced_axes("mean", node, axis, keepdims, aliases)
+    return _finish("mean", cast(_mean(node, axes), dtype), axes, keepdims, out)
+
+
+def _spread(name: str, root: bool, doc: str) -> Function:
+    def function(
+        x: Operand,
+        /,
+        axis: Axes = None,
+        *,
+        correction: float | None = None,
+        ddof: float = 0,
+        dtype: Any = None,
+        keepdims: bool = False,
+        out: Tensor | None = None,
+        **aliases: Any,
+    ) -> Tensor:
+        if correction is not None and ddof:
+            raise error(TypeError, name, "got both correction and ddof")
+        node, dtype = _averaged(name, x, dtype)
+        axes, keepdims = reduced_axes(name, node, axis, keepdims, aliases)
+        freedom = builtins.max(_count(node, axes) - (ddof if correction is None else correction), 0)
+        centred = node - _mean(node, axes)
+        node = SUM(centred * centred, axes) / number_node(name, freedom, node.dtype)
+        if root:
+            node = SQRT(node, attrs=None if mode.strict else FLAT_AT_ZERO)
+        return _finish(name, cast(node, dtype), axes, keepdims, out)
+
+    return named(function, name, doc)
+
+
+var = _spread("var", False, "The variance, dividing by the count less `correction` (or `ddof`).")
+std = _spread("std", True, "The standard deviation: the square root of `var`.")
+
+
+def _normaliser(name: str, logarithmic: bool, doc: str) -> Function:
+    def function(
+        x: Operand, /, axis: Axes = -1, *, out: Tensor | None = None, **aliases: Any
+    ) -> Tensor:
+        node = as_floats(name, x)
+        axes, _ = reduced_axes(name, node, axis_or_dim(name, axis, aliases, -1), True, {})
+        shifted, _ = _shifted(widened(node), axes)
+        weights = EXP(shifted)
+        total = SUM(weights, axes)
+        total = where(EQUAL(total, 0), 1, total)
+        result = shifted - LOG(total) if logarithmic else weights / total
+        return deliver(name, cast(result, node.dtype), out)
+
+    return named(function, name, doc)
+
+
+softmax = _normaliser("softmax", False, "`exp(x) / sum(exp(x))`. A row of -inf gives zeros.")
+log_softmax = _normaliser("log_softmax", True, "`x - logsumexp(x)`. A row of -inf stays -inf.")
+
+
+def _running(name: str, reduction: Reduction, flattens: bool, doc: str) -> Function:
+    def function(
+        x: Operand,
+        /,
+        axis: int | None = None,
+        *,
+        dtype: Any = None,
+        include_initial: bool = False,
+        out: Tensor | None = None,
+        **aliases: Any,
+    ) -> Tensor:
+        node, axis = as_node(name, x), axis_or_dim(name, axis, aliases)
+        if axis is None:
+            if node.ndim > 1 and not flattens:
+                raise error(ValueError, name, f"a tensor of shape {node.shape} needs an axis")
+            node, axis = flat(node), 0
+        axis = as_axis(name, axis, node.ndim)
+        node = accumulated(name, reduction, node, [axis], dtype)
+        if include_initial:
+            shape = (*node.shape[:axis], 1, *node.shape[axis + 1 :])
+            start = full(shape, identity(reduction.combine.name, node.dtype), node.dtype)
+            node = concat([start, node], axis)
+        return deliver(name, node, out)
+
+    return named(function, name, doc)
+
+
+cumulative_sum = _running("cumulative_sum", CUMULATIVE_SUM, False, "Running sums along an axis.")
+cumulative_prod = _running("cumulative_prod", CUMULATIVE_PROD, False, "Running products.")
+cumsum = _running("cumsum", CUMULATIVE_SUM, True, "Running sums, by default of all elements.")
+cumprod = _running("cumprod", CUMULATIVE_PROD, True, "Running products, by default of all.")
+
+
+def diff(
+    x: Operand,
+    /,
+    n: int = 1,
+    axis: int = -1,
+    prepend: Operand = None,
+    append: Operand = None,
+    **aliases: Any,
+) -> Tensor:
+    """The difference of each element from the one before it, taken `n` times."""
+    shape = as_node("diff", x).shape
+    axis = as_axis("diff", axis_or_dim("diff", axis, aliases, -1), len(shape))
+    if (n := as_int("diff", n, "n")) < 0:
+        raise error(ValueError, "diff", f"n must not be negative, got {n}")
+    parts = promoted("diff", *[part for part in (prepend, x, append) if part is not None])
+    edge = (*shape[:axis], 1, *shape[axis + 1 :])
+    node = joined("diff", [part if part.shape else expand(part, edge) for part in parts], axis)
+    for _ in range(builtins.min(n, node.shape[axis])):
+        length = node.shape[axis] - 1
+        later, earlier = narrow(node, axis, 1, length), narrow(node, axis, 0, length)
+        node = NOT_EQUAL(later, earlier) if node.dtype is bool_ else later - earlier
+    return wrap(node)
