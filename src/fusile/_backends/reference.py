@@ -1,12 +1,13 @@
 """Runs a program one node at a time with NumPy. It is the oracle for the generated kernels."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from fusile._backends.memory import Buffer
-from fusile._graph.growth import streamed_nodes
+from fusile._graph.growth import kept_outputs
 from fusile._graph.node import Node, topological
 from fusile._graph.program import Program
 from fusile._graph.sources import Several
@@ -22,10 +23,9 @@ def compute(node: Node, *arrays: Any) -> Any:
 class ReferencePlan:
     def __init__(self, program: Program) -> None:
         self._program = program
-        streamed = streamed_nodes(topological(program.required + program.optional, _inputs))
-        self.kept = [node not in streamed for node in program.optional]
-        self._outputs = program.required + [x for x in program.optional if x not in streamed]
-        self._order = topological(self._outputs, _inputs)
+        self.kept = kept_outputs(program)
+        self._outputs = program.required + list(compress(program.optional, self.kept))
+        self._order = topological(self._outputs, lambda node: node.inputs)
         self._last_reader = {x: node for node in self._order for x in node.inputs}
         for node in self._outputs:
             self._last_reader.pop(node, None)
@@ -41,7 +41,3 @@ class ReferencePlan:
                 if self._last_reader.get(x) is node:
                     del values[x]
         outputs += [Buffer.copy_of(values[node], node.dtype) for node in self._outputs]
-
-
-def _inputs(node: Node) -> Sequence[Node]:
-    return node.inputs

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from fusile._graph.node import Kind, Node
+from fusile._graph.node import Kind, Node, topological
+from fusile._graph.program import Program
 
 GROWTH = 8  # how many times larger than its sources
 # A value is streamed if it has this many bytes and costs at most this much to compute again.
@@ -38,3 +39,9 @@ def streamed_nodes(order: Sequence[Node]) -> set[Node]:
         elif nbytes >= STREAMED_IF[0][0]:
             basis[node] = size
     return streamed
+
+
+def kept_outputs(program: Program) -> list[bool]:
+    """Which of the optional outputs to store."""
+    streamed = streamed_nodes(topological(program.optional, lambda node: node.inputs))
+    return [node not in streamed for node in program.optional]

@@ -8,12 +8,13 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from fusile._base.dtypes import FLOATS, DType
 from fusile._base.errors import Site
 
 Shape: TypeAlias = tuple[int, ...]
+_T = TypeVar("_T")
 
 # Flags, which a node inherits from its inputs.
 SYMBOLIC = 1  # depends on a placeholder, so it has no value
@@ -182,11 +183,11 @@ class Node:
 Patch: TypeAlias = Callable[[Node], Node]
 
 
-def topological(roots: Iterable[Node], inputs: Callable[[Node], Sequence[Node]]) -> list[Node]:
+def topological(roots: Iterable[_T], inputs: Callable[[_T], Iterable[_T]]) -> list[_T]:
     """The nodes that `inputs` leads to from `roots`, each after those it leads to."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    stack: list[tuple[Any, Iterator[Node]]] = [(None, iter(roots))]
+    order: list[_T] = []
+    seen: set[_T] = set()
+    stack: list[tuple[Any, Iterator[_T]]] = [(None, iter(roots))]
     while stack:
         node, remaining = stack[-1]
         for source in remaining:

@@ -113,11 +113,14 @@ class Function:
         self._known: dict[str, Value] = {}
 
     def text(self) -> str:
+        return module_text([self])
+
+    def definition(self) -> str:
         # Without the attribute, LLVM splits 512-bit vectors on processors that prefer 256.
         width = f'"min-legal-vector-width"="{8 * self.target.vector_bytes}"'
         head = f"define void @{self.name}({', '.join(map(str, self.parameters))}) nounwind {width}"
         body = [*self._allocations, *self._lines, "ret void"]
-        return "\n".join([*self.declarations, head + " {", *body, "}", ""])
+        return "\n".join([head + " {", *body, "}", ""])
 
     def fresh(self) -> str:
         self._count += 1
@@ -248,3 +251,8 @@ class Function:
             counter.set(index + step)
             self.write(f"br {index + step < stop}, label {inside}, label {after}")
         self.write(f"{after[1:]}:")
+
+
+def module_text(functions: Sequence[Function]) -> str:
+    declarations = {line: None for function in functions for line in function.declarations}
+    return "\n".join([*declarations, *(function.definition() for function in functions)])

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import threading
 from typing import Any
 
@@ -9,6 +10,12 @@ from fusile._backends.cpu.target import Target, host
 
 _libraries = itertools.count()
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # or a child could inherit LLVM in the middle of a job
+    os.register_at_fork(
+        before=_lock.acquire,
+        after_in_parent=_lock.release,
+        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
 
 
 @functools.cache

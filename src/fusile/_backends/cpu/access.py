@@ -1,0 +1,168 @@
+"""Loads and stores, of scalars and of vectors whose lanes are any distance apart.
+
+Addresses are integers. `count` is how many leading lanes are in use, or None for all of them:
+the memory of the others is never touched.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from fusile._backends.cpu.assembler import Value, type_name, type_suffix
+from fusile._base.dtypes import DType, bool_, int32, int64, uint8
+
+Count: TypeAlias = Value | None
+
+
+def pointer(address: Value, offsets: Value | None = None, dtype: DType = uint8) -> str:
+    """A typed LLVM operand: the address, or those of the elements at `offsets` from it."""
+    code = address.code
+    name = code.emit(int64, 1, f"inttoptr {address} to ptr").name
+    if offsets is None:
+        return f"ptr {name}"
+    moved = code.emit(int64, 1, f"getelementptr {type_name(dtype)}, ptr {name}, {offsets}").name
+    return f"ptr {moved}" if offsets.lanes == 1 else f"<{offsets.lanes} x ptr> {moved}"
+
+
+def leading_lanes(count: Value, lanes: int) -> Value:
+    """A mask of the first `count` lanes, which is from 0 to `lanes`."""
+    code = count.code
+    if code.target.has_cheap_masks and lanes in (8, 16, 32):
+        bits = (count.like(1) << count) - 1
+        narrow = code.emit(int64, 1, f"trunc {bits} to i{lanes}").name
+        return code.emit(bool_, lanes, f"bitcast i{lanes} {narrow} to <{lanes} x i1>")
+    return code.sequence(range(lanes)) < count.convert("trunc", int32)
+
+
+def _in_memory(dtype: DType) -> DType:
+    return uint8 if dtype is bool_ else dtype
+
+
+def _to_memory(x: Value) -> Value:
+    return x.convert("zext", uint8) if x.dtype is bool_ else x
+
+
+def _from_memory(x: Value, dtype: DType) -> Value:
+    return x.differs(0) if dtype is bool_ else x
+
+
+def _masked_read(name: str, place: str, mask: Value, dtype: DType) -> Value:
+    code, kept = mask.code, _in_memory(dtype)
+    kind, places = type_name(kept, mask.lanes), place.rpartition(" ")[0]
+    suffix = "p0" if places == "ptr" else f"v{mask.lanes}p0"
+    function = f"{kind} @llvm.masked.{name}.{type_suffix(kept, mask.lanes)}.{suffix}"
+    code.declarations[f"declare {function}({places}, i32, {mask.type}, {kind})"] = None
+    call = f"call {function}({place}, i32 {kept.itemsize}, {mask}, {kind} zeroinitializer)"
+    return _from_memory(code.emit(kept, mask.lanes, call), dtype)
+
+
+def _masked_write(name: str, place: str, mask: Value, x: Value) -> None:
+    code, x, places = mask.code, _to_memory(x), place.rpartition(" ")[0]
+    suffix = "p0" if places == "ptr" else f"v{mask.lanes}p0"
+    function = f"void @llvm.masked.{name}.{type_suffix(x.dtype, x.lanes)}.{suffix}"
+    code.declarations[f"declare {function}({x.type}, {places}, i32, {mask.type})"] = None
+    code.write(f"call {function}({x}, {place}, i32 {x.dtype.itemsize}, {mask})")
+
+
+def load(address: Value, dtype: DType = int64, lanes: int = 1, count: Count = None) -> Value:
+    """Adjacent elements."""
+    if count is not None:
+        return _masked_read("load", pointer(address), leading_lanes(count, lanes), dtype)
+    kept = _in_memory(dtype)
+    instruction = f"load {type_name(kept, lanes)}, {pointer(address)}, align {dtype.itemsize}"
+    return _from_memory(address.code.emit(kept, lanes, instruction), dtype)
+
+
+def store(address: Value, x: Value, count: Count = None) -> None:
+    if count is not None:
+        _masked_write("store", pointer(address), leading_lanes(count, x.lanes), x)
+    else:
+        x.code.write(f"store {_to_memory(x)}, {pointer(address)}, align {x.dtype.itemsize}")
+
+
+def _active(x: Value, count: Count) -> Value:
+    return x.code.constant(True, bool_, x.lanes) if count is None else leading_lanes(count, x.lanes)
+
+
+def gather(address: Value, offsets: Value, dtype: DType, count: Count) -> Value:
+    places = pointer(address, offsets, _in_memory(dtype))
+    return _masked_read("gather", places, _active(offsets, count), dtype)
+
+
+def scatter(address: Value, offsets: Value, x: Value, count: Count) -> None:
+    places = pointer(address, offsets, _in_memory(x.dtype))
+    _masked_write("scatter", places, _active(offsets, count), x)
+
+
+def _reversed(x: Value) -> Value:
+    return x.code.shuffle(x, x, range(x.lanes)[::-1])
+
+
+def load_backwards(address: Value, dtype: DType, lanes: int, count: Count) -> Value:
+    start = address - (lanes - 1) * dtype.itemsize
+    if count is None:
+        return _reversed(load(start, dtype, lanes))
+    mask = _reversed(leading_lanes(count, lanes))
+    return _reversed(_masked_read("load", pointer(start), mask, dtype))
+
+
+def load_points(
+    address: Value, dtype: DType, lanes: int, count: Count, stride: int, span: int
+) -> list[Value]:
+    """The `span` coordinates of points that are `stride` elements apart."""
+    code = address.code
+    if count is not None or span < stride:
+        count = (address.like(lanes) if count is None else count) * stride - (stride - span)
+    # Whole vectors, since LLVM handles masks of other widths one lane at a time.
+    parts = [
+        load(address + k * lanes * dtype.itemsize, dtype, lanes, part_of(count, k, lanes))
+        for k in range(stride)
+    ]
+    low, high = _joined(parts)
+    return [code.shuffle(low, high, range(c, stride * lanes, stride)) for c in range(span)]
+
+
+def store_points(address: Value, coordinates: Sequence[Value], count: Count) -> None:
+    """Points that lie side by side."""
+    code, span, first = address.code, len(coordinates), coordinates[0]
+    lanes, total = first.lanes, None if count is None else count * span
+    low, high = _joined(coordinates)
+    for k in range(span):
+        picks = [n % span * lanes + n // span for n in range(k * lanes, (k + 1) * lanes)]
+        start = address + k * lanes * first.dtype.itemsize
+        store(start, code.shuffle(low, high, picks), part_of(total, k, lanes))
+
+
+def part_of(count: Count, position: int, lanes: int) -> Count:
+    """How many of `count` elements fall in the vector at `position`."""
+    if count is None:
+        return None
+    code = count.code
+    return code.intrinsic("smin", code.intrinsic("smax", count - position * lanes, 0), lanes)
+
+
+def _joined(vectors: Sequence[Value]) -> tuple[Value, Value]:
+    """Two to four vectors as the two operands of a shuffle."""
+    if len(vectors) == 2:
+        return vectors[0], vectors[1]
+    a, b, c, d = [*vectors, vectors[-1]][:4]
+    both = range(2 * a.lanes)
+    return a.code.shuffle(a, b, both), a.code.shuffle(c, d, both)
+
+
+def load_shared(address: Value) -> Value:
+    """A word that other threads write."""
+    return address.code.emit(int64, 1, f"load atomic i64, {pointer(address)} acquire, align 8")
+
+
+def store_shared(address: Value, x: Value) -> None:
+    x.code.write(f"store atomic {x}, {pointer(address)} release, align 8")
+
+
+def add_shared(address: Value, x: Value) -> None:
+    x.code.emit(int64, 1, f"atomicrmw add {pointer(address)}, {x} acq_rel")
+
+
+def compare_and_swap(address: Value, expected: Value, new: Value) -> Value:
+    code = address.code
+    pair = code.emit(int64, 1, f"cmpxchg {pointer(address)}, {expected}, {new} acq_rel acquire")
+    return code.emit(bool_, 1, f"extractvalue {{ i64, i1 }} {pair.name}, 1")

@@ -1,0 +1,299 @@
+"""Writes a `Loop` as LLVM IR, with explicit vectors.
+
+Each value is computed in the outermost loop that it can be. It is a vector only if it varies
+along the vector axis.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fusile._backends.cpu import access
+from fusile._backends.cpu.assembler import Function, Value, Variable
+from fusile._backends.cpu.elementwise import emit
+from fusile._backends.cpu.target import Target
+from fusile._base.dtypes import FLOATS, HALVES, DType, float32, int64
+from fusile._compiler.ir import Address, Given, Instruction, Loop, Store, Write
+from fusile._graph.indexing import TINY_AXIS
+from fusile._graph.reductions import identity
+
+SUM_BLOCK = 128  # a float sum starts afresh after this many steps, which bounds its error
+LIGHT_BODY = 24  # a loop with no more values than this notices the cost of a mask
+
+
+def loop_source(loop: Loop, target: Target) -> str:
+    """The function `kernel(arguments, workspace)`."""
+    return _Emitter(loop, target).code.text()
+
+
+def combine(name: str, x: Value, total: Value) -> Value:
+    if x.dtype in HALVES:
+        wide = [emit("cast", [y], float32) for y in (x, total)]
+        return emit("cast", [combine(name, *wide)], x.dtype)
+    return emit(name, [x, total], x.dtype)
+
+
+def across_lanes(name: str, x: Value) -> Value:
+    while x.lanes > 1:
+        half = x.lanes // 2
+        x = combine(name, *[x.code.shuffle(x, x, range(k, k + half)) for k in (0, half)])
+    return x
+
+
+@dataclass
+class _Point:
+    """Where the loops that are open have got to."""
+
+    indices: list[Value] = field(default_factory=list)
+    count: Value | None = None  # of the lanes in use, if that may not be all
+    totals: dict[int, Variable] = field(default_factory=dict)  # by store
+
+
+class _Emitter:
+    def __init__(self, loop: Loop, target: Target) -> None:
+        self.loop, self.code = loop, Function("kernel", 2, target)
+        self.lanes = _lanes(loop, target)
+        self.axes: list[frozenset[int]] = []  # those along which each value varies
+        for x in loop.values:
+            own = [self.axes[k] for k in x.args]
+            if x.op in ("load", "position"):
+                own.append(self._moves_along(x.attr[0] if x.op == "load" else x.attr))
+            self.axes.append(frozenset().union(*own))
+        self.values: dict[int, Value] = {}
+        self.given: dict[Given, Value] = {}
+        for given in _givens(loop):
+            self.given[given] = access.load(self.code.parameters[0] + 8 * given.position)
+        self._body(_Point())
+
+    def _moves_along(self, number: int) -> frozenset[int]:
+        address = self.loop.addresses[number]
+        own = frozenset(axis for axis, stride in enumerate(address.strides) if stride)
+        return own if address.offset is None else own | self.axes[address.offset]
+
+    def _home(self, store: Store) -> int:
+        """How many loops are open when a total starts. It stays in a register inside them."""
+        if store.write is Write.RUNNING:
+            return self.loop.rank - 1
+        if store.write is Write.REDUCE:
+            return max(self._moves_along(store.address), default=-1) + 1
+        return self.loop.rank
+
+    def _body(self, point: _Point) -> None:
+        loop, depth = self.loop, len(point.indices)
+        points: dict[int, list[Value]] = {}
+        for k, x in enumerate(loop.values):
+            if max(self.axes[k], default=-1) + 1 == depth:
+                self.values[k] = self._value(x, point, points)
+                if depth < loop.rank and self.values[k].lanes == 1:
+                    self.code.splat(self.values[k], self.lanes)  # now, not in the inner loop
+        own = [k for k, store in enumerate(loop.stores) if self._home(store) == depth]
+        if depth == loop.rank:
+            results = {k: self.values[loop.stores[k].value] for k in own}
+            results |= self._accumulate(point)
+        else:
+            totals = {k: self._fresh_total(k) for k in own}
+            self._axis(_Point(point.indices, point.count, point.totals | totals))
+            results = {k: totals[k].get() for k in own if loop.stores[k].write is Write.REDUCE}
+        self._write(results, point)
+
+    def _fresh_total(self, k: int) -> Variable:
+        store = self.loop.stores[k]
+        return Variable(self._identity(store, self.lanes))
+
+    def _identity(self, store: Store, lanes: int) -> Value:
+        dtype = self.loop.values[store.value].dtype
+        return self.code.constant(identity(store.combine, dtype), dtype, lanes)
+
+    def _accumulate(self, point: _Point) -> dict[int, Value]:
+        """Returns the running totals, which are stored at each step."""
+        running = {}
+        for k, total in point.totals.items():
+            store, before = self.loop.stores[k], total.get()
+            after = combine(store.combine, self.values[store.value], before)
+            total.set(self._where_active(after, before, point))
+            if store.write is Write.RUNNING:
+                running[k] = after
+        return running
+
+    def _where_active(self, x: Value, otherwise: Value, point: _Point) -> Value:
+        if point.count is None:
+            return x
+        return self.code.select(access.leading_lanes(point.count, self.lanes), x, otherwise)
+
+    def _axis(self, point: _Point) -> None:
+        code, loop, axis = self.code, self.loop, len(point.indices)
+        extent, is_vector = self.given[Given(axis)], axis == loop.vector
+        step = self.lanes if is_vector else 1
+
+        def run(point: _Point, start: Value, stop: Value, masked: bool) -> None:
+            with code.loop(start, stop, step) as index:
+                count = code.intrinsic("smin", extent - index, step) if masked else point.count
+                self._body(_Point([*point.indices, index], count, point.totals))
+
+        def run_in_blocks(stop: Value, masked: bool) -> None:
+            if not self._sums(point) or (is_vector and loop.short):
+                return run(point, stop.like(0), stop, masked)
+            block = SUM_BLOCK * step
+            with code.loop(0, stop, block) as start, self._subtotals(point) as inner:
+                run(inner, start, code.intrinsic("smin", start + block, stop), masked)
+
+        is_light = len(loop.values) <= LIGHT_BODY and not loop.short
+        if not is_vector or (code.target.has_cheap_masks and not is_light):
+            return run_in_blocks(extent, is_vector)
+        whole = extent & -step
+        with code.when(whole > 0):
+            run_in_blocks(whole, False)
+        with code.when(whole < extent):
+            self._body(_Point([*point.indices, whole], extent - whole, point.totals))
+
+    def _sums(self, point: _Point) -> list[int]:
+        stores, values = self.loop.stores, self.loop.values
+        adding = [k for k in point.totals if stores[k][::4] == (Write.REDUCE, "add")]
+        return [k for k in adding if values[stores[k].value].dtype in FLOATS]
+
+    @contextmanager
+    def _subtotals(self, point: _Point) -> Iterator[_Point]:
+        subtotals = {k: self._fresh_total(k) for k in self._sums(point)}
+        yield _Point(point.indices, point.count, point.totals | subtotals)
+        for k, subtotal in subtotals.items():
+            point.totals[k].set(point.totals[k].get() + subtotal.get())
+
+    def _value(self, x: Instruction, point: _Point, points: dict[int, list[Value]]) -> Value:
+        operands = [self.values[k] for k in x.args]
+        if x.op == "literal":
+            return self.code.constant(np.frombuffer(x.attr, x.dtype)[0], x.dtype)
+        if x.op == "argument":
+            return self.given[x.attr]
+        if x.op == "position":
+            address = self.loop.addresses[x.attr]
+            start, offsets = self._start(address, point, 1), self._lane_offsets(address)
+            return start if offsets is None else offsets + start
+        if x.op == "load":
+            return self._load(*x.attr, x.dtype, point, points)
+        if x.op == "check_index":
+            return self._check_index(*operands, *[self.given[g] for g in x.attr], point)
+        return emit(x.op, operands, x.dtype)
+
+    def _check_index(self, *operands: Any) -> Value:
+        index, length, status, position, point = operands
+        code = self.code
+        counted = code.select(index < 0, index + length, index)
+        bad = (counted < 0) | (counted >= length)
+        failed = bad if bad.lanes == 1 else self._where_active(bad, bad.like(False), point)
+        with code.when(code.any(failed), rare=True):
+            worst = across_lanes("maximum", code.select(failed, index, -(1 << 63)))
+            with code.when(access.compare_and_swap(status, status.like(0), position + 1)):
+                access.store(status + 8, worst)
+                access.store(status + 16, length)
+        return code.select(bad, 0, counted)
+
+    def _start(self, address: Address, point: _Point, size: int) -> Value:
+        """The address of the first lane."""
+        start = self.given[address.base]
+        for index, stride in zip(point.indices, address.strides):
+            if stride:
+                start = start + index * (self._number(stride) * size)
+        if address.offset is not None and self.values[address.offset].lanes == 1:
+            start = start + self.values[address.offset] * size
+        return start
+
+    def _number(self, stride: int | Given) -> Any:
+        return self.given[stride] if isinstance(stride, Given) else stride
+
+    def _step(self, address: Address) -> int | None:
+        """The distance between lanes, if it is a known number of elements."""
+        if address.offset is not None and self.values[address.offset].lanes > 1:
+            return None
+        stride = 0 if self.loop.vector is None else address.strides[self.loop.vector]
+        return None if isinstance(stride, Given) else stride
+
+    def _lane_offsets(self, address: Address) -> Value | None:
+        if self.loop.vector is None or self._step(address) == 0:
+            return None
+        lanes = self.code.sequence(range(self.lanes), int64)
+        offsets = lanes * self._number(address.strides[self.loop.vector])
+        if address.offset is not None and self.values[address.offset].lanes > 1:
+            offsets = offsets + self.values[address.offset]
+        return offsets
+
+    def _load(
+        self, number: int, coordinate: int, dtype: DType, point: _Point, points: dict[int, Any]
+    ) -> Value:
+        address, lanes, count = self.loop.addresses[number], self.lanes, point.count
+        start, step = self._start(address, point, dtype.itemsize), self._step(address)
+        if step is not None and 1 < step <= TINY_AXIS and address.span <= step:
+            if number not in points:
+                points[number] = access.load_points(start, dtype, lanes, count, step, address.span)
+            return points[number][coordinate]
+        start = start + coordinate * dtype.itemsize
+        if step == -1:
+            return access.load_backwards(start, dtype, lanes, count)
+        if step == 1:
+            return access.load(start, dtype, lanes, count)
+        offsets = self._lane_offsets(address)
+        if offsets is None:
+            return access.load(start, dtype)
+        return access.gather(start, offsets, dtype, count)
+
+    def _write(self, results: dict[int, Value], point: _Point) -> None:
+        points: dict[int, list[Value]] = {}
+        by_address: dict[int, dict[int, Value]] = {}
+        for k, x in results.items():
+            store = self.loop.stores[k]
+            if store.write is Write.REDUCE and self._step(self.loop.addresses[store.address]) == 0:
+                if len(point.indices) == self.loop.rank:
+                    x = self.code.splat(x, self.lanes)
+                    x = self._where_active(x, self._identity(store, self.lanes), point)
+                x = across_lanes(store.combine, x)
+            if store.write in (Write.ADD, Write.REDUCE):
+                old = self._load(store.address, store.coordinate, x.dtype, point, points)
+                if store.write is Write.REDUCE:
+                    old = self.code.select(self._begun(store, point), old, self._identity(store, 1))
+                x = combine(store.combine or "add", x, old)
+            by_address.setdefault(store.address, {})[store.coordinate] = x
+        for number, coordinates in by_address.items():
+            self._store(self.loop.addresses[number], coordinates, point)
+
+    def _begun(self, store: Store, point: _Point) -> Value:
+        """Whether memory already holds part of this reduction."""
+        assert store.resume
+        begun, moves = self.given[store.resume], self._moves_along(store.address)
+        for axis, index in enumerate(point.indices):
+            if axis not in moves:
+                begun = begun | index
+        return begun.differs(0)
+
+    def _store(self, address: Address, coordinates: dict[int, Value], point: _Point) -> None:
+        size = next(iter(coordinates.values())).dtype.itemsize
+        start, step = self._start(address, point, size), self._step(address)
+        if step != 0:
+            coordinates = {c: self.code.splat(x, self.lanes) for c, x in coordinates.items()}
+        if step == address.span == len(coordinates) > 1:
+            return access.store_points(start, [coordinates[c] for c in range(step)], point.count)
+        offsets = None if step == 1 else self._lane_offsets(address)
+        for c, x in coordinates.items():
+            if offsets is None:
+                access.store(start + c * size, x, point.count if step else None)
+            else:
+                access.scatter(start + c * size, offsets, x, point.count)
+
+
+def _lanes(loop: Loop, target: Target) -> int:
+    if loop.vector is None:
+        return 1
+    dtypes = {x.dtype for x in loop.values}
+    is_wide = float32 not in dtypes and any(t in FLOATS and t.itemsize == 8 for t in dtypes)
+    lanes = target.vector_bytes // (8 if is_wide else 4)
+    return min(lanes, 8) if loop.short == 8 else lanes
+
+
+def _givens(loop: Loop) -> Sequence[Given]:
+    found: list[Any] = [Given(axis) for axis in range(loop.rank)]
+    found += [x for address in loop.addresses for x in (address.base, *address.strides)]
+    found += [store.resume for store in loop.stores]
+    for x in loop.values:
+        found += x.attr if x.op == "check_index" else [x.attr]
+    return [x for x in found if isinstance(x, Given)]

@@ -1,0 +1,83 @@
+"""The one thread pool. Workers spin in native code for a moment after a kernel, then sleep."""
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+from typing import Any
+
+from fusile._backends.cpu import code, driver
+from fusile._backends.cpu.target import host
+from fusile._base import settings
+
+_WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
+
+
+def _never_freed(x: Any) -> Any:
+    """Workers may still be spinning while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(x))
+    return x
+
+
+@functools.cache
+def _driver() -> tuple[Any, Any]:
+    loaded = _never_freed(code.load(driver.driver_source(host()), "the driver", "run", "work"))
+    run = ctypes.CFUNCTYPE(None, _WORD, _WORD, _POINTER, _WORD)(loaded.addresses["run"])
+    return run, ctypes.CFUNCTYPE(None, _WORD, _WORD)(loaded.addresses["work"])
+
+
+def _yield_function() -> int:
+    if sys.platform == "win32":
+        return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, _POINTER).value or 0
+    return ctypes.cast(ctypes.CDLL(None).sched_yield, _POINTER).value or 0
+
+
+class _Pool:
+    def __init__(self, threads: int) -> None:
+        words = _never_freed((_WORD * (driver.RANGES + threads * driver.RANGE_STRIDE))())
+        words[driver.THREADS], words[driver.YIELD] = threads, _yield_function()
+        self.address = ctypes.addressof(words)
+        self.busy = threading.Lock()
+        self._asleep: list[threading.Lock] = []
+        for number in range(1, threads):
+            name = f"fusile worker {number}"
+            threading.Thread(target=self._work, args=[number], name=name, daemon=True).start()
+
+    def _work(self, number: int) -> None:
+        work, gate = _driver()[1], threading.Lock()
+        gate.acquire()
+        while True:
+            work(self.address, number)
+            self._asleep.append(gate)
+            if self.busy.locked():  # a run began just as this worker gave up
+                self.wake()
+            gate.acquire()
+
+    def wake(self) -> None:
+        while self._asleep:
+            try:
+                self._asleep.pop().release()
+            except IndexError:
+                return
+
+
+_pool = functools.cache(_Pool)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def run(kernels: int, count: int, frame: Any, threads: int) -> None:
+    """Run `count` kernels from a table. If another thread has the pool, this one works alone."""
+    native = _driver()[0]
+    if threads == 1 or not (pool := _pool(threads)).busy.acquire(blocking=False):
+        return native(kernels, count, frame, 0)
+    try:
+        pool.wake()
+        native(kernels, count, frame, pool.address)
+    finally:
+        pool.busy.release()
+
+
+def threads_for(tasks: int) -> int:
+    return settings.threads if tasks > 1 else 1

@@ -1,0 +1,56 @@
+"""Kernels as tables of 64-bit words, which the native driver walks.
+
+kernel    words, tasks, passes, then (extent, tile, tiles for each task, tasks) for each grid
+          axis, then the passes
+pass      function, arguments, terms, then (constant, frame slot) for each argument, then
+          (argument, coordinate, factor) for each term
+frame     the header below, then what changes from run to run: addresses and scalars
+"""
+
+import enum
+from collections.abc import Callable
+
+from fusile._compiler import ir
+from fusile._compiler.stage import Role, Slab
+
+WORDS, TASKS, PASSES, GRID = range(4)
+KERNEL_HEADER = GRID + 4 * ir.GRID_AXES
+PASS_HEADER = 3
+SCRATCH = ir.COORDINATES  # one more coordinate: where the thread's scratch starts
+
+
+class Frame(enum.IntEnum):
+    ZERO = 0
+    ITSELF = 1  # its own address
+    CANCELLED = 2
+    FINISHED = 3  # counts steps
+    STATUS = 4  # three words, for a failed check: its position plus one, the index, the length
+    MEMORY = 7  # the temporaries
+    THREAD_MEMORY = 8  # the offset of the first thread's scratch in that block
+    THREAD_BYTES = 9
+    WORKSPACE = 10  # where a loop's own workspace starts in a thread's scratch
+    HEADER = 11
+
+
+def encode(
+    kernel: ir.Kernel,
+    function: Callable[[ir.Loop | ir.Matmul], int],
+    locate: Callable[[Slab], tuple[int, int]],
+) -> list[int]:
+    """`locate` gives a slab's frame slot, and its offset from the address in that slot."""
+    grid = kernel.grid + [ir.GridAxis(1, 1, 1)] * (ir.GRID_AXES - len(kernel.grid))
+    words = [0, kernel.tasks, len(kernel.passes)]
+    for axis in grid:
+        words += [*axis, axis.tasks]
+    for step in kernel.passes:
+        arguments, terms = [], []
+        for k, (constant, slab, own) in enumerate(step.arguments):
+            slot, offset = (Frame.ZERO, 0) if slab is None else locate(slab)
+            arguments += [constant + offset, slot]
+            terms += [(k, *term) for term in own]
+            if slab is not None and slab.role is Role.SCRATCH:
+                terms.append((k, SCRATCH, 1))
+        words += [function(step.code), len(step.arguments), len(terms), *arguments]
+        words += [word for term in terms for word in term]
+    words[WORDS] = len(words)
+    return words

@@ -1,0 +1,191 @@
+"""Gathers passes into kernels.
+
+Passes can share a kernel if they have an axis in common: one along which each reads only the
+part that the others wrote for the same tile. What they hand to each other then stays in cache.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fusile._compiler import thresholds
+from fusile._compiler.clusters import Clusters
+from fusile._compiler.ir import Write
+from fusile._compiler.stage import Slab, Stage, dependencies
+
+
+@dataclass
+class CommonAxis:
+    extent: int
+    members: dict[Stage, int]  # which axis it is in each pass
+    dimensions: dict[Slab, int]  # which dimension, in the slabs where all accesses agree
+    partial_bytes: int  # the size of the results that are reduced along it
+
+
+@dataclass
+class Group:
+    passes: dict[int, Stage]
+    axes: list[CommonAxis]
+    slabs: set[Slab]
+    written: set[Slab]
+    work: int
+    lead: Stage  # the pass whose needs decide the shape of a tile
+
+    @classmethod
+    def of(cls, position: int, stage: Stage) -> Group:
+        seen: dict[Slab, set[tuple[int, int]]] = {}
+        for access in stage.loads + [effect.target for effect in stage.effects]:
+            pairs = set(access.dimensions(stage.extents).items())
+            assert access.slab
+            seen[access.slab] = seen.get(access.slab, pairs) & pairs
+        axes = []
+        for axis, extent in enumerate(stage.extents):
+            if axis not in stage.serial:
+                dimensions = {s: d for s, pairs in seen.items() for a, d in pairs if a == axis}
+                partial_bytes = sum(slab.nbytes for slab in reduced_along(stage, axis))
+                axes.append(CommonAxis(extent, {stage: axis}, dimensions, partial_bytes))
+        slabs = {*stage.reads, *stage.writes}
+        return cls({position: stage}, axes, slabs, set(stage.writes), work_of(stage), stage)
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [self.passes[k] for k in sorted(self.passes)]
+
+    @property
+    def wanted_tasks(self) -> int:
+        least = thresholds.MATMUL_TASK_WORK if self.lead.is_matmul else thresholds.TASK_WORK
+        return max(1, min(thresholds.TASKS, self.work // least))
+
+    def absorb(self, other: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> None:
+        for mine, theirs in pairs:
+            for slab in other.slabs:
+                dimension = theirs.dimensions.get(slab)
+                if dimension is not None and slab not in self.slabs:
+                    mine.dimensions[slab] = dimension
+                elif mine.dimensions.get(slab) != dimension:
+                    mine.dimensions.pop(slab, None)
+            mine.members |= theirs.members
+            mine.partial_bytes += theirs.partial_bytes
+        self.axes = [mine for mine, _ in pairs]
+        self.passes |= other.passes
+        self.slabs |= other.slabs
+        self.written |= other.written
+        self.work += other.work
+        self.lead = _lead(self.lead, other.lead)
+
+
+def reduced_along(stage: Stage, axis: int) -> list[Slab]:
+    targets = [effect.target for effect in stage.effects if effect.write is Write.REDUCE]
+    slabs = [x.slab for x in targets if x.slab and axis not in dict(x.flat().axes)]
+    return list(dict.fromkeys(slabs))
+
+
+def work_of(stage: Stage) -> int:
+    cost = 1 if stage.is_matmul else stage.cost
+    return math.prod(stage.extents) * cost // thresholds.LANES
+
+
+def _lead(a: Stage, b: Stage) -> Stage:
+    return max(a, b, key=lambda stage: (stage.is_matmul, work_of(stage)))
+
+
+def grain(stage: Stage, axis: int) -> int:
+    """The shortest tile along an axis that the pass runs well on."""
+    from_end = len(stage.extents) - axis
+    if stage.is_matmul:
+        return thresholds.MATMUL_GRAIN[-from_end] if from_end <= 3 else 1
+    if from_end == 1:
+        return thresholds.CONTIGUOUS_RUN
+    inside = math.prod(stage.extents[axis + 1 :])
+    return thresholds.LANES if inside <= thresholds.SHORT_AXIS else 1
+
+
+def most_tasks(tiles: int, partial_bytes: int, work: int, work_per_byte: int) -> int:
+    """How many tasks an axis can have, if each needs partial results of its own."""
+    if not partial_bytes:
+        return tiles
+    affordable = min(work // work_per_byte, thresholds.PARTIAL_BYTES) // partial_bytes
+    return max(1, min(tiles, affordable, thresholds.PARTIALS))
+
+
+def _tasks(axes: Sequence[Sequence[CommonAxis]], lead: Stage, work: int) -> int:
+    """How finely a kernel could be cut. Each of its axes is given as the parts that it joins."""
+    total = 1
+    for parts in axes:
+        axis = next(part.members[lead] for part in parts if lead in part.members)
+        tiles = max(1, parts[0].extent // grain(lead, axis))
+        partial_bytes = sum(part.partial_bytes for part in parts)
+        total *= most_tasks(tiles, partial_bytes, work, thresholds.PARTIAL_WORK)
+    return total
+
+
+def _common_axes(a: Group, b: Group) -> list[tuple[CommonAxis, CommonAxis]]:
+    shared = a.slabs & b.slabs
+    hazards = [slab for slab in shared if slab in a.written or slab in b.written]
+    pairs: list[tuple[CommonAxis, CommonAxis]] = []
+    for x in a.axes:
+        for y in b.axes:
+            agree = [x.dimensions.get(s, -1) == y.dimensions.get(s) for s in hazards or shared]
+            is_free = not any(x is p or y is q for p, q in pairs)
+            if is_free and x.extent == y.extent and (all(agree) if hazards else any(agree)):
+                pairs.append((x, y))
+    return pairs
+
+
+def _keeps_threads_busy(a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> bool:
+    tasks = _tasks(pairs, _lead(a.lead, b.lead), a.work + b.work)
+    return all(
+        tasks >= min(x.wanted_tasks, _tasks([[axis] for axis in x.axes], x.lead, x.work))
+        for x in (a, b)
+    )
+
+
+def group_passes(passes: Sequence[Stage], streamed: set[Slab]) -> list[Group]:
+    clusters = Clusters(dependencies(passes))
+    groups = [Group.of(k, stage) for k, stage in enumerate(passes)]
+    for first, second, slab in _candidates(passes, streamed):
+        a, b = clusters.find(first), clusters.find(second)
+        if len(groups[a].passes) < len(groups[b].passes):
+            a, b = b, a
+        if a == b or not (pairs := _common_axes(groups[a], groups[b])):
+            continue
+        pays = slab in streamed or _keeps_threads_busy(groups[a], groups[b], pairs)
+        if pays and clusters.can_merge(a, b):
+            groups[a].absorb(groups[b], pairs)
+            clusters.merge(a, b)
+    return _join_small([groups[k] for k in clusters.in_order()])
+
+
+def _candidates(passes: Sequence[Stage], streamed: set[Slab]) -> Iterator[tuple[int, int, Slab]]:
+    """Pairs that touch one array, those with the most to gain first."""
+    users: dict[Slab, list[int]] = defaultdict(list)
+    writer: dict[Slab, int] = {}
+    pairs = []
+    for k, stage in enumerate(passes):
+        for slab in () if stage.host else dict.fromkeys(stage.reads + stage.writes):
+            earlier = [writer[slab], *users[slab][-2:]] if slab in writer else users[slab][-2:]
+            pairs += [(other, k, slab) for other in dict.fromkeys(earlier) if slab.shape]
+            users[slab].append(k)
+        writer.update((slab, k) for slab in stage.writes if not stage.host)
+    pairs.sort(key=lambda pair: (pair[2] not in streamed, -pair[2].nbytes))
+    yield from pairs
+    yield from pairs  # a merge may have removed what stood between two others
+
+
+def _join_small(groups: list[Group]) -> list[Group]:
+    """Neighbours that are too small for threads run as one kernel, with no tiles."""
+    joined: list[Group] = []
+    after_small = False
+    for group in groups:
+        is_small = group.wanted_tasks == 1 and not group.lead.host
+        if is_small and after_small:
+            start = max(joined[-1].passes) + 1
+            group.passes = dict(enumerate(group.stages, start))
+            joined[-1].absorb(group, [])
+        else:
+            joined.append(group)
+        after_small = is_small
+    return joined

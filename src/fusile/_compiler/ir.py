@@ -1,0 +1,155 @@
+"""What a back end receives: loops that mention no size, and kernels that call them.
+
+A kernel cuts up to three axes into tiles. A task is a run of tiles, and for each tile it calls
+the kernel's passes in order. A pass is a `Loop` with arguments, which are affine in the tile's
+coordinates. Since sizes, strides and scalars are all arguments, one loop's code serves any
+batch size, any tiling and any kernel that contains it.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fusile._base.dtypes import DType
+from fusile._graph.node import Node
+
+if TYPE_CHECKING:
+    from fusile._compiler.stage import Slab
+
+
+class Write(enum.Enum):
+    STORE = enum.auto()
+    ADD = enum.auto()  # to what is already there
+    REDUCE = enum.auto()  # over the axes along which the address does not move
+    RUNNING = enum.auto()  # each partial result of a reduction over the innermost axis
+
+
+class Given(NamedTuple):
+    """The loop's argument at this position."""
+
+    position: int
+
+
+class Address(NamedTuple):
+    """base + Σ stride · axis + offset. The base is in bytes and the rest in elements."""
+
+    base: Given
+    strides: tuple[int | Given, ...]
+    offset: int | None = None  # a value
+    span: int = 1  # it points at this many adjacent elements, the coordinates of a point
+
+
+class Instruction(NamedTuple):
+    """An elementwise primitive of earlier values, or one of these, by `attr`:
+
+    literal      the bytes of a number
+    argument     a `Given`
+    position     an address, taken as a number
+    load         (address, coordinate)
+    check_index  (the status address, the position in the program), each a `Given`
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[int, ...] = ()
+    attr: Any = None
+
+
+class Store(NamedTuple):
+    write: Write
+    address: int
+    coordinate: int
+    value: int
+    combine: str = ""
+    resume: Given | None = None  # nonzero if an earlier tile has begun this reduction
+
+
+class Loop(NamedTuple):
+    """A nest of `rank` axes, outermost first, whose extents are the first arguments."""
+
+    rank: int
+    vector: int | None  # the axis whose points are best taken together
+    short: int  # an upper bound on that axis if it is short, else 0
+    addresses: tuple[Address, ...]
+    values: tuple[Instruction, ...]
+    stores: tuple[Store, ...]
+
+
+class Matmul(NamedTuple):
+    """c = a @ b, or c += a @ b to resume. The arguments are:
+
+    the extents of two batch axes, rows, columns and terms; then for each of a, b and c its
+    base and its strides along those five axes; then whether to resume.
+    """
+
+    dtype: DType
+
+
+MOST_ARGUMENTS = 8192  # of one pass
+GRID_AXES = 3
+# A tile's coordinates. Add the number of a grid axis to each.
+START, EXTENT, TASK, RESUMED = (GRID_AXES * k for k in range(4))
+COORDINATES = 4 * GRID_AXES
+
+
+class Argument(NamedTuple):
+    """constant + the slab's address + Σ factor · coordinate."""
+
+    constant: int
+    slab: Slab | None = None
+    terms: tuple[tuple[int, int], ...] = ()
+
+
+class Pass(NamedTuple):
+    code: Loop | Matmul
+    arguments: list[Argument]
+    extents: tuple[int, ...]
+    nodes: list[Node]
+
+
+class GridAxis(NamedTuple):
+    extent: int
+    tile: int
+    tiles_per_task: int
+
+    @property
+    def tasks(self) -> int:
+        return -(-self.extent // (self.tile * self.tiles_per_task))
+
+
+@dataclass
+class Kernel:
+    grid: list[GridAxis]
+    passes: list[Pass]
+    work: int  # roughly, in cycles
+    reads: list[Slab]
+    writes: list[Slab]
+
+    @property
+    def tasks(self) -> int:
+        return math.prod(axis.tasks for axis in self.grid)
+
+
+@dataclass
+class HostCall:
+    """A primitive that a library computes, between kernels."""
+
+    node: Node
+    reads: list[Slab]
+    writes: list[Slab]
+
+
+@dataclass
+class Schedule:
+    steps: list[Kernel | HostCall]
+    inputs: list[Slab]
+    scalars: list[Slab]
+    outputs: list[Slab]  # an input, if it is returned as it is or was overwritten in place
+    kept: list[bool]  # which of the program's optional outputs are among them
+    temporary_bytes: int
+    scratch_bytes: int  # for each thread
+    overwrites_input: bool
+    spare: list[Loop]  # what the same program would also need at other sizes

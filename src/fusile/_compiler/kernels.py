@@ -1,0 +1,84 @@
+"""Makes kernels of groups: their tiles, their scratch, and the partial results of reductions."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fusile._base.dtypes import DType, int64
+from fusile._compiler.grouping import Group, reduced_along
+from fusile._compiler.ir import HostCall, Kernel, Loop, Write
+from fusile._compiler.loops import Tiling, finish
+from fusile._compiler.memory import pack
+from fusile._compiler.stage import Access, Affine, Effect, Expr, Role, Slab, Stage
+from fusile._compiler.tiling import cut
+
+
+class Kernels:
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self.steps: list[Kernel | HostCall] = []
+        self.scratch_bytes = 0
+        self._status = Slab((3,), int64, Role.STATUS)
+        self._reducers: dict[tuple[str, DType], None] = {}
+        users = Counter(slab for group in groups for slab in group.slabs)
+        for group in groups:
+            if group.lead.host:
+                self.steps.append(HostCall(*group.lead.host))
+            else:
+                own = {s for s in group.written if users[s] == 1 and s.role is Role.TEMPORARY}
+                self._add(group, own)
+
+    def spare_loops(self) -> list[Loop]:
+        """What would combine partial results, had the reductions been long enough to have any."""
+        loops = []
+        for combine, dtype in self._reducers:
+            stage = _combining(Slab((2, 2), dtype), Slab((2,), dtype), combine, [])
+            loops.append(finish(stage, Tiling([], {}, {}, {}, self._status)).code)
+        return loops  # type: ignore[return-value]
+
+    def _add(self, group: Group, private: set[Slab]) -> None:
+        stages, grid = group.stages, cut(group, private)
+        tiling = Tiling([axis for _, axis in grid], {}, {}, {}, self._status)
+        for stage in stages:
+            tiling.axes[stage] = {axis.members[stage]: g for g, (axis, _) in enumerate(grid)}
+        for slab in private:
+            if all(slab in axis.dimensions for axis, _ in grid):
+                tiles = {axis.dimensions[slab]: tiled.tile for axis, tiled in grid}
+                shape = tuple(tiles.get(d, n) for d, n in enumerate(slab.shape))
+                tiling.scratch[slab] = replace(slab, shape=shape, role=Role.SCRATCH)
+        afterwards = [later for stage in stages for later in self._split(stage, tiling)]
+        uses = [
+            [tiling.scratch[s] for s in x.reads + x.writes if s in tiling.scratch] for x in stages
+        ]
+        self.scratch_bytes = max(self.scratch_bytes, pack(uses))
+        reads = [s for x in stages for s in x.reads if s not in group.written]
+        writes = [s for x in stages for s in x.writes if s not in tiling.scratch]
+        writes = [tiling.partials[s][0] if s in tiling.partials else s for s in writes]
+        passes = [finish(stage, tiling) for stage in stages]
+        reads, writes = list(dict.fromkeys(reads)), list(dict.fromkeys(writes))
+        self.steps.append(Kernel(tiling.grid, passes, group.work, reads, writes))
+        for stage in afterwards:
+            self._add(Group.of(0, stage), set())
+
+    def _split(self, stage: Stage, tiling: Tiling) -> list[Stage]:
+        """Give each task its own copy of a result that tasks share. Later stages combine them."""
+        afterwards = []
+        combiners = {e.target.slab: e.combine for e in stage.effects if e.write is Write.REDUCE}
+        for slab, combine in combiners.items():
+            assert slab
+            self._reducers[combine, slab.dtype] = None
+            size, copies, strides = slab.nbytes // slab.dtype.itemsize, 1, {}
+            for axis, g in tiling.axes[stage].items():
+                if tiling.grid[g].tasks > 1 and slab in reduced_along(stage, axis):
+                    strides[g], copies = copies * size, copies * tiling.grid[g].tasks
+            if copies > 1:
+                partial = Slab((copies, size), slab.dtype, node=slab.node)
+                tiling.partials[slab] = partial, strides
+                afterwards.append(_combining(partial, slab, combine, [slab.node]))
+        return afterwards
+
+
+def _combining(partial: Slab, result: Slab, combine: str, nodes: list) -> Stage:
+    copy, element = Affine.axis(0), Affine.axis(1)
+    load = Expr("load", result.dtype, (), Access(partial, partial.shape, (copy, element)))
+    effect = Effect(Write.REDUCE, Access(result, partial.shape[1:], (element,)), load, combine)
+    return Stage(nodes, partial.shape, [effect], frozenset([0]), alone=True, is_generic=True)

@@ -1,0 +1,216 @@
+"""Splits a tiled pass in two: a loop that mentions no size, and its arguments."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fusile._base.dtypes import int64
+from fusile._compiler import ir, thresholds
+from fusile._compiler.ir import Address, Argument, Given, GridAxis, Instruction, Store, Write
+from fusile._compiler.stage import Access, Affine, Expr, Slab, Stage, computed_indices, layout
+from fusile._compiler.vectors import Walk, arrange
+from fusile._graph.indexing import TINY_AXIS
+
+
+@dataclass
+class Tiling:
+    """How a kernel's tiles lie over its passes and slabs."""
+
+    grid: list[GridAxis]
+    axes: dict[Stage, dict[int, int]]  # the grid axis of each tiled axis
+    scratch: dict[Slab, Slab]  # the one tile of a slab that exists at a time
+    partials: dict[Slab, tuple[Slab, dict[int, int]]]  # with a stride for tasks along grid axes
+    status: Slab
+
+
+class _Place(NamedTuple):
+    """An access, in the memory that the kernel really uses."""
+
+    slab: Slab | None
+    flat: Affine
+    follows_tile: bool  # as opposed to scratch, where every tile starts at the same address
+    task_strides: tuple[tuple[int, int], ...]
+    span: int
+
+
+def finish(stage: Stage, tiling: Tiling) -> ir.Pass:
+    builder = _Builder(stage, tiling)
+    code = builder.matmul() if stage.is_matmul else builder.loop()
+    assert len(builder.arguments) <= ir.MOST_ARGUMENTS
+    return ir.Pass(code, builder.arguments, stage.extents, stage.nodes)
+
+
+class _Builder:
+    def __init__(self, stage: Stage, tiling: Tiling) -> None:
+        self.stage, self.tiling = stage, tiling
+        self.tiled = tiling.axes.get(stage, {})
+        self.arguments: list[Argument] = []
+        self.values: list[Instruction] = []
+        self.numbers: dict[Expr, int] = {}
+        self.addresses: list[Address] = []
+        self.address_numbers: dict[_Place, int] = {}
+        self.nest: list[list[int]] = []  # each loop, as the axes that it joins
+        self.vector: int | None = None
+        self.varies: dict[Expr, frozenset[int]] = {}
+        self.places: dict[Access, tuple[_Place, int]] = {}
+        for x in stage.values:
+            own = [a for a, _ in self._place(x.attr)[0].flat.axes] if type(x.attr) is Access else []
+            self.varies[x] = frozenset(own).union(*[self.varies[y] for y in x.operands])
+        for effect in stage.effects:
+            self._place(effect.target)
+
+    def _place(self, access: Access) -> tuple[_Place, int]:
+        """The place of a whole point, and which of its coordinates the access is."""
+        if access in self.places:
+            return self.places[access]
+        slab, shape, indices = access
+        follows_tile, task_strides = True, {}
+        planes = slab.planes if slab else 0
+        if slab in self.tiling.scratch:
+            tile = self.tiling.scratch[slab]
+            shape = tile.shape if shape == slab.shape else shape
+            slab, follows_tile = tile, False
+        elif slab in self.tiling.partials:
+            slab, task_strides = self.tiling.partials[slab]
+        span, coordinate = 1, 0
+        is_point = slab and not planes and len(shape) > 1 and access.shape[-1] <= TINY_AXIS
+        if is_point and not indices[-1].axes and not indices[-1].values:
+            span, coordinate, indices = shape[-1], indices[-1].constant, indices[:-1]
+        flat = Affine.total(zip(indices, layout(shape, planes)))
+        place = _Place(slab, flat, follows_tile, tuple(task_strides.items()), span)
+        self.places[access] = place, coordinate
+        return place, coordinate
+
+    def _give(self, constant: int, slab: Slab | None = None, terms: Sequence = ()) -> Given:
+        self.arguments.append(Argument(constant, slab, tuple(terms)))
+        return Given(len(self.arguments) - 1)
+
+    def _extent(self, axes: Sequence[int]) -> Given:
+        grid = self.tiling.grid
+        whole = math.prod(self.stage.extents[a] for a in axes if a not in self.tiled)
+        ragged = [self.tiled[a] for a in axes if a in self.tiled and grid[self.tiled[a]].tile > 1]
+        return (
+            self._give(0, None, [(ir.EXTENT + ragged[0], whole)]) if ragged else self._give(whole)
+        )
+
+    def _base(self, place: _Place, coordinate: int = 0) -> Given:
+        size = place.slab.dtype.itemsize if place.slab else 1
+        terms = [(ir.TASK + g, size * stride) for g, stride in place.task_strides]
+        for axis, stride in place.flat.axes if place.follows_tile else ():
+            if axis in self.tiled:
+                terms.append((ir.START + self.tiled[axis], size * stride))
+        return self._give(size * (place.flat.constant + coordinate), place.slab, terms)
+
+    def _resume(self, place: _Place) -> Given:
+        kept = dict(place.flat.axes)
+        return self._give(
+            0, None, [(ir.RESUMED + g, 1) for a, g in self.tiled.items() if a not in kept]
+        )
+
+    def matmul(self) -> ir.Matmul:
+        (effect,), rank = self.stage.effects, len(self.stage.extents)
+        axes = range(rank - 5, rank)
+        for axis in axes:
+            self._extent([axis] if axis >= 0 else [])
+        for access in (*[x.attr for x in effect.value.args], effect.target):
+            place, coordinate = self.places[access]
+            self._base(place, coordinate)
+            for axis in axes:
+                self._give(dict(place.flat.axes).get(axis, 0))
+        self._resume(self.places[effect.target][0])
+        return ir.Matmul(effect.value.dtype)
+
+    def loop(self) -> ir.Loop:
+        short = self._arrange()
+        for axes in self.nest:
+            self._extent(axes)
+        for x in self.stage.values:
+            self.numbers[x] = self._emit(self._instruction(x))
+        stores = []
+        for effect in self.stage.effects:
+            place, coordinate = self.places[effect.target]
+            resume = self._resume(place) if effect.write is Write.REDUCE else None
+            address, value = self._address(place), self.numbers[effect.value]
+            stores.append(Store(effect.write, address, coordinate, value, effect.combine, resume))
+        parts = tuple(self.addresses), tuple(self.values), tuple(stores)
+        return ir.Loop(len(self.nest), self.vector, short, *parts)
+
+    def _arrange(self) -> int:
+        """Join axes that every access walks through as one, then order the loops."""
+        stage = self.stage
+        strides = [dict(place.flat.axes) for place, _ in self.places.values()]
+        nest: list[list[int]] = []
+        for axis in range(len(stage.extents)):
+            if nest and self._continues(nest[-1], axis, strides):
+                nest[-1].append(axis)
+            else:
+                nest.append([axis])
+        longest = thresholds.SHORT_AXIS + 1
+        extents = [math.prod(stage.extents[a] for a in axes) for axes in nest]
+        extents = [longest if stage.is_generic else min(n, longest) for n in extents]
+        accesses = [(load, None) for load in stage.loads]
+        walks = []
+        for access, write in [*accesses, *((e.target, e.write) for e in stage.effects)]:
+            own = dict(self.places[access][0].flat.axes)
+            jumps = frozenset().union(*[self.varies[x] for x in computed_indices(access)])
+            jumping = frozenset(k for k, axes in enumerate(nest) if jumps.intersection(axes))
+            walks.append(Walk([own.get(axes[-1], 0) for axes in nest], jumping, write))
+        serial = {k for k, axes in enumerate(nest) if axes[0] in stage.serial}
+        order, vector = arrange(extents, walks, stage.cost, serial)
+        self.nest = [nest[k] for k in order]
+        if vector is None:
+            return 0
+        self.vector = order.index(vector)
+        return next((n for n in (8, thresholds.SHORT_AXIS) if extents[vector] <= n), 0)
+
+    def _tile(self, axis: int) -> int:
+        tiled = axis in self.tiled
+        return self.tiling.grid[self.tiled[axis]].tile if tiled else self.stage.extents[axis]
+
+    def _continues(self, before: list[int], axis: int, strides: Sequence[dict[int, int]]) -> bool:
+        if self.stage.is_generic or {axis - 1, axis} & self.stage.serial:
+            return False
+        if axis in self.tiled and any(self._tile(a) > 1 for a in before):
+            return False  # part of an axis is contiguous only within a single row
+        return all(
+            own.get(axis - 1, 0) == own.get(axis, 0) * self._length(axis, place)
+            for own, (place, _) in zip(strides, self.places.values())
+        )
+
+    def _length(self, axis: int, place: _Place) -> int:
+        return self.stage.extents[axis] if place.follows_tile else self._tile(axis)
+
+    def _emit(self, instruction: Instruction) -> int:
+        self.values.append(instruction)
+        return len(self.values) - 1
+
+    def _instruction(self, x: Expr) -> Instruction:
+        attr = x.attr
+        if type(attr) is Access:
+            place, coordinate = self.places[attr]
+            attr = (self._address(place), coordinate) if x.op == "load" else self._address(place)
+        elif x.op == "check_index":
+            attr = self._give(0, self.tiling.status), self._give(attr)
+        return Instruction(x.op, x.dtype, tuple([self.numbers[y] for y in x.args]), attr)
+
+    def _address(self, place: _Place) -> int:
+        if place not in self.address_numbers:
+            own, strides, offset = dict(place.flat.axes), [], None
+            for level, axes in enumerate(self.nest):
+                stride = own.get(axes[-1], 0)
+                is_small = level == self.vector and -1 <= stride <= TINY_AXIS
+                strides.append(stride if not stride or is_small else self._give(stride))
+            for value, factor in place.flat.values:
+                term = self.numbers[value]
+                if factor != 1:
+                    scale = self._emit(Instruction("argument", int64, (), self._give(factor)))
+                    term = self._emit(Instruction("multiply", int64, (term, scale)))
+                offset = (
+                    term
+                    if offset is None
+                    else self._emit(Instruction("add", int64, (offset, term)))
+                )
+            self.address_numbers[place] = len(self.addresses)
+            self.addresses.append(Address(self._base(place), tuple(strides), offset, place.span))
+        return self.address_numbers[place]

@@ -1,0 +1,228 @@
+"""Gives each stored node a slab, and the stage that fills it."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fusile._compiler import thresholds
+from fusile._compiler.inlining import Index, Inliner, Split, access, broadcast
+from fusile._compiler.ir import Write
+from fusile._compiler.placement import Placement, is_tiny_reduction, under_reshapes
+from fusile._compiler.simplify import without_units
+from fusile._compiler.stage import Access, Affine, Effect, Expressions, Slab, Stage, layout
+from fusile._graph.indexing import TINY_AXIS, UPDATE
+from fusile._graph.node import Kind, Node, Shape
+from fusile._graph.reductions import Reduction
+from fusile._graph.sources import EMPTY, Several
+
+Body = Callable[[Inliner, Index], Effect]
+
+
+class Lowering:
+    def __init__(
+        self,
+        placement: Placement,
+        expressions: Expressions,
+        homes: dict[Node, Slab],
+        protected: set[Node],
+    ) -> None:
+        """`homes` has the inputs. A write never lands in the slab of a `protected` node."""
+        self._placement, self._expressions, self._protected = placement, expressions, protected
+        self._results: dict[Node, list[Slab]] = {}
+        self._last_read = _last_reads(placement)
+        self.homes = dict(homes)
+        self.stages: list[Stage] = []
+        for rank, node in enumerate(placement.order):
+            if node in placement.stored and node not in homes:
+                self.homes[node] = self._lower(node, rank)
+
+    def _lower(self, node: Node, rank: int) -> Slab:
+        kind = node.op.kind
+        if kind is Kind.RESULT:
+            return self._results[node.inputs[0]][node.attrs]
+        if kind is Kind.WRITE:
+            return self._write(node, rank)
+        slab = _slab_for(node)
+        if kind is Kind.HOST:
+            self._host_call(node, slab)
+        elif kind is Kind.MATMUL:
+            self._matmul(node, slab)
+        elif isinstance(node.op, Reduction) and not is_tiny_reduction(node):
+            return self._reduction(node, node.op, slab)
+        else:
+            self._copy(node, slab, may_use_planes=node not in self._placement.dense)
+        return slab
+
+    def _copy(self, node: Node, slab: Slab, may_use_planes: bool = False) -> None:
+        def body(inliner: Inliner, index: Index) -> Effect:
+            return Effect(Write.STORE, access(slab, node.shape, index), inliner.value(node, index))
+
+        if node.op is not EMPTY:
+            stage, unrolled = self._unrolled_if_better(node, node.shape, body)
+            slab.planes = unrolled if may_use_planes else 0
+            self.stages.append(stage)
+
+    def _reduction(self, node: Node, op: Reduction, slab: Slab) -> Slab:
+        x = node.inputs[0]
+
+        def body(inliner: Inliner, index: Index) -> Effect:
+            write = Write.RUNNING if op.running else Write.REDUCE
+            target = access(slab, node.shape, index)
+            return Effect(write, target, inliner.value(x, index), op.combine.name)
+
+        if op.running:
+            stage = self._stage(node, x.shape, body, whole=node.attrs)
+            along = without_units(x.shape[: node.attrs[0]])
+            serial = stage.effects[0].target.indices[len(along)].plain_axis
+            self.stages.append(replace(stage, serial=frozenset([serial or 0]), alone=True))
+            return slab
+        stage, unrolled = self._unrolled_if_better(node, x.shape, body)
+        long_axes = [a for a, n in enumerate(x.shape) if n != 1]
+        slab.planes = sum(a not in node.attrs for a in long_axes[len(long_axes) - unrolled :])
+        if slab.planes == len(slab.shape):
+            slab.planes = 0
+        self.stages.append(stage)
+        if not slab.planes or node not in self._placement.dense:
+            return slab
+        self.homes[node], slab = slab, _slab_for(node)  # accumulate in planes, then interleave
+        self._copy(node, slab)
+        return slab
+
+    def _write(self, node: Node, rank: int) -> Slab:
+        x, value, *places = node.inputs
+        (axes, mode), old = node.attrs, under_reshapes(x)
+        slab = self.homes.get(old)
+        is_last = self._last_read.get(old) == (rank, 0) and old not in self._protected
+        if slab is None or slab.planes or not is_last:
+            slab = _slab_for(node)
+            self._copy(x, slab)
+
+        def body(inliner: Inliner, index: Index) -> Effect:
+            if node.op is UPDATE:
+                target = inliner.window_index(axes, places, index)
+            else:
+                target = inliner.gather_index(x, axes, places, index)
+            write = Write.ADD if mode == "add" else Write.STORE
+            return Effect(write, access(slab, node.shape, target), inliner.value(value, index))
+
+        stage = self._stage(node, value.shape, body)
+        indices = stage.effects[0].target.indices
+        if node.op is UPDATE:
+            distinct = set(range(len(stage.extents)))
+        else:  # two points may pick one element, unless they differ along one of its own axes
+            distinct = {i.axes[0][0] for i in indices if len(i.axes) == 1 and not i.values}
+        serial = frozenset(range(len(stage.extents))) - distinct
+        self.stages.append(replace(stage, serial=serial, alone=True))
+        return slab
+
+    def _matmul(self, node: Node, slab: Slab) -> None:
+        a, b = node.inputs
+        shape = (*node.shape, a.shape[-1])
+
+        def body(inliner: Inliner, index: Index) -> Effect:
+            *batch, row, column, term = index
+            left = inliner.value(a, broadcast([*batch, row, term], a.shape))
+            right = inliner.value(b, broadcast([*batch, term, column], b.shape))
+            product = self._expressions.make("multiply", node.dtype, (left, right))
+            return Effect(Write.REDUCE, access(slab, node.shape, index), product, "add")
+
+        stage = self._stage(node, shape, body, whole=range(len(shape)))
+        self.stages.append(replace(stage, alone=True, is_matmul=True))
+
+    def _host_call(self, node: Node, slab: Slab) -> None:
+        outputs = [slab]
+        if isinstance(node.attrs, Several):
+            outputs = [
+                Slab(without_units(shape), dtype, node=node) for shape, dtype in node.attrs[0]
+            ]
+            self._results[node] = outputs
+        inputs = [self.homes[under_reshapes(x)] for x in node.inputs]
+        self.stages.append(Stage([node], (), [], alone=True, host=(node, inputs, outputs)))
+
+    def _unrolled_if_better(self, node: Node, shape: Shape, body: Body) -> tuple[Stage, int]:
+        """Unroll tiny trailing axes, unless they simply continue the axis before them."""
+        stage, lengths = self._stage(node, shape, body), without_units(shape)
+        count = 0
+        while count < len(lengths) - 1 and lengths[-1 - count] <= TINY_AXIS:
+            if math.prod(lengths[-1 - count :]) > thresholds.UNROLLED:
+                break
+            count += 1
+        if not count or max(lengths[:-count]) <= TINY_AXIS or _is_flat(stage, count + 1):
+            return stage, 0
+        return self._stage(node, shape, body, unrolled=count), count
+
+    def _stage(
+        self, node: Node, shape: Shape, body: Body, unrolled: int = 0, whole: Sequence[int] = ()
+    ) -> Stage:
+        """A loop over `shape`. A reshape may split any of its axes that is not `whole`."""
+        long_axes = [a for a, n in enumerate(shape) if n != 1]
+        looped, fixed = (
+            long_axes[: len(long_axes) - unrolled],
+            long_axes[len(long_axes) - unrolled :],
+        )
+        loops = [(a, shape[a]) for a in looped]
+        while True:
+            extents = tuple(n for _, n in loops)
+            splittable = [a not in whole for a, _ in loops]
+            inliner = Inliner(self.homes, self._expressions, extents, splittable)
+            index = [_joined(loops, a) for a in range(len(shape))]
+            effects = []
+            try:
+                for point in itertools.product(*[range(shape[a]) for a in fixed]):
+                    for a, k in zip(fixed, point):
+                        index[a] = Affine(constant=k)
+                    effects.append(body(inliner, tuple(index)))
+            except Split as split:
+                axis, inner = split.args
+                a, n = loops[axis]
+                loops[axis : axis + 1] = [(a, n // inner), (a, inner)]
+            else:
+                return Stage([node], extents, self._one_for_each_target(effects))
+
+    def _one_for_each_target(self, effects: list[Effect]) -> list[Effect]:
+        by_target: dict[Access, Effect] = {}
+        for effect in effects:
+            if earlier := by_target.get(effect.target):
+                values = (earlier.value, effect.value)
+                value = self._expressions.make(effect.combine, effect.value.dtype, values)
+                effect = effect._replace(value=value)
+            by_target[effect.target] = effect
+        return list(by_target.values())
+
+
+def _slab_for(node: Node) -> Slab:
+    return Slab(without_units(node.shape), node.dtype, node=node)
+
+
+def _joined(loops: list[tuple[int, int]], dimension: int) -> Affine:
+    """The index along a dimension that may have been split into several loop axes."""
+    own = [axis for axis, (a, _) in enumerate(loops) if a == dimension]
+    return Affine(tuple(zip(own, layout(tuple(loops[axis][1] for axis in own)))))
+
+
+def _is_flat(stage: Stage, count: int) -> bool:
+    """Whether the last `count` axes walk through every array as one axis would."""
+    last = len(stage.extents) - 1
+    accesses = [x.attr for x in stage.values if type(x.attr) is Access]
+    for found in accesses + [effect.target for effect in stage.effects]:
+        strides = dict(found.flat().axes)
+        for axis in range(last - count + 1, last):
+            if strides.get(axis, 0) != strides.get(axis + 1, 0) * stage.extents[axis + 1]:
+                return False
+    return True
+
+
+def _last_reads(placement: Placement) -> dict[Node, tuple[int, int]]:
+    """For each node, the rank of the last stage that reads it, then 0 if only to overwrite it."""
+    last: dict[Node, tuple[int, int]] = {}
+    for rank, node in reversed(list(enumerate(placement.order))):
+        if node not in placement.stored and node not in last:
+            continue  # an output that only reshapes another
+        for k, x in enumerate(node.inputs):
+            if node in placement.stored:
+                reader = (rank, int(k > 0 or node.op.kind is not Kind.WRITE))
+            else:
+                reader = (last[node][0], last[node][1] if under_reshapes(node) is x else 1)
+            last[x] = max(last.get(x, reader), reader)
+    return last

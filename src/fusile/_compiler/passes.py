@@ -1,0 +1,154 @@
+"""Merges stages over the same domain into passes, where they share values in registers."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fusile._compiler import thresholds
+from fusile._compiler.clusters import Clusters
+from fusile._compiler.ir import Write
+from fusile._compiler.stage import Access, Expr, Expressions, Role, Slab, Stage, dependencies
+
+_SIBLINGS = 8  # how many earlier readers of an array are tried for each reader
+
+
+@dataclass
+class _Draft:
+    """Stages with their axes numbered alike."""
+
+    stages: dict[int, Stage]
+    values: set[Expr]
+    loads: dict[Slab, set[Access]]
+    stores: dict[Slab, set[Access]]  # empty for a reduction, whose values cannot be forwarded
+    group: int | None
+
+    @classmethod
+    def of(cls, stages: dict[int, Stage], group: int | None) -> "_Draft":
+        draft = cls(stages, set(), {}, {}, group)
+        for stage in stages.values():
+            draft.values.update(stage.values)
+            for load in stage.loads:
+                if load.slab and load.indices:
+                    draft.loads.setdefault(load.slab, set()).add(load)
+                elif load.slab and load.slab.role is not Role.SCALAR:
+                    draft.loads[load.slab] = {load}
+            for effect in stage.effects:
+                assert effect.target.slab
+                targets = draft.stores.setdefault(effect.target.slab, set())
+                if effect.write is Write.STORE:
+                    targets.add(effect.target)
+        return draft
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return next(iter(self.stages.values())).extents
+
+    def accesses(self, slab: Slab) -> set[Access]:
+        return self.stores.get(slab) or self.loads.get(slab, set())
+
+    def can_read(self, other: "_Draft") -> bool:
+        """Whether each element that it reads from `other` is written at the same point."""
+        common = self.loads.keys() & other.stores.keys()
+        return all(self.loads[slab] <= other.stores[slab] for slab in common)
+
+    def absorb(self, other: "_Draft") -> None:
+        self.stages |= other.stages
+        self.values |= other.values
+        self.stores |= other.stores
+        for slab, loads in other.loads.items():
+            self.loads.setdefault(slab, set()).update(loads)
+        self.group = other.group if self.group is None else self.group
+
+
+def merge_stages(stages: Sequence[Stage], expressions: Expressions) -> list[Stage]:
+    clusters = Clusters(dependencies(stages))
+    drafts = {k: _Draft.of({k: s}, s.group) for k, s in enumerate(stages) if not s.alone}
+    for first, second, slab in _candidates(stages):
+        a, b = clusters.find(first), clusters.find(second)
+        if a == b or not _may_share_a_loop(drafts[a], drafts[b]) or not clusters.can_merge(a, b):
+            continue
+        if aligned := _aligned(drafts[a], drafts[b], slab, expressions):
+            drafts[a].absorb(aligned)
+            clusters.merge(a, b)
+    order = clusters.in_order()
+    users = Counter(
+        slab
+        for k in order
+        for stage_slabs in [drafts[k].stages.values() if k in drafts else [stages[k]]]
+        for slab in {slab for stage in stage_slabs for slab in stage.reads + stage.writes}
+    )
+    passes = [_joined(drafts[k], users, expressions) if k in drafts else stages[k] for k in order]
+    return [stage for stage in passes if stage.effects or stage.host]
+
+
+def _candidates(stages: Sequence[Stage]) -> Iterator[tuple[int, int, Slab]]:
+    """Pairs that touch one array: producers with consumers, then fellow readers.
+
+    Consumers go first, so that a value which only the backward pass needs is computed there.
+    """
+    writer: dict[Slab, int] = {}
+    readers = defaultdict(list)
+    edges, siblings = [], []
+    for k, stage in enumerate(stages):
+        if stage.alone:
+            continue
+        size = math.prod(stage.extents)
+        for slab in stage.reads:
+            if slab in writer:
+                edges.append((writer[slab], k, slab))
+            if slab.shape and math.prod(slab.shape) >= size:
+                siblings += [(other, k, slab) for other in readers[slab][-_SIBLINGS:]]
+                readers[slab].append(k)
+        writer.update((slab, k) for slab in stage.writes)
+    yield from sorted(edges, key=lambda edge: (-edge[0], edge[1]))
+    yield from siblings
+
+
+def _may_share_a_loop(a: _Draft, b: _Draft) -> bool:
+    if sorted(a.extents) != sorted(b.extents):
+        return False
+    if a.group is not None and b.group is not None and a.group != b.group:
+        return False
+    arrays = (a.loads.keys() | b.loads.keys()) - a.stores.keys() - b.stores.keys()
+    nodes = len(a.values) + len(b.values - a.values)
+    return nodes <= thresholds.PASS_NODES and len(arrays) <= thresholds.PASS_ARRAYS
+
+
+def _aligned(a: _Draft, b: _Draft, slab: Slab, expressions: Expressions) -> _Draft | None:
+    """`b` with its axes numbered so that it meets `a` on `slab`, if they can then be merged."""
+    same = list(range(len(a.extents)))
+    options = {_matching(x, y, len(same)) for x in a.accesses(slab) for y in b.accesses(slab)}
+    for axes in sorted(option for option in options if option is not None):
+        moved = b
+        if list(axes) != same:
+            stages = {k: stage.rewritten(expressions, axes) for k, stage in b.stages.items()}
+            moved = _Draft.of(stages, b.group)
+        if moved.extents == a.extents and moved.can_read(a) and a.can_read(moved):
+            return moved
+    return None
+
+
+def _matching(a: Access, b: Access, rank: int) -> tuple[int, ...] | None:
+    """For each axis of `b`, the axis of `a` that takes the same steps through the slab."""
+    by_stride = {stride: axis for axis, stride in a.flat().axes}
+    axes = tuple(by_stride.get(stride, -1) for _, stride in b.flat().axes)
+    return axes if sorted(axes) == list(range(rank)) else None
+
+
+def _joined(draft: _Draft, users: Counter[Slab], expressions: Expressions) -> Stage:
+    """One stage, without the stores that only it would read."""
+    stages = [draft.stages[k] for k in sorted(draft.stages)]
+    if len(stages) == 1:
+        return stages[0]
+    forwarded: dict[Access, Expr] = {}
+    effects, nodes = [], []
+    for stage in stages:
+        nodes += stage.nodes
+        for effect in stage.rewritten(expressions, forwarded=forwarded).effects:
+            slab = effect.target.slab
+            if effect.write is Write.STORE:
+                forwarded[effect.target] = effect.value
+            if slab and (slab.role is not Role.TEMPORARY or users[slab] > 1):
+                effects.append(effect)
+    return Stage(nodes, draft.extents, effects, group=draft.group)

@@ -1,0 +1,166 @@
+"""Exact rewrites that leave the later steps fewer cases, and equal nodes made one."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from fusile._base.dtypes import FLOATS, int64
+from fusile._graph.elementwise import EQUAL, MULTIPLY, broadcast_shapes, where
+from fusile._graph.indexing import TINY_AXIS, UPDATE, WINDOW
+from fusile._graph.matmul import MATMUL, as_rows, matmul
+from fusile._graph.movement import (
+    EXPAND,
+    PERMUTE,
+    RESHAPE,
+    expand,
+    full,
+    permute,
+    positions,
+    reshape,
+    transpose,
+)
+from fusile._graph.node import Kind, Node, Shape, topological
+from fusile._graph.reductions import SUM, Reduction, identity
+from fusile._graph.sources import DATA, EMPTY, LITERAL, SCALAR, empty, literal, literal_value
+
+_FOLDED_ROWS = 64  # a batch of products with fewer rows each, by one matrix, becomes one product
+
+
+def without_units(shape: Shape) -> Shape:
+    return tuple([n for n in shape if n != 1])
+
+
+def keeps_axes(node: Node) -> bool:
+    """Whether a reshape only adds or removes axes of length 1."""
+    return without_units(node.shape) == without_units(node.inputs[0].shape)
+
+
+def simplify(outputs: Sequence[Node]) -> list[Node]:
+    order = topological(outputs, lambda node: node.inputs)
+    uses = Counter([*outputs, *(x for node in order for x in node.inputs)])
+    graph = _Graph()
+    done: dict[Node, Node] = {}
+    for node in order:
+        if node.op is DATA or node.op is SCALAR:
+            graph.settled.add(node)
+            done[node] = node if node.size else graph.add(empty(node.shape, node.dtype))
+            continue
+        rebuilt = node.with_inputs([done[x] for x in node.inputs])
+        if node.op is PERMUTE and uses[node.inputs[0]] == 1:
+            rebuilt = _transposed_product(rebuilt)
+        done[node] = graph.add(rebuilt, node.site)
+    return [done[node] for node in outputs]
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.settled: set[Node] = set()
+        self._known: dict[object, Node] = {}
+
+    def add(self, node: Node, site: object = None) -> Node:
+        """The simplest node equal to `node`, which has only a few new nodes behind it."""
+        if node in self.settled:
+            return node
+        node = node.with_inputs([self.add(x, site) for x in node.inputs])
+        node.site = site  # type: ignore[assignment]
+        simpler = _rewrite(node)
+        if simpler is not node:
+            return self.add(simpler, site)
+        if node.op is not EMPTY:
+            key = (node.op, node.inputs, node.shape, node.dtype, node.attrs)
+            node = self._known.setdefault(key, node)
+        self.settled.add(node)
+        return node
+
+
+def _rewrite(node: Node) -> Node:
+    kind = node.op.kind
+    if not node.size and node.op is not EMPTY:
+        return empty(node.shape, node.dtype)
+    if kind is Kind.MAP:
+        return _map(node)
+    if kind is Kind.MOVE:
+        return _move(node)
+    if kind is Kind.WRITE:
+        return _write(node)
+    if kind is Kind.MATMUL:
+        return _matmul(node)
+    if isinstance(node.op, Reduction) and not node.inputs[0].size:
+        return full(node.shape, identity(node.op.combine.name, node.dtype), node.dtype)
+    return node
+
+
+def _map(node: Node) -> Node:
+    if any(x.op is EXPAND for x in node.inputs):  # compute first, broadcast after
+        inputs = tuple(x.inputs[0] if x.op is EXPAND else x for x in node.inputs)
+        shape = broadcast_shapes(node.op.name, *[x.shape for x in inputs])
+        return expand(Node(node.op, inputs, shape, node.dtype, node.attrs), node.shape)
+    if node.op is MULTIPLY:
+        for factor, other in (node.inputs, node.inputs[::-1]):
+            if factor.op is LITERAL and literal_value(factor) == 1:
+                return other
+    return node
+
+
+def _move(node: Node) -> Node:
+    x = node.inputs[0]
+    if x.op is EXPAND and x.inputs[0].size == 1 and node.op in (RESHAPE, PERMUTE, WINDOW):
+        return expand(reshape(x.inputs[0], ()), node.shape)
+    if node.op is RESHAPE and x.op is EXPAND and keeps_axes(node):
+        source = x.inputs[0]
+        padded = (1,) * (x.ndim - source.ndim) + source.shape
+        lengths = iter([m for m, n in zip(padded, x.shape) if n != 1])
+        shape = tuple(1 if n == 1 else next(lengths) for n in node.shape)
+        return expand(reshape(source, shape), node.shape)
+    if node.op is x.op is RESHAPE:
+        return reshape(x.inputs[0], node.shape)
+    if node.op is x.op is EXPAND:
+        return expand(x.inputs[0], node.shape)
+    if node.op is x.op is PERMUTE:
+        return permute(x.inputs[0], [x.attrs[a] for a in node.attrs])
+    if node.op is PERMUTE:
+        moved = [a for a in node.attrs if x.shape[a] != 1]
+        return reshape(x, node.shape) if moved == sorted(moved) else node
+    return node
+
+
+def _write(node: Node) -> Node:
+    x, value, *places = node.inputs
+    if not value.size:
+        return x
+    if node.op is not UPDATE or len(places) > 1 or places[0].op is not LITERAL:
+        return node
+    # One coordinate of each point: a choice that disappears when the axis is unrolled.
+    ((axis, _),), mode = node.attrs
+    if value.shape[axis] != 1:
+        return node
+    if x.op is EMPTY:
+        return expand(value, node.shape)
+    chosen = EQUAL(positions(node.shape, axis), literal(literal_value(places[0]), int64))
+    return where(chosen, x + value if mode == "add" else value, x)
+
+
+def _transposed_product(node: Node) -> Node:
+    (product,), last = node.inputs, node.ndim - 1
+    if product.op is not MATMUL or node.attrs != (*range(last - 1), last, last - 1):
+        return node
+    a, b = product.inputs
+    return matmul(transpose(b), transpose(a))
+
+
+def _matmul(node: Node) -> Node:
+    a, b = node.inputs
+    (rows, terms), columns, batch = a.shape[-2:], b.shape[-1], node.shape[:-2]
+    if not terms:
+        return full(node.shape, 0, node.dtype)
+    if b.size == terms * columns and rows < _FOLDED_ROWS and math.prod(batch) > 1:
+        return reshape(matmul(as_rows(a), reshape(b, b.shape[-2:])), node.shape)
+    if node.dtype not in FLOATS or rows == 1 or min(terms, columns) <= TINY_AXIS:
+        # Too thin for a matrix kernel to help, and as a sum it fuses with its operands.
+        products = reshape(a, (*a.shape, 1)) * reshape(b, (*b.shape[:-2], 1, terms, columns))
+        return reshape(SUM(products, [products.ndim - 2]), node.shape)
+    if len(without_units(batch)) > 2:
+        a, b = (expand(x, batch + x.shape[-2:]) for x in (a, b))
+        a, b = (reshape(x, (math.prod(batch), *x.shape[-2:])) for x in (a, b))
+        return reshape(matmul(a, b), node.shape)
+    return node

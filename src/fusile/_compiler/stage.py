@@ -1,0 +1,217 @@
+"""A stage is one loop nest: expressions of its axes, and the memory that they read and write."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from fusile._base.dtypes import DType
+from fusile._compiler.ir import Write
+from fusile._graph.node import PRIMITIVES, Node, Shape, topological
+
+
+class Role(enum.Enum):
+    INPUT = enum.auto()
+    SCALAR = enum.auto()
+    OUTPUT = enum.auto()
+    TEMPORARY = enum.auto()  # passes from one kernel to another
+    SCRATCH = enum.auto()  # one tile's worth for each thread
+    STATUS = enum.auto()  # where a failed check leaves its position, index and length
+
+
+@dataclass(eq=False)
+class Slab:
+    """The memory of a stored value. Its shape has no axes of length 1."""
+
+    shape: Shape
+    dtype: DType
+    role: Role = Role.TEMPORARY
+    planes: int = 0  # this many trailing axes are laid out first, so that vectors are contiguous
+    node: Node | None = None
+    offset: int = 0  # of a temporary or of scratch, in bytes
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def layout(shape: Shape, planes: int = 0) -> list[int]:
+    """The stride of each axis, in elements."""
+    strides, stride, split = [0] * len(shape), 1, len(shape) - planes
+    for axis in reversed([*range(split, len(shape)), *range(split)]):
+        strides[axis], stride = stride, stride * shape[axis]
+    return strides
+
+
+class Affine(NamedTuple):
+    """An index: multiples of loop axes, multiples of computed values, and a constant."""
+
+    axes: tuple[tuple[int, int], ...] = ()
+    values: tuple[tuple[Expr, int], ...] = ()
+    constant: int = 0
+
+    @staticmethod
+    def axis(axis: int) -> Affine:
+        return Affine(((axis, 1),))
+
+    @staticmethod
+    def total(terms: Iterable[tuple[Affine, int]]) -> Affine:
+        axes: dict[int, int] = {}
+        values: dict[Expr, int] = {}
+        constant = 0
+        for index, factor in terms:
+            constant += factor * index.constant
+            for axis, n in index.axes:
+                axes[axis] = axes.get(axis, 0) + factor * n
+            for value, n in index.values:
+                values[value] = values.get(value, 0) + factor * n
+        kept = tuple(sorted(item for item in axes.items() if item[1]))
+        return Affine(kept, tuple(values.items()), constant)
+
+    @property
+    def plain_axis(self) -> int | None:
+        """The loop axis that this index is, if it is nothing more."""
+        if len(self.axes) == 1 and self.axes[0][1] == 1 and not self.values and not self.constant:
+            return self.axes[0][0]
+        return None
+
+
+class Access(NamedTuple):
+    """An element of a slab, which may be seen with another shape. With no slab, the index."""
+
+    slab: Slab | None
+    shape: Shape
+    indices: tuple[Affine, ...]
+
+    def flat(self) -> Affine:
+        planes = self.slab.planes if self.slab else 0
+        return Affine.total(zip(self.indices, layout(self.shape, planes)))
+
+    def dimensions(self, extents: Sequence[int]) -> dict[int, int]:
+        """For each loop axis that simply runs along a whole dimension of the slab, which one."""
+        if self.slab is None or self.shape != self.slab.shape:
+            return {}
+        axes = [index.plain_axis for index in self.indices]
+        return {a: d for d, a in enumerate(axes) if a is not None and extents[a] == self.shape[d]}
+
+
+class Expr:
+    """An elementwise primitive, a "literal", a "load" or a "position". Equal ones are identical."""
+
+    __slots__ = ("args", "attr", "dtype", "op")
+
+    def __init__(self, op: str, dtype: DType, args: tuple[Expr, ...], attr: Any) -> None:
+        self.op, self.dtype, self.args, self.attr = op, dtype, args, attr
+
+    @property
+    def operands(self) -> Sequence[Expr]:
+        return computed_indices(self.attr) if type(self.attr) is Access else self.args
+
+
+def computed_indices(access: Access) -> list[Expr]:
+    return [value for index in access.indices for value, _ in index.values]
+
+
+class Expressions:
+    """Makes each expression once."""
+
+    def __init__(self) -> None:
+        self._known: dict[Any, Expr] = {}
+
+    def make(self, op: str, dtype: DType, args: Sequence[Expr] = (), attr: Any = None) -> Expr:
+        key = (op, dtype, tuple(args), attr)
+        return self._known.get(key) or self._known.setdefault(key, Expr(*key))
+
+
+class Effect(NamedTuple):
+    write: Write
+    target: Access
+    value: Expr
+    combine: str = ""  # the primitive of a reduction
+
+
+@dataclass(eq=False)
+class Stage:
+    """Effects at each point of a domain. Several merged stages, a pass, are again a stage."""
+
+    nodes: list[Node]  # the values that it computes
+    extents: Shape
+    effects: list[Effect]
+    serial: frozenset[int] = frozenset()  # axes whose points must come in order
+    alone: bool = False  # its loop cannot take other effects
+    is_matmul: bool = False  # the last three axes are rows, columns and terms
+    is_generic: bool = False  # its code may not depend on its extents at all
+    group: int | None = None  # stages of different groups are kept apart; see `streaming`
+    host: tuple[Node, list[Slab], list[Slab]] | None = None  # a library call
+
+    @cached_property
+    def values(self) -> list[Expr]:
+        roots = [x for e in self.effects for x in (*computed_indices(e.target), e.value)]
+        return topological(roots, lambda x: x.operands)
+
+    @cached_property
+    def loads(self) -> list[Access]:
+        return [x.attr for x in self.values if x.op == "load"]
+
+    @cached_property
+    def reads(self) -> list[Slab]:
+        slabs = self.host[1] if self.host else [access.slab for access in self.loads]
+        return list(dict.fromkeys(slabs))  # type: ignore[arg-type]
+
+    @cached_property
+    def writes(self) -> list[Slab]:
+        slabs = self.host[2] if self.host else [effect.target.slab for effect in self.effects]
+        return list(dict.fromkeys(slabs))  # type: ignore[arg-type]
+
+    @cached_property
+    def cost(self) -> int:
+        """Of one point."""
+        costs = [PRIMITIVES[x.op].cost for x in self.values if x.args]
+        arrays = [access for access in self.loads if access.indices]
+        return sum(costs) + 2 * (len(arrays) + len(self.effects))
+
+    def rewritten(
+        self,
+        expressions: Expressions,
+        axes: Sequence[int] | None = None,
+        slabs: dict[Slab, Slab] | None = None,
+        forwarded: dict[Access, Expr] | None = None,
+    ) -> Stage:
+        """With its axes renumbered, slabs replaced, or loads replaced by known values."""
+        new: dict[Expr, Expr] = {}
+
+        def index(old: Affine) -> Affine:
+            terms = old.axes if axes is None else tuple(sorted((axes[a], n) for a, n in old.axes))
+            return Affine(terms, tuple([(new[x], n) for x, n in old.values]), old.constant)
+
+        def access(old: Access) -> Access:
+            slab = slabs.get(old.slab, old.slab) if slabs and old.slab else old.slab
+            return Access(slab, old.shape, tuple(map(index, old.indices)))
+
+        for x in self.values:
+            attr = access(x.attr) if type(x.attr) is Access else x.attr
+            known = forwarded.get(attr) if forwarded and x.op == "load" else None
+            new[x] = known or expressions.make(x.op, x.dtype, [new[a] for a in x.args], attr)
+        effects = [e._replace(target=access(e.target), value=new[e.value]) for e in self.effects]
+        extents = self.extents if axes is None else [n for _, n in sorted(zip(axes, self.extents))]
+        return replace(self, extents=tuple(extents), effects=effects)
+
+
+def dependencies(stages: Sequence[Stage]) -> list[set[int]]:
+    """For each stage, the earlier ones that it must follow."""
+    writer: dict[Slab, int] = {}
+    readers: dict[Slab, list[int]] = {}
+    found = []
+    for k, stage in enumerate(stages):
+        before = {writer[slab] for slab in stage.reads + stage.writes if slab in writer}
+        for slab in stage.reads:
+            readers.setdefault(slab, []).append(k)
+        for slab in stage.writes:
+            before.update(readers.pop(slab, ()))
+            writer[slab] = k
+        found.append(before - {k})
+    return found
