@@ -19,6 +19,7 @@ from fusile._base.dtypes import (
 )
 from fusile._base.errors import TraceError
 from fusile._tensor.functions import data_types as _data_types
+from fusile._tensor.functions.blas import addbmm, addmm, addmv, addr, baddbmm, bmm, ger, mm, mv
 from fusile._tensor.functions.creation import (
     arange,
     array,
@@ -38,6 +39,7 @@ from fusile._tensor.functions.creation import (
     zeros_like,
 )
 from fusile._tensor.functions.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
+from fusile._tensor.functions.einsum import einsum
 from fusile._tensor.functions.elementwise import (
     abs,
     acos,
@@ -146,6 +148,7 @@ from fusile._tensor.functions.matrices import (
     triu,
 )
 from fusile._tensor.functions.picking import index_add, put_along_axis, take, take_along_axis
+from fusile._tensor.functions.products import outer, tensordot, vecdot
 from fusile._tensor.functions.searching import allclose, array_equal, nonzero, searchsorted, where
 from fusile._tensor.functions.sets import (
     isin,
@@ -182,8 +185,9 @@ from fusile._tensor.operands import AxisError
 from fusile._tensor.tensor import Tensor
 
 # isort: split
-from fusile import random  # its shared generator needs the tensor class
+from fusile import linalg, nn, optim, random  # these build on the names above
 
+__version__ = "0.1.0"
 __array_api_version__ = _data_types.API_VERSIONS[-1]
 __array_namespace_info__ = _data_types.NamespaceInfo
 
@@ -217,6 +221,10 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "addbmm",
+    "addmm",
+    "addmv",
+    "addr",
     "all",
     "allclose",
     "amax",
@@ -243,6 +251,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "baddbmm",
     "bfloat16",
     "bitwise_and",
     "bitwise_invert",
@@ -250,6 +259,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "bmm",
     "bool",
     "bool_",
     "broadcast_arrays",
@@ -277,6 +287,7 @@ __all__ = [
     "divide",
     "dot",
     "e",
+    "einsum",
     "empty",
     "empty_like",
     "enable_grad",
@@ -298,6 +309,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "full_like",
+    "ger",
     "greater",
     "greater_equal",
     "hstack",
@@ -319,6 +331,7 @@ __all__ = [
     "isnan",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",
@@ -340,18 +353,23 @@ __all__ = [
     "meshgrid",
     "min",
     "minimum",
+    "mm",
     "moveaxis",
     "multiply",
+    "mv",
     "nan",
     "nan_to_num",
     "negative",
     "newaxis",
     "nextafter",
+    "nn",
     "no_grad",
     "nonzero",
     "not_equal",
     "ones",
     "ones_like",
+    "optim",
+    "outer",
     "pad",
     "permute_dims",
     "pi",
@@ -396,6 +414,7 @@ __all__ = [
     "tan",
     "tanh",
     "tensor",
+    "tensordot",
     "tile",
     "topk",
     "trace",
@@ -413,6 +432,7 @@ __all__ = [
     "unique_values",
     "unstack",
     "var",
+    "vecdot",
     "vstack",
     "where",
     "zeros",

@@ -1,0 +1,14 @@
+"""Layers and losses, with PyTorch's names, defaults and `state_dict` keys."""
+
+from fusile.nn import functional
+from fusile.nn._activations import ReLU
+from fusile.nn._containers import Sequential
+from fusile.nn._linear import Linear
+from fusile.nn._module import Module
+from fusile.nn._parameter import Parameter
+
+__all__ = ["Linear", "Module", "Parameter", "ReLU", "Sequential", "functional"]
+
+# So that pickles do not depend on the layout of the package.
+for _class in (Linear, Module, Parameter, ReLU, Sequential):
+    _class.__module__ = __name__

@@ -1,0 +1,292 @@
+"""The base class of layers and models.
+
+A module's attributes are ordinary ones, and `_roles` says which are parameters, buffers and
+children. While `jit` traces, each is read and written through the trace, which then follows it
+from call to call. `_roles` is replaced and never changed, so that a trace notices a new member.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import fusile as fs
+from fusile import Tensor
+from fusile._base.dtypes import FLOATS
+from fusile._base.errors import error
+from fusile._graph.node import mode
+from fusile._tensor.storage import load, store
+from fusile.nn._loading import IncompatibleKeys, load_into
+from fusile.nn._parameter import Parameter
+
+PARAMETER, BUFFER, UNSAVED_BUFFER, CHILD = "parameter", "buffer", "unsaved buffer", "module"
+
+_lookup = object.__getattribute__
+
+
+class Module:
+    """A layer or a model. A subclass sets attributes in `__init__` and defines `forward`."""
+
+    training: bool
+    _roles: dict[str, str]
+
+    def __init__(self) -> None:
+        self._roles = {}
+        self.training = True
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What calling the module computes."""
+        raise error(NotImplementedError, type(self).__name__, "the module has no forward method")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    # Attributes
+
+    def __getattribute__(self, name: str) -> Any:
+        if mode.trace is not None and not name.startswith("__"):
+            cells = _lookup(self, "__dict__")
+            if name in cells:
+                return load(cells, name)
+            if not callable(getattr(type(self), name, None)):
+                load(cells, name)  # the trace holds only until the attribute is set
+        return _lookup(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(type(getattr(type(self), name, None)), "__set__"):  # a property or a slot
+            object.__setattr__(self, name, value)
+        elif isinstance(value, Parameter):
+            self._register(name, value, PARAMETER)
+        elif isinstance(value, Module):
+            self._register(name, value, CHILD)
+        else:
+            self._check_replacement(name, value)
+            self._set(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        if name in (roles := getattr(self, "_roles", {})):
+            self._set("_roles", {key: role for key, role in roles.items() if key != name})
+
+    def _set(self, name: str, value: Any) -> None:
+        vars(self).setdefault(name, None)  # a trace may hold the value back until it is run
+        store(vars(self), name, value)
+
+    def _check_replacement(self, name: str, value: Any) -> None:
+        role = getattr(self, "_roles", {}).get(name)
+        if role is None or value is None:
+            return
+        if role in (BUFFER, UNSAVED_BUFFER) and isinstance(value, Tensor):
+            return
+        if value is not getattr(self, name):  # `self.weight -= step` assigns it again
+            wanted = {PARAMETER: "an nn.Parameter", CHILD: "an nn.Module"}.get(role, "a tensor")
+            message = f"{name!r} must be {wanted} or None, got {type(value).__name__}"
+            raise error(TypeError, type(self).__name__, message)
+
+    def _registry(self) -> dict[str, str]:
+        if "_roles" not in vars(self):
+            message = "call super().__init__() first in __init__"
+            raise error(AttributeError, type(self).__name__, message)
+        return self._roles
+
+    def _register(self, name: str, value: Any, role: str) -> None:
+        roles = self._registry()
+        if roles.get(name) != role:
+            self._set("_roles", {**roles, name: role})
+        self._set(name, value)
+
+    def _add(self, op: str, name: str, value: Any, kind: type, roles: tuple[str, ...]) -> None:
+        """Register a member under the first of `roles`. It may replace one that has any of them."""
+        if not isinstance(name, str):
+            raise error(TypeError, op, f"the name must be a string, got {name!r}")
+        if not name or "." in name:
+            raise error(KeyError, op, f"the name must not be empty or have a dot, got {name!r}")
+        if self._registry().get(name) not in roles and hasattr(self, name):
+            raise error(KeyError, op, f"the attribute {name!r} already exists")
+        if value is not None and not isinstance(value, kind):
+            message = f"{name!r} must be a {kind.__name__} or None, got {type(value).__name__}"
+            raise error(TypeError, op, message)
+        self._register(name, value, roles[0])
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter, or with None keep a place for one."""
+        self._add("register_parameter", name, param, Parameter, (PARAMETER,))
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add a tensor that is not learned. `state_dict` includes it if it is `persistent`."""
+        roles = (BUFFER, UNSAVED_BUFFER) if persistent else (UNSAVED_BUFFER, BUFFER)
+        self._add("register_buffer", name, tensor, Tensor, roles)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child, under a name that need not be an identifier."""
+        self._add("add_module", name, module, Module, (CHILD,))
+
+    # Members
+
+    def _own(self, *roles: str) -> list[tuple[str, Any]]:
+        """This module's members that have one of the roles and are not None."""
+        names = [name for name, role in self._registry().items() if role in roles]
+        return [(name, value) for name in names if (value := getattr(self, name)) is not None]
+
+    def _tensors(
+        self, roles: tuple[str, ...], prefix: str, recurse: bool, remove_duplicate: bool
+    ) -> Iterator[tuple[str, Any]]:
+        owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        found = (
+            (_joined(path, name), tensor)
+            for path, owner in owners
+            for name, tensor in owner._own(*roles)
+        )
+        return _distinct(found) if remove_duplicate else found
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter with its dotted name. A tied parameter comes once."""
+        return self._tensors((PARAMETER,), prefix, recurse, remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters of the module and its descendants."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Each buffer with its dotted name."""
+        return self._tensors((BUFFER, UNSAVED_BUFFER), prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The buffers of the module and its descendants."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """Each direct child with its name."""
+        return _distinct(self._own(CHILD))
+
+    def children(self) -> Iterator[Module]:
+        """The direct children."""
+        return (child for _, child in self.named_children())
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """The module and its descendants with their dotted names, apart from those in `memo`."""
+        memo = set() if memo is None else memo
+        if self not in memo:
+            if remove_duplicate:
+                memo.add(self)
+            yield prefix, self
+            for name, child in self._own(CHILD):
+                yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
+
+    def modules(self) -> Iterator[Module]:
+        """The module and its descendants, parents first."""
+        return (module for _, module in self.named_modules())
+
+    def apply(self, fn: Callable[[Module], Any]) -> Self:
+        """Call `fn` on each descendant and on the module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    # Saving and loading
+
+    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
+        """The parameters and persistent buffers by name, as views that see later updates."""
+        return {
+            prefix + _joined(path, name): tensor if keep_vars else tensor.detach()
+            for path, owner in self.named_modules(remove_duplicate=False)
+            for name, tensor in owner._own(PARAMETER) + owner._own(BUFFER)
+        }
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Copy in tensors or NumPy arrays by name. If anything does not fit, nothing changes.
+
+        Unless `strict`, missing and unexpected keys are allowed, and are returned.
+        """
+        return load_into(self.state_dict(keep_vars=True), state_dict, strict)
+
+    # Changes to the whole module
+
+    def train(self, mode: bool = True) -> Self:
+        """Set `training` on the module and its descendants."""
+        if not isinstance(mode, bool):
+            raise error(ValueError, "train", f"mode must be True or False, got {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`."""
+        return self.train(False)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the gradients of the parameters, or else fill them with zeros."""
+        clear_gradients(self.parameters(), set_to_none)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or thaw all the parameters."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> Self:
+        """Convert the floating-point parameters and buffers in place, as `Tensor.to` would."""
+        for tensor in [*self.parameters(), *self.buffers()]:
+            if tensor.dtype in FLOATS:
+                converted = tensor.to(*targets, dtype=dtype, device=device)
+                if converted.dtype not in FLOATS:
+                    raise error(TypeError, "to", f"expected a float type, got {converted.dtype}")
+                if converted is not tensor:
+                    tensor.data = converted
+        return self
+
+    def float(self) -> Self:
+        """`to(float32)`."""
+        return self.to(fs.float32)
+
+    def double(self) -> Self:
+        """`to(float64)`."""
+        return self.to(fs.float64)
+
+    # Printing
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows between the brackets."""
+        return ""
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        children = [f"({name}): {child!r}" for name, child in self._own(CHILD)]
+        if len(lines) <= 1 and not children:
+            return f"{type(self).__name__}({''.join(lines)})"
+        body = textwrap.indent("\n".join(lines + children), "  ")
+        return f"{type(self).__name__}(\n{body}\n)"
+
+
+def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
+    for tensor in tensors:
+        if set_to_none:
+            tensor.grad = None
+        elif (grad := tensor.grad) is not None:
+            if grad.requires_grad:  # `create_graph` gave it a history, which has to go
+                tensor.grad = fs.zeros_like(grad)
+            else:
+                grad.zero_()
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _distinct(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    seen: dict[int, Any] = {}  # it holds the objects, so that their ids are not used again
+    for name, value in named:
+        if id(value) not in seen:
+            seen[id(value)] = value
+            yield name, value

@@ -1,0 +1,231 @@
+"""The base class of optimizers.
+
+`jit` follows the dictionaries in `param_groups` and `state` from call to call, so `step` reaches
+them through `load` and `store`, and `load_state_dict` refills them instead of replacing them.
+A subclass's formula sees plain copies of both.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+import fusile as fs
+from fusile import Tensor
+from fusile._base.errors import error
+from fusile._tensor.gradients import finish_step
+from fusile._tensor.storage import base_of, load, read, repoint, store
+from fusile.nn._module import clear_gradients
+
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]]
+Options: TypeAlias = dict[str, Any]
+State: TypeAlias = dict[str, Any]
+
+
+class Optimizer:
+    """Updates parameters from their gradients.
+
+    `params` is an iterable of tensors, or of groups: dictionaries that have tensors under
+    "params", and any options that differ from `defaults`.
+    """
+
+    _state_names: ClassVar[tuple[str, ...]] = ()  # all that `_update` may keep for a parameter
+
+    def __init__(self, params: Parameters, defaults: Options) -> None:
+        self.defaults = defaults
+        self.param_groups: list[Options] = []
+        self.state: dict[Tensor, State] = defaultdict(dict)
+        if isinstance(params, Tensor):
+            raise self._error(TypeError, "expected an iterable of tensors, got a single tensor")
+        items = self._listed(params)
+        if not items:
+            raise self._error(ValueError, "got no parameters")
+        for group in items if isinstance(items[0], dict) else [{"params": items}]:
+            self.add_param_group(group)
+
+    # What a subclass defines
+
+    def _check(self, options: Options) -> None:
+        """Raise an error if the options make no sense."""
+
+    def _prepare(self, parameter: Tensor, state: State, options: Options) -> None:
+        """Add what `state` lacks. It runs ahead of the first step, so one trace serves them all."""
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        """Change the parameter and the tensors in `state` in place, and rebind its numbers."""
+        raise self._error(NotImplementedError, "the optimizer has no step method")
+
+    # Groups
+
+    def add_param_group(self, param_group: Options) -> None:
+        """Start to update more parameters, with any options that differ from the defaults."""
+        if not isinstance(param_group, dict) or "params" not in param_group:
+            got = list(param_group) if isinstance(param_group, dict) else type(param_group).__name__
+            raise self._error(TypeError, f"a group must be a dictionary with 'params', got {got}")
+        params = param_group["params"]
+        params = [params] if isinstance(params, Tensor) else self._listed(params)
+        seen = {id(parameter) for parameter in self._parameters()}
+        for parameter in params:
+            if not isinstance(parameter, Tensor):
+                raise self._error(TypeError, f"expected tensors, got {type(parameter).__name__}")
+            if not parameter.is_leaf:
+                raise self._error(ValueError, "a computed tensor has no gradient; pass its source")
+            if id(parameter) in seen:
+                raise self._error(ValueError, f"a parameter of shape {parameter.shape} is repeated")
+            seen.add(id(parameter))
+        options = self.defaults | param_group | {"params": params}
+        self._check(options)
+        param_group.update(options)
+        self.param_groups.append(param_group)
+        self._revision = object()
+        for parameter in params:
+            self._prepare(parameter, self.state[parameter], options)
+
+    def _listed(self, items: Any) -> list[Any]:
+        if not isinstance(items, Iterable) or isinstance(items, set | frozenset | Mapping):
+            message = f"expected parameters in a fixed order, got {type(items).__name__}"
+            raise self._error(TypeError, message)
+        return list(items)
+
+    def _groups(self) -> list[Options]:
+        load(vars(self), "_revision")  # a trace holds only until a group is added
+        return self.param_groups
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self._groups() for parameter in group["params"]]
+
+    # Steps
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the gradients of the parameters, or else fill them with zeros."""
+        clear_gradients(self._parameters(), set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. If that fails, none has changed.
+
+        `closure` is called first, to compute the loss and the gradients. Its result is returned.
+        """
+        loss = None
+        if closure is not None:
+            with fs.enable_grad():
+                loss = closure()
+        states, written, rebound = load(vars(self), "state"), [], []
+        with fs.no_grad(), _all_or_nothing() as protect:
+            for group in self._groups():
+                options = {name: load(group, name) for name in self.defaults}
+                for parameter in group["params"]:
+                    if (grad := parameter.grad) is None:
+                        continue
+                    if (cells := load(states, parameter)) is None:
+                        store(states, parameter, cells := {})
+                    old = {name: load(cells, name) for name in self._state_names}
+                    state = {k: _like(v, parameter) for k, v in old.items() if v is not None}
+                    self._prepare(parameter, state, options)
+                    protect([parameter, *_tensors_of(state)])
+                    self._update(parameter, grad, state, options)
+                    written += [parameter, *_tensors_of(state)]
+                    rebound += [(cells, k, v) for k, v in state.items() if v is not old[k]]
+            finish_step(written)
+        for cells, name, value in rebound:
+            store(cells, name, value)
+        return loss
+
+    # Saving and loading
+
+    def state_dict(self) -> dict[str, Any]:
+        """The options and the state, with parameters as numbers. Its tensors see later updates."""
+        numbers = {parameter: k for k, parameter in enumerate(self._parameters())}
+        return {
+            "state": {k: dict(state) for p, k in numbers.items() if (state := self.state.get(p))},
+            "param_groups": [
+                group | {"params": [numbers[parameter] for parameter in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go back to what `state_dict` returned. If anything does not fit, nothing changes."""
+        op = "load_state_dict"
+        if not isinstance(state_dict, Mapping) or not {"state", "param_groups"} <= set(state_dict):
+            raise error(ValueError, op, "expected a dictionary with 'state' and 'param_groups'")
+        saved_groups = state_dict["param_groups"]
+        got, want = ([len(g["params"]) for g in x] for x in (saved_groups, self.param_groups))
+        if got != want:
+            raise error(ValueError, op, f"got groups of {got} parameters instead of {want}")
+        unused, contents = set(state_dict["state"]), []
+        for group, saved in zip(self.param_groups, saved_groups):
+            options = self.defaults | copy.deepcopy(dict(saved)) | {"params": group["params"]}
+            self._check(options)
+            contents.append((group, options))
+            for number, parameter in zip(saved["params"], group["params"]):
+                state = self._restored(number, state_dict["state"].get(number, {}), parameter)
+                self._prepare(parameter, state, options)
+                contents.append((self.state.setdefault(parameter, {}), state))
+                unused.discard(number)
+        if unused:
+            raise error(ValueError, op, f"got state for unknown parameters {list(unused)}")
+        for cells, values in contents:
+            cells.clear()
+            cells.update(values)
+
+    def _restored(self, number: int, saved: Mapping[str, Any], parameter: Tensor) -> State:
+        state = {}
+        for name, value in saved.items():
+            if name not in self._state_names:  # it belongs to a subclass's own `step`
+                is_array = isinstance(value, Tensor | np.ndarray)
+                state[name] = fs.tensor(value) if is_array else copy.deepcopy(value)
+            elif name == "step":
+                state[name] = int(value)
+            elif value is not None:
+                state[name] = moment = fs.tensor(value, parameter.dtype)
+                if moment.shape != parameter.shape:
+                    message = f"{name!r} of parameter {number} has shape {moment.shape}"
+                    raise error(ValueError, "load_state_dict", f"{message}, not {parameter.shape}")
+        return state
+
+    # Messages
+
+    def _error(self, kind: type[Exception], message: str) -> Exception:
+        return error(kind, type(self).__name__, message)
+
+    def _check_not_negative(self, options: Options, *names: str) -> None:
+        for name in names:
+            if not options[name] >= 0:
+                raise self._error(ValueError, f"{name} must be 0 or more, got {options[name]}")
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for k, group in enumerate(self.param_groups):
+            lines.append(f"Parameter Group {k}")
+            lines += [f"    {name}: {group[name]}" for name in sorted(group) if name != "params"]
+        return "\n".join([*lines, ")"])
+
+
+def _tensors_of(state: State) -> list[Tensor]:
+    return [value for value in state.values() if isinstance(value, Tensor)]
+
+
+def _like(value: Any, parameter: Tensor) -> Any:
+    """State follows its parameter's dtype, which `Module.to` may have changed."""
+    differs = isinstance(value, Tensor) and value.dtype is not parameter.dtype
+    return value.astype(parameter.dtype) if differs else value
+
+
+@contextmanager
+def _all_or_nothing() -> Iterator[Callable[[list[Tensor]], None]]:
+    """Gives a function that names tensors, which get their values back if the block fails.
+
+    A bad index in the forward pass may show only now, and would spoil all that depends on it.
+    """
+    before: list[tuple[Tensor, Any]] = []
+    try:
+        yield lambda tensors: before.extend([(x, read(x)) for x in map(base_of, tensors)])
+    except BaseException:
+        for tensor, node in reversed(before):
+            repoint(tensor, node)
+        raise

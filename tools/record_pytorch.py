@@ -1,0 +1,90 @@
+"""Record what PyTorch computes in float64, for tests that then run without it.
+
+Run `python tools/record_pytorch.py` to write tests/recordings again.
+"""
+
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+FOLDER = Path(__file__).parents[1] / "tests" / "recordings"
+CLASSES = 3
+
+OPTIMIZERS = [
+    ("SGD", {}),
+    ("SGD", {"lr": 0.1, "weight_decay": 0.2, "maximize": True}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
+    ("SGD", {"lr": 0.1, "momentum": 0.8, "nesterov": True, "weight_decay": 0.1}),
+    ("Adam", {}),
+    ("Adam", {"lr": 0.1, "betas": (0.7, 0.9), "eps": 0.01, "weight_decay": 0.2}),
+    ("Adam", {"lr": 0.3, "betas": (0.5, 0.4), "amsgrad": True}),
+    ("Adam", {"lr": 0.1, "weight_decay": 0.2, "maximize": True}),
+    ("Adam", {"lr": 0.1, "weight_decay": 0.2, "decoupled_weight_decay": True}),
+]
+
+
+def short(values: torch.Tensor) -> torch.Tensor:
+    """Two decimals keep the files small."""
+    return values.round(decimals=2)
+
+
+def cross_entropies() -> Iterator[dict[str, Any]]:
+    """Each loss, and the gradient of the sum of its squares."""
+    shapes = [(CLASSES,), (4, CLASSES), (2, CLASSES, 1, 2)]
+    choices = [shapes, ["labels", "ignored", "chances"], [False, True], [0.0, 0.2]]
+    reductions = ["mean", "sum", "none"]
+    for shape, kind, weighted, smoothing, reduction in itertools.product(*choices, reductions):
+        if (kind, len(shape)) == ("ignored", 1):
+            continue
+        axis = int(len(shape) > 1)
+        logits = short(2 * torch.randn(shape)).requires_grad_()
+        options: dict[str, Any] = {"label_smoothing": smoothing, "reduction": reduction}
+        target = torch.randint(CLASSES, shape[:axis] + shape[axis + 1 :])
+        if kind == "chances":
+            target = short(torch.rand(shape))
+        elif kind == "ignored":
+            options["ignore_index"] = 1 if weighted else -100
+            target.view(-1)[:2] = torch.tensor([options["ignore_index"], 2])
+        if weighted:
+            options["weight"] = short(0.5 + torch.rand(CLASSES))
+        loss = torch.nn.functional.cross_entropy(logits, target, **options)
+        (loss**2).sum().backward()
+        case = {"logits": logits, "target": target, "options": options}
+        yield case | {"loss": loss, "grad": logits.grad}
+
+
+def descents() -> Iterator[dict[str, Any]]:
+    """Six steps on `sum(sin(x) * x)` at a falling rate, with the state after the third."""
+    for name, options in OPTIMIZERS:
+        x = short(torch.randn(3)).requires_grad_()
+        optimizer = getattr(torch.optim, name)([x], **options)
+        case = {"name": name, "options": options, "path": [x.tolist()]}
+        for step in range(6):
+            if step == 3:
+                case["halfway"] = json.loads(dumped(optimizer.state_dict()))
+            optimizer.zero_grad()
+            (x.sin() * x).sum().backward()
+            optimizer.step()
+            optimizer.param_groups[0]["lr"] *= 0.9
+            case["path"].append(x.tolist())
+        yield case
+
+
+def dumped(value: Any) -> str:
+    return json.dumps(value, default=torch.Tensor.tolist, separators=(",", ":"))
+
+
+def main() -> None:
+    torch.set_default_dtype(torch.float64)
+    for name, cases in {"cross_entropy": cross_entropies, "optimizers": descents}.items():
+        torch.manual_seed(0)
+        (FOLDER / f"{name}.jsonl").write_text("".join(f"{dumped(case)}\n" for case in cases()))
+
+
+if __name__ == "__main__":
+    main()
