@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fusile._base.dtypes import int64
-from fusile._base.errors import error
 from fusile._graph.elementwise import EQUAL, Map, broadcast_shapes, where
+from fusile._graph.failures import Failure
 from fusile._graph.movement import (
     all_batched,
     batch_size,
@@ -129,13 +129,15 @@ WINDOW: Primitive = Primitive(
 UPDATE: Primitive = Primitive("update", Kind.WRITE, _update, _update_pullback, _batch_update, 1)
 
 
-def out_of_range(index: int, length: int, site: Any = None) -> IndexError:
-    message = f"index {index} is out of range for an axis of length {length}"
-    return error(IndexError, "index", message, site)
+class BadIndex(Failure):
+    def __init__(self, position: Any, index: int, length: int) -> None:
+        message = f"index {index} is out of range for an axis of length {length}"
+        super().__init__(position, IndexError, "index", message)
 
 
-class BadIndex(Exception):
-    """From a back end: a position in the program, the index and the length of its axis."""
+def out_of_range(index: int, length: int) -> Exception:
+    """The same error, for an index that is known at the call."""
+    return BadIndex(None, index, length).at(None)
 
 
 def _check_index(node: Node, index: Any, length: Any) -> Any:

@@ -10,7 +10,7 @@ from fusile._backends.plan import Plan
 from fusile._backends.reference import ReferencePlan
 from fusile._base import settings
 from fusile._base.errors import Site
-from fusile._graph.indexing import BadIndex, out_of_range
+from fusile._graph.failures import Failure
 from fusile._graph.node import mode
 from fusile._graph.program import Outline, Program, Structure
 
@@ -69,6 +69,5 @@ def run(
             plan.run(inputs, scalars, outputs)
         else:
             mode.observer(plan, outline, inputs, scalars, outputs)
-    except BadIndex as failure:
-        position, index, length = failure.args
-        raise out_of_range(index, length, sites(outline)[position]) from None
+    except Failure as failure:
+        raise failure.at(sites(outline)[failure.position]) from None

@@ -7,6 +7,7 @@ import builtins
 from fusile._base import dtypes
 from fusile._tensor import gradients, indexing, storage
 from fusile._tensor.functions import (
+    blas,
     conversion,
     data_types,
     elementwise,
@@ -16,6 +17,7 @@ from fusile._tensor.functions import (
     methods,
     operators,
     picking,
+    products,
     searching,
     sorting,
     statistics,
@@ -161,6 +163,16 @@ class Tensor(storage.TensorBase):
     # Matrices
     matmul = matrices.matmul
     dot = matrices.dot
+    outer = products.outer
+    mm = blas.mm
+    mv = blas.mv
+    ger = blas.ger
+    bmm = blas.bmm
+    addmm, addmm_ = blas.addmm, blas.in_place(blas.addmm)
+    addmv, addmv_ = blas.addmv, blas.in_place(blas.addmv)
+    addr, addr_ = blas.addr, blas.in_place(blas.addr)
+    addbmm, addbmm_ = blas.addbmm, blas.in_place(blas.addbmm)
+    baddbmm, baddbmm_ = blas.baddbmm, blas.in_place(blas.baddbmm)
     diagonal = matrices.diagonal
     trace = matrices.trace
     tril = matrices.tril

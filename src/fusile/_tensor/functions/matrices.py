@@ -63,7 +63,7 @@ def dot(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
     return deliver("dot", reshape(node, a.shape[:-1] + b.shape[1:]), out)
 
 
-def _check_matrix(op: str, x: Node | Tensor) -> None:
+def check_matrix(op: str, x: Node | Tensor) -> None:
     if x.ndim < 2:
         raise error(ValueError, op, f"needs at least two axes, got shape {x.shape}")
 
@@ -71,13 +71,13 @@ def _check_matrix(op: str, x: Node | Tensor) -> None:
 def matrix_transpose(x: Operand, /) -> Tensor:
     """A view with the last two axes exchanged."""
     x = as_tensor("matrix_transpose", x)
-    _check_matrix("matrix_transpose", x)
+    check_matrix("matrix_transpose", x)
     return swapaxes(x, -2, -1)
 
 
 def _triangle(op: str, x: Operand, k: int, lower: bool) -> Tensor:
     node = as_node(op, x)
-    _check_matrix(op, node)
+    check_matrix(op, node)
     edge, column = diagonal_offsets(op, node.shape[-2], node.shape[-1], k)
     return wrap(where(column <= edge if lower else edge <= column, node, 0, shielding()))
 
@@ -94,7 +94,7 @@ def triu(x: Operand, /, k: int = 0) -> Tensor:
 
 def _diagonal(op: str, x: Operand, offset: int, axis1: int, axis2: int) -> Tensor:
     x, offset = as_tensor(op, x), as_int(op, offset, "the offset")
-    _check_matrix(op, x)
+    check_matrix(op, x)
     axes = as_axes(op, (axis1, axis2), x.ndim)
     x = permuted(x, [*(a for a in range(x.ndim) if a not in axes), *axes])
     row, column = max(-offset, 0), max(offset, 0)

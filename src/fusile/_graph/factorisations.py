@@ -1,0 +1,140 @@
+"""The Cholesky, QR, symmetric eigenvalue and singular value decompositions.
+
+Those of symmetric matrices read the lower triangle, and their gradients are symmetric.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fusile._graph.elementwise import where
+from fusile._graph.indexing import concat, narrow
+from fusile._graph.lapack import Routine, call_of, finite, on_diagonal, triangle
+from fusile._graph.matmul import matmul
+from fusile._graph.movement import reshape, transpose, zeros_like
+from fusile._graph.node import Node, Shape
+from fusile._graph.solvers import SOLVE_TRIANGULAR
+from fusile._graph.sources import results
+
+
+def _row(x: Node) -> Node:
+    return reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+
+
+def _split_columns(x: Node, count: int) -> tuple[Node, Node]:
+    last = x.ndim - 1
+    return narrow(x, last, 0, count), narrow(x, last, count, x.shape[last] - count)
+
+
+def _symmetric_part(x: Node) -> Node:
+    return (x + transpose(x)) * 0.5
+
+
+def _mirrored(x: Node) -> Node:
+    """The symmetric matrix with the lower triangle of `x`."""
+    lower = triangle(x, upper=False)
+    return where(on_diagonal(x.shape), x, lower + transpose(lower))
+
+
+def _over_gaps(x: Node, values: Node) -> Node:
+    """`x - x.mT`, with each element divided by the value of its column less that of its row."""
+    gaps = _row(values) - transpose(_row(values))
+    return (x - transpose(x)) / where(on_diagonal(x.shape), 1, gaps)
+
+
+def _thin(q: Node, g: Node, count: int) -> tuple[Node, Node]:
+    """The first columns of a complete orthogonal basis, and their cotangent.
+
+    The others are any basis of what is left, so they are taken to turn only as they must.
+    """
+    if q.shape[-1] == count:
+        return q, g
+    (first, rest), (g_first, g_rest) = _split_columns(q, count), _split_columns(g, count)
+    return first, g_first - matmul(rest, matmul(transpose(g_rest), first))
+
+
+def _cholesky_slopes(g: Node, factor: Node, a: Node) -> list[Node]:
+    op, upper = call_of(factor).op, transpose(factor)
+    half = SOLVE_TRIANGULAR(op, [upper, _mirrored(matmul(upper, triangle(g, False)))], True)
+    return [_symmetric_part(SOLVE_TRIANGULAR(op, [upper, transpose(half)], True)) * 0.5]
+
+
+def _qr_shapes(a: Shape, mode: str) -> list[Shape]:
+    inner = a[0] if mode == "complete" else min(a)
+    return [(a[0], inner), (inner, a[1])]
+
+
+def _qr_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
+    (q, r), count = results(node), min(a.shape[-2:])
+    q, gq = _thin(q, g.get(0, zeros_like(q)), count)
+    r, gr = (narrow(x, a.ndim - 2, 0, count) for x in (r, g.get(1, zeros_like(r))))
+    # In a wide matrix, the leading square decides Q, and the rest of R is Q.mT times the rest.
+    (r, _), (gr, g_rest) = _split_columns(r, count), _split_columns(gr, count)
+    if g_rest.shape[-1]:
+        gq = gq + matmul(_split_columns(a, count)[1], transpose(g_rest))
+    total = gq + matmul(q, _mirrored(matmul(r, transpose(gr)) - matmul(transpose(gq), q)))
+    square = transpose(SOLVE_TRIANGULAR("gradient of qr", [r, transpose(total)], True))
+    return [concat([square, matmul(q, g_rest)], a.ndim - 1)]
+
+
+def _eigh_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
+    values, vectors = results(node)
+    left = vectors * _row(g.get(0, zeros_like(values)))
+    if 1 in g:
+        left = left + matmul(vectors, _over_gaps(matmul(transpose(vectors), g[1]), values)) * 0.5
+    return [matmul(left, transpose(vectors))]
+
+
+def _svd_shapes(a: Shape, full: bool) -> list[Shape]:
+    (rows, columns), count = a, min(a)
+    return [(rows, rows if full else count), (count,), (columns if full else count, columns)]
+
+
+def _turning(u: Node, gu: Node, s: Node) -> Node:
+    """What the cotangent of one side's singular vectors adds to that of `u * s`."""
+    u, gu = _thin(u, gu, s.shape[-1])
+    inner = matmul(transpose(u), gu)
+    # The gaps of the squares are taken as a product, since squaring first would lose digits.
+    sums = where(on_diagonal(inner.shape), 1, _row(s) + transpose(_row(s)))
+    within = matmul(u, _over_gaps(inner, s) * (_row(s) / sums))
+    return within if u.shape[-2] == s.shape[-1] else within + (gu - matmul(u, inner)) / _row(s)
+
+
+def _svd_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
+    u, s, vh = results(node)
+    thin_u, thin_v = (_split_columns(x, s.shape[-1])[0] for x in (u, transpose(vh)))
+    left = thin_u * _row(g.get(1, zeros_like(s)))
+    ga = matmul(left + _turning(u, g[0], s) if 0 in g else left, transpose(thin_v))
+    if 2 in g:
+        ga = ga + matmul(thin_u, transpose(_turning(transpose(vh), transpose(g[2]), s)))
+    return [ga]
+
+
+def _finite_lower(a: Any) -> Any:
+    return finite(np.tril(a))
+
+
+CHOLESKY = Routine(
+    "cholesky",
+    lambda a: np.linalg.cholesky(_finite_lower(a)),
+    lambda a: [a],
+    _cholesky_slopes,
+    "is not positive definite; if it should be, add a little to its diagonal or use float64",
+)
+QR = Routine("qr", np.linalg.qr, _qr_shapes, _qr_slopes)
+EIGH = Routine(
+    "eigh", lambda a: np.linalg.eigh(_finite_lower(a)), lambda a: [a[:1], a], _eigh_slopes
+)
+EIGVALSH = Routine(
+    "eigvalsh",
+    lambda a: np.linalg.eigvalsh(_finite_lower(a)),
+    lambda a: [a[:1]],
+    lambda g, y, a: _eigh_slopes({0: g}, EIGH(call_of(y).op, [a]), a),
+)
+SVD = Routine("svd", lambda a, full: np.linalg.svd(finite(a), full), _svd_shapes, _svd_slopes)
+SVDVALS = Routine(
+    "svdvals",
+    lambda a: np.linalg.svdvals(finite(a)),
+    lambda a: [(min(a),)],
+    lambda g, y, a: _svd_slopes({1: g}, SVD(call_of(y).op, [a], False), a),
+)

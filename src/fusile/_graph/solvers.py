@@ -1,0 +1,141 @@
+"""Linear systems, inverses and determinants."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fusile._graph.lapack import Routine, call_of, finite, triangle
+from fusile._graph.matmul import as_rows, matmul
+from fusile._graph.movement import reshape, sum_to, transpose
+from fusile._graph.node import Node
+from fusile._graph.reductions import SUM
+
+_BLOCK = 64  # rows in each step of a substitution
+_SINGULAR = "is singular"
+
+
+def _factorising_once(solver: Callable[..., Any]) -> Callable[..., Any]:
+    """A stack of right-hand sides for one matrix is solved as more columns."""
+
+    def solve(a: Any, b: Any, *options: Any) -> Any:
+        if math.prod(a.shape[:-2]) != 1 or b.ndim == 2 or not b.size:
+            return solver(a, b, *options)
+        columns = np.moveaxis(b, -2, 0)
+        x = solver(a.reshape(a.shape[-2:]), columns.reshape(len(columns), -1), *options)
+        x = np.moveaxis(x.reshape(columns.shape), 0, -2)
+        return x.reshape((1,) * (a.ndim - b.ndim) + b.shape)
+
+    return solve
+
+
+def _substitute(a: Any, b: Any, upper: bool) -> Any:
+    """Each block of rows takes a product with the rows already solved, and a small solve.
+
+    LU leaves an upper triangle as it is, without pivoting, so that solve is a substitution too.
+    A lower triangle is an upper one with both axes reversed.
+    """
+    n, order = a.shape[-1], slice(None, None, 1 if upper else -1)
+    x = np.empty(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:], a.dtype)
+    for start in range(0, n, _BLOCK)[:: -1 if upper else 1]:
+        rows = slice(start, start + _BLOCK)
+        solved = slice(rows.stop, n) if upper else slice(start)
+        rest = b[..., rows, :] - a[..., rows, solved] @ x[..., solved, :]
+        block = np.triu(a[..., rows, rows][..., order, order])
+        x[..., rows, :] = np.linalg.solve(block, rest[..., order, :])[..., order, :]
+    return x
+
+
+def _system_slopes(gb: Node, x: Node, a: Node, b: Node) -> list[Node]:
+    """`gb` solves the transposed system for the cotangent of `x`."""
+    left, right = transpose(gb), transpose(x)
+    if math.prod(a.shape[:-2]) == 1:  # one product, not one for each batch and then a sum
+        ga = reshape(matmul(transpose(as_rows(left)), as_rows(right)), a.shape)
+    else:
+        ga = sum_to(matmul(gb, right), a.shape)
+    return [-ga, sum_to(gb, b.shape)]
+
+
+def _solve_slopes(g: Node, x: Node, a: Node, b: Node) -> list[Node]:
+    return _system_slopes(SOLVE(call_of(x).op, [transpose(a), g]), x, a, b)
+
+
+def _triangular_slopes(g: Node, x: Node, a: Node, b: Node) -> list[Node]:
+    op, (upper,) = call_of(x)
+    ga, gb = _system_slopes(SOLVE_TRIANGULAR(op, [transpose(a), g], not upper), x, a, b)
+    return [triangle(ga, upper), gb]
+
+
+def _product(*factors: Node) -> Node:
+    return functools.reduce(matmul, factors)
+
+
+def _pinv_slopes(g: Node, p: Node, a: Node, rtol: Node) -> list[Node | None]:
+    """For changes that keep the rank. It has no trouble with repeated singular values."""
+    pt, gt = transpose(p), transpose(g)
+    left, right = matmul(gt, matmul(p, pt)), matmul(pt, matmul(p, gt))
+    left, right = left - matmul(a, matmul(p, left)), right - matmul(right, matmul(p, a))
+    return [sum_to(left + right - matmul(pt, matmul(g, pt)), a.shape), None]
+
+
+def _cofactors(a: Any) -> Any:
+    """The slope of the determinant, which a singular matrix has too."""
+    wide = a.astype(np.float64)
+    try:
+        return np.linalg.det(wide)[..., None, None] * np.linalg.inv(wide).mT
+    except np.linalg.LinAlgError:
+        u, s, vh = np.linalg.svd(finite(wide))
+        others = np.where(np.eye(a.shape[-1], dtype=bool), 1, s[..., None, :]).prod(-1)
+        return np.linalg.det(u @ vh)[..., None, None] * (u * others[..., None, :]) @ vh
+
+
+def _cofactor_slopes(g: Node, c: Node, a: Node) -> list[Node]:
+    inverse = transpose(INVERSE("second gradient of det", [a]))
+    return [SUM(g * inverse, [a.ndim - 2, a.ndim - 1]) * c - _product(inverse, transpose(g), c)]
+
+
+def _slogdet_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node | None]:
+    if 1 not in g:
+        return [None]
+    return [_for_each_matrix(g[1]) * transpose(INVERSE("gradient of slogdet", [a]))]
+
+
+def _for_each_matrix(x: Node) -> Node:
+    return reshape(x, (*x.shape, 1, 1))
+
+
+SOLVE: Routine = Routine(
+    "solve", _factorising_once(np.linalg.solve), lambda a, b: [b], _solve_slopes, _SINGULAR
+)
+# Reads only the triangle that its option, `upper`, names.
+SOLVE_TRIANGULAR: Routine = Routine(
+    "solve_triangular",
+    _factorising_once(_substitute),
+    lambda a, b, upper: [b],
+    _triangular_slopes,
+    "is singular: its triangular form has a zero on the diagonal",
+)
+INVERSE: Routine = Routine(
+    "inv",
+    np.linalg.inv,
+    lambda a: [a],
+    lambda g, y, a: [-_product(transpose(y), g, transpose(y))],
+    _SINGULAR,
+)
+# The second input is the relative tolerance, as a stack of 1 by 1 matrices.
+PSEUDOINVERSE = Routine(
+    "pinv",
+    lambda a, rtol: np.linalg.pinv(finite(a), rtol=rtol[..., 0, 0]),
+    lambda a, rtol: [a[::-1]],
+    _pinv_slopes,
+)
+COFACTORS = Routine("cofactors", _cofactors, lambda a: [a], _cofactor_slopes)
+DETERMINANT = Routine(
+    "det",
+    np.linalg.det,
+    lambda a: [()],
+    lambda g, y, a: [_for_each_matrix(g) * COFACTORS("gradient of det", [a])],
+)
+SLOGDET = Routine("slogdet", np.linalg.slogdet, lambda a: [(), ()], _slogdet_slopes)

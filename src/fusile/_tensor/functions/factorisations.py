@@ -1,0 +1,212 @@
+"""The functions of `fs.linalg` that call LAPACK. Leading axes are a stack of matrices."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fusile._base.dtypes import DType, computed_in
+from fusile._base.errors import error
+from fusile._graph.elementwise import cast, where
+from fusile._graph.factorisations import CHOLESKY, EIGH, EIGVALSH, QR, SVD, SVDVALS
+from fusile._graph.lapack import Routine, on_diagonal
+from fusile._graph.movement import expand, reshape, transpose
+from fusile._graph.node import Node
+from fusile._graph.solvers import (
+    DETERMINANT,
+    INVERSE,
+    PSEUDOINVERSE,
+    SLOGDET,
+    SOLVE,
+    SOLVE_TRIANGULAR,
+)
+from fusile._graph.sources import Several, detach, results
+from fusile._tensor.functions.arguments import Operand, as_floats, widened
+from fusile._tensor.functions.matrices import check_matrix, matmul
+from fusile._tensor.functions.statistics import count_nonzero
+from fusile._tensor.operands import as_int, as_node, fitted, promoted
+from fusile._tensor.storage import read, wrap
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class QRResult(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class SVDResult(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+def _check_square(op: str, x: Node) -> None:
+    if x.ndim < 2 or x.shape[-2] != x.shape[-1]:
+        raise error(ValueError, op, f"needs square matrices, got shape {x.shape}")
+
+
+def _matrices(op: str, x: Operand, square: bool = True) -> Node:
+    node = as_floats(op, x)
+    (_check_square if square else check_matrix)(op, node)
+    return node
+
+
+def _call(routine: Routine, op: str, inputs: list[Node], *options: Any) -> list[Node]:
+    """The results, each marked with the user's line: a gradient may be all that needs them."""
+    node = routine(op, [widened(x) for x in inputs], *options)
+    return [read(wrap(x)) for x in (results(node) if isinstance(node.attrs, Several) else [node])]
+
+
+def _tensors(routine: Routine, op: str, inputs: list[Node], *options: Any) -> list[Tensor]:
+    return [wrap(cast(x, inputs[0].dtype)) for x in _call(routine, op, inputs, *options)]
+
+
+def cholesky(x: Operand, /, *, upper: bool = False) -> Tensor:
+    """The lower triangular `L` with `L @ L.mT == x`, or `L.mT`. It reads that triangle of `x`."""
+    a = _matrices("cholesky", x)
+    (lower,) = _call(CHOLESKY, "cholesky", [transpose(a) if upper else a])
+    return wrap(cast(transpose(lower) if upper else lower, a.dtype))
+
+
+def qr(x: Operand, /, *, mode: str = "reduced") -> QRResult:
+    """Orthonormal columns `Q` and an upper triangle `R`. With "complete", `Q` is square."""
+    if mode not in ("reduced", "complete"):
+        raise error(ValueError, "qr", f"mode must be 'reduced' or 'complete', got {mode!r}")
+    return QRResult(*_tensors(QR, "qr", [_matrices("qr", x, square=False)], mode))
+
+
+def eigh(x: Operand, /) -> EighResult:
+    """The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
+    return EighResult(*_tensors(EIGH, "eigh", [_matrices("eigh", x)]))
+
+
+def eigvalsh(x: Operand, /) -> Tensor:
+    """The ascending eigenvalues of a symmetric matrix."""
+    return _tensors(EIGVALSH, "eigvalsh", [_matrices("eigvalsh", x)])[0]
+
+
+def svd(x: Operand, /, *, full_matrices: bool = True) -> SVDResult:
+    """`U`, the descending singular values `S`, and `Vh`. With `full_matrices` both are square."""
+    a = _matrices("svd", x, square=False)
+    return SVDResult(*_tensors(SVD, "svd", [a], bool(full_matrices)))
+
+
+def singular_values(op: str, a: Node) -> Node:
+    """In float32, if `a` is of a half type."""
+    return _call(SVDVALS, op, [a])[0]
+
+
+def svdvals(x: Operand, /) -> Tensor:
+    """The descending singular values."""
+    return _tensors(SVDVALS, "svdvals", [_matrices("svdvals", x, square=False)])[0]
+
+
+def det(x: Operand, /) -> Tensor:
+    """The determinant."""
+    return _tensors(DETERMINANT, "det", [_matrices("det", x)])[0]
+
+
+def slogdet(x: Operand, /) -> SlogdetResult:
+    """The determinant's sign and the logarithm of its size, which does not overflow."""
+    return SlogdetResult(*_tensors(SLOGDET, "slogdet", [_matrices("slogdet", x)]))
+
+
+def inv(x: Operand, /) -> Tensor:
+    """The inverse. To multiply by it, `solve` is faster and more accurate."""
+    return _tensors(INVERSE, "inv", [_matrices("inv", x)])[0]
+
+
+def _tolerance(op: str, a: Node, rtol: Operand) -> Node:
+    """One for each matrix."""
+    dtype: DType = computed_in(a.dtype)
+    rtol = max(a.shape[-2:]) * float(np.finfo(dtype).eps) if rtol is None else rtol
+    node, batch = detach(as_node(op, rtol, dtype)), a.shape[:-2]
+    if node.ndim > len(batch) or any(
+        n not in (1, m) for n, m in zip(node.shape[::-1], batch[::-1])
+    ):
+        raise error(ValueError, op, f"got rtol of shape {node.shape} for a stack of shape {batch}")
+    return expand(node, batch)
+
+
+def pinv(x: Operand, /, *, rtol: Operand = None) -> Tensor:
+    """The pseudo-inverse. Singular values up to `rtol` times the largest count as zero."""
+    a = _matrices("pinv", x, square=False)
+    tolerance = _tolerance("pinv", a, rtol)
+    return _tensors(PSEUDOINVERSE, "pinv", [a, reshape(tolerance, (*tolerance.shape, 1, 1))])[0]
+
+
+def matrix_rank(x: Operand, /, *, rtol: Operand = None) -> Tensor:
+    """How many singular values are more than `rtol` times the largest."""
+    a = detach(_matrices("matrix_rank", x, square=False))
+    tolerance = wrap(_tolerance("matrix_rank", a, rtol))
+    values = wrap(singular_values("matrix_rank", a))
+    return count_nonzero(values > values[..., :1] * tolerance[..., None], -1)
+
+
+def matrix_power(x: Operand, n: int, /) -> Tensor:
+    """The product of `n` copies of `x`, or of `-n` copies of its inverse."""
+    op = "matrix_power"
+    a, n = as_node(op, x), as_int(op, n, "the power")
+    _check_square(op, a)
+    if not n:
+        return wrap(fitted(op, on_diagonal(a.shape), a.shape, a.dtype))
+    power = base = wrap(a) if n > 0 else _tensors(INVERSE, op, [_matrices(op, x)])[0]
+    for bit in f"{abs(n):b}"[1:]:
+        power = matmul(power, power)
+        power = matmul(power, base) if bit == "1" else power
+    return power
+
+
+def _system(op: str, x1: Operand, x2: Operand) -> tuple[Node, Node]:
+    a, b = promoted(op, x1, x2, floating=True)
+    _check_square(op, a)
+    if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
+        message = f"a right-hand side of shape {b.shape} does not match matrices of shape {a.shape}"
+        raise error(ValueError, op, message)
+    return a, b
+
+
+def _as_columns(b: Node) -> Node:
+    return reshape(b, (b.size, 1)) if b.ndim == 1 else b
+
+
+def _solution(x: Node, b: Node) -> Tensor:
+    return wrap(cast(reshape(x, x.shape[:-1]) if b.ndim == 1 else x, b.dtype))
+
+
+def solve(x1: Operand, x2: Operand, /) -> Tensor:
+    """The `x` with `x1 @ x == x2`. `x2` is a vector only if it has one axis."""
+    a, b = _system("solve", x1, x2)
+    return _solution(_call(SOLVE, "solve", [a, _as_columns(b)])[0], b)
+
+
+def solve_triangular(
+    x1: Operand, x2: Operand, /, *, upper: bool, unitriangular: bool = False
+) -> Tensor:
+    """`solve` with one triangle of `x1`. If `unitriangular`, its diagonal is taken as ones."""
+    op = "solve_triangular"
+    a, b = _system(op, x1, x2)
+    a = where(on_diagonal(a.shape), 1, a) if unitriangular else a
+    return _solution(_call(SOLVE_TRIANGULAR, op, [a, _as_columns(b)], bool(upper))[0], b)
+
+
+def cholesky_solve(b: Operand, factor: Operand, /, *, upper: bool = False) -> Tensor:
+    """`solve(a, b)`, given `factor = cholesky(a, upper=upper)`."""
+    op = "cholesky_solve"
+    a, right = _system(op, factor, b)
+    lower = transpose(a) if upper else a
+    (half,) = _call(SOLVE_TRIANGULAR, op, [lower, _as_columns(right)], False)
+    return _solution(_call(SOLVE_TRIANGULAR, op, [transpose(lower), half], True)[0], right)

@@ -1,0 +1,54 @@
+"""Linear algebra with gradients. The last two axes are the matrices, and the others a stack."""
+
+from fusile._graph.lapack import LinAlgError
+from fusile._tensor.functions.factorisations import (
+    cholesky,
+    cholesky_solve,
+    det,
+    eigh,
+    eigvalsh,
+    inv,
+    matrix_power,
+    matrix_rank,
+    pinv,
+    qr,
+    slogdet,
+    solve,
+    solve_triangular,
+    svd,
+    svdvals,
+)
+from fusile._tensor.functions.linalg_forms import diagonal, outer, trace
+from fusile._tensor.functions.matrices import matmul, matrix_transpose
+from fusile._tensor.functions.norms import matrix_norm, norm, vector_norm
+from fusile._tensor.functions.products import cross, tensordot, vecdot
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cholesky_solve",
+    "cross",
+    "det",
+    "diagonal",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
