@@ -1,0 +1,40 @@
+# Each target installs what it needs into .venv. ARGS goes to the program: make test ARGS="-k nn"
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: help demo test lint bench
+
+help:
+	@echo "make demo   train a classifier and an autoencoder on handwritten digits"
+	@echo "make test   run the tests"
+	@echo "make lint   check style, types and layers"
+	@echo "make bench  race PyTorch and JAX, which it installs (a download of several GB)"
+
+demo: .venv/demo.installed
+	$(BIN)/python examples/digits.py $(ARGS)
+
+# The tests run the demo too.
+test: .venv/demo.installed .venv/test.installed
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/bench.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+		"fusile needs Python 3.11 or newer; choose one with make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra in pyproject.toml.
+.venv/%.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+# Two runs of pip must not share an environment.
+.NOTPARALLEL:
