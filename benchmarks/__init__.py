@@ -1,0 +1,1 @@
+"""Races fusile against whichever peers are installed: `python -m benchmarks --help`."""

@@ -1,0 +1,164 @@
+"""Who races, and how each turns a workload into a step.
+
+A step does the work once, waits for it, and returns the results. To add a peer that needs its own
+source for a workload, give it a `prepare` that holds that source, and name the workload in `only`.
+"""
+
+import functools
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+from benchmarks.workloads import Task, Workload
+
+Step: TypeAlias = Callable[[], list[Any]]
+
+# Low enough that the model is still learning when the timing ends, and no gradient has underflowed.
+LEARNING_RATE = 1e-5
+
+
+@dataclass(frozen=True)
+class Contestant:
+    package: str
+    prepare: Callable[[Workload], Step]
+    only: frozenset[str] | None = None  # the workloads that it can run, if not all
+
+    @property
+    def is_installed(self) -> bool:
+        return importlib.util.find_spec(self.package) is not None
+
+    def enters(self, workload: str) -> bool:
+        return self.only is None or workload in self.only
+
+
+def _formula_on(workload: Workload, library: Any, **renamed: Any) -> Callable[..., Any]:
+    names = ["amax", "exp", "log", "mean", "sqrt", "sum", "tanh"]
+    xp = SimpleNamespace(**{name: getattr(library, name) for name in names}, **renamed)
+    return lambda *inputs: workload.formula(xp, *inputs)
+
+
+def _adam_step(library: Any, formula: Callable[..., Any], learned: list[Any]) -> Callable[..., Any]:
+    """PyTorch and fusile share this source."""
+    optimizer = library.optim.Adam([x.requires_grad_() for x in learned], lr=LEARNING_RATE)
+
+    def train(*fixed: Any) -> Any:
+        optimizer.zero_grad()
+        loss = formula(*learned, *fixed)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return train
+
+
+def _torch(workload: Workload, compiled: bool) -> Step:
+    import torch
+
+    formula = _formula_on(
+        workload,
+        torch,
+        relu=torch.relu,
+        stop_gradient=torch.detach,
+        take_along_axis=torch.take_along_dim,
+    )
+    learned, fixed = ([torch.tensor(x) for x in part] for part in workload.inputs())
+    wrap = torch.compile if compiled else lambda function: function
+    if workload.task is Task.TRAINING:
+        train = wrap(_adam_step(torch, formula, learned))
+        return lambda: [train(*fixed)]
+    formula, learned = wrap(formula), [x.requires_grad_() for x in learned]
+
+    def step() -> list[Any]:
+        value = formula(*learned, *fixed)
+        slopes = torch.autograd.grad(value, learned) if workload.task is Task.GRADIENT else ()
+        return [value.detach(), *slopes]
+
+    return step
+
+
+def _pure_step(library: Any, workload: Workload, formula: Any, count: int) -> Callable[..., Any]:
+    """JAX and fusile share this source. The first `count` inputs are learned."""
+    if workload.task is Task.VALUE:
+        return lambda *inputs: [formula(*inputs)]
+    differentiated = library.value_and_grad(formula, argnums=tuple(range(count)))
+
+    def step(*inputs: Any) -> list[Any]:
+        value, slopes = differentiated(*inputs)
+        return [value, *slopes]
+
+    return step
+
+
+def _jax(workload: Workload) -> Step:
+    import jax
+    import jax.numpy as jnp
+
+    formula = _formula_on(
+        workload,
+        jnp,
+        relu=jax.nn.relu,
+        stop_gradient=jax.lax.stop_gradient,
+        take_along_axis=jnp.take_along_axis,
+    )
+    learned, fixed = ([jnp.asarray(x) for x in part] for part in workload.inputs())
+    function = _pure_step(jax, workload, formula, len(learned))
+    if workload.task is not Task.TRAINING:
+        compiled = jax.jit(function)
+        return lambda: jax.block_until_ready(compiled(*learned, *fixed))
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    def train(state: Any, *fixed: Any) -> Any:
+        """Adam with PyTorch's defaults. JAX ships no optimizer of its own."""
+        t, slots = state[0] + 1, []
+        loss, *slopes = function(*[x for x, _, _ in state[1]], *fixed)
+        for (x, m, v), g in zip(state[1], slopes):
+            m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+            move = m / (1 - 0.9**t) / (jnp.sqrt(v / (1 - 0.999**t)) + 1e-8)
+            slots.append((x - LEARNING_RATE * move, m, v))
+        return loss, (t, slots)
+
+    state = jnp.zeros(()), [(x, jnp.zeros_like(x), jnp.zeros_like(x)) for x in learned]
+
+    def step() -> list[Any]:
+        nonlocal state
+        loss, state = jax.block_until_ready(train(state, *fixed))
+        return [loss]
+
+    return step
+
+
+def _fusile(workload: Workload, compiled: bool) -> Step:
+    import fusile as fs
+
+    formula = _formula_on(
+        workload,
+        fs,
+        relu=fs.relu,
+        stop_gradient=fs.stop_gradient,
+        take_along_axis=fs.take_along_axis,
+    )
+    learned, fixed = ([fs.asarray(x) for x in part] for part in workload.inputs())
+    if workload.task is Task.TRAINING:
+        train = _adam_step(fs, formula, learned)
+        function, inputs = lambda *inputs: [train(*inputs)], fixed
+    else:
+        function, inputs = _pure_step(fs, workload, formula, len(learned)), learned + fixed
+    function = fs.jit(function) if compiled else function
+
+    def step() -> list[Any]:
+        results = function(*inputs)
+        fs.eval(results, learned)
+        return results
+
+    return step
+
+
+CONTESTANTS = {
+    "torch": Contestant("torch", functools.partial(_torch, compiled=False)),
+    "torch.compile": Contestant("torch", functools.partial(_torch, compiled=True)),
+    "jax.jit": Contestant("jax", _jax),
+    "fusile": Contestant("fusile", functools.partial(_fusile, compiled=False)),
+    "fusile.jit": Contestant("fusile", functools.partial(_fusile, compiled=True)),
+}
