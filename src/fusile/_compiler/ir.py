@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 class Write(enum.Enum):
     STORE = enum.auto()
-    ADD = enum.auto()  # to what is already there
+    COMBINE = enum.auto()  # with what is already there
     REDUCE = enum.auto()  # over the axes along which the address does not move
     RUNNING = enum.auto()  # each partial result of a reduction over the innermost axis
 

@@ -103,8 +103,10 @@ class Lowering:
                 target = inliner.window_index(axes, places, index)
             else:
                 target = inliner.gather_index(x, axes, places, index)
-            write = Write.ADD if mode == "add" else Write.STORE
-            return Effect(write, access(slab, node.shape, target), inliner.value(value, index))
+            place, new = access(slab, node.shape, target), inliner.value(value, index)
+            if mode in ("set", "fill"):
+                return Effect(Write.STORE, place, new)
+            return Effect(Write.COMBINE, place, new, mode)
 
         stage = self._stage(node, value.shape, body)
         indices = stage.effects[0].target.indices

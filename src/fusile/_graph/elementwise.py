@@ -13,7 +13,7 @@ import numpy as np
 from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, DType, bool_, float32, float64
 from fusile._base.errors import error
 from fusile._graph.movement import pad_batched
-from fusile._graph.node import Kind, Node, Primitive, Shape
+from fusile._graph.node import EXPONENTIAL, Kind, Node, Primitive, Shape, mode
 from fusile._graph.sources import literal
 from fusile._graph.threefry import threefry
 
@@ -70,7 +70,10 @@ class Map(Primitive):
         shape = a.shape
         if b.shape and b.shape != shape:
             shape = broadcast_shapes(self.name, shape, b.shape)
-        return Node(self, operands, shape, dtype if self.result is None else self.result, attrs)
+        node = Node(self, operands, shape, dtype if self.result is None else self.result, attrs)
+        if self.marks:
+            node.flags |= self.marks & mode.recording
+        return node
 
     def _pullback(self, g: Node, y: Node, inputs: Sequence[Node], wanted: Sequence[bool]) -> Any:
         """The cotangents have the result's shape: the caller sums over what was broadcast."""
@@ -295,3 +298,5 @@ SHIELD = Map(
     lambda h, y, g, r: where(_stray(g, r), 0, h, SHIELDED),
     cost=3,
 )
+
+EXP.marks = EXPM1.marks = SCALED_EXP.marks = SIGMOID.marks = SOFTPLUS.marks = EXPONENTIAL

@@ -1,6 +1,7 @@
 """Reading and writing parts of an array: by strided windows, and by index arrays.
 
-A write's mode is "set", "add", or "fill", which sets elements that nothing has written yet.
+A write's mode is "set", "add", or "fill", which sets elements that nothing has written yet. A scatter
+that needs no gradient may also have the mode "maximum".
 """
 
 from collections.abc import Sequence
@@ -183,8 +184,8 @@ def _leading(x: Any, axes: Sequence[int]) -> Any:
 def _scatter(node: Node, x: Any, value: Any, *indices: Any) -> Any:
     axes, mode = node.attrs
     x = np.array(x)
-    if mode == "add":
-        np.add.at(_leading(x, axes), indices, value)
+    if mode in ("add", "maximum"):
+        getattr(np, mode).at(_leading(x, axes), indices, value)
     else:
         flat = tuple(index.ravel() for index in np.broadcast_arrays(*indices))
         target = _leading(x, axes)

@@ -6,7 +6,7 @@ import enum
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -31,15 +31,14 @@ class Mode(threading.local):
     """What the current thread is in the middle of."""
 
     def __init__(self) -> None:
-        self.recording = (
-            SYMBOLIC | TRACKED | SPENT | EXPONENTIAL
-        )  # the flags that new nodes inherit
+        self.recording = SYMBOLIC | TRACKED | SPENT | EXPONENTIAL  # the flags that are inherited
         self.watching = 0  # the watch flags in use
         self.strict = False
         self.clock = 0  # counts ops and bytes, for the evaluation budget
-        self.trace: Any = None  # what `jit` is capturing into
-        self.symbolic = 0  # how many `vmap` and `scan` bodies are being traced
-        self.observer: Any = None  # runs each plan, for the inspection tools
+        self.trace: Any = None  # what `jit`, `vmap` or `scan` is tracing into
+        # For the inspection tools
+        self.observer: Any = None  # runs each plan
+        self.on_rewrite: Any = None
 
 
 mode = Mode()
@@ -53,6 +52,11 @@ def changed_mode(**changes: Any) -> Iterator[None]:
         yield
     finally:
         vars(mode).update(before)
+
+
+def without_forms() -> AbstractContextManager[None]:
+    """A mode for graphs that are built as written, such as gradients."""
+    return changed_mode(recording=mode.recording & ~EXPONENTIAL)
 
 
 class Kind(enum.Enum):
@@ -77,6 +81,7 @@ class Primitive:
     pullback(g, node, inputs, wanted) gives a cotangent, a `Patch` or None for each input.
     batch(node, inputs, batched) rebuilds it, where the marked inputs have a new leading axis.
     cost is per element, in additions.
+    marks are the flags that its result has, whatever its inputs are.
     """
 
     name: str
@@ -85,6 +90,7 @@ class Primitive:
     pullback: Callable[..., Sequence[Any]] | None = None
     batch: Callable[..., Node] | None = None
     cost: int = 0
+    marks: int = 0
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
@@ -109,17 +115,25 @@ class Node:
     """
 
     __slots__ = (
+        "__weakref__",
         "attrs",
         "born",
         "buffer",
         "dtype",
         "flags",
-        "form",
+        "forms",
         "inputs",
+        "keepsake",
         "op",
         "shape",
         "site",
+        "traits",
     )
+
+    # What stabilising knows about it.
+    traits: Any
+    forms: Any
+    keepsake: Any
 
     def __init__(
         self, op: Primitive, inputs: tuple[Node, ...], shape: Shape, dtype: DType, attrs: Any = None
@@ -140,7 +154,7 @@ class Node:
         self.born: float = born  # when the oldest pending work behind it was asked for
         self.buffer: Any = None
         self.site: Site | None = None
-        self.form: Any = None  # what stabilising knows about it
+        self.traits = self.forms = self.keepsake = None
 
     @property
     def size(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fusile._base.dtypes import DType, float32, int64
-from fusile._graph.node import HISTORY, SYMBOLIC, Kind, Node, Primitive, Shape
+from fusile._graph.node import EXPONENTIAL, HISTORY, SYMBOLIC, Kind, Node, Primitive, Shape
 
 
 def _unavailable(node: Node, *arrays: Any) -> Any:
@@ -65,6 +65,8 @@ def _alias(name: str, pullback: Any) -> Primitive:
     return Primitive(name, Kind.ALIAS, lambda node, x: x, pullback, _batch_alias)
 
 
+# Passes a value and its gradient on, with flags of its own.
+IDENTITY = _alias("identity", lambda g, node, inputs, wanted: [g])
 # Where a gradient is collected. For `backward()`, attrs is a weak reference to the tensor.
 VARIABLE = _alias("variable", lambda g, node, inputs, wanted: [g])
 DETACH = _alias("detach", lambda g, node, inputs, wanted: [None])
@@ -74,8 +76,17 @@ REDIRECT = _alias("redirect", lambda g, node, inputs, wanted: [None, g])
 
 def variable(x: Node, flag: int, owner: Any = None) -> Node:
     node = Node(VARIABLE, (x,), x.shape, x.dtype, owner)
-    node.flags |= flag
+    node.flags = node.flags & ~EXPONENTIAL | flag  # a form would lead around it
     return node
+
+
+def is_leaf(node: Node) -> bool:
+    """Whether `backward()` stops here."""
+    return node.op is VARIABLE and node.attrs is not None
+
+
+def identity(x: Node) -> Node:
+    return Node(IDENTITY, (x,), x.shape, x.dtype)
 
 
 def detach(x: Node) -> Node:

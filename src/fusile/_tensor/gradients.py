@@ -12,8 +12,8 @@ from fusile._base.dtypes import FLOATS
 from fusile._base.errors import error
 from fusile._graph.autodiff import backpropagate, record
 from fusile._graph.movement import full
-from fusile._graph.node import EXPONENTIAL, HISTORY, SPENT, SYMBOLIC, TRACKED, changed_mode, mode
-from fusile._graph.sources import VARIABLE, detach
+from fusile._graph.node import EXPONENTIAL, HISTORY, SPENT, SYMBOLIC, TRACKED, changed_mode, mode, without_forms
+from fusile._graph.sources import detach, is_leaf
 from fusile._runtime.evaluation import evaluate, spend
 from fusile._tensor import storage
 from fusile._tensor.operands import as_node
@@ -36,6 +36,13 @@ def no_grad() -> Iterator[None]:
 def enable_grad() -> Iterator[None]:
     """Record history again inside `no_grad`."""
     with changed_mode(recording=mode.recording | TRACKED | SPENT | mode.watching):
+        yield
+
+
+@contextmanager
+def strict() -> Iterator[None]:
+    """Compute formulas exactly as written, with no stabilising. Also a decorator."""
+    with changed_mode(strict=True), without_forms():
         yield
 
 
@@ -116,10 +123,10 @@ def backward(
             message = f"the gradient has shape {seed.shape}, and the tensor {root.shape}"
             raise error(ValueError, "backward", message)
         seed = seed or full(root.shape, 1, root.dtype)
-        found = backpropagate(tape, [root], [seed], lambda node: node.attrs is not None)
+        found = backpropagate(tape, [root], [seed], is_leaf)
         if not (create_graph if retain_graph is None else retain_graph):
             for node, _ in tape:
-                if node.op is not VARIABLE:
+                if not is_leaf(node):
                     spend(node)
         del tape
         for leaf, cotangent in found.items():

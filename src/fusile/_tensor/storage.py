@@ -15,7 +15,7 @@ from fusile._base.dtypes import DType
 from fusile._base.errors import error, user_site
 from fusile._graph.node import HISTORY, SPENT, TRACKED, Node, Shape, changed_mode, mode
 from fusile._graph.sources import VARIABLE, detach, redirect, variable
-from fusile._graph.stabilise import stabilised
+from fusile._graph.stabilise.rewrites import stabilised
 from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account
 from fusile._tensor.views import (
     Detached,
@@ -134,7 +134,7 @@ def write(tensor: Tensor, value: Node) -> None:
     if leaf and not unseen and mode.recording & TRACKED:
         message = "a tensor that requires a gradient can be changed only under fs.no_grad()"
         raise error(RuntimeError, "write", message)
-    sources = [old]
+    sources, value = [old], stabilised(value)
     for step in view[:-1]:
         sources.append(step.read(sources[-1]))
     for step in reversed(view):
@@ -146,7 +146,6 @@ def write(tensor: Tensor, value: Node) -> None:
             value = redirect(value, old)
     elif value.flags & HISTORY and not mode.recording & HISTORY:
         value = detach(value)
-    value = stabilised(value)
     repoint(base, value)
     del old, sources  # or the old value would look as if it were still wanted
     _note(value, WRITE_BUDGET if view and not value.flags & HISTORY else BUDGET)

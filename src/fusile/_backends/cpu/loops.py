@@ -248,11 +248,11 @@ class _Emitter:
                     x = self.code.splat(x, self.lanes)
                     x = self._where_active(x, self._identity(store, self.lanes), point)
                 x = across_lanes(store.combine, x)
-            if store.write in (Write.ADD, Write.REDUCE):
+            if store.write in (Write.COMBINE, Write.REDUCE):
                 old = self._load(store.address, store.coordinate, x.dtype, point, points)
                 if store.write is Write.REDUCE:
                     old = self.code.select(self._begun(store, point), old, self._identity(store, 1))
-                x = combine(store.combine or "add", x, old)
+                x = combine(store.combine, x, old)
             by_address.setdefault(store.address, {})[store.coordinate] = x
         for number, coordinates in by_address.items():
             self._store(self.loop.addresses[number], coordinates, point)

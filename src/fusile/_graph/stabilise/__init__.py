@@ -1,7 +1,13 @@
-"""Rewrites textbook formulas as they are built, so that they neither overflow nor cancel."""
+"""Rewrites textbook formulas as they are built, so that they neither overflow nor cancel.
 
-from fusile._graph.node import Node
+A value that comes from `exp` can be written s·e^m. That form is built only when an operation
+gains from it, and before differentiation, so gradients of every order are stable too.
 
-
-def stabilised(node: Node) -> Node:
-    return node
+structure   recognises shapes of graph, such as a shift by the maximum
+traits      says cheaply which nodes have a form, and what it is good for
+algebra     is arithmetic on forms
+forms       derives a node's form from its operation
+neighbours  has the patterns next to 1, which cancel though they do not overflow
+rewrites    replaces the operations that gain
+keepsakes   lets a form outlive the evaluation of its node
+"""

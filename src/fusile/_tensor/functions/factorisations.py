@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fusile._base.dtypes import DType, computed_in
-from fusile._base.errors import error
+from fusile._base.dtypes import computed_in
+from fusile._base.errors import error, user_site
 from fusile._graph.elementwise import cast, where
 from fusile._graph.factorisations import CHOLESKY, EIGH, EIGVALSH, QR, SVD, SVDVALS
 from fusile._graph.lapack import Routine, on_diagonal
@@ -65,9 +65,12 @@ def _matrices(op: str, x: Operand, square: bool = True) -> Node:
 
 
 def _call(routine: Routine, op: str, inputs: list[Node], *options: Any) -> list[Node]:
-    """The results, each marked with the user's line: a gradient may be all that needs them."""
+    """The call itself is marked with the user's line, since a gradient may be all that reads it."""
     node = routine(op, [widened(x) for x in inputs], *options)
-    return [read(wrap(x)) for x in (results(node) if isinstance(node.attrs, Several) else [node])]
+    if not isinstance(node.attrs, Several):
+        return [read(wrap(node))]
+    node.site = user_site()
+    return results(node)
 
 
 def _tensors(routine: Routine, op: str, inputs: list[Node], *options: Any) -> list[Tensor]:
@@ -131,7 +134,7 @@ def inv(x: Operand, /) -> Tensor:
 
 def _tolerance(op: str, a: Node, rtol: Operand) -> Node:
     """One for each matrix."""
-    dtype: DType = computed_in(a.dtype)
+    dtype = computed_in(a.dtype)
     rtol = max(a.shape[-2:]) * float(np.finfo(dtype).eps) if rtol is None else rtol
     node, batch = detach(as_node(op, rtol, dtype)), a.shape[:-2]
     if node.ndim > len(batch) or any(

@@ -1,0 +1,184 @@
+"""Derives the form of a node from those of its inputs."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from fusile._base.dtypes import computed_in, float32
+from fusile._graph import elementwise as maps
+from fusile._graph.elementwise import SHIELDED, cast, where
+from fusile._graph.indexing import SCATTER, UPDATE, gather, scatter, update, window
+from fusile._graph.matmul import MATMUL
+from fusile._graph.movement import expand
+from fusile._graph.node import Kind, Node, Primitive, topological
+from fusile._graph.reductions import CUMULATIVE_PROD, CUMULATIVE_SUM, MAX, MIN, PROD, SUM
+from fusile._graph.sources import EMPTY
+from fusile._graph.stabilise import algebra
+from fusile._graph.stabilise.algebra import Form
+from fusile._graph.stabilise.structure import definition, like, moved_like, seen_from
+from fusile._graph.stabilise.traits import LOOSE, traits_of
+
+
+def form_of(node: Node) -> Form:
+    """Any float node has one, if only (itself, 0). That of a half float is in float32."""
+    return _Derivation(node).form(node)
+
+
+def factor_of(node: Node) -> Form:
+    """A form whose s is of moderate size, ready to be multiplied."""
+    return _Derivation(node).factor(node)
+
+
+def _remembered(node: Node, folded: bool) -> Form | None:
+    references = node.forms and node.forms[folded]
+    if not references:
+        return None
+    parts = [reference and reference() for reference in references]
+    return Form(*parts) if list(map(bool, parts)) == list(map(bool, references)) else None
+
+
+def _remember(node: Node, folded: bool, form: Form) -> Form:
+    """Weakly: the runtime stores whatever is referred to, and a form may never be needed again."""
+    node.forms = node.forms or [None, None]
+    node.forms[folded] = [part and weakref.ref(part) for part in form]
+    return form
+
+
+class _Derivation:
+    def __init__(self, root: Node) -> None:
+        self._forms: dict[Node, Form] = {}
+        self._definitions: dict[Node, Node] = {}
+        for node in topological([root], self._needs):
+            if node in self._definitions:
+                defined = self._definitions[node]
+                with like(node):
+                    form = self._derive(node) if defined is node else self.form(defined)
+                    form = form.map(lambda part, node=node: seen_from(node, part))  # type: ignore[misc]
+                self._forms[node] = _remember(node, False, form)
+
+    def _needs(self, node: Node) -> list[Node]:
+        if not traits_of(node):
+            return []
+        if known := _remembered(node, False):
+            self._forms[node] = known
+        elif defined := definition(node):
+            self._definitions[node] = defined
+            if defined is not node:
+                return [defined]
+            return [] if node.op in _ORIGINS else [node.inputs[k] for k in _operands(node)]
+        return []
+
+    def form(self, node: Node) -> Form:
+        return self._forms.get(node) or Form(cast(node, computed_in(node.dtype)), None)
+
+    def factor(self, node: Node) -> Form:
+        traits = traits_of(node)
+        if traits is None or traits.factors < LOOSE:
+            return self.form(node)
+        with like(node):
+            return _remembered(node, True) or _remember(node, True, self.form(node).folded())
+
+    def _derive(self, node: Node) -> Form:
+        op, inputs = node.op, node.inputs
+        if op in _ORIGINS:
+            return _ORIGINS[op](node, *inputs)
+        take = self.factor if op in _MULTIPLYING else self.form
+        forms = [take(inputs[k]) for k in _operands(node)]
+        if op.kind is Kind.MOVE or op.kind is Kind.ALIAS:
+            return forms[0].map(lambda x: moved_like(node, expand(x, inputs[0].shape)))
+        return _RULES[op](node, *forms)
+
+
+def _operands(node: Node) -> range:
+    """Which inputs count as forms."""
+    if node.op is maps.WHERE:
+        return range(1, 3)
+    is_binary = node.op.kind in (Kind.MAP, Kind.WRITE, Kind.MATMUL) and node.op is not maps.POWER
+    return range(min(len(node.inputs), 2) if is_binary else 1)
+
+
+def _expm1(node: Node, x: Node) -> Form:
+    rising = x > 0
+    small = maps.EXPM1(where(rising, -x, x))
+    return Form(where(rising, -small, small), where(rising, x, 0))
+
+
+def _sigmoid(node: Node, x: Node) -> Form:
+    low = x < 0
+    return Form(maps.SIGMOID(where(low, -x, x)), where(low, x, 0))
+
+
+def _softplus(node: Node, x: Node) -> Form:
+    low = x < (-17 if x.dtype is float32 else -37)  # where it is e^x to the last digit
+    return Form(where(low, 1, node), where(low, x, 0))
+
+
+def _extreme(node: Node, a: Form, b: Form) -> Form:
+    top = algebra.as_shift(maps.MAXIMUM(a.weight(), b.weight()))
+    x, y = a.relative_to(top), b.relative_to(top)
+    first = (x >= y if node.op is maps.MAXIMUM else x <= y) | maps.is_nan(x)
+    return algebra.choose(first, a, b, SHIELDED)
+
+
+def _reduced(node: Node, x: Form, of_s: Any, of_m: Any) -> Form:
+    shape = node.inputs[0].shape
+    s, m = x.map(lambda part: expand(part, shape))
+    return Form(s and of_s(s, node.attrs), m and of_m(m, node.attrs))
+
+
+def _extreme_along(node: Node, x: Form) -> Form:
+    return _reduced(node, x, None, node.op) if x.s is None else Form(node, None)
+
+
+def _written(node: Node, old: Form, new: Form) -> Form:
+    (axes, mode), (base, value, *places) = node.attrs, node.inputs
+
+    def write(x: Node, part: Node, mode: str) -> Node:
+        x, part = expand(x, base.shape), expand(part, value.shape)
+        return (update if node.op is UPDATE else scatter)(x, part, axes, places, mode)  # type: ignore[arg-type]
+
+    if mode == "add" and node.op is UPDATE:
+        there = old.map(lambda x: window(expand(x, base.shape), value.shape, axes, places))
+        new, mode = algebra.add(there, new), "set"
+    elif mode == "add":
+        top = algebra.as_shift(write(old.weight(), new.weight(), "maximum"))
+        terms = new.relative_to(gather(top, axes, places))
+        return Form(write(old.relative_to(top), terms, "add"), top)
+    if base.op is EMPTY:
+        blank = Node(EMPTY, (), base.shape, new.dtype)
+        return new.map(lambda part: write(blank, part, mode))
+    (s, m), (t, n) = old.both(), new.both()
+    return Form((old.s or new.s) and write(s, t, mode), (old.m or new.m) and write(m, n, mode))
+
+
+_ORIGINS: dict[Primitive, Callable[..., Form]] = {
+    maps.EXP: lambda node, x: Form(None, x),
+    maps.SCALED_EXP: lambda node, s, m: Form(s, m),
+    maps.EXPM1: _expm1,
+    maps.SIGMOID: _sigmoid,
+    maps.SOFTPLUS: _softplus,
+}
+_MULTIPLYING = (maps.MULTIPLY, maps.DIVIDE, maps.POWER, maps.CAST, MATMUL, PROD, CUMULATIVE_PROD)
+_RULES: dict[Primitive, Callable[..., Form]] = {
+    maps.CAST: lambda node, x: x.map(lambda part: cast(part, computed_in(node.dtype))),
+    maps.NEGATIVE: lambda node, x: x.negated(),
+    maps.ABS: lambda node, x: Form(x.s and maps.ABS(x.s), x.m),
+    maps.MULTIPLY: lambda node, a, b: a.times(b),
+    maps.DIVIDE: lambda node, a, b: a.over(b),
+    maps.ADD: lambda node, a, b: algebra.add(a, b),
+    maps.SUBTRACT: lambda node, a, b: algebra.add(a, b.negated()),
+    maps.WHERE: lambda node, a, b: algebra.choose(node.inputs[0], a, b, node.attrs),
+    maps.MAXIMUM: _extreme,
+    maps.MINIMUM: _extreme,
+    maps.SQRT: lambda node, x: Form(x.s and maps.SQRT(x.s, attrs=node.attrs), x.m and x.m * 0.5),
+    maps.POWER: lambda node, x: x.power(node.inputs[1]),
+    SUM: lambda node, x: algebra.total(x, node.inputs[0].shape, node.attrs),
+    CUMULATIVE_SUM: lambda node, x: algebra.running_total(x, node.shape, node.attrs[0]),
+    PROD: lambda node, x: _reduced(node, x, PROD, SUM),
+    CUMULATIVE_PROD: lambda node, x: _reduced(node, x, CUMULATIVE_PROD, CUMULATIVE_SUM),
+    MAX: _extreme_along,
+    MIN: _extreme_along,
+    MATMUL: lambda node, a, b: algebra.product(a, b, *[x.shape for x in node.inputs]),
+    UPDATE: _written,
+    SCATTER: _written,
+}

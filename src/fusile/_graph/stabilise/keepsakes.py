@@ -1,0 +1,156 @@
+"""Lets a form outlive the evaluation of its node, without keeping the node's history.
+
+A short elementwise formula, such as a sigmoid or the last steps of a softmax, keeps its
+operands, which are often in memory anyway. Any other value is checked as it is computed: if it
+is well inside its dtype's range it has lost nothing, and otherwise s and m are computed too.
+"""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+from fusile._base.dtypes import bfloat16, computed_in, float16, float32, float64
+from fusile._graph import elementwise as maps
+from fusile._graph.elementwise import cast
+from fusile._graph.indexing import WINDOW
+from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE, expand, reshape
+from fusile._graph.node import EXPONENTIAL, SYMBOLIC, Kind, Node, changed_mode, topological
+from fusile._graph.reductions import MIN
+from fusile._graph.sources import DETACH, IDENTITY, LITERAL, data, literal, placeholder
+from fusile._graph.stabilise.forms import form_of
+from fusile._graph.stabilise.structure import definition, number
+from fusile._graph.stabilise.traits import LOOSE, Traits, traits_of
+from fusile._graph.template import Template
+
+_SAFE = {float16: 1e4, bfloat16: 1e30, float32: 1e30, float64: 1e290}  # and their reciprocals
+_RECIPE_NODES, _RECIPE_ARRAYS, _CHEAP = 16, 2, 6
+_FREE = (RESHAPE, PERMUTE, EXPAND, DETACH, IDENTITY)
+
+
+class Keepsake(NamedTuple):
+    """How to build a node again."""
+
+    recipe: Template
+    operands: list[Node]
+
+    def recall(self) -> Node:
+        with changed_mode(recording=SYMBOLIC | EXPONENTIAL):
+            return self.recipe(self.operands)[0]
+
+
+class Precaution(NamedTuple):
+    """What to compute beside a node: a recipe's operands, or else whether the value is safe."""
+
+    recipe: Template | None
+    extras: list[Node]
+
+    def keepsake(self, buffers: list[Any]) -> Keepsake:
+        assert self.recipe
+        operands = [data(buffer, x.shape, x.dtype) for x, buffer in zip(self.extras, buffers)]
+        return Keepsake(self.recipe, operands)
+
+
+def precaution(node: Node) -> Precaution | None:
+    traits = traits_of(node)
+    if not traits or not node.size:
+        return None
+    with changed_mode(recording=SYMBOLIC | EXPONENTIAL):
+        found = None if traits.dilution else _Recipe(node).precaution()
+    return found or _check(node)
+
+
+def rescue(node: Node) -> Precaution:
+    """For a value that was not safe."""
+    parts = form_of(node).both()
+    with changed_mode(recording=SYMBOLIC | EXPONENTIAL):
+        s, m = (placeholder(x.shape, x.dtype) for x in parts)
+        value = joined(s, m, node)
+    return Precaution(Template([s, m], [value], bool), list(parts))
+
+
+def joined(s: Node, m: Node, like: Node) -> Node:
+    """s·e^m, in place of a node that has this form."""
+    value = maps.SCALED_EXP(s, m)
+    value.traits = (like.traits or Traits())._replace(factors=LOOSE)
+    return expand(cast(value, like.dtype), like.shape)
+
+
+def _check(node: Node) -> Precaution | None:
+    def is_passed_on(x: Node) -> bool:
+        return x.buffer is None and (x.op.kind is Kind.WRITE or x.op in _FREE)
+
+    def sources(x: Node) -> list[Node]:
+        return [y for y in x.inputs if traits_of(y)] if is_passed_on(x) else []
+
+    # Only what is new, so that writing a row does not cost a pass over the array.
+    values = [x for x in topological([node], sources) if not is_passed_on(x)]
+    values = [x for x in values if x.keepsake or (x.buffer is None and x.inputs)]
+    if not values:
+        return None
+    with changed_mode(recording=SYMBOLIC):
+        return Precaution(None, [reduce(maps.AND, map(_is_safe, values))])
+
+
+def _is_safe(x: Node) -> Node:
+    size = maps.ABS(cast(x, computed_in(x.dtype)))
+    return reshape(MIN((size >= 1 / _SAFE[x.dtype]) & (size <= _SAFE[x.dtype]), range(x.ndim)), ())
+
+
+class _TooLong(Exception):
+    pass
+
+
+class _Recipe:
+    def __init__(self, node: Node) -> None:
+        self._node, self._size = node, node.size
+        self._copies: dict[Node, Node] = {}
+        self._operands: dict[Node, Node] = {}
+        self._steps = 0
+
+    def precaution(self) -> Precaution | None:
+        try:
+            copy = self._copy(self._node)
+        except _TooLong:
+            return None
+        sizes = [x.size for x in self._operands if x.shape]
+        if max(sizes, default=0) > self._size or sizes.count(self._size) > _RECIPE_ARRAYS:
+            return None
+        return Precaution(Template(list(self._operands.values()), [copy], bool), [*self._operands])
+
+    def _copy(self, node: Node) -> Node:
+        if node not in self._copies:
+            self._copies[node] = self._fresh_copy(node)
+        return self._copies[node]
+
+    def _fresh_copy(self, node: Node) -> Node:
+        if not node.shape and (node.op is LITERAL or number(node) in (1, -1)):
+            return literal(number(node), node.dtype)  # the patterns next to 1 look for it
+        if traits := traits_of(node):
+            found = definition(node)
+            is_light = found and (found.op.kind is Kind.MAP or found.op in (*_FREE, WINDOW))
+            if not found or not is_light or self._steps >= _RECIPE_NODES:
+                raise _TooLong
+        elif self._is_cheap(node):
+            found = node
+        else:
+            self._operands[node] = placeholder(node.shape, node.dtype)
+            return self._operands[node]
+        self._steps += 1
+        is_origin = found.op.marks  # whatever form its operands have is not its own
+        copy = found.with_inputs(map(self._operand if is_origin else self._copy, found.inputs))
+        copy.flags = copy.flags & ~EXPONENTIAL | (EXPONENTIAL if traits else 0)
+        copy.traits = traits
+        return copy
+
+    def _operand(self, node: Node) -> Node:
+        if node.flags & EXPONENTIAL and node not in self._copies:
+            self._copies[node] = self._operands[node] = placeholder(node.shape, node.dtype)
+        return self._copy(node)
+
+    def _is_cheap(self, node: Node) -> bool:
+        """Whether computing it again beats storing it."""
+        if node.buffer is not None or node.size < self._size or self._steps >= _RECIPE_NODES // 2:
+            return False
+        if node.op not in _FREE and (node.op.kind is not Kind.MAP or node.op.cost > _CHEAP):
+            return False
+        arrays = {x for x in node.inputs if x.size == self._size}
+        return len(arrays) <= 1 and not any(x.flags & EXPONENTIAL for x in node.inputs)

@@ -1,0 +1,135 @@
+"""Replaces each operation that gains from the forms of its operands."""
+
+import math
+from collections.abc import Callable
+
+from fusile._base.dtypes import HALVES
+from fusile._graph import elementwise as maps
+from fusile._graph.elementwise import CAST, FLAT_AT_ZERO
+from fusile._graph.movement import RESHAPE, expand
+from fusile._graph.node import EXPONENTIAL, Node, Primitive, mode, without_forms
+from fusile._graph.reductions import CUMULATIVE_PROD, PROD, SUM
+from fusile._graph.stabilise import neighbours
+from fusile._graph.stabilise.forms import form_of
+from fusile._graph.stabilise.structure import (
+    is_scalar,
+    is_sum_of_squares,
+    normalised_axes,
+    number,
+    same,
+)
+from fusile._graph.stabilise.traits import CONCENTRATED, Traits, traits_of
+
+# These may be rewritten even if no exponential is involved.
+_ALWAYS_EXAMINED = frozenset([maps.LOG, maps.SQRT, maps.POWER, CAST, RESHAPE])
+
+
+def stabilised(node: Node) -> Node:
+    """The node to use for one that has just been built."""
+    if not node.flags & EXPONENTIAL and node.op not in _ALWAYS_EXAMINED:
+        return node
+    if node.site is not None or not node.inputs or not mode.recording & EXPONENTIAL:
+        return node
+    if node.op is RESHAPE or (node.op is CAST and node.dtype in HALVES):  # an op's last touch
+        if (inner := stabilised(node.inputs[0])) is not node.inputs[0]:
+            node = node.with_inputs([inner])
+    elif (rule := _RULES.get(node.op)) and (better := rule(node)):
+        if mode.on_rewrite is not None:
+            mode.on_rewrite(node, better)
+        node = expand(better, node.shape)
+    traits_of(node)
+    return node
+
+
+def _from_form(node: Node) -> Node | None:
+    """The value as s·e^m, which is then a single term."""
+    traits = traits_of(node)
+    form = traits and form_of(node)
+    if not traits or not form or form.m is None:
+        return None
+    value = form.value()
+    value.traits = traits._replace(single=True)
+    return value
+
+
+def _log(node: Node) -> Node | None:
+    (x,) = node.inputs
+    found = neighbours.logarithm(x)
+    if not found and (traits := traits_of(x)) and (form := form_of(x)).m:
+        with without_forms():
+            found = form.log(None if traits.single else FLAT_AT_ZERO)
+    if found and node.op is not maps.LOG:
+        return found * (1 / math.log(2 if node.op is maps.LOG2 else 10))
+    return found
+
+
+def _can_overflow(traits: Traits | None) -> bool:
+    return traits is not None and not traits.bounded and traits.dilution <= CONCENTRATED
+
+
+def _multiply(node: Node) -> Node | None:
+    a, b = map(traits_of, node.inputs)
+    # A weight or a mask on a sum gains too little to pay for the search for its largest term.
+    gains = any(_can_overflow(x) and (x.single or y) for x, y in ((a, b), (b, a)) if x)
+    return _from_form(node) if gains else None
+
+
+def _divide(node: Node) -> Node | None:
+    top, bottom = node.inputs
+    above, below = traits_of(top), traits_of(bottom)
+    if not below:
+        gains = above and _can_overflow(above) and (above.single or not is_scalar(bottom))
+        return _from_form(node) if gains else None
+    if x := neighbours.exponent_of_one_plus(bottom):
+        if (y := neighbours.argument(top, maps.EXP)) and same(x, y):
+            return maps.SIGMOID(x)
+        share = maps.SIGMOID(-x)
+        return share if number(top) == 1 else stabilised(top * share)
+    if above and (axes := normalised_axes(node)):
+        return _normalised(node, axes)
+    return _from_form(node)
+
+
+def _normalised(node: Node, axes: tuple[int, ...]) -> Node:
+    """A softmax of any kind: the terms of the shifted sum are also the numerators."""
+    form = form_of(node.inputs[0])
+    with without_forms():
+        terms = form.relative_to(form.top(node.shape, axes))
+        total = SUM(expand(terms, node.shape), axes)
+    terms.flags |= EXPONENTIAL
+    terms.traits = Traits(bounded=True, factors=int(form.s is not None))
+    value = terms / total
+    value.traits = traits_of(node)
+    return value
+
+
+def _root(node: Node) -> Node | None:
+    if node.attrs is None and is_sum_of_squares(node.inputs[0]):
+        node = maps.SQRT(node.inputs[0], attrs=FLAT_AT_ZERO)
+        return _from_form(node) or node
+    return _from_form(node)
+
+
+def _power(node: Node) -> Node | None:
+    base, exponent = node.inputs
+    return maps.EXP(exponent) if number(base) == math.e else _from_form(node)
+
+
+def _running_or_whole_product(node: Node) -> Node | None:
+    return _from_form(node) if _can_overflow(traits_of(node)) else None
+
+
+_RULES: dict[Primitive, Callable[[Node], Node | None]] = {
+    maps.LOG: _log,
+    maps.LOG2: _log,
+    maps.LOG10: _log,
+    maps.LOG1P: lambda node: neighbours.log1p(node.inputs[0]),
+    maps.ADD: neighbours.difference,
+    maps.SUBTRACT: neighbours.difference,
+    maps.MULTIPLY: _multiply,
+    maps.DIVIDE: _divide,
+    maps.SQRT: _root,
+    maps.POWER: _power,
+    PROD: _running_or_whole_product,
+    CUMULATIVE_PROD: _running_or_whole_product,
+}

@@ -1,0 +1,132 @@
+"""Questions about how a node was built."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fusile._graph.batching import EXAMPLE
+from fusile._graph.elementwise import ABS, ADD, CAST, DIVIDE, MULTIPLY, SUBTRACT
+from fusile._graph.matmul import MATMUL
+from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
+from fusile._graph.node import HISTORY, SYMBOLIC, Kind, Node, Primitive, changed_mode
+from fusile._graph.reductions import MAX, SUM
+from fusile._graph.sources import DETACH, IDENTITY, LITERAL, SCALAR, VARIABLE, identity, literal_value
+
+_DEPTH = 6  # of a comparison
+
+
+def definition(node: Node) -> Node | None:
+    """A node with the same value whose operation and inputs are known, if there is one."""
+    if node.inputs:
+        return node
+    return None if node.keepsake is None else node.keepsake.recall()
+
+
+def beneath(node: Node, *ops: Primitive) -> Node:
+    while node.op in ops and node.inputs:
+        node = node.inputs[0]
+    return node
+
+
+def is_scalar(node: Node) -> bool:
+    return not beneath(node, EXPAND, CAST).shape
+
+
+def number(node: Node) -> Any:
+    """The value of a Python number in the formula, unless `jit` may change it."""
+    node = beneath(node, EXPAND, CAST)
+    if node.op is LITERAL:
+        return literal_value(node)
+    return node.attrs if node.op is SCALAR and not node.flags & SYMBOLIC else None
+
+
+def same(a: Node, b: Node, depth: int = _DEPTH) -> bool:
+    """Whether two nodes were built alike, as each reading of a view is."""
+    if a is b:
+        return True
+    if a.op is not b.op or a.shape != b.shape or a.dtype is not b.dtype or not depth:
+        return False
+    if not a.inputs or len(a.inputs) != len(b.inputs):
+        return a.op in (LITERAL, SCALAR) and number(a) is not None and number(a) == number(b)
+    if a.op is VARIABLE or (a.flags ^ b.flags) & HISTORY or a.attrs != b.attrs:
+        return False
+    return all(same(x, y, depth - 1) for x, y in zip(a.inputs, b.inputs))
+
+
+def reduced_axes(total: Node, reduction: Primitive, x: Node) -> tuple[int, ...]:
+    """The axes, if `total` is that reduction of `x` and broadcasts back along them."""
+    found = beneath(total, RESHAPE, DETACH) if reduction is MAX else beneath(total, RESHAPE)
+    if found.op is not reduction or not found.inputs:
+        return ()
+    if (1,) * (found.ndim - total.ndim) + total.shape != found.shape:
+        return ()
+    source = beneath(found.inputs[0], DETACH) if reduction is MAX else found.inputs[0]
+    return found.attrs if same(source, x) else ()
+
+
+def shifted_axes(m: Node) -> tuple[int, ...]:
+    """The axes along which `m` is something less its own maximum."""
+    return reduced_axes(m.inputs[1], MAX, m.inputs[0]) if m.op is SUBTRACT and m.inputs else ()
+
+
+def normalised_axes(ratio: Node) -> tuple[int, ...]:
+    """The axes along which a ratio is something over its own sum."""
+    return reduced_axes(ratio.inputs[1], SUM, ratio.inputs[0])
+
+
+def is_sum_of_squares(node: Node, depth: int = _DEPTH) -> bool:
+    node = beneath(node, RESHAPE, PERMUTE, CAST, SUM)
+    if not depth or len(node.inputs) != 2:
+        return False
+    a, b = node.inputs
+    if node.op is ADD:
+        return is_sum_of_squares(a, depth - 1) and is_sum_of_squares(b, depth - 1)
+    if node.op is MATMUL:
+        return node.shape[-2:] == (1, 1) and same(*[beneath(x, RESHAPE, PERMUTE) for x in (a, b)])
+    if node.op is MULTIPLY:  # perhaps a weighted square, which may be written w * x * x
+        factors = [*a.inputs, a] if a.op is MULTIPLY else [a]
+        if any(same(beneath(x, ABS), beneath(b, ABS)) for x in factors):
+            return True
+        return is_sum_of_squares(a, depth - 1) or is_sum_of_squares(b, depth - 1)
+    return node.op is DIVIDE and is_sum_of_squares(a, depth - 1)
+
+
+def like(node: Node) -> Any:
+    """A mode in which new nodes get the history that `node` has, and no form."""
+    return changed_mode(recording=node.flags & HISTORY | SYMBOLIC)
+
+
+def seen_from(node: Node, x: Node) -> Node:
+    """`x`, less any history that `node` was built without."""
+    if not x.flags & HISTORY & ~node.flags:
+        return x
+    with like(node):
+        return identity(x)
+
+
+def moved_like(node: Node, x: Node) -> Node:
+    """A movement, applied to `x` in place of its own operand."""
+    moved = Node(node.op, (x, *node.inputs[1:]), node.shape, x.dtype, node.attrs)
+    if node.op is EXAMPLE:
+        moved.flags |= SYMBOLIC
+    return moved
+
+
+def under_movement(node: Node) -> tuple[Node, Callable[[Node], Node]]:
+    """What `node` picks its elements from, and how to pick the same ones from another array."""
+    moves = []
+    while (found := definition(node)) is not None:
+        node = found
+        if node.op.kind is not Kind.MOVE and node.op is not DETACH and node.op is not IDENTITY:
+            break
+        moves.append(node)
+        node = node.inputs[0]
+
+    def pick(x: Node) -> Node:
+        x = seen_from(node, x)
+        if x.shape != node.shape:
+            x = Node(EXPAND, (x,), node.shape, x.dtype)
+        for move in reversed(moves):
+            x = seen_from(move, moved_like(move, x))
+        return x
+
+    return node, pick

@@ -1,0 +1,68 @@
+"""A piece of graph that can be built again on other inputs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from fusile._graph.node import EXPONENTIAL, HISTORY, SPENT, TRACKED, Node, mode, topological
+from fusile._graph.sources import IDENTITY, VARIABLE
+
+
+class _Entry(NamedTuple):
+    op: Any
+    inputs: tuple[int, ...]
+    shape: tuple[int, ...]
+    dtype: Any
+    attrs: Any
+    stopped: int  # the flags that it did not take from its inputs, as under `no_grad`
+    own: int
+    traits: Any
+
+
+class Template:
+    """The nodes between `inputs` and `outputs`. Equal templates build equal graphs.
+
+    A node that is reached, and is not `inside`, becomes one more input: see `captured`.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Node], outputs: Sequence[Node], inside: Callable[[Node], bool]
+    ) -> None:
+        given = set(inputs)
+        order = topological(outputs, lambda x: x.inputs if x not in given and inside(x) else ())
+        self.captured = [x for x in order if x not in given and not inside(x)]
+        position = {x: k for k, x in enumerate([*inputs, *self.captured])}
+        self._sites, entries, first = [], [], len(inputs) + len(self.captured)
+        for node in order:
+            if node not in position:
+                position[node] = first + len(entries)
+                entries.append(_entry(node, tuple([position[x] for x in node.inputs])))
+                self._sites.append(node.site)
+        self._key = tuple(entries), tuple([position[x] for x in outputs])
+
+    def __call__(self, inputs: Sequence[Node]) -> list[Node]:
+        nodes, allowed = list(inputs), mode.recording | SPENT
+        for entry, site in zip(self._key[0], self._sites):
+            op, sources, shape, dtype, attrs, stopped, own, traits = entry
+            node = Node(op, tuple([nodes[k] for k in sources]), shape, dtype, attrs)
+            node.flags = node.flags & ~stopped | own & allowed
+            node.site, node.traits = site, traits
+            nodes.append(node)
+        return [nodes[k] for k in self._key[1]]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Template) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+def _entry(node: Node, inputs: tuple[int, ...]) -> _Entry:
+    offered = 0
+    for source in node.inputs:
+        offered |= source.flags
+    stopped = offered & ~node.flags & TRACKED | EXPONENTIAL
+    if offered & HISTORY and not node.flags & HISTORY:
+        stopped |= HISTORY
+    op, attrs = (IDENTITY, None) if node.op is VARIABLE else (node.op, node.attrs)
+    own = node.flags & (SPENT | EXPONENTIAL)
+    return _Entry(op, inputs, node.shape, node.dtype, attrs, stopped, own, node.traits)
