@@ -180,9 +180,15 @@ from fusile._tensor.functions.statistics import (
     sum,
     var,
 )
-from fusile._tensor.gradients import enable_grad, is_grad_enabled, no_grad
+from fusile._tensor.gradients import enable_grad, is_grad_enabled, no_grad, strict
 from fusile._tensor.operands import AxisError
 from fusile._tensor.tensor import Tensor
+from fusile._transforms.checking import gradcheck
+from fusile._transforms.custom import custom_vjp
+from fusile._transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from fusile._transforms.jit.function import jit
+from fusile._transforms.mapping import vmap
+from fusile._transforms.scanning import scan
 
 # isort: split
 from fusile import linalg, nn, optim, random  # these build on the names above
@@ -281,6 +287,7 @@ __all__ = [
     "cumsum",
     "cumulative_prod",
     "cumulative_sum",
+    "custom_vjp",
     "diag",
     "diagonal",
     "diff",
@@ -310,8 +317,11 @@ __all__ = [
     "full",
     "full_like",
     "ger",
+    "grad",
+    "gradcheck",
     "greater",
     "greater_equal",
+    "hessian",
     "hstack",
     "hypot",
     "iinfo",
@@ -329,6 +339,9 @@ __all__ = [
     "isin",
     "isinf",
     "isnan",
+    "jacobian",
+    "jit",
+    "jvp",
     "less",
     "less_equal",
     "linalg",
@@ -390,6 +403,7 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "scan",
     "searchsorted",
     "sigmoid",
     "sign",
@@ -406,6 +420,7 @@ __all__ = [
     "stack",
     "std",
     "stop_gradient",
+    "strict",
     "subtract",
     "sum",
     "swapaxes",
@@ -431,8 +446,11 @@ __all__ = [
     "unique_inverse",
     "unique_values",
     "unstack",
+    "value_and_grad",
     "var",
     "vecdot",
+    "vjp",
+    "vmap",
     "vstack",
     "where",
     "zeros",

@@ -66,8 +66,15 @@ class Buffer:
         self.address: int = self._block[1]
 
     def __del__(self, give: Any = _pool.give) -> None:
-        if hasattr(self, "address"):
+        if hasattr(self, "_size") and hasattr(self, "address"):
             give(self._size, self._block)
+
+    @classmethod
+    def within(cls, owner: Any, address: int) -> "Buffer":
+        """Bytes that belong to another object, which this one keeps alive."""
+        buffer = cls.__new__(cls)
+        buffer._block, buffer.address = (owner, address), address
+        return buffer
 
     @classmethod
     def copy_of(cls, array: Any, dtype: DType) -> "Buffer":

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fusile._base.dtypes import FLOATS, int64
-from fusile._graph.elementwise import EQUAL, MULTIPLY, broadcast_shapes, where
+from fusile._graph.elementwise import CAST, EQUAL, MULTIPLY, broadcast_shapes, where
 from fusile._graph.indexing import TINY_AXIS, UPDATE, WINDOW
 from fusile._graph.matmul import MATMUL, as_rows, matmul
 from fusile._graph.movement import (
@@ -49,7 +49,7 @@ def simplify(outputs: Sequence[Node]) -> list[Node]:
         if node.op is PERMUTE and uses[node.inputs[0]] == 1:
             rebuilt = _transposed_product(rebuilt)
         done[node] = graph.add(rebuilt, node.site)
-    return [done[node] for node in outputs]
+    return [graph.in_memory(done[node]) for node in outputs]
 
 
 class _Graph:
@@ -71,6 +71,13 @@ class _Graph:
             node = self._known.setdefault(key, node)
         self.settled.add(node)
         return node
+
+    def in_memory(self, node: Node) -> Node:
+        """A scalar has no buffer that could be returned, so it is copied."""
+        source = node.inputs[0] if node.op is RESHAPE else node
+        if source.op is not SCALAR:
+            return node
+        return self.add(Node(CAST, (node,), node.shape, node.dtype), node.site)
 
 
 def _rewrite(node: Node) -> Node:

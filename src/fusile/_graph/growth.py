@@ -8,6 +8,7 @@ from fusile._graph.program import Program
 GROWTH = 8  # how many times larger than its sources
 # A value is streamed if it has this many bytes and costs at most this much to compute again.
 STREAMED_IF = ((1 << 21, 150), (1 << 25, 400), (1 << 27, 10_000))
+SMALLEST_STREAMED = STREAMED_IF[0][0] // 8  # in elements
 MATMUL_DISCOUNT = 2  # multiply-adds in the time of one elementwise addition
 
 
@@ -19,7 +20,7 @@ def streamed_nodes(order: Sequence[Node]) -> set[Node]:
     for node in order:
         kind, size = node.op.kind, node.size
         basis[node] = size
-        if kind not in (Kind.MAP, Kind.MOVE, Kind.REDUCE, Kind.MATMUL) or not node.inputs:
+        if kind not in (Kind.MAP, Kind.MOVE, Kind.REDUCE, Kind.MATMUL) or not size:
             continue
         if getattr(node.op, "running", False):
             continue

@@ -61,6 +61,16 @@ class Outline:
             position[stack.pop()] = len(entries)
             entries.append(entry)
 
+    def structure(
+        self, required: Sequence[Node], optional: Sequence[Node] = (), donated: Sequence[Node] = ()
+    ) -> Structure:
+        """Nodes that are not in the outline yet are added to it."""
+        self._walk([*optional[::-1], *required[::-1]])
+        found = [
+            tuple([self.position[x] for x in nodes]) for nodes in (required, optional, donated)
+        ]
+        return Structure(tuple(self.entries), *found)
+
     def originals(self) -> list[Node]:
         """The node at each position."""
         nodes: list[Node] = []

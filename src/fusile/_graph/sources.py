@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from fusile._base.dtypes import DType, float32, int64
-from fusile._graph.node import EXPONENTIAL, HISTORY, SYMBOLIC, Kind, Node, Primitive, Shape
+from fusile._graph.node import (
+    EXPONENTIAL,
+    HISTORY,
+    PRIMITIVES,
+    SYMBOLIC,
+    Kind,
+    Node,
+    Primitive,
+    Shape,
+)
 
 
 def _unavailable(node: Node, *arrays: Any) -> Any:
@@ -58,7 +67,11 @@ def empty(shape: Shape, dtype: DType) -> Node:
 
 
 def _batch_alias(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-    return Node(node.op, tuple(inputs), inputs[0].shape, node.dtype, node.attrs)
+    shape = inputs[batched.index(True)].shape
+    inputs = [
+        x if x.shape == shape else Node(PRIMITIVES["expand"], (x,), shape, x.dtype) for x in inputs
+    ]
+    return Node(node.op, tuple(inputs), shape, node.dtype, node.attrs)
 
 
 def _alias(name: str, pullback: Any) -> Primitive:
@@ -100,7 +113,8 @@ def redirect(value: Node, history: Node) -> Node:
 
 
 def _batch_result(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-    return results(inputs[0])[node.attrs]
+    (group,) = inputs
+    return (group.inputs if group.op is _BUNDLE else results(group))[node.attrs]
 
 
 # The cotangent of a node with several results is a dictionary, by position.
@@ -126,3 +140,11 @@ class Several(tuple[tuple[tuple[Shape, DType], ...], Any]):
 
 def results(node: Node) -> list[Node]:
     return [Node(RESULT, (node,), *kind, k) for k, kind in enumerate(node.attrs[0])]
+
+
+_BUNDLE = Primitive("bundle", Kind.ALIAS, _unavailable)
+
+
+def bundle(nodes: Sequence[Node]) -> Node:
+    """For a batching rule whose several results do not come from one node."""
+    return Node(_BUNDLE, tuple(nodes), (), float32)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fusile._graph.node import EXPONENTIAL, HISTORY, SPENT, TRACKED, Node, mode, topological
-from fusile._graph.sources import IDENTITY, VARIABLE
+from fusile._graph.sources import IDENTITY, VARIABLE, is_leaf
 
 
 class _Entry(NamedTuple):
@@ -40,7 +40,7 @@ class Template:
         self._key = tuple(entries), tuple([position[x] for x in outputs])
 
     def __call__(self, inputs: Sequence[Node]) -> list[Node]:
-        nodes, allowed = list(inputs), mode.recording | SPENT
+        nodes, allowed = list(inputs), mode.recording | SPENT | TRACKED
         for entry, site in zip(self._key[0], self._sites):
             op, sources, shape, dtype, attrs, stopped, own, traits = entry
             node = Node(op, tuple([nodes[k] for k in sources]), shape, dtype, attrs)
@@ -63,6 +63,6 @@ def _entry(node: Node, inputs: tuple[int, ...]) -> _Entry:
     stopped = offered & ~node.flags & TRACKED | EXPONENTIAL
     if offered & HISTORY and not node.flags & HISTORY:
         stopped |= HISTORY
-    op, attrs = (IDENTITY, None) if node.op is VARIABLE else (node.op, node.attrs)
-    own = node.flags & (SPENT | EXPONENTIAL)
-    return _Entry(op, inputs, node.shape, node.dtype, attrs, stopped, own, node.traits)
+    op = IDENTITY if node.op is VARIABLE and not is_leaf(node) else node.op
+    own = node.flags & (SPENT | EXPONENTIAL | (TRACKED if is_leaf(node) else 0))
+    return _Entry(op, inputs, node.shape, node.dtype, node.attrs, stopped, own, node.traits)

@@ -1,17 +1,23 @@
 """Computes pending nodes: when they are read, and when too much work has piled up."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from fusile._backends.memory import Buffer
 from fusile._base.dtypes import DType
 from fusile._base.errors import TraceError, error
+from fusile._graph.growth import SMALLEST_STREAMED, kept_outputs
 from fusile._graph.movement import RESHAPE
-from fusile._graph.node import NEVER, SPENT, SYMBOLIC, TRACKED, Kind, Node, mode
-from fusile._graph.program import Outline, Structure
-from fusile._graph.sources import VARIABLE, Several, data, results
+from fusile._graph.node import EXPONENTIAL, NEVER, SPENT, SYMBOLIC, TRACKED, Kind, Node, mode
+from fusile._graph.program import Outline, Program
+from fusile._graph.sources import SCALAR, Several, data, is_leaf, results
+from fusile._graph.stabilise.traits import traits_of
 from fusile._runtime import plans
 from fusile._runtime.liveness import survey
+from fusile._runtime.safekeeping import Precautions
 
 # The clock ticks once for each op, and once for this many bytes of new arrays.
 BYTES_PER_TICK = 1 << 17
@@ -20,6 +26,7 @@ BYTES_PER_TICK = 1 << 17
 BUDGET = 2048
 # Writes are evaluated sooner: a loop of them then repeats one small plan.
 WRITE_BUDGET = 128
+WORTH_DONATING = 1 << 20  # in bytes, where a write in place costs a plan of its own
 
 
 def from_array(array: Any, dtype: DType) -> Node:
@@ -58,55 +65,77 @@ def evaluate(nodes: Iterable[Node]) -> None:
 
 
 def _borrow_buffer(node: Node) -> bool:
-    """Give a node the buffer of an evaluated one that has the same bytes, if there is one."""
+    """Give a node its value without a plan, if it is a number or has an evaluated node's bytes."""
     source = node
     while source.op is RESHAPE or source.op.kind is Kind.ALIAS:
         inputs = source.inputs
         if source.buffer is not None:
             break
         source = inputs[0]
-    if source.buffer is not None:
-        settle(node, source.buffer)
-    return source.buffer is not None
+    buffer = source.buffer
+    if buffer is None and source.op is SCALAR and not node.flags & SYMBOLIC:
+        buffer = Buffer.copy_of(np.asarray(source.attrs, source.dtype), source.dtype)
+    if buffer is None or (node.flags & EXPONENTIAL and (source.inputs or source.keepsake)):
+        return False
+    traits_of(node)
+    settle(node, buffer)
+    return True
 
 
 def _evaluate(required: Sequence[Node], optional: Sequence[Node]) -> None:
     outline = Outline([*required, *optional])
-    kept, donated = survey(outline)
-    position = outline.position
-    entries, wanted = outline.entries, tuple([position[node] for node in required])
-    kept = [node for node in kept if position[node] not in wanted]
-    groups = [node for node in kept if type(node.attrs) is Several]
-    kept = [node for node in kept if type(node.attrs) is not Several]
-    extra = [position[node] for node in kept]
-    for group in groups:
-        for result in results(group):
-            extra.append(len(entries))
-            entries.append((result.op, result.shape, result.dtype, result.attrs, position[group]))
-    structure = Structure(
-        tuple(entries), wanted, tuple(extra), tuple([position[node] for node in donated])
+    held, donated = survey(outline)
+    asked = set(required)
+    kept = [node for node in held if node not in asked and type(node.attrs) is not Several]
+    groups = [node for node in held if type(node.attrs) is Several]
+    precautions, keepsakes = Precautions([*required, *_losing_inputs(outline, kept)]), {}
+    if precautions.extras and sum(node.nbytes for node in donated) >= WORTH_DONATING:
+        # A rescue needs the old inputs, so it has to come first.
+        keepsakes = precautions.keepsakes(iter(plans.compute(precautions.extras)))
+        precautions = Precautions([])
+        needed = {x.buffer for keepsake in keepsakes.values() for x in keepsake.operands}
+        donated = [node for node in donated if node.buffer not in needed]
+    elif precautions.extras:
+        donated = []
+    parts = [part for group in groups for part in results(group)]
+    plan = plans.plan_for(
+        outline.structure([*required, *precautions.extras], kept + parts, donated)
     )
-    plan = plans.plan_for(structure)
+    stored = [*required, *compress(kept, plan.kept)]
     outputs: list[Buffer] = []
     try:
-        inputs = [node.buffer for node in outline.inputs]
-        plans.run(plan, outline, inputs, [node.attrs for node in outline.scalars], outputs)
+        plans.run(plan, outline, outputs)
     finally:
-        if outputs or not (required or any(plan.kept)):
+        if outputs or not stored:
+            extras = slice(len(required), len(required) + len(precautions.extras))
+            if precautions.extras:
+                keepsakes = precautions.keepsakes(iter(outputs[extras]))
+                del outputs[extras]
+            for node, keepsake in keepsakes.items():
+                node.keepsake = keepsake
             _age(outline)
             buffers = iter(outputs)
-            for node in [*required, *(node for node, flag in zip(kept, plan.kept) if flag)]:
+            for node in stored:
                 settle(node, next(buffers))
                 mode.clock += node.nbytes // BYTES_PER_TICK
-            for group in groups:
+            for group in groups if outputs else ():
                 settle(group, tuple([next(buffers) for _ in group.attrs[0]]))
+
+
+def _losing_inputs(outline: Outline, kept: list[Node]) -> list[Node]:
+    """The exponentials among `kept` that will be stored, and then have no history."""
+    history = TRACKED | mode.watching
+    found = [node for node in kept if node.flags & EXPONENTIAL and not node.flags & history]
+    if all(node.size < SMALLEST_STREAMED for node in found):
+        return found
+    return list(compress(found, kept_outputs(Program.of(outline.structure([], found)))))
 
 
 def _age(outline: Outline) -> None:
     """Restart the budget, and notice what no longer leads to a tensor that wants a gradient."""
     for node in outline.position:
         node.born = NEVER
-        if node.flags & TRACKED and node.op is not VARIABLE:
+        if node.flags & TRACKED and not is_leaf(node):
             for source in node.inputs:
                 if source.flags & TRACKED:
                     break
@@ -125,5 +154,5 @@ def settle(node: Node, buffer: Any) -> None:
     node.buffer = buffer
     node.born = NEVER
     watched = node.flags & mode.watching
-    if not watched and (node.op is VARIABLE or not node.flags & TRACKED):
+    if not watched and (is_leaf(node) or not node.flags & TRACKED):
         node.inputs = ()

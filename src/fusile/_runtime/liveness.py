@@ -55,12 +55,17 @@ def survey(outline: Outline) -> tuple[list[Node], list[Node]]:
     kept.reverse()
     if has_history or not overwritten:
         return kept, []
-    bases = dict.fromkeys(map(_under_reshapes, overwritten))
+    bases = dict.fromkeys(map(under_reshapes, overwritten))
     dead = [x for x in bases if x.buffer is not None and x not in held]
-    return kept, [x for x in dead if _buffer_references(x) == _UNSHARED]
+    return kept, [x for x in dead if is_unshared(x)]
 
 
-def _under_reshapes(node: Node) -> Node:
+def is_unshared(node: Node, others: int = 0) -> bool:
+    """Whether its buffer has only this node and so many other references."""
+    return _buffer_references(node) == _UNSHARED + others
+
+
+def under_reshapes(node: Node) -> Node:
     while node.buffer is None and (node.op is RESHAPE or node.op.kind is Kind.ALIAS):
         node = node.inputs[0]
     return node

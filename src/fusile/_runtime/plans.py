@@ -11,7 +11,7 @@ from fusile._backends.reference import ReferencePlan
 from fusile._base import settings
 from fusile._base.errors import Site
 from fusile._graph.failures import Failure
-from fusile._graph.node import mode
+from fusile._graph.node import Node, mode
 from fusile._graph.program import Outline, Program, Structure
 
 CACHED_NODES = 200_000  # the plans that were used least recently go when there are more
@@ -60,10 +60,13 @@ def sites(outline: Outline) -> list[Site | None]:
 def run(
     plan: Plan,
     outline: Outline,
-    inputs: Sequence[Buffer],
-    scalars: Sequence[Any],
     outputs: list[Buffer],
+    inputs: Sequence[Buffer] | None = None,
+    scalars: Sequence[Any] | None = None,
 ) -> None:
+    """The inputs and the scalars are the outline's own, unless others are given."""
+    inputs = [node.buffer for node in outline.inputs] if inputs is None else inputs
+    scalars = [node.attrs for node in outline.scalars] if scalars is None else scalars
     try:
         if mode.observer is None:
             plan.run(inputs, scalars, outputs)
@@ -71,3 +74,12 @@ def run(
             mode.observer(plan, outline, inputs, scalars, outputs)
     except Failure as failure:
         raise failure.at(sites(outline)[failure.position]) from None
+
+
+def compute(nodes: Sequence[Node]) -> list[Buffer]:
+    """The values alone: no node is changed."""
+    outputs: list[Buffer] = []
+    if nodes:
+        outline = Outline(nodes)
+        run(plan_for(outline.structure(nodes)), outline, outputs)
+    return outputs

@@ -12,7 +12,16 @@ from fusile._base.dtypes import FLOATS
 from fusile._base.errors import error
 from fusile._graph.autodiff import backpropagate, record
 from fusile._graph.movement import full
-from fusile._graph.node import EXPONENTIAL, HISTORY, SPENT, SYMBOLIC, TRACKED, changed_mode, mode, without_forms
+from fusile._graph.node import (
+    EXPONENTIAL,
+    HISTORY,
+    SPENT,
+    SYMBOLIC,
+    TRACKED,
+    changed_mode,
+    mode,
+    without_forms,
+)
 from fusile._graph.sources import detach, is_leaf
 from fusile._runtime.evaluation import evaluate, spend
 from fusile._tensor import storage

@@ -14,8 +14,10 @@ def _derived(function: Callable[..., Any], swap: bool = False, decides: bool = F
         if not all(isinstance(x, int | float | np.number) for x in others):
             return NotImplemented
         operands = (*others, self) if swap else (self, *others)
-        result = Live(self.trace, function(*map(current, operands)), function, operands)
-        return result.pinned() if decides else result
+        trace = next((x.trace for x in operands if type(x) is Live and x.trace.is_open), None)
+        result = function(*map(current, operands))
+        result = result if trace is None else trace.derive(function, operands, result)
+        return plain(result) if decides else result
 
     return method
 
@@ -31,16 +33,14 @@ class Live:
     reused only while that outcome is the same.
     """
 
-    __slots__ = ("function", "operands", "trace", "value")
+    __slots__ = ("name", "trace", "value")
 
-    def __init__(
-        self, trace: Any, value: Any, function: Any = None, operands: tuple[Any, ...] = ()
-    ) -> None:
-        self.trace, self.value, self.function, self.operands = trace, value, function, operands
-        trace.add_number(self)
+    def __init__(self, trace: Any, value: Any, name: str) -> None:
+        self.trace, self.value, self.name = trace, value, name
 
     def pinned(self) -> Any:
-        self.trace.pin(self)
+        if self.trace.is_open:
+            self.trace.pin(self)
         return self.value
 
     @property  # type: ignore[misc]
@@ -50,6 +50,9 @@ class Live:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.pinned(), name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(self.value), (self.pinned(),)
 
     def __bool__(self) -> bool:
         return self != 0

@@ -68,7 +68,9 @@ def hold(node: Node, tensor: Any = None) -> Tensor:
         tensor = object.__new__(TensorBase._result_type)
     tensor._node = node
     tensor._base = tensor._cells = None
-    tensor._trace = mode.trace
+    tensor._trace = trace = mode.trace
+    if trace is not None:
+        trace.note(tensor)
     return tensor
 
 

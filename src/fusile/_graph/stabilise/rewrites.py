@@ -96,10 +96,17 @@ def _normalised(node: Node, axes: tuple[int, ...]) -> Node:
     with without_forms():
         terms = form.relative_to(form.top(node.shape, axes))
         total = SUM(expand(terms, node.shape), axes)
+    return shares(terms, total, int(form.s is not None))
+
+
+def shares(terms: Node, total: Node, factors: int) -> Node:
+    """Shifted exponentials over their plain sum. Both were built without forms."""
+    if not mode.recording & EXPONENTIAL:
+        return terms / total
     terms.flags |= EXPONENTIAL
-    terms.traits = Traits(bounded=True, factors=int(form.s is not None))
+    terms.traits = Traits(bounded=True, factors=factors)
     value = terms / total
-    value.traits = traits_of(node)
+    value.traits = Traits(bounded=True, factors=factors + 1)
     return value
 
 

@@ -9,7 +9,15 @@ from fusile._graph.matmul import MATMUL
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import HISTORY, SYMBOLIC, Kind, Node, Primitive, changed_mode
 from fusile._graph.reductions import MAX, SUM
-from fusile._graph.sources import DETACH, IDENTITY, LITERAL, SCALAR, VARIABLE, identity, literal_value
+from fusile._graph.sources import (
+    DETACH,
+    IDENTITY,
+    LITERAL,
+    SCALAR,
+    VARIABLE,
+    identity,
+    literal_value,
+)
 
 _DEPTH = 6  # of a comparison
 

@@ -40,6 +40,7 @@ from fusile._graph.reductions import MAX, first_extreme
 from fusile._graph.sorting import argsort
 from fusile._graph.sources import SCALAR, detach, iota, scalar
 from fusile._runtime.evaluation import to_array
+from fusile._tensor.examples import Examples
 from fusile._tensor.functions.arguments import (
     Operand,
     as_floats,
@@ -162,7 +163,10 @@ class Generator:
 
     def _bits(self, shape: Shape) -> Node:
         """The next 64 random bits for each element."""
-        count = math.prod(shape)
+        count, trace = math.prod(shape), mode.trace
+        if isinstance(trace, Examples):  # each gets a stretch of the stream to itself
+            with trace.outside():
+                return trace.pick(self._bits((trace.size, *shape)))
         with _lock:
             key, offset = read(self._key), read(self._offset)
             if offset.op is not SCALAR and offset.buffer is not None and mode.trace is None:

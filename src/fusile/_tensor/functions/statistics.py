@@ -22,7 +22,7 @@ from fusile._graph.elementwise import (
 )
 from fusile._graph.indexing import concat, narrow
 from fusile._graph.movement import expand, full, reshape
-from fusile._graph.node import Node, mode
+from fusile._graph.node import Node, mode, without_forms
 from fusile._graph.reductions import (
     CUMULATIVE_PROD,
     CUMULATIVE_SUM,
@@ -35,6 +35,7 @@ from fusile._graph.reductions import (
     identity,
 )
 from fusile._graph.sources import detach, scalar
+from fusile._graph.stabilise.rewrites import shares
 from fusile._tensor.functions.arguments import (
     FLOATING,
     Axes,
@@ -125,7 +126,8 @@ def _shifted(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
 def _logsumexp(x: Node, axes: Sequence[int]) -> Node:
     x = cast(x, FLOATING[x.dtype])
     shifted, top = _shifted(widened(x), axes)
-    return cast(LOG(SUM(EXP(shifted), axes), attrs=FLAT_AT_ZERO) + top, x.dtype)
+    with without_forms():
+        return cast(LOG(SUM(EXP(shifted), axes), attrs=FLAT_AT_ZERO) + top, x.dtype)
 
 
 sum = _accumulation("sum", SUM, "The sum over some axes, or over all.")
@@ -212,10 +214,11 @@ def _normaliser(name: str, logarithmic: bool, doc: str) -> Function:
         node = as_floats(name, x)
         axes, _ = reduced_axes(name, node, axis_or_dim(name, axis, aliases, -1), True, {})
         shifted, _ = _shifted(widened(node), axes)
-        weights = EXP(shifted)
-        total = SUM(weights, axes)
-        total = where(EQUAL(total, 0), 1, total)
-        result = shifted - LOG(total) if logarithmic else weights / total
+        with without_forms():
+            weights = EXP(shifted)
+            total = SUM(weights, axes)
+            total = where(EQUAL(total, 0), 1, total)
+        result = shifted - LOG(total) if logarithmic else shares(weights, total, 0)
         return deliver(name, cast(result, node.dtype), out)
 
     return named(function, name, doc)

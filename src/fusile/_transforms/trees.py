@@ -1,0 +1,101 @@
+"""Nested tuples, lists, dictionaries and dataclasses, as leaves and a hashable layout."""
+
+import dataclasses
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+from fusile._base.errors import error
+
+# None for a leaf. Otherwise (type, keys, children), where a sequence has no keys.
+Layout: TypeAlias = tuple[type, tuple[Any, ...] | None, tuple[Any, ...]] | None
+
+_NOTHING: Layout = (type(None), None, ())
+
+
+def _branches(tree: Any) -> tuple[tuple[Any, ...] | None, Iterable[Any]] | None:
+    kind = type(tree)
+    if kind is tuple or kind is list:
+        return None, tree
+    if kind is dict or kind is OrderedDict:
+        return tuple(tree), tree.values()
+    if tree is None:
+        return None, ()
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return None, tree
+    if hasattr(kind, "__dataclass_fields__") and not callable(tree):
+        names = tuple([field.name for field in dataclasses.fields(tree)])
+        return names, [getattr(tree, name) for name in names]
+    return None
+
+
+def flatten(tree: Any) -> tuple[list[Any], Layout]:
+    leaves: list[Any] = []
+    return leaves, _collect(tree, leaves)
+
+
+def _collect(tree: Any, leaves: list[Any]) -> Layout:
+    found = _branches(tree)
+    if found is None:
+        leaves.append(tree)
+        return None
+    return type(tree), found[0], tuple([_collect(x, leaves) for x in found[1]])
+
+
+def unflatten(layout: Layout, leaves: Iterable[Any]) -> Any:
+    return _build(layout, iter(leaves))
+
+
+def _build(layout: Layout, leaves: Iterator[Any]) -> Any:
+    if layout is None:
+        return next(leaves)
+    kind, keys, children = layout
+    items = [_build(child, leaves) for child in children]
+    if kind is tuple or kind is list:
+        return kind(items)
+    if keys is None:
+        return None if layout == _NOTHING else kind(*items)
+    if issubclass(kind, dict):
+        return kind(zip(keys, items))
+    tree: Any = object.__new__(kind)  # `__post_init__` has seen these values already
+    for name, item in zip(keys, items):
+        object.__setattr__(tree, name, item)
+    return tree
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    leaves, layout = flatten(tree)
+    return unflatten(layout, map(function, leaves))
+
+
+def count(layout: Layout) -> int:
+    return 1 if layout is None else sum(map(count, layout[2]))
+
+
+def flatten_like(op: str, what: str, tree: Any, layout: Layout, spread: bool = False) -> list[Any]:
+    """The leaves of a tree that should have `layout`. Tuples and lists pass for each other.
+
+    With `spread`, a leaf or None may stand for a whole branch.
+    """
+    found = None if tree is None and spread else _branches(tree)
+    if layout is None or (spread and found is None):
+        return [tree] * count(layout)
+    _, keys, children = layout
+    items = list(found[1]) if found else []
+    if not found or set(found[0] or ()) != set(keys or ()) or len(items) != len(children):
+        message = f"{what} should look like {describe(layout)}, got {describe(flatten(tree)[1])}"
+        raise error(TypeError, op, message)
+    if keys:
+        by_key = dict(zip(found[0] or (), items))
+        items = [by_key[key] for key in keys]
+    return [x for pair in zip(items, children) for x in flatten_like(op, what, *pair, spread)]
+
+
+def describe(layout: Layout) -> str:
+    if layout is None or layout == _NOTHING:
+        return "*" if layout is None else "None"
+    _, keys, children = layout
+    items = list(map(describe, children))
+    if keys is None:
+        return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    return "{" + ", ".join(f"{key!r}: {item}" for key, item in zip(keys, items)) + "}"
