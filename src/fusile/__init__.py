@@ -18,6 +18,9 @@ from fusile._base.dtypes import (
     uint64,
 )
 from fusile._base.errors import TraceError
+from fusile._inspect.anomalies import detect_anomaly
+from fusile._inspect.explain import explain
+from fusile._inspect.profile import profile
 from fusile._tensor.functions import data_types as _data_types
 from fusile._tensor.functions.blas import addbmm, addmm, addmv, addr, baddbmm, bmm, ger, mm, mv
 from fusile._tensor.functions.creation import (
@@ -288,6 +291,7 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom_vjp",
+    "detect_anomaly",
     "diag",
     "diagonal",
     "diff",
@@ -303,6 +307,7 @@ __all__ = [
     "eval",
     "exp",
     "expand_dims",
+    "explain",
     "expm1",
     "eye",
     "finfo",
@@ -390,6 +395,7 @@ __all__ = [
     "pow",
     "power",
     "prod",
+    "profile",
     "put_along_axis",
     "random",
     "ravel",

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from fusile._backends.memory import Buffer
+from fusile._graph.program import Program
 
 
 class Plan(Protocol):
-    kept: Sequence[bool]  # which of the program's optional outputs it delivers
+    program: Program
+    kept: list[bool]  # which of the program's optional outputs it delivers
 
     def run(self, inputs: Sequence[Buffer], scalars: Sequence[Any], outputs: list[Buffer]) -> None:
         """Append the required outputs, then the kept ones, or nothing if the run did not finish.

@@ -22,7 +22,7 @@ def compute(node: Node, *arrays: Any) -> Any:
 
 class ReferencePlan:
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self.program = program
         self.kept = kept_outputs(program)
         self._outputs = program.required + list(compress(program.optional, self.kept))
         self._order = topological(self._outputs, lambda node: node.inputs)
@@ -31,7 +31,7 @@ class ReferencePlan:
             self._last_reader.pop(node, None)
 
     def run(self, inputs: Sequence[Buffer], scalars: Sequence[Any], outputs: list[Buffer]) -> None:
-        program = self._program
+        program = self.program
         values = {x: buffer.array(x.shape, x.dtype) for x, buffer in zip(program.inputs, inputs)}
         values |= {x: np.asarray(value, x.dtype) for x, value in zip(program.scalars, scalars)}
         for node in self._order:

@@ -6,7 +6,8 @@ from types import CodeType
 from typing import TypeAlias, TypeVar
 
 # A code object and a bytecode offset: the line number costs more, so it is found on demand.
-Site: TypeAlias = tuple[CodeType, int]
+# A third item marks the gradient of that line.
+Site: TypeAlias = tuple[CodeType, int] | tuple[CodeType, int, bool]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _E = TypeVar("_E", bound=BaseException)
@@ -26,7 +27,7 @@ def user_site() -> Site:
 
 def locate(site: Site) -> tuple[str, int]:
     """The file and the line."""
-    code, offset = site
+    code, offset = site[:2]
     lines = (line for start, end, line in code.co_lines() if start <= offset < end)
     return code.co_filename, next(lines, None) or code.co_firstlineno
 

@@ -65,7 +65,7 @@ class _Builder:
         if access in self.places:
             return self.places[access]
         slab, shape, indices = access
-        follows_tile, task_strides = True, {}
+        follows_tile, task_strides = True, dict[int, int]()
         planes = slab.planes if slab else 0
         if slab in self.tiling.scratch:
             tile = self.tiling.scratch[slab]

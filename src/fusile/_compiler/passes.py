@@ -88,7 +88,7 @@ def _candidates(stages: Sequence[Stage]) -> Iterator[tuple[int, int, Slab]]:
     Consumers go first, so that a value which only the backward pass needs is computed there.
     """
     writer: dict[Slab, int] = {}
-    readers = defaultdict(list)
+    readers: dict[Slab, list[int]] = defaultdict(list)
     edges, siblings = [], []
     for k, stage in enumerate(stages):
         if stage.alone:

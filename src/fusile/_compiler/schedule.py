@@ -37,7 +37,7 @@ def schedule(program: Program) -> Schedule:
         regretted = {slab.node for slab in spilled if slab.node in placement.by_choice}
         if not regretted:
             break
-        inlined |= regretted  # type: ignore[arg-type]
+        inlined |= regretted
     kernels = Kernels(groups)
     steps = kernels.steps
     temporaries = [[s for s in x.reads + x.writes if s.role is Role.TEMPORARY] for x in steps]

@@ -62,7 +62,7 @@ class _Graph:
         if node in self.settled:
             return node
         node = node.with_inputs([self.add(x, site) for x in node.inputs])
-        node.site = site  # type: ignore[assignment]
+        node.site = site
         simpler = _rewrite(node)
         if simpler is not node:
             return self.add(simpler, site)

@@ -123,9 +123,13 @@ def _pull(node: Node, inputs: Sequence[Node], wanted: list[bool], g: Any) -> Ite
         raise error(NotImplementedError, node.op.name, "has no gradient", node.site)
     for x, want, part in zip(inputs, wanted, node.op.pullback(g, node, inputs, wanted)):
         if want and part is not None:
-            if type(part) is Node and part.site is None:
-                part.site = node.site
-            yield x, part
+            yield x, _placed(part, node) if type(part) is Node else part
+
+
+def _placed(gradient: Node, forward: Node) -> Node:
+    if gradient.site is None and forward.site:
+        gradient.site = forward.site[0], forward.site[1], True
+    return gradient
 
 
 def _send(
@@ -156,6 +160,6 @@ def _send_elementwise(
         parts = [(x, _Share(part, g.origin)) for x, part in _pull(node, inputs, wanted, g.value)]
     for x, share in parts:
         if x.shape != node.shape or share.value.shape != node.shape:
-            value = sum_to(expand(share.repaired(), node.shape), x.shape)
+            value = _placed(sum_to(expand(share.repaired(), node.shape), x.shape), node)
             share = _Share(value, None if share.origin is None else value)
         pending[x].add(*share)

@@ -1,7 +1,7 @@
 """Reading and writing parts of an array: by strided windows, and by index arrays.
 
-A write's mode is "set", "add", or "fill", which sets elements that nothing has written yet. A scatter
-that needs no gradient may also have the mode "maximum".
+A write's mode is "set", "add", or "fill", which sets elements that nothing has written yet. A
+scatter that needs no gradient may also have the mode "maximum".
 """
 
 from collections.abc import Sequence

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from fusile._base.dtypes import FLOATS, DType
-from fusile._base.errors import Site
 
 Shape: TypeAlias = tuple[int, ...]
 _T = TypeVar("_T")
@@ -153,7 +152,7 @@ class Node:
         self.flags: int = flags
         self.born: float = born  # when the oldest pending work behind it was asked for
         self.buffer: Any = None
-        self.site: Site | None = None
+        self.site: Any = None  # the user's line, or in a `Program` its position
         self.traits = self.forms = self.keepsake = None
 
     @property

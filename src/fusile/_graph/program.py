@@ -31,6 +31,7 @@ class Outline:
 
     def _walk(self, stack: list[Node]) -> None:
         entries, position = self.entries, self.position
+        entry: tuple[Any, ...]
         while stack:
             node = stack[-1]
             if node in position:

@@ -31,7 +31,8 @@ class Template:
         order = topological(outputs, lambda x: x.inputs if x not in given and inside(x) else ())
         self.captured = [x for x in order if x not in given and not inside(x)]
         position = {x: k for k, x in enumerate([*inputs, *self.captured])}
-        self._sites, entries, first = [], [], len(inputs) + len(self.captured)
+        entries: list[_Entry] = []
+        self._sites, first = [], len(inputs) + len(self.captured)
         for node in order:
             if node not in position:
                 position[node] = first + len(entries)

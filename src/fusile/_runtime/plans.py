@@ -54,6 +54,8 @@ def sites(outline: Outline) -> list[Site | None]:
     for position in reversed(range(len(found))):
         for source in outline.entries[position][4:]:
             found[source] = found[source] or found[position]
+    for position, entry in enumerate(outline.entries):
+        found[position] = next(filter(None, [found[k] for k in (position, *entry[4:])]), None)
     return found
 
 

@@ -131,7 +131,8 @@ def _check_mask(mask: Node, shape: tuple[int, ...]) -> None:
 
 def _picks(tensor: Tensor, items: list[Any], writing: bool) -> _Picks:
     basic: list[Any] = []
-    axes, indices, places = [], [], []
+    axes: list[int] = []
+    indices, places = [], []
     source_axis = view_axis = 0
     first_axis = None
     for place, item in enumerate(items):

@@ -39,7 +39,7 @@ from fusile._graph.template import Template
 from fusile._runtime import plans
 from fusile._transforms.linearisation import Linearisation
 
-# From the carries, and a way to pick this step's entry of an array, to new carries and then entries.
+# From the carries, and a way to pick this step's entry of an array, to new carries and entries.
 Step: TypeAlias = Callable[[list[Node], Callable[[Node], Node]], list[Node]]
 
 _NEVER_HOISTED = (LITERAL, IOTA, EMPTY, EXPAND, RESHAPE)  # a kernel gets these for nothing
@@ -114,7 +114,7 @@ def stand_ins(carries: Sequence[Node]) -> list[Node]:
 def close_loop(
     initial: Sequence[Node], carries: list[Node], outputs: list[Node], owner: Any, steps: range
 ) -> list[Node]:
-    """The results of repeating the graph from `carries` and the examples of `owner` to `outputs`."""
+    """Repeat the graph that leads from `carries` and the examples of `owner` to `outputs`."""
     varying = set(carries)
     order = symbolic_order(outputs, owner)
     picks = [x for x in order if is_example(x, owner)]

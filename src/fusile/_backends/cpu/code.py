@@ -17,9 +17,15 @@ compiled = 0  # how many times this process has run LLVM
 @functools.lru_cache(4096)
 def code_for(loop: Loop | Matmul) -> native.Loaded:
     if isinstance(loop, Matmul):
-        return load(matmul_source(loop.dtype, host()), f"the {loop.dtype} matrix product", "kernel")
+        return load(source_of(loop), f"the {loop.dtype} matrix product", "kernel")
     ops = dict.fromkeys(x.op for x in loop.values if x.args)
-    return load(loop_source(loop, host()), f"a loop of {', '.join(ops) or 'copies'}", "kernel")
+    return load(source_of(loop), f"a loop of {', '.join(ops) or 'copies'}", "kernel")
+
+
+def source_of(loop: Loop | Matmul) -> str:
+    return (
+        matmul_source(loop.dtype, host()) if isinstance(loop, Matmul) else loop_source(loop, host())
+    )
 
 
 def load(source: str, description: str, *names: str) -> native.Loaded:

@@ -172,7 +172,7 @@ class _Emitter:
             start, offsets = self._start(address, point, 1), self._lane_offsets(address)
             return start if offsets is None else offsets + start
         if x.op == "load":
-            return self._load(*x.attr, x.dtype, point, points)
+            return self._load(x.attr[0], x.attr[1], x.dtype, point, points)
         if x.op == "check_index":
             return self._check_index(*operands, *[self.given[g] for g in x.attr], point)
         return emit(x.op, operands, x.dtype)

@@ -36,6 +36,7 @@ class _Segment(NamedTuple):
 
 class CpuPlan:
     def __init__(self, program: Program) -> None:
+        self.program = program
         self.schedule = plan = schedule(program)
         self.kept = plan.kept
         self._fresh = [x for x in dict.fromkeys(plan.outputs) if x.role is Role.OUTPUT]
@@ -46,7 +47,8 @@ class CpuPlan:
         self._code: dict[ir.Loop | ir.Matmul, Any] = {}
         self._steps: list[_Segment | ir.HostCall] = []
         for kind, steps in itertools.groupby(plan.steps, type):
-            self._steps += steps if kind is ir.HostCall else [self._segment(list(steps))]  # type: ignore
+            run: list[Any] = list(steps)
+            self._steps += run if kind is ir.HostCall else [self._segment(run)]
         for loop in plan.spare:
             code.code_for(loop)
         kernels = [step for step in plan.steps if isinstance(step, ir.Kernel)]
@@ -88,7 +90,7 @@ class CpuPlan:
         inputs: Sequence[Buffer],
         scalars: Sequence[Any],
         outputs: list[Buffer],
-        around: Callable[[ir.Kernel | ir.HostCall], Any] | None = None,
+        around: Callable[[], Any] | None = None,
     ) -> None:
         """`around` gives a context manager for each step, which then run one by one."""
         memory = Buffer(self.memory_bytes)
@@ -103,7 +105,7 @@ class CpuPlan:
             else:
                 for part in self.schedule.steps:
                     single = part if isinstance(part, ir.HostCall) else self._segment([part])
-                    with around(part):
+                    with around():
                         self._run_step(single, frame, memory)
         finally:
             if frame[_FINISHED] == len(self.schedule.steps) and not frame[_STATUS]:

@@ -135,7 +135,7 @@ def _written(node: Node, old: Form, new: Form) -> Form:
 
     def write(x: Node, part: Node, mode: str) -> Node:
         x, part = expand(x, base.shape), expand(part, value.shape)
-        return (update if node.op is UPDATE else scatter)(x, part, axes, places, mode)  # type: ignore[arg-type]
+        return (update if node.op is UPDATE else scatter)(x, part, axes, places, mode)
 
     if mode == "add" and node.op is UPDATE:
         there = old.map(lambda x: window(expand(x, base.shape), value.shape, axes, places))

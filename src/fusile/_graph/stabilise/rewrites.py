@@ -35,10 +35,24 @@ def stabilised(node: Node) -> Node:
             node = node.with_inputs([inner])
     elif (rule := _RULES.get(node.op)) and (better := rule(node)):
         if mode.on_rewrite is not None:
-            mode.on_rewrite(node, better)
+            mode.on_rewrite(_described(node, better))
         node = expand(better, node.shape)
     traits_of(node)
     return node
+
+
+def _described(node: Node, better: Node) -> str:
+    name = node.op.name
+    if better.op is maps.SQRT:
+        return "the root of a sum of squares has slope 0 at 0"
+    if better.op is maps.DIVIDE:
+        return "terms over their own sum became a softmax, shifted by its largest exponent"
+    inner = better.inputs[0] if better.op is maps.NEGATIVE else better
+    if inner.op in (maps.SIGMOID, maps.SOFTPLUS, maps.LOG1P, maps.EXPM1):
+        return f"{name} became {inner.op.name}"
+    if node.op in (maps.LOG, maps.LOG2, maps.LOG10):
+        return f"{name} of exponentials is taken from their exponents, as in log-sum-exp"
+    return f"{name} combines the exponents first, and takes one exponential"
 
 
 def _from_form(node: Node) -> Node | None:

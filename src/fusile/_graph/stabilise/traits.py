@@ -58,13 +58,13 @@ def _derive(node: Node) -> Traits | None:
     if op in _ORIGINS:
         return _ORIGINS[op]
     if op is maps.MULTIPLY:
-        return _product(*inputs, BY_PRODUCT)
+        return _product(inputs, BY_PRODUCT)
     if op is maps.DIVIDE:
         return _ratio(node)
     if op is maps.ADD or op is maps.SUBTRACT:
         return _addition(node)
     if op is MATMUL:
-        return _summed(_product(*inputs, BY_MATMUL))
+        return _summed(_product(inputs, BY_MATMUL))
     if op is maps.WHERE:
         return _choice(inputs[1:])
     if op is maps.MAXIMUM or op is maps.MINIMUM:
@@ -102,7 +102,8 @@ def _factors(traits: Traits | None) -> int:
     return 1 if traits is None or traits.factors >= LOOSE else traits.factors
 
 
-def _product(x: Node, y: Node, dilution: int) -> Traits | None:
+def _product(inputs: Sequence[Node], dilution: int) -> Traits | None:
+    x, y = inputs
     a, b = traits_of(x), traits_of(y)
     factors = _factors(a) + _factors(b)
     if a and b:
@@ -121,7 +122,7 @@ def _ratio(node: Node) -> Traits | None:
     above, below = map(traits_of, node.inputs)
     if above and normalised_axes(node):
         return Traits(True, True, 0, _factors(above) + 1)
-    found = _product(*node.inputs, BY_PRODUCT)
+    found = _product(node.inputs, BY_PRODUCT)
     return found._replace(single=True, bounded=False) if found and below else found
 
 

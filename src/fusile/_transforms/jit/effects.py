@@ -44,7 +44,8 @@ class Recipe(NamedTuple):
         leaves = []
         for leaf in self.leaves:
             if type(leaf) is _TensorAt:
-                leaf, steps = tensors[leaf.position], leaf.view
+                steps = leaf.view
+                leaf = tensors[leaf.position]
                 for step in steps:
                     leaf = view_of(leaf, step)
             elif type(leaf) is _ValueAt:

@@ -13,7 +13,7 @@ import numpy as np
 
 from fusile._base import settings
 from fusile._base.errors import error
-from fusile._graph.node import SYMBOLIC, changed_mode, mode
+from fusile._graph.node import SYMBOLIC, Node, changed_mode, mode
 from fusile._tensor.functions.creation import asarray
 from fusile._tensor.storage import view_of
 from fusile._tensor.tensor import Tensor
@@ -55,7 +55,7 @@ class _Same:
         return isinstance(other, _Same) and other.value is self.value
 
 
-def _kind(leaf: Any) -> Hashable:
+def _kind(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
         return leaf.shape, leaf.dtype
     if is_live(type(leaf)):
@@ -98,7 +98,7 @@ class Jitted:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.trace is None and not mode.watching:  # or it is part of a larger graph
             given, layout = trees.flatten((args, kwargs))
-            leaves = [asarray(x) if _is_numeric_array(x) else x for x in given]
+            leaves = list(map(_as_argument, given))
             known = self._lookup((layout, mode.recording, settings.backend, *map(_kind, leaves)))
             try:
                 if not known.is_untraceable:
@@ -123,7 +123,7 @@ class Jitted:
     def _call(
         self, known: _Known, given: list[Any], leaves: list[Any], layout: trees.Layout
     ) -> Any:
-        reasons = []
+        reasons: list[Any] = []
         for replay in known.replays:
             found = replay.fetch(leaves)
             nodes = found if type(found) is str else replay.inputs(found[0])
@@ -135,33 +135,11 @@ class Jitted:
         current_nodes([x for x in leaves if isinstance(x, Tensor)])
         settings.log(f"jit traces {self._name}" + (f" again: {reasons[0]}" if reasons else ""))
         try:
-            trace, effects = self._trace(known, given, leaves, layout)
+            trace, effects = _trace(self._function, known, given, leaves, layout)
         except Untraceable:
             known.is_untraceable = True
             raise
         return self._first_run(known, trace, effects)
-
-    def _trace(
-        self, known: _Known, given: list[Any], leaves: list[Any], layout: trees.Layout
-    ) -> tuple[Trace, Effects]:
-        trace = Trace(known.by_identity)
-        try:
-            with changed_mode(trace=trace):
-                seen = [trace.argument(k, leaf) for k, leaf in enumerate(leaves)]
-                args, kwargs = trees.unflatten(layout, seen)
-                effects = Effects(trace, self._function(*args, **kwargs))
-        finally:
-            trace.is_open = False
-        after, after_layout = trees.flatten((args, kwargs))
-        if after_layout != layout or not all(map(operator.is_, after, seen)):
-            raise Untraceable("it changes a list or a dictionary among its arguments")
-        written = {trace.sources[x.source].place for x in effects.outputs if x.source is not None}
-        if any(given[k] is not leaves[k] for k in written if type(k) is int):
-            raise Untraceable("it writes into a NumPy array")
-        if (shared := trace.shared_places()) and (effects.changes_inputs or effects.stores):
-            known.by_identity = known.by_identity | shared
-            return self._trace(known, given, leaves, layout)
-        return trace, effects
 
     def _first_run(self, known: _Known, trace: Trace, effects: Effects) -> Any:
         """Tensors that outlive the trace in Python's own variables get their values too."""
@@ -169,7 +147,7 @@ class Jitted:
         made = [x for x, real in survivors if real is None]
         symbolic = [x for x in made if x._node.flags & SYMBOLIC]
         replay = Replay(trace, effects, [x._node for x in symbolic])
-        tensors, numbers, values = (list(map(trace.script.values.get, x)) for x in replay.names)
+        tensors, numbers, values = ([trace.script.values[name] for name in x] for x in replay.names)
         trace.forget()
         nodes = with_keepsakes(current_nodes(tensors))
         if symbolic:
@@ -193,8 +171,42 @@ class Jitted:
         return replay.run(tensors, nodes, numbers, values)
 
 
-def _is_numeric_array(x: Any) -> bool:
-    return type(x) is np.ndarray and x.dtype.kind not in "OSUMm"
+def _trace(
+    function: Callable[..., Any],
+    known: _Known,
+    given: list[Any],
+    leaves: list[Any],
+    layout: trees.Layout,
+) -> tuple[Trace, Effects]:
+    trace = Trace(known.by_identity)
+    try:
+        with changed_mode(trace=trace):
+            seen = [trace.argument(k, leaf) for k, leaf in enumerate(leaves)]
+            args, kwargs = trees.unflatten(layout, seen)
+            effects = Effects(trace, function(*args, **kwargs))
+    finally:
+        trace.is_open = False
+    after, after_layout = trees.flatten((args, kwargs))
+    if after_layout != layout or not all(map(operator.is_, after, seen)):
+        raise Untraceable("it changes a list or a dictionary among its arguments")
+    written = {trace.sources[x.source].place for x in effects.outputs if x.source is not None}
+    if any(given[k] is not leaves[k] for k in written if type(k) is int):
+        raise Untraceable("it writes into a NumPy array")
+    if (shared := trace.shared_places()) and (effects.changes_inputs or effects.stores):
+        known.by_identity = known.by_identity | shared
+        return _trace(function, known, given, leaves, layout)
+    return trace, effects
+
+
+def traced_outputs(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Node]:
+    """All that one call would compute."""
+    given, layout = trees.flatten((args, kwargs))
+    _, effects = _trace(function, _Known(), given, list(map(_as_argument, given)), layout)
+    return [output.node for output in effects.outputs]
+
+
+def _as_argument(x: Any) -> Any:
+    return asarray(x) if type(x) is np.ndarray and x.dtype.kind not in "OSUMm" else x
 
 
 def _novelty(old: Any, new: tuple[Any, ...]) -> str:
@@ -205,4 +217,10 @@ def _novelty(old: Any, new: tuple[Any, ...]) -> str:
     position, before, now = next(
         (k, *x) for k, x in enumerate(zip(old[3:], new[3:])) if x[0] != x[1]
     )
-    return f"with argument {position} changed from {before} to {now}"
+    return f"with argument {position} changed from {_in_words(before)} to {_in_words(now)}"
+
+
+def _in_words(kind: Any) -> str:
+    if type(kind) is tuple:
+        return f"{kind[1]}{list(kind[0])}" if type(kind[0]) is tuple else repr(kind[1])
+    return f"one {type(kind.value).__name__}" if type(kind) is _Same else f"a {kind.__name__}"

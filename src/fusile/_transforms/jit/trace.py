@@ -191,7 +191,7 @@ class Trace:
 
     def pin(self, number: Live) -> None:
         name, value = number.name, number.value
-        if isinstance(value, float | np.floating) and not abs(value) > 0:  # ±0 or NaN
+        if isinstance(value, float | np.floating) and (not value or value != value):  # ±0 or NaN
             name, value = f"repr({name})", repr(value)
         reason = f"Python itself used a number at {describe(user_site())}, and it changed"
         self.script.require(f"{name} == {self.script.constant(value)}", reason)

@@ -1,0 +1,112 @@
+"""`explain`: what a function turns into."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fusile._base import settings
+from fusile._base.errors import TraceError, error, user_site
+from fusile._compiler import ir
+from fusile._graph.node import changed_mode
+from fusile._graph.program import Outline, Program
+from fusile._inspect.summary import Line, in_units, summarise
+from fusile._runtime import plans
+from fusile._tensor.tensor import Tensor
+from fusile._transforms import trees
+from fusile._transforms.jit.function import traced_outputs
+from fusile._transforms.jit.inputs import Untraceable
+
+
+class Rewrite(NamedTuple):
+    line: Line
+    description: str
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Explanation":
+    """The rewrites, kernels and memory of one call. Print the result.
+
+    The function is traced, as by `jit`, so nothing is computed and no tensor changes.
+    """
+    rewrites: dict[Rewrite, None] = {}
+
+    def note(description: str) -> None:
+        rewrites[Rewrite(Line.at(user_site()), description)] = None
+
+    args, kwargs = trees.map_leaves(_without_history, (args, kwargs))
+    try:
+        with changed_mode(on_rewrite=note):
+            outputs = traced_outputs(function, args, kwargs)
+    except Untraceable as reason:
+        raise error(TraceError, "explain", f"the function cannot be traced: {reason}") from None
+    outline = Outline(outputs)
+    return Explanation(list(rewrites), Program.of(outline.structure(outputs)), outline)
+
+
+def _without_history(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor) and not leaf.is_leaf:
+        return leaf.detach().clone().requires_grad_()
+    return leaf
+
+
+class Explanation:
+    """`rewrites` and `kernels` are lists. `peak_bytes` counts inputs, results and work space."""
+
+    def __init__(self, rewrites: list[Rewrite], program: Program, outline: Outline) -> None:
+        from fusile._compiler.schedule import schedule
+
+        self._schedule = plan = schedule(program)
+        self.rewrites = rewrites
+        self.kernels = summarise(plan, plans.sites(outline))
+        self._memory = {
+            "inputs": sum(x.nbytes for x in plan.inputs),
+            "results": sum(x.nbytes for x in set(plan.outputs) - set(plan.inputs)),
+            "between kernels": plan.temporary_bytes,
+            "scratch": plan.scratch_bytes * settings.threads,
+        }
+        self.peak_bytes = sum(self._memory.values())
+
+    def __repr__(self) -> str:
+        text = [f"Rewrites: {len(self.rewrites)}"]
+        for line, description in self.rewrites:
+            text += [f"  {line}", f"    {description}"]
+        text.append(f"Kernels: {len(self.kernels)}")
+        for k, kernel in enumerate(self.kernels, 1):
+            kind = (
+                f"passes: {kernel.passes}, tasks: {kernel.tasks}" if kernel.passes else "a library"
+            )
+            text.append(f"  {k}. {', '.join(kernel.ops)} ({kind})")
+            text += [f"     {line}" for line in kernel.lines]
+            text += [f"     stores {array}" for array in kernel.stores]
+        parts = ", ".join(f"{name} {in_units(size)}" for name, size in self._memory.items())
+        return "\n".join([*text, f"Peak memory: {in_units(self.peak_bytes)} ({parts})"])
+
+    def code(self) -> str:
+        """The LLVM IR of each different pass."""
+        from fusile._backends.cpu.code import source_of
+
+        first: dict[Any, str] = {}
+        for k, step in enumerate(self._schedule.steps, 1):
+            for j, part in enumerate(step.passes if isinstance(step, ir.Kernel) else [], 1):
+                first.setdefault(part.code, f"; kernel {k}, pass {j}")
+        return "\n\n".join(f"{title}\n{source_of(code)}" for code, title in first.items())
+
+    def graphviz(self) -> str:
+        """The kernels and the arrays between them, in the DOT language."""
+        plan, text = self._schedule, ["digraph {", "  node [fontname=Helvetica]"]
+        latest: dict[Any, str] = {}
+
+        def array(slab: Any) -> str:
+            latest[slab] = name = f"array{len(text)}"
+            style = "bold" if slab in plan.outputs else "solid"
+            text.append(f'  {name} [label="{slab.dtype}{list(slab.shape)}", style={style}]')
+            return name
+
+        for k, (step, kernel) in enumerate(zip(plan.steps, self.kernels), 1):
+            places = dict.fromkeys(line.place.replace('"', "'") for line in kernel.lines)
+            label = "\\n".join([f"{k}. {', '.join(kernel.ops)}", *places])
+            text.append(f'  kernel{k} [label="{label}", shape=box, style=filled]')
+            for slab in step.reads:
+                if slab not in plan.scalars:
+                    text.append(f"  {latest.get(slab) or array(slab)} -> kernel{k}")
+            for slab in step.writes:
+                text.append(f"  kernel{k} -> {array(slab)}")
+        return "\n".join([*text, "}"])

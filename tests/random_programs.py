@@ -1,0 +1,235 @@
+"""Random steps that run alike on NumPy and on fusile.
+
+A maker takes a generator and the NumPy arrays so far. It gives a function of a namespace and of
+that namespace's arrays, or None if it found nothing to work on.
+"""
+
+import math
+
+import numpy as np
+
+SMALL = (1, 2, 3, 4, 5, 8, 9, 17, 33)
+LARGE = (1, 2, 3, 7, 20, 33, 64, 130, 257, 1030)
+MOST_ELEMENTS = 600_000
+
+
+def choose(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def random_shape(rng, sizes):
+    while True:
+        shape = tuple(choose(rng, sizes) for _ in range(rng.integers(0, 5)))
+        if math.prod(shape) <= MOST_ELEMENTS // 4:
+            return shape
+
+
+def pick(rng, arrays, fits=lambda x: True):
+    """Recent arrays are likelier, so that chains grow long."""
+    found = [k for k, x in enumerate(arrays) if fits(x)]
+    return found[max(-len(found), -rng.geometric(0.4))] if found else None
+
+
+def broadcasts(*shapes):
+    try:
+        return math.prod(np.broadcast_shapes(*shapes)) <= MOST_ELEMENTS
+    except ValueError:
+        return False
+
+
+def basic_key(rng, shape):
+    key = []
+    for n in shape:
+        start, stop = sorted(int(k) for k in rng.integers(0, n + 1, 2))
+        options = [slice(None)] * 3 + [slice(start, None), slice(start, stop), slice(None, None, 2)]
+        options += [slice(None, None, -1), slice(stop, start, -3)]
+        key += [None] * (rng.random() < 0.1)
+        key.append(choose(rng, options + [int(rng.integers(-n, n))] * 2 if n else options))
+    return (*key, ...)  # the ellipsis keeps NumPy from giving a scalar
+
+
+def binary(operations):
+    def make(rng, arrays):
+        i = pick(rng, arrays)
+        j = pick(rng, arrays, lambda y: broadcasts(arrays[i].shape, y.shape))
+        operation = choose(rng, operations)
+        return lambda xp, v: operation(xp, v[i], v[j])
+
+    return make
+
+
+def unary(operations):
+    def make(rng, arrays):
+        i, operation = pick(rng, arrays), choose(rng, operations)
+        return lambda xp, v: operation(xp, v[i])
+
+    return make
+
+
+def reduction(names):
+    def make(rng, arrays):
+        if (i := pick(rng, arrays, lambda x: x.ndim and x.size)) is None:
+            return None
+        axes = tuple(a for a in range(arrays[i].ndim) if rng.random() < 0.5) or (-1,)
+        name, keep = choose(rng, names), rng.random() < 0.6
+        return lambda xp, v: xp.astype(
+            xp.asarray(getattr(xp, name)(v[i], axis=axes, keepdims=keep)), v[i].dtype
+        )
+
+    return make
+
+
+def along_an_axis(operations):
+    def make(rng, arrays):
+        if (i := pick(rng, arrays, lambda x: x.ndim and x.size)) is None:
+            return None
+        axis, operation = int(rng.integers(arrays[i].ndim)), choose(rng, operations)
+        return lambda xp, v: xp.astype(xp.asarray(operation(xp, v[i], axis)), v[i].dtype)
+
+    return make
+
+
+def pairwise(rng, arrays):
+    if (i := pick(rng, arrays, lambda x: x.ndim)) is None:
+        return None
+    axis = int(rng.integers(arrays[i].ndim))
+    if arrays[i].size * arrays[i].shape[axis] > MOST_ELEMENTS or arrays[i].ndim > 3:
+        return None
+    return lambda xp, v: xp.expand_dims(v[i], axis=axis) - xp.expand_dims(v[i], axis=axis + 1)
+
+
+def product(rng, arrays):
+    if (i := pick(rng, arrays, lambda x: x.ndim >= 2)) is None:
+        return None
+    x = arrays[i]
+
+    def fits(y):
+        if y.ndim < 2 or y.shape[-1] != x.shape[-1]:
+            return False
+        return broadcasts((*x.shape[:-1], 1), (*y.shape[:-2], 1, y.shape[-2]))
+
+    j = pick(rng, arrays, fits)
+    return None if j is None else lambda xp, v: v[i] @ v[j].mT
+
+
+def view(rng, arrays):
+    i = pick(rng, arrays)
+    order, key = rng.permutation(arrays[i].ndim).tolist(), basic_key(rng, arrays[i].shape)
+    return choose(rng, [lambda xp, v: v[i][key], lambda xp, v: xp.permute_dims(v[i], order)])
+
+
+def reshape(rng, arrays):
+    """A copy: NumPy's results keep their operands' order, so whether a reshape aliases differs."""
+    i = pick(rng, arrays)
+    size, shape = arrays[i].size, []
+    while size > 1 and len(shape) < 3:
+        shape.append(choose(rng, [n for n in range(1, min(size, 2000) + 1) if not size % n]))
+        size //= shape[-1]
+    return lambda xp, v: xp.reshape(v[i], (*shape, size)) * 1
+
+
+def join(rng, arrays):
+    if (i := pick(rng, arrays, lambda x: x.ndim and x.size < MOST_ELEMENTS // 3)) is None:
+        return None
+    j = pick(rng, arrays, lambda y: y.shape == arrays[i].shape)
+    axis = int(rng.integers(arrays[i].ndim))
+    name = choose(rng, ["concat", "stack"] if arrays[i].ndim < 4 else ["concat"])
+    return lambda xp, v: getattr(xp, name)([v[i], v[j]], axis=axis)
+
+
+def _picks(rng, x, unique):
+    axis = int(rng.integers(x.ndim))
+    n = x.shape[axis]
+    picks = rng.permutation(n)[: rng.integers(1, n + 1)] if unique else rng.integers(-n, n, n)
+    return (slice(None),) * axis + (picks,)
+
+
+def gather(rng, arrays):
+    if (i := pick(rng, arrays, lambda x: x.ndim and x.size)) is None:
+        return None
+    key = _picks(rng, arrays[i], unique=False)
+    return lambda xp, v: v[i][key]
+
+
+def write(rng, arrays):
+    i = pick(rng, arrays)
+    x = arrays[i]
+    is_fancy = x.ndim and x.size and rng.random() < 0.3
+    key = _picks(rng, x, unique=True) if is_fancy else basic_key(rng, x.shape)
+    shape = x[key].shape
+    j = pick(
+        rng, arrays, lambda y: broadcasts(y.shape, shape) and (x[key] + y).shape == x[key].shape
+    )
+    adds = rng.random() < 0.5
+
+    def step(xp, v):
+        # NumPy's assignment does not always see that its two sides overlap.
+        value = 2 if j is None else v[j].copy() if xp is np else v[j]
+        if adds:
+            v[i][key] += value
+        else:
+            v[i][key] = value
+
+    return step
+
+
+MOVES = [view, view, reshape, join, gather, write, write, pairwise, product]
+# On small whole numbers these round nowhere, so results must be equal.
+EXACT = [
+    *MOVES,
+    *[binary([lambda xp, x, y: x + y, lambda xp, x, y: x * y, lambda xp, x, y: x - y])] * 3,
+    binary([lambda xp, x, y: xp.maximum(x, y), lambda xp, x, y: xp.where(x < y, x, -y)]),
+    unary([lambda xp, x: -x, lambda xp, x: xp.abs(x) - 2, lambda xp, x: x // 2]),
+    *[reduction(["sum", "max", "min"])] * 2,
+    along_an_axis(
+        [
+            lambda xp, x, axis: xp.cumsum(x, axis=axis),
+            lambda xp, x, axis: xp.argmax(x, axis=axis),
+            lambda xp, x, axis: xp.sort(x, axis=axis),
+        ]
+    ),
+]
+
+
+def _softmax(xp, x, axis):
+    return xp.exp(x) / xp.sum(xp.exp(x), axis=axis, keepdims=True)
+
+
+SMOOTH = [
+    *MOVES,
+    *[binary([lambda xp, x, y: x + y, lambda xp, x, y: x * y])] * 2,
+    binary([lambda xp, x, y: x / (1 + y * y), lambda xp, x, y: xp.exp(x) * y]),
+    *[unary([lambda xp, x: xp.tanh(x), lambda xp, x: xp.sin(x), lambda xp, x: xp.exp(-x * x)])] * 2,
+    unary([lambda xp, x: xp.log(1 + xp.exp(x)), lambda xp, x: xp.sqrt(1 + x * x)]),
+    *[reduction(["sum", "mean"])] * 2,
+    along_an_axis(
+        [
+            lambda xp, x, axis: xp.cumsum(x, axis=axis),
+            lambda xp, x, axis: xp.log(xp.sum(xp.exp(x), axis=axis)),
+            _softmax,
+        ]
+    ),
+]
+
+
+def run(xp, step, values):
+    result = step(xp, values)
+    if result is not None:
+        values.append(xp.asarray(result))
+
+
+def grow(rng, makers, arrays, shrink):
+    """One more step, run on `arrays`, and after it any that keep the numbers small."""
+    while (step := choose(rng, makers)(rng, arrays)) is None:
+        pass
+    run(np, step, arrays)
+    steps = [step]
+    for k, x in enumerate(arrays):
+        if x.size and (smaller := shrink(np.abs(x).max())):
+
+            def tame(xp, v, k=k, smaller=smaller):
+                v[k][...] = smaller(v[k])
+
+            steps.append(tame)
+            tame(np, arrays)
+    return steps

@@ -1,0 +1,157 @@
+"""How many kernels a formula becomes, and how much memory it needs. A lost fusion fails here."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp, softmax
+
+import fusile as fs
+
+
+def shifted_softmax(x):
+    e = fs.exp(x - fs.max(x, axis=1, keepdims=True))
+    return e / fs.sum(e, axis=1, keepdims=True)
+
+
+def layer_norm(x):
+    centred = x - fs.mean(x, axis=1, keepdims=True)
+    return centred / fs.sqrt(fs.mean(centred**2, axis=1, keepdims=True) + 1e-5)
+
+
+def with_pullback(function):
+    def both(x):
+        value, pullback = fs.vjp(function, x)
+        return value, pullback(fs.sin(x))
+
+    return both
+
+
+ONE_KERNEL = {
+    "maps and broadcasts": lambda x: fs.tanh(x * x[0] + x[:, :1]) / 2,
+    "movement": lambda x: x[::-1, 1:].T * 2 + x[:, :-1].T,
+    "gather": lambda x: fs.sum(fs.exp(x[fs.arange(0, 999, 3)]), axis=1),
+    "several results": lambda x: (fs.sum(x, axis=1), fs.max(x, axis=1), x + 1),
+    "shifted softmax": shifted_softmax,
+    "textbook softmax": lambda x: fs.exp(x) / fs.sum(fs.exp(x), axis=1, keepdims=True),
+    "softmax and its gradient": with_pullback(shifted_softmax),
+    "layer norm and its gradient": with_pullback(layer_norm),
+    "product, bias and activation": lambda x: fs.relu(x @ x[:512].T + x[0]),
+}
+
+
+@pytest.mark.parametrize("name", ONE_KERNEL)
+def test_one_kernel(name):
+    found = fs.explain(ONE_KERNEL[name], fs.zeros((1024, 512)))
+    assert len(found.kernels) == 1, found
+
+
+def test_a_formula_shifted_by_hand_is_not_shifted_again():
+    (kernel,) = fs.explain(shifted_softmax, fs.zeros((1024, 512))).kernels
+    assert kernel.passes == 3
+
+
+def test_plain_code_is_fused_too():
+    x = fs.asarray(np.ones((1024, 512), "float32"))
+    with fs.profile() as profile:
+        fs.eval(shifted_softmax(x))
+    assert set(profile.launches.values()) == {1}
+
+
+def squared(xp, x, y):
+    return xp.sum((x[:, None] - y[None]) ** 2, axis=2)
+
+
+def attention(x, y):
+    weights = fs.exp(-squared(fs, x, y))
+    return (weights / fs.sum(weights, axis=1, keepdims=True)) @ y
+
+
+def sinkhorn(x, y):
+    cost, g = squared(fs, x, y), fs.zeros(len(y), dtype=x.dtype)
+    for _ in range(3):
+        f = -fs.log(fs.mean(fs.exp(g - cost), axis=1))
+        g = -fs.log(fs.mean(fs.exp(f[:, None] - cost), axis=0))
+    return g
+
+
+def scanned_sinkhorn(x, y):
+    cost = squared(fs, x, y)
+
+    def step(g, _):
+        f = -fs.log(fs.mean(fs.exp(g - cost), axis=1))
+        return -fs.log(fs.mean(fs.exp(f[:, None] - cost), axis=0)), None
+
+    return fs.scan(step, fs.zeros(len(y), dtype=x.dtype), length=3)[0]
+
+
+def scalings(x, y):
+    kernel, v = fs.exp(-squared(fs, x, y)), fs.ones(len(y), dtype=x.dtype)
+    for _ in range(3):
+        u = len(y) / (kernel @ v)
+        v = len(x) / (kernel.T @ u)
+    return fs.log(v)
+
+
+def sinkhorn_by_numpy(x, y):
+    cost, g = cdist(x, y, "sqeuclidean"), 0
+    for _ in range(3):
+        f = -logsumexp(g - cost, 1, 1 / len(y))
+        g = -logsumexp(f[:, None] - cost, 0, 1 / len(x))
+    return g
+
+
+def same_source(formula):
+    return (lambda x, y: formula(fs, x, y)), (lambda x, y: formula(np, x, y))
+
+
+PAIRWISE = {
+    "kernel sum": same_source(lambda xp, x, y: xp.sum(xp.exp(-squared(xp, x, y)), axis=0)),
+    "mean": same_source(lambda xp, x, y: xp.mean(1 / (1 + squared(xp, x, y)))),
+    "chamfer": same_source(
+        lambda xp, x, y: xp.mean(xp.min(d := squared(xp, x, y), axis=1)) + xp.min(d, axis=0)
+    ),
+    "farthest": same_source(lambda xp, x, y: xp.max(xp.sqrt(squared(xp, x, y)), axis=1)),
+    "nearest": same_source(lambda xp, x, y: y[xp.argmin(squared(xp, x, y), axis=1)] * x),
+    "log-sum-exp": same_source(
+        lambda xp, x, y: xp.log(xp.sum(xp.exp(-squared(xp, x, y)), axis=1))
+    ),
+    "vector": same_source(lambda xp, x, y: xp.exp(-squared(xp, x, y)) @ y[:, 0]),
+    "thin matrix": same_source(
+        lambda xp, x, y: xp.exp(-squared(xp, x, y)) @ xp.concat([y, y * y, xp.sin(y)], axis=1)
+    ),
+    "expanded square": same_source(
+        lambda xp, x, y: xp.sum(
+            xp.exp(2 * x @ y.T - xp.sum(x * x, axis=1)[:, None] - xp.sum(y * y, axis=1)), axis=1
+        )
+    ),
+    "additive": same_source(lambda xp, x, y: xp.sum(xp.tanh(x[:, None] + y) @ x[0], axis=1)),
+    "attention": (attention, lambda x, y: softmax(-squared(np, x, y), 1) @ y),
+    "sinkhorn": (sinkhorn, sinkhorn_by_numpy),
+    "sinkhorn by scan": (scanned_sinkhorn, sinkhorn_by_numpy),
+    "sinkhorn by scalings": (scalings, sinkhorn_by_numpy),
+}
+
+
+def value_and_gradients(function):
+    return fs.value_and_grad(lambda x, y: fs.sum(fs.sin(function(x, y))), (0, 1))
+
+
+@pytest.mark.parametrize("features", [3, 16])
+@pytest.mark.parametrize("name", PAIRWISE)
+def test_pairs_and_their_gradients_are_never_stored(name, features):
+    x, y = fs.zeros((50_000, features)), fs.zeros((40_000, features))
+    found = fs.explain(value_and_gradients(PAIRWISE[name][0]), x, y)
+    assert found.peak_bytes < 200_000_000, found  # one byte for each pair would be ten times more
+
+
+@pytest.mark.parametrize("features", [3, 16])
+@pytest.mark.parametrize("name", PAIRWISE)
+def test_streamed_pairs_are_right(name, features):
+    rng, (function, expected) = np.random.default_rng(0), PAIRWISE[name]
+    x, y, dx, dy = (rng.standard_normal((n, features)) / 2 for n in (1100, 700) * 2)
+    value, (gx, gy) = value_and_gradients(function)(fs.asarray(x), fs.asarray(y))
+    fs.eval(value, gx, gy)
+    middle, high, low = (np.sin(expected(x + h * dx, y + h * dy)).sum() for h in (0, 1e-7, -1e-7))
+    assert_allclose(value, middle, 1e-9)
+    assert_allclose(fs.sum(gx * dx) + fs.sum(gy * dy), (high - low) / 2e-7, 1e-4, 1e-4)
