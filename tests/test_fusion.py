@@ -113,9 +113,7 @@ PAIRWISE = {
     ),
     "farthest": same_source(lambda xp, x, y: xp.max(xp.sqrt(squared(xp, x, y)), axis=1)),
     "nearest": same_source(lambda xp, x, y: y[xp.argmin(squared(xp, x, y), axis=1)] * x),
-    "log-sum-exp": same_source(
-        lambda xp, x, y: xp.log(xp.sum(xp.exp(-squared(xp, x, y)), axis=1))
-    ),
+    "log-sum-exp": same_source(lambda xp, x, y: xp.log(xp.sum(xp.exp(-squared(xp, x, y)), axis=1))),
     "vector": same_source(lambda xp, x, y: xp.exp(-squared(xp, x, y)) @ y[:, 0]),
     "thin matrix": same_source(
         lambda xp, x, y: xp.exp(-squared(xp, x, y)) @ xp.concat([y, y * y, xp.sin(y)], axis=1)

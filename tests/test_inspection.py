@@ -26,7 +26,12 @@ def test_explain_shows_rewrites_kernels_and_memory():
     assert rewrite.line.number == line_with("fs.log", loss)
     assert 3_600_000 < found.peak_bytes < 100_000_000
     assert {line.file for kernel in found.kernels for line in kernel.lines} == {__file__}
-    for expected in ("log-sum-exp", "(gradient)  d2 = ", "stores float32[100000, 3]", "Peak memory"):
+    for expected in (
+        "log-sum-exp",
+        "(gradient)  d2 = ",
+        "stores float32[100000, 3]",
+        "Peak memory",
+    ):
         assert expected in str(found)
     assert "define" in found.code() and "x float>" in found.code()
     assert found.graphviz().count("shape=box") == len(found.kernels)

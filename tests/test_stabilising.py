@@ -48,8 +48,8 @@ CASES = {
     "product": (lambda x: fs.exp(x[0]) * fs.exp(x[1] / 2), lambda x: np.exp(x[0] + x[1] / 2)),
     "root": (lambda x: fs.sqrt(fs.exp(x)), lambda x: np.exp(x / 2)),
     "running": (
-        lambda x: fs.log(fs.cumsum(fs.exp(x), axis=1)),
-        lambda x: np.logaddexp.accumulate(x, 1),
+        lambda x: fs.log(fs.cumsum(fs.exp(x - 1), axis=1)),
+        lambda x: np.logaddexp.accumulate(x - 1, 1),
     ),
 }
 
@@ -124,7 +124,9 @@ def test_a_chain_of_probabilities_never_overflows(step, steps, reads):
 @pytest.mark.parametrize("step", [by_broadcast, by_matmul, by_tags])
 def test_the_chain_survives_scan_reads_and_jit(step):
     def scanned(emissions, moves):
-        last, _ = fs.scan(lambda a, e: (step(a, moves, e), None), fs.exp(emissions[0]), emissions[1:])
+        last, _ = fs.scan(
+            lambda a, e: (step(a, moves, e), None), fs.exp(emissions[0]), emissions[1:]
+        )
         return fs.log(fs.sum(last))
 
     check_chain(scanned, 500)

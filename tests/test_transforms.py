@@ -277,7 +277,9 @@ def test_a_custom_rule_is_used_under_every_transform():
     slopes = fs.grad(lambda x, s: fs.sum(fs.vmap(cube, (0, None))(x, s)), (0, 1))(x, scale)
     assert_allclose(slopes[0], expected)
     assert_allclose(slopes[1], np.sum(V**3))
-    assert_allclose(fs.grad(lambda x: fs.scan(lambda c, x: (c + total(x), x), 0.0, x)[0])(x), expected)
+    assert_allclose(
+        fs.grad(lambda x: fs.scan(lambda c, x: (c + total(x), x), 0.0, x)[0])(x), expected
+    )
     fs.jit(total)(x.requires_grad_()).backward()
     assert_allclose(x.grad, expected)
 

@@ -30,7 +30,16 @@ class ReferencePlan:
         for node in self._outputs:
             self._last_reader.pop(node, None)
 
-    def run(self, inputs: Sequence[Buffer], scalars: Sequence[Any], outputs: list[Buffer]) -> None:
+    def schedules(self) -> list[Any]:
+        return []
+
+    def run(
+        self,
+        inputs: Sequence[Buffer],
+        scalars: Sequence[Any],
+        outputs: list[Buffer],
+        around: Any = None,
+    ) -> None:
         program = self.program
         values = {x: buffer.array(x.shape, x.dtype) for x, buffer in zip(program.inputs, inputs)}
         values |= {x: np.asarray(value, x.dtype) for x, value in zip(program.scalars, scalars)}

@@ -51,6 +51,7 @@ class _Builder:
         self.addresses: list[Address] = []
         self.address_numbers: dict[_Place, int] = {}
         self.nest: list[list[int]] = []  # each loop, as the axes that it joins
+        self.spans: dict[int, list[int]] = {}  # by its last axis, a loop that covers others
         self.vector: int | None = None
         self.varies: dict[Expr, frozenset[int]] = {}
         self.places: dict[Access, tuple[_Place, int]] = {}
@@ -124,7 +125,7 @@ class _Builder:
     def loop(self) -> ir.Loop:
         short = self._arrange()
         for axes in self.nest:
-            self._extent(axes)
+            self._extent(self.spans.get(axes[-1], axes))
         for x in self.stage.values:
             self.numbers[x] = self._emit(self._instruction(x))
         stores = []
@@ -137,15 +138,8 @@ class _Builder:
         return ir.Loop(len(self.nest), self.vector, short, *parts)
 
     def _arrange(self) -> int:
-        """Join axes that every access walks through as one, then order the loops."""
-        stage = self.stage
-        strides = [dict(place.flat.axes) for place, _ in self.places.values()]
-        nest: list[list[int]] = []
-        for axis in range(len(stage.extents)):
-            if nest and self._continues(nest[-1], axis, strides):
-                nest[-1].append(axis)
-            else:
-                nest.append([axis])
+        """Order the loops."""
+        stage, nest = self.stage, self._joined_axes()
         longest = thresholds.SHORT_AXIS + 1
         extents = [math.prod(stage.extents[a] for a in axes) for axes in nest]
         extents = [longest if stage.is_generic else min(n, longest) for n in extents]
@@ -163,6 +157,25 @@ class _Builder:
             return 0
         self.vector = order.index(vector)
         return next((n for n in (8, thresholds.SHORT_AXIS) if extents[vector] <= n), 0)
+
+    def _joined_axes(self) -> list[list[int]]:
+        """Axes that every access walks through as one share a loop."""
+        strides = [dict(place.flat.axes) for place, _ in self.places.values()]
+        runs: list[list[int]] = []
+        for axis in range(len(self.stage.extents)):
+            if runs and self._continues(runs[-1], axis, strides):
+                runs[-1].append(axis)
+            else:
+                runs.append([axis])
+        nest = []
+        for *outer, last in runs:
+            # Other sizes might have tiles that cut a long row, so the code keeps a loop over rows.
+            if outer and self.stage.extents[last] > thresholds.SHORT_AXIS:
+                nest += [outer, [last]]
+                self.spans |= {outer[-1]: [], last: [*outer, last]}
+            else:
+                nest.append([*outer, last])
+        return nest
 
     def _tile(self, axis: int) -> int:
         tiled = axis in self.tiled

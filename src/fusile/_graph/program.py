@@ -41,7 +41,7 @@ class Outline:
             op, inputs, attrs = node.op, node.inputs, node.attrs
             if op.kind is _RESULT and inputs and inputs[0].buffer is not None:
                 node.buffer = inputs[0].buffer[attrs]
-            if node.buffer is not None or op is PLACEHOLDER:
+            if node.buffer is not None or op is PLACEHOLDER or op is DATA:
                 self.inputs.append(node)
                 entry = (DATA, node.shape, node.dtype, None)
             elif op is SCALAR:

@@ -139,7 +139,9 @@ class Several(tuple[tuple[tuple[Shape, DType], ...], Any]):
 
 
 def results(node: Node) -> list[Node]:
-    return [Node(RESULT, (node,), shape, dtype, k) for k, (shape, dtype) in enumerate(node.attrs[0])]
+    return [
+        Node(RESULT, (node,), shape, dtype, k) for k, (shape, dtype) in enumerate(node.attrs[0])
+    ]
 
 
 _BUNDLE = Primitive("bundle", Kind.ALIAS, _unavailable)

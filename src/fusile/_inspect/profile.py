@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fusile._backends.memory import Buffer
+from fusile._backends.plan import Plan
 from fusile._base import settings
 from fusile._base.errors import error
 from fusile._graph.program import Outline
@@ -25,13 +26,15 @@ class Profile:
 
     def _run(
         self,
-        plan: Any,
+        plan: Plan,
         outline: Outline,
         inputs: Sequence[Buffer],
         scalars: Sequence[Any],
         outputs: list[Buffer],
     ) -> None:
-        kernels = iter(summarise(plan.schedule, plans.sites(outline)))
+        sites = plans.sites(outline)
+        parts = [(part, [sites[k] for k in own[: len(sites)]]) for part, own in plan.schedules()]
+        kernels = (kernel for part in parts for kernel in summarise(*part))
 
         @contextmanager
         def timed() -> Iterator[None]:

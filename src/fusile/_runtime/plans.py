@@ -1,5 +1,6 @@
 """The cache of plans, by graph structure, and the one place where plans are run."""
 
+import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from fusile._base.errors import Site
 from fusile._graph.failures import Failure
 from fusile._graph.node import Node, mode
 from fusile._graph.program import Outline, Program, Structure
+from fusile._runtime.sections import LONGEST_WHOLE, SectionedPlan
 
 CACHED_NODES = 200_000  # the plans that were used least recently go when there are more
 CACHED_PLANS = 1024
@@ -21,7 +23,7 @@ _plans: OrderedDict[tuple[str, Structure], Plan] = OrderedDict()
 _lock = threading.Lock()
 
 
-def plan_for(structure: Structure) -> Plan:
+def plan_for(structure: Structure, whole: bool = False) -> Plan:
     key = (settings.backend, structure)
     with _lock:
         plan = _plans.get(key)
@@ -29,7 +31,12 @@ def plan_for(structure: Structure) -> Plan:
             _plans.move_to_end(key)
             return plan
     settings.log(f"planning a new graph of {len(structure.entries)} nodes")
-    plan = make_plan(Program.of(structure))
+    program, is_long = Program.of(structure), len(structure.entries) > LONGEST_WHOLE
+    plan = (
+        SectionedPlan(program, functools.partial(plan_for, whole=True))
+        if is_long and not whole
+        else _make_plan(program)
+    )
     with _lock:
         _plans[key] = plan
         nodes = sum(len(cached.entries) for _, cached in _plans)
@@ -38,7 +45,7 @@ def plan_for(structure: Structure) -> Plan:
     return plan
 
 
-def make_plan(program: Program) -> Plan:
+def _make_plan(program: Program) -> Plan:
     if settings.backend == "reference":
         return ReferencePlan(program)
     from fusile._backends.cpu.plan import CpuPlan  # keeps the compiler out of `import fusile`

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import struct
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -85,6 +86,9 @@ class CpuPlan:
         table = np.array(words, np.int64)
         return _Segment(table, table.ctypes.data, len(kernels), sum(x.work for x in kernels))
 
+    def schedules(self) -> list[tuple[ir.Schedule, Sequence[int]]]:
+        return [(self.schedule, range(sys.maxsize))]
+
     def run(
         self,
         inputs: Sequence[Buffer],
@@ -92,7 +96,6 @@ class CpuPlan:
         outputs: list[Buffer],
         around: Callable[[], Any] | None = None,
     ) -> None:
-        """`around` gives a context manager for each step, which then run one by one."""
         memory = Buffer(self.memory_bytes)
         buffers = [*inputs, *map(Buffer, self._sizes)]
         frame = self._frame()

@@ -36,7 +36,9 @@ def stabilised(node: Node) -> Node:
     elif (rule := _RULES.get(node.op)) and (better := rule(node)):
         if mode.on_rewrite is not None:
             mode.on_rewrite(_described(node, better))
-        node = expand(better, node.shape)
+        born, node = node.born, expand(better, node.shape)
+        if node.buffer is None:
+            node.born = min(born, node.born)
     traits_of(node)
     return node
 

@@ -89,7 +89,9 @@ def is_sum_of_squares(node: Node, depth: int = _DEPTH) -> bool:
     if node.op is ADD:
         return is_sum_of_squares(a, depth - 1) and is_sum_of_squares(b, depth - 1)
     if node.op is MATMUL:
-        return node.shape[-2:] == (1, 1) and same(beneath(a, RESHAPE, PERMUTE), beneath(b, RESHAPE, PERMUTE))
+        return node.shape[-2:] == (1, 1) and same(
+            beneath(a, RESHAPE, PERMUTE), beneath(b, RESHAPE, PERMUTE)
+        )
     if node.op is MULTIPLY:  # perhaps a weighted square, which may be written w * x * x
         factors = [*a.inputs, a] if a.op is MULTIPLY else [a]
         if any(same(beneath(x, ABS), beneath(b, ABS)) for x in factors):

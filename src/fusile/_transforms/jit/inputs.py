@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fusile._graph.growth import SMALLEST_STREAMED, kept_outputs
+from fusile._graph.growth import kept_outputs
 from fusile._graph.node import EXPONENTIAL, SPENT, TRACKED, Node
 from fusile._graph.program import Outline, Program
 from fusile._graph.sources import placeholder
 from fusile._graph.stabilise.keepsakes import Keepsake
+from fusile._graph.stabilise.structure import is_scalar
 from fusile._runtime.evaluation import evaluate
 from fusile._tensor.storage import as_leaf, is_leaf, read
 from fusile._tensor.tensor import Tensor
+
+LARGEST_STORED = 1 << 26  # in bytes, of an input that would be streamed without `jit`
 
 
 class Untraceable(BaseException):  # so that the user's `except Exception` lets it through
@@ -27,7 +30,7 @@ def current_nodes(tensors: Sequence[Tensor]) -> list[Node]:
         if node.buffer is None:
             pending.append(node)
     if pending:
-        large = [node for node in pending if node.size >= SMALLEST_STREAMED]
+        large = [x for x in pending if x.nbytes >= LARGEST_STORED and not is_scalar(x)]
         if large and not all(kept_outputs(Program.of(Outline([]).structure([], large)))):
             raise Untraceable("an input is better streamed than stored")
         evaluate(dict.fromkeys(pending))

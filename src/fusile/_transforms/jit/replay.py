@@ -59,6 +59,7 @@ class Replay:
         self._stand_ins = with_keepsakes([source.first for source in trace.sources])
         self._outline = outline = Outline([*self._stand_ins, *self._required])
         self._constants = [node.buffer for node in outline.inputs[len(self._stand_ins) :]]
+        self._ticks = len(outline.entries) + sum(x.nbytes for x in self._nodes) // BYTES_PER_TICK
         self._plans: dict[tuple[int, ...], Plan] = {}
         self._reusable = [] if self._precautions.extras else self._overwritten_sources()
         self._live = _live_scalars([*self._required, *escaped])
@@ -105,6 +106,7 @@ class Replay:
 
     def run(self, tensors: list[Tensor], nodes: list[Node], numbers: list[Any], values: Any) -> Any:
         """`nodes` is emptied, so that the old values can be overwritten."""
+        mode.clock += self._ticks
         if not self._is_lazy:
             inputs = [node.buffer for node in nodes] + self._constants
             kept = nodes if self._precautions.extras else []
@@ -125,7 +127,6 @@ class Replay:
         if not self._is_lazy:
             evaluate(dict.fromkeys(outputs))
         result = self._apply(tensors, outputs, values)
-        mode.clock += len(self._outline.entries)
         nodes.clear()
         for node in outputs:
             if node.buffer is None:
@@ -154,12 +155,7 @@ class Replay:
                 node.traits, node.keepsake = traits_of(traced), keepsakes.get(traced)
                 node.flags = traced.flags & (SPENT | EXPONENTIAL)
             outputs.append(node)
-        mode.clock += self._ticks
         return outputs
-
-    @functools.cached_property
-    def _ticks(self) -> int:
-        return sum(node.nbytes for node in self._nodes) // BYTES_PER_TICK
 
     def _apply(self, tensors: list[Tensor], nodes: list[Node], values: Sequence[Any]) -> Any:
         effects, made = self._effects, []

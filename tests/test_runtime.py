@@ -1,0 +1,103 @@
+"""Compiling once, the same bits on any number of threads, and bounded memory."""
+
+import gc
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import fusile as fs
+from fusile import nn, optim
+from fusile._backends.cpu import code
+from fusile._base import settings
+from fusile._graph.node import Node
+from fusile.nn.functional import cross_entropy
+
+WRAPS = [fs.jit, lambda function: function]
+
+TRAINING = """
+import hashlib, numpy as np, fusile as fs
+from fusile._backends.cpu import code
+fs.manual_seed(0)
+x, picks = fs.random.randn(3000, 300), fs.random.randint(0, 50, (3000,))
+table = fs.random.randn(50, 300).requires_grad_()
+loss = fs.mean(fs.tanh((x + table[picks]).T @ x)) + fs.sum(fs.var(x * table[0], axis=0))
+loss.backward()
+pairs = fs.sum(fs.exp(-fs.sum((x[:, None, :3] - x[None, :, 3:6]) ** 2, axis=2)), axis=0)
+results = loss.detach(), table.grad, pairs, fs.cumsum(x.reshape(-1))
+print(hashlib.sha256(b"".join(np.asarray(y).tobytes() for y in results)).hexdigest(), code.compiled)
+"""
+
+
+def test_any_number_of_threads_gives_the_same_bits_and_later_processes_compile_nothing(tmp_path):
+    runs = []
+    for threads in "123":
+        changes = {"FUSILE_NUM_THREADS": threads, "FUSILE_CACHE_DIR": str(tmp_path)}
+        command = [sys.executable, "-c", TRAINING]
+        runs.append(subprocess.check_output(command, env=os.environ | changes, text=True).split())
+    assert len({digest for digest, _ in runs}) == 1
+    assert [int(compiled) > 0 for _, compiled in runs] == [True, False, False]
+
+
+def classifier(wrap, make_optimizer, width):
+    model = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, 10))
+    optimizer = make_optimizer(model.parameters(), lr=0.01)
+
+    def step(x, labels):
+        optimizer.zero_grad()
+        loss = cross_entropy(model(x), labels)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return wrap(step), optimizer
+
+
+@pytest.mark.parametrize("wrap", WRAPS)
+@pytest.mark.parametrize("make_optimizer", [optim.SGD, optim.Adam])
+@pytest.mark.parametrize("width", [20, 64, 400])
+@pytest.mark.parametrize("order", [1, -1])
+def test_new_rates_and_batch_sizes_compile_nothing(
+    wrap, make_optimizer, width, order, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(settings, "cache_dir", tmp_path)
+    monkeypatch.setattr("fusile._runtime.plans._plans", type(fs._runtime.plans._plans)())
+    code.code_for.cache_clear()
+    (step, optimizer), counts = classifier(wrap, make_optimizer, width), []
+    for k, size in enumerate([33, 37, 48, 64, 100, 128, 199, 256, 377, 500][::order]):
+        optimizer.param_groups[0]["lr"] = 0.1 / (k + 1)
+        step(fs.asarray(np.ones((size, width), "float32")), fs.asarray(np.arange(size) % 10)).item()
+        counts.append(code.compiled)
+    assert counts[2] == counts[-1]
+
+
+@pytest.mark.parametrize("wrap", WRAPS)
+def test_an_unread_running_total_keeps_a_bounded_graph(wrap):
+    (step, _), total, counts = classifier(wrap, optim.Adam, 4), 0, []
+    x, labels = fs.ones((2, 4)), fs.asarray([1, 2])
+    for k in range(4400 if wrap is fs.jit else 600):
+        total = total + step(x, labels)
+        if k % 100 == 0:
+            counts.append(sum(type(item) is Node for item in gc.get_objects()))
+    half = len(counts) // 2
+    assert max(counts[half:]) <= max(counts[:half]) + 100
+    assert 0 < total.item() < np.inf
+
+
+def test_a_long_chain_and_its_gradient():
+    x = y = fs.zeros(2, requires_grad=True)
+    for _ in range(5000):
+        y = y + 0.5 + x
+    y.sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ([2500, 2500], [5001, 5001])
+
+
+def test_a_row_is_written_in_place():
+    x = fs.asarray(np.zeros((64, 1000), "float32"))
+    jitted, address = fs.jit(lambda row: x[3].copy_(row) is None), np.asarray(x).ctypes.data
+    for write in (jitted, jitted, x[5].copy_):
+        write(fs.ones(1000))
+        assert np.asarray(x).ctypes.data == address
+    assert float(x.sum()) == 2000
