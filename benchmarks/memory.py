@@ -3,19 +3,14 @@
 python -m benchmarks.memory [STEPS]
 """
 
-import resource
 import subprocess
 import sys
 
 import fusile as fs
+from benchmarks.timing import peak_megabytes
 from fusile import nn, optim
 
 SETTLED = 1000  # steps
-
-
-def peak_megabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
 def growth(steps: int, jit: bool) -> float:

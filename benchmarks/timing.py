@@ -5,6 +5,7 @@ Thread pools that share a process disturb each other, and a first call must find
 
 import os
 import pickle
+import resource
 import statistics
 import subprocess
 import sys
@@ -77,3 +78,8 @@ def _run_here(contestant: str, workload: str, seconds: float) -> Run:
 if __name__ == "__main__":
     contestant, workload, seconds, report = sys.argv[1:]
     Path(report).write_bytes(pickle.dumps(tuple(_run_here(contestant, workload, float(seconds)))))
+
+
+def peak_megabytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6

@@ -153,3 +153,30 @@ def test_streamed_pairs_are_right(name, features):
     middle, high, low = (np.sin(expected(x + h * dx, y + h * dy)).sum() for h in (0, 1e-7, -1e-7))
     assert_allclose(value, middle, 1e-9)
     assert_allclose(fs.sum(gx * dx) + fs.sum(gy * dy), (high - low) / 2e-7, 1e-4, 1e-4)
+
+
+TERMS = {
+    "product": lambda xp, a, b: a * b,
+    "squared": lambda xp, a, b: (a - b) ** 2,
+    "absolute": lambda xp, a, b: xp.abs(b - a),
+    "least": lambda xp, a, b: xp.minimum(a, b),
+    "weighted": lambda xp, a, b: (a - b) ** 2 * b[..., :1, :],
+}
+
+
+@pytest.mark.parametrize("shape", [(1, 37, 45, 5), (2, 70, 33, 19), (3, 9, 131, 70)])
+@pytest.mark.parametrize("name", TERMS)
+def test_sums_over_wide_features(name, shape):
+    (batch, n, m, features), rng = shape, np.random.default_rng(0)
+    a, b = (
+        rng.standard_normal((batch, n, 1, features)),
+        rng.standard_normal((batch, 1, m, features)),
+    )
+
+    def total(xp, a, b):
+        return xp.sum(TERMS[name](xp, a + 1000, b + 1000), axis=3)
+
+    assert_allclose(total(fs, fs.asarray(a), fs.asarray(b)), total(np, a, b), 1e-13)
+    assert fs.gradcheck(lambda a, b: fs.sum(TERMS[name](fs, a, b), axis=3), a, b)
+    uses_matrix_kernel = "matmul" in str(fs.explain(lambda a, b: total(fs, a, b), a, b))
+    assert uses_matrix_kernel == (name != "weighted")

@@ -99,6 +99,8 @@ def grain(stage: Stage, axis: int) -> int:
         return thresholds.MATMUL_GRAIN[-from_end] if from_end <= 3 else 1
     if from_end == 1:
         return thresholds.CONTIGUOUS_RUN
+    if stage.is_contraction and from_end <= 3:
+        return thresholds.MATMUL_GRAIN[0]
     inside = math.prod(stage.extents[axis + 1 :])
     return thresholds.LANES if inside <= thresholds.SHORT_AXIS else 1
 

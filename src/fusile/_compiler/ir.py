@@ -11,7 +11,7 @@ from __future__ import annotations
 import enum
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from fusile._base.dtypes import DType
 from fusile._graph.node import Node
@@ -40,6 +40,10 @@ class Address(NamedTuple):
     strides: tuple[int | Given, ...]
     offset: int | None = None  # a value
     span: int = 1  # it points at this many adjacent elements, the coordinates of a point
+
+
+# The attr of a `multiply` that only a sum reads, and so need not be rounded.
+SUMMED = "summed"
 
 
 class Instruction(NamedTuple):
@@ -76,6 +80,12 @@ class Loop(NamedTuple):
     addresses: tuple[Address, ...]
     values: tuple[Instruction, ...]
     stores: tuple[Store, ...]
+    jammed: tuple[tuple[int, int], ...] = ()  # (axis, how many of its points to take at once)
+
+
+# Steps of (primitive, operands). 0 is an element of a, 1 is one of b, and 2 the first result.
+Term: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
+PRODUCT: Term = (("multiply", (0, 1)),)
 
 
 class Matmul(NamedTuple):
@@ -86,6 +96,7 @@ class Matmul(NamedTuple):
     """
 
     dtype: DType
+    term: Term = PRODUCT  # what is summed
 
 
 MOST_ARGUMENTS = 8192  # of one pass

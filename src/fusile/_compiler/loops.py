@@ -9,7 +9,7 @@ from fusile._base.dtypes import int64
 from fusile._compiler import ir, thresholds
 from fusile._compiler.ir import Address, Argument, Given, GridAxis, Instruction, Store, Write
 from fusile._compiler.stage import Access, Affine, Expr, Slab, Stage, computed_indices, layout
-from fusile._compiler.vectors import Walk, arrange
+from fusile._compiler.vectors import Walk, arrange, jam
 from fusile._graph.indexing import TINY_AXIS
 
 
@@ -53,6 +53,7 @@ class _Builder:
         self.nest: list[list[int]] = []  # each loop, as the axes that it joins
         self.spans: dict[int, list[int]] = {}  # by its last axis, a loop that covers others
         self.vector: int | None = None
+        self.jammed: tuple[tuple[int, int], ...] = ()
         self.varies: dict[Expr, frozenset[int]] = {}
         self.places: dict[Access, tuple[_Place, int]] = {}
         for x in stage.values:
@@ -120,7 +121,7 @@ class _Builder:
             for axis in axes:
                 self._give(dict(place.flat.axes).get(axis, 0))
         self._resume(self.places[effect.target][0])
-        return ir.Matmul(effect.value.dtype)
+        return ir.Matmul(effect.value.dtype, self.stage.nodes[0].attrs or ir.PRODUCT)
 
     def loop(self) -> ir.Loop:
         short = self._arrange()
@@ -135,7 +136,7 @@ class _Builder:
             address, value = self._address(place), self.numbers[effect.value]
             stores.append(Store(effect.write, address, coordinate, value, effect.combine, resume))
         parts = tuple(self.addresses), tuple(self.values), tuple(stores)
-        return ir.Loop(len(self.nest), self.vector, short, *parts)
+        return ir.Loop(len(self.nest), self.vector, short, *parts, self.jammed)
 
     def _arrange(self) -> int:
         """Order the loops."""
@@ -152,6 +153,8 @@ class _Builder:
             walks.append(Walk([own.get(axes[-1], 0) for axes in nest], jumping, write))
         serial = {k for k, axes in enumerate(nest) if axes[0] in stage.serial}
         order, vector = arrange(extents, walks, stage.cost, serial)
+        if stage.is_contraction and len(order) >= 3 and order[-1] == vector:
+            order, self.jammed = jam(order, walks)
         self.nest = [nest[k] for k in order]
         if vector is None:
             return 0

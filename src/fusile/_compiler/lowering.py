@@ -5,15 +5,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from fusile._base.dtypes import FLOATS
 from fusile._compiler import thresholds
 from fusile._compiler.inlining import Index, Inliner, Split, access, broadcast
-from fusile._compiler.ir import Write
+from fusile._compiler.ir import SUMMED, Write
 from fusile._compiler.placement import Placement, is_tiny_reduction, under_reshapes
 from fusile._compiler.simplify import without_units
 from fusile._compiler.stage import Access, Affine, Effect, Expressions, Slab, Stage, layout
 from fusile._graph.indexing import TINY_AXIS, UPDATE
 from fusile._graph.node import Kind, Node, Shape
-from fusile._graph.reductions import Reduction
+from fusile._graph.reductions import SUM, Reduction
 from fusile._graph.sources import EMPTY, Several
 
 Body = Callable[[Inliner, Index], Effect]
@@ -69,7 +70,10 @@ class Lowering:
         def body(inliner: Inliner, index: Index) -> Effect:
             write = Write.RUNNING if op.running else Write.REDUCE
             target = access(slab, node.shape, index)
-            return Effect(write, target, inliner.value(x, index), op.combine.name)
+            term = inliner.value(x, index)
+            if op is SUM and term.op == "multiply" and term.dtype in FLOATS:
+                term = self._expressions.make(term.op, term.dtype, term.args, SUMMED)
+            return Effect(write, target, term, op.combine.name)
 
         if op.running:
             stage = self._stage(node, x.shape, body, whole=node.attrs)

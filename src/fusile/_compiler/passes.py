@@ -97,7 +97,9 @@ def _candidates(stages: Sequence[Stage]) -> Iterator[tuple[int, int, Slab]]:
         for slab in stage.reads:
             if slab in writer:
                 edges.append((writer[slab], k, slab))
-            if slab.shape and math.prod(slab.shape) >= size:
+            if slab.shape and (
+                math.prod(slab.shape) >= size or 2 <= len(slab.shape) == len(stage.extents) - 1
+            ):
                 siblings += [(other, k, slab) for other in readers[slab][-_SIBLINGS:]]
                 readers[slab].append(k)
         writer.update((slab, k) for slab in stage.writes)
@@ -131,6 +133,8 @@ def _aligned(a: _Draft, b: _Draft, slab: Slab, expressions: Expressions) -> _Dra
 
 def _matching(a: Access, b: Access, rank: int) -> tuple[int, ...] | None:
     """For each axis of `b`, the axis of `a` that takes the same steps through the slab."""
+    if a == b:
+        return tuple(range(rank))
     by_stride = {stride: axis for axis, stride in a.flat().axes}
     axes = tuple(by_stride.get(stride, -1) for _, stride in b.flat().axes)
     return axes if sorted(axes) == list(range(rank)) else None

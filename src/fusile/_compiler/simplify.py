@@ -5,7 +5,20 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fusile._base.dtypes import FLOATS, int64
-from fusile._graph.elementwise import CAST, EQUAL, MULTIPLY, broadcast_shapes, where
+from fusile._compiler.contraction import as_matmul
+from fusile._graph.elementwise import (
+    ADD,
+    CAST,
+    DIVIDE,
+    EQUAL,
+    EXP,
+    EXP_OF_NEGATIVE,
+    MULTIPLY,
+    NEGATIVE,
+    SUBTRACT,
+    broadcast_shapes,
+    where,
+)
 from fusile._graph.indexing import TINY_AXIS, UPDATE, WINDOW
 from fusile._graph.matmul import MATMUL, as_rows, matmul
 from fusile._graph.movement import (
@@ -22,6 +35,7 @@ from fusile._graph.movement import (
 from fusile._graph.node import Kind, Node, Shape, topological
 from fusile._graph.reductions import SUM, Reduction, identity
 from fusile._graph.sources import DATA, EMPTY, LITERAL, SCALAR, empty, literal, literal_value
+from fusile._graph.stabilise.structure import shifted_axes
 
 _FOLDED_ROWS = 64  # a batch of products with fewer rows each, by one matrix, becomes one product
 
@@ -90,11 +104,13 @@ def _rewrite(node: Node) -> Node:
         return _move(node)
     if kind is Kind.WRITE:
         return _write(node)
-    if kind is Kind.MATMUL:
+    if kind is Kind.MATMUL and node.attrs is None:
         return _matmul(node)
     if isinstance(node.op, Reduction) and not node.inputs[0].size:
         return full(node.shape, identity(node.op.combine.name, node.dtype), node.dtype)
-    return node
+    if node.op is SUM and node.inputs[0].op is NEGATIVE:
+        return 0 - SUM(node.inputs[0].inputs[0], node.attrs)
+    return (node.op is SUM and as_matmul(node)) or node
 
 
 def _map(node: Node) -> Node:
@@ -106,6 +122,23 @@ def _map(node: Node) -> Node:
         for factor, other in (node.inputs, node.inputs[::-1]):
             if factor.op is LITERAL and literal_value(factor) == 1:
                 return other
+    if node.op is EXP and shifted_axes(node.inputs[0]):
+        return EXP_OF_NEGATIVE(*node.inputs)
+    return _without_negation(node) if node.dtype in FLOATS else node
+
+
+def _without_negation(node: Node) -> Node:
+    """Move a change of sign to a smaller operand, or into a subtraction."""
+    op, inputs = node.op, node.inputs
+    if op is NEGATIVE:
+        return inputs[0].inputs[0] if inputs[0].op is NEGATIVE else node
+    for k, x in enumerate(inputs if len(inputs) == 2 else ()):
+        if x.op is NEGATIVE:
+            (positive,), other = x.inputs, inputs[1 - k]
+            if op is ADD or (op is SUBTRACT and k):
+                return other - positive if op is ADD else other + positive
+            if op in (MULTIPLY, DIVIDE) and (other.size < x.size or other.op is NEGATIVE):
+                return op(-other, positive) if k else op(positive, -other)
     return node
 
 
@@ -149,7 +182,11 @@ def _write(node: Node) -> Node:
 
 def _transposed_product(node: Node) -> Node:
     (product,), last = node.inputs, node.ndim - 1
-    if product.op is not MATMUL or node.attrs != (*range(last - 1), last, last - 1):
+    if (
+        product.op is not MATMUL
+        or product.attrs
+        or node.attrs != (*range(last - 1), last, last - 1)
+    ):
         return node
     a, b = product.inputs
     return matmul(transpose(b), transpose(a))

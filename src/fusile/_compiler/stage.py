@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from fusile._base.dtypes import DType
 from fusile._compiler.ir import Write
+from fusile._compiler.thresholds import JAMMED_COST, SHORT_AXIS
 from fusile._graph.node import PRIMITIVES, Node, Shape, topological
 
 
@@ -173,6 +174,22 @@ class Stage:
         costs = [PRIMITIVES[x.op].cost for x in self.values if x.args]
         arrays = [access for access in self.loads if access.indices]
         return sum(costs) + 2 * (len(arrays) + len(self.effects))
+
+    @cached_property
+    def is_contraction(self) -> bool:
+        """Whether the last three axes make light sums in which every element is used many times."""
+        rank = len(self.extents)
+        if (
+            self.alone
+            or rank < 3
+            or min(self.extents[-3:-1]) <= SHORT_AXIS
+            or self.cost > JAMMED_COST
+        ):
+            return False
+        for access in self.loads + [effect.target for effect in self.effects]:
+            if sum(axis >= rank - 3 for axis, _ in access.flat().axes) == 3:
+                return False
+        return True
 
     def rewritten(
         self,

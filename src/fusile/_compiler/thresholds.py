@@ -15,6 +15,7 @@ INLINE_NODES = 64  # the largest expression, which also bounds the compiler's re
 # Passes
 PASS_NODES = 320  # beyond these, a loop runs out of registers
 PASS_ARRAYS = 24
+JAMMED_COST = 32  # a loop that costs no more than this is bound by its loads
 UNROLLED = 9  # the most elements of tiny trailing axes that are unrolled together
 SHORT_AXIS = 32  # code never depends on the length of an axis that is longer
 MERGE_WINDOW = 1024  # merging looks no further than this, so planning takes linear time

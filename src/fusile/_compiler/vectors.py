@@ -42,6 +42,18 @@ def arrange(
     return [a for a in axes if a != vector and a not in inner] + middle + inner, vector
 
 
+def jam(order: list[int], walks: Sequence[Walk]) -> tuple[list[int], tuple[tuple[int, int], ...]]:
+    """For a contraction: a new order, and the loops that take several points at once.
+
+    Tiles cut its first axis short, so that goes inside, where its rows stay in cache.
+    """
+    *outer, first, second, vector = order
+    top = len(outer)
+    if any(walk.write and not walk.strides[first] for walk in walks):
+        return [*outer, second, vector, first], ((top, 4),)
+    return [*outer, second, first, vector], ((top, 4), (top + 1, 2))
+
+
 def _cost(axis: int, extent: int, walks: Sequence[Walk], arithmetic: int) -> float:
     """For each full vector of useful work."""
     cost, for_each_row = float(arithmetic), 4

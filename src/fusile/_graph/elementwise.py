@@ -47,7 +47,7 @@ class Map(Primitive):
         self,
         name: str,
         function: Callable[..., Any],
-        *slopes: Callable[..., Node] | None,
+        *slopes: Callable[..., Node | None] | None,
         cost: int = 1,
         result: DType | None = None,
     ) -> None:
@@ -176,8 +176,13 @@ WHERE = Map(
 
 ADD = Map("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g)
 SUBTRACT = Map("subtract", np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g)
-MULTIPLY = Map("multiply", np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
-DIVIDE = Map("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y, cost=6)
+MULTIPLY = Map(
+    "multiply",
+    np.multiply,
+    lambda g, y, a, b: (g + g if a is b else g) * b,
+    lambda g, y, a, b: None if a is b else g * a,
+)
+DIVIDE = Map("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b * y), cost=6)
 FLOOR_DIVIDE: Map = Map("floor_divide", np.floor_divide, cost=60)
 REMAINDER = Map(
     "remainder",
@@ -218,6 +223,7 @@ ROUND = Map("round", np.rint)
 
 SQRT = Map("sqrt", np.sqrt, lambda g, y, x: g * 0.5 / _steep(y, y), cost=9)
 EXP = Map("exp", np.exp, lambda g, y, x: g * y, cost=14)
+EXP_OF_NEGATIVE = Map("exp_of_negative", np.exp, cost=10)  # the compiler's, where x ≤ 0 is certain
 EXPM1 = Map("expm1", np.expm1, lambda g, y, x: g * EXP(x), cost=18)
 LOG: Map = Map("log", np.log, lambda g, y, x: g / _steep(x, y), cost=22)
 LOG1P = Map("log1p", np.log1p, lambda g, y, x: g / (1 + x), cost=30)

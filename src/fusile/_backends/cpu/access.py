@@ -7,7 +7,7 @@ the memory of the others is never touched.
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from fusile._backends.cpu.assembler import Value, type_name, type_suffix
+from fusile._backends.cpu.assembler import Value, Variable, type_name, type_suffix
 from fusile._base.dtypes import DType, bool_, int32, int64, uint8
 
 Count: TypeAlias = Value | None
@@ -73,10 +73,25 @@ def load(address: Value, dtype: DType = int64, lanes: int = 1, count: Count = No
 
 
 def store(address: Value, x: Value, count: Count = None) -> None:
-    if count is not None:
+    code = x.code
+    if count is None:
+        code.write(f"store {_to_memory(x)}, {pointer(address)}, align {x.dtype.itemsize}")
+    elif code.target.has_cheap_masks:
         _masked_write("store", pointer(address), leading_lanes(count, x.lanes), x)
     else:
-        x.code.write(f"store {_to_memory(x)}, {pointer(address)}, align {x.dtype.itemsize}")
+        _store_in_halves(address, _to_memory(x), count)
+
+
+def _store_in_halves(address: Value, x: Value, count: Value) -> None:
+    """One piece for each bit of `count`. A masked store takes several times as long on AMD."""
+    code, rest = x.code, Variable(x)
+    for width in [x.lanes >> k for k in range(x.lanes.bit_length())]:
+        with code.when((count & width).differs(0)):
+            left = rest.get()
+            start = address + (count & -2 * width) * x.dtype.itemsize
+            store(start, left if width == x.lanes else code.shuffle(left, left, range(width)))
+            if 1 < width < x.lanes:
+                rest.set(code.shuffle(left, left, [width + k % width for k in range(x.lanes)]))
 
 
 def _active(x: Value, count: Count) -> Value:

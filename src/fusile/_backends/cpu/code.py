@@ -23,9 +23,7 @@ def code_for(loop: Loop | Matmul) -> native.Loaded:
 
 
 def source_of(loop: Loop | Matmul) -> str:
-    return (
-        matmul_source(loop.dtype, host()) if isinstance(loop, Matmul) else loop_source(loop, host())
-    )
+    return matmul_source(loop, host()) if isinstance(loop, Matmul) else loop_source(loop, host())
 
 
 def load(source: str, description: str, *names: str) -> native.Loaded:

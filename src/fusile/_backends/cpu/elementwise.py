@@ -153,6 +153,7 @@ _FLOAT: _Forms = {
     "shield": _shield,
     "sqrt": lambda x: x.code.intrinsic("sqrt", x),
     "exp": exponential.exp,
+    "exp_of_negative": exponential.exp_of_negative,
     "scaled_exp": exponential.scaled_exp,
     "expm1": exponential.expm1,
     "sigmoid": exponential.sigmoid,

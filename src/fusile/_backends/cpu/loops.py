@@ -4,9 +4,10 @@ Each value is computed in the outermost loop that it can be. It is a vector only
 along the vector axis.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ from fusile._backends.cpu.assembler import Function, Value, Variable
 from fusile._backends.cpu.elementwise import emit
 from fusile._backends.cpu.target import Target
 from fusile._base.dtypes import FLOATS, HALVES, DType, float32, int64
-from fusile._compiler.ir import Address, Given, Instruction, Loop, Store, Write
+from fusile._compiler.ir import SUMMED, Address, Given, Instruction, Loop, Store, Write
 from fusile._graph.indexing import TINY_AXIS
+from fusile._graph.node import PRIMITIVES
 from fusile._graph.reductions import identity
 
 SUM_BLOCK = 128  # a float sum starts afresh after this many steps, which bounds its error
-LIGHT_BODY = 24  # a loop with no more values than this notices the cost of a mask
+LIGHT, HEAVY = 40, 450  # costs of a body, which decide how many copies of it are worth compiling
 
 
 def loop_source(loop: Loop, target: Target) -> str:
@@ -43,30 +45,43 @@ def across_lanes(name: str, x: Value) -> Value:
     return x
 
 
-@dataclass
+@dataclass(eq=False)
 class _Point:
     """Where the loops that are open have got to."""
 
     indices: list[Value] = field(default_factory=list)
     count: Value | None = None  # of the lanes in use, if that may not be all
     totals: dict[int, Variable] = field(default_factory=dict)  # by store
+    values: dict[int, Value] = field(default_factory=dict)
+
+    def at(self, index: Value, count: Value | None) -> "_Point":
+        """Inside the next loop."""
+        return _Point([*self.indices, index], count or self.count, self.totals, dict(self.values))
+
+
+def _alike(points: list[_Point], axes: frozenset[int]) -> Iterable[list[_Point]]:
+    """The points, grouped by where they are along these axes."""
+    groups: dict[tuple[str, ...], list[_Point]] = {}
+    for point in points:
+        key = tuple([index.name for axis, index in enumerate(point.indices) if axis in axes])
+        groups.setdefault(key, []).append(point)
+    return groups.values()
 
 
 class _Emitter:
     def __init__(self, loop: Loop, target: Target) -> None:
         self.loop, self.code = loop, Function("kernel", 2, target)
-        self.lanes = _lanes(loop, target)
+        self.lanes, self.copies = _lanes(loop, target), _copies(loop)
         self.axes: list[frozenset[int]] = []  # those along which each value varies
         for x in loop.values:
             own = [self.axes[k] for k in x.args]
             if x.op in ("load", "position"):
                 own.append(self._moves_along(x.attr[0] if x.op == "load" else x.attr))
             self.axes.append(frozenset().union(*own))
-        self.values: dict[int, Value] = {}
         self.given: dict[Given, Value] = {}
         for given in _givens(loop):
             self.given[given] = access.load(self.code.parameters[0] + 8 * given.position)
-        self._body(_Point())
+        self._body([_Point()])
 
     def _moves_along(self, number: int) -> frozenset[int]:
         address = self.loop.addresses[number]
@@ -81,23 +96,45 @@ class _Emitter:
             return max(self._moves_along(store.address), default=-1) + 1
         return self.loop.rank
 
-    def _body(self, point: _Point) -> None:
-        loop, depth = self.loop, len(point.indices)
-        points: dict[int, list[Value]] = {}
+    def _body(self, points: list[_Point]) -> None:
+        """There are several points inside a jammed loop. They share what they can."""
+        loop, depth = self.loop, len(points[0].indices)
+        loaded: list[dict[int, list[Value]]] = [{} for _ in points]
         for k, x in enumerate(loop.values):
             if max(self.axes[k], default=-1) + 1 == depth:
-                self.values[k] = self._value(x, point, points)
-                if depth < loop.rank and self.values[k].lanes == 1:
-                    self.code.splat(self.values[k], self.lanes)  # now, not in the inner loop
+                for first, *others in _alike(points, self.axes[k]):
+                    value = self._value(x, first, loaded[points.index(first)])
+                    if depth < loop.rank and value.lanes == 1:
+                        self.code.splat(value, self.lanes)  # now, not in the inner loop
+                    for point in (first, *others):
+                        point.values[k] = value
         own = [k for k, store in enumerate(loop.stores) if self._home(store) == depth]
+        if depth < loop.rank:
+            totals = [{k: self._fresh_total(k) for k in own} for _ in points]
+            self._axis([replace(p, totals=p.totals | new) for p, new in zip(points, totals)])
+            own = [k for k in own if loop.stores[k].write is Write.REDUCE]
+        results: dict[_Point, dict[int, Value]] = {point: {} for point in points}
+        for k in own:
+            store = loop.stores[k]
+            for first, *others in _alike(points, self._moves_along(store.address)):
+                if depth < loop.rank:
+                    parts = [totals[points.index(point)][k].get() for point in (first, *others)]
+                    total = reduce(partial(combine, store.combine), parts)
+                else:
+                    total = first.values[store.value]
+                    for point in others:
+                        total = self._plus_term(store, total, point)
+                results[first][k] = total
         if depth == loop.rank:
-            results = {k: self.values[loop.stores[k].value] for k in own}
-            results |= self._accumulate(point)
-        else:
-            totals = {k: self._fresh_total(k) for k in own}
-            self._axis(_Point(point.indices, point.count, point.totals | totals))
-            results = {k: totals[k].get() for k in own if loop.stores[k].write is Write.REDUCE}
-        self._write(results, point)
+            self._accumulate(points, results)
+        for point in points:
+            self._write(results[point], point)
+
+    def _plus_term(self, store: Store, total: Value, point: _Point) -> Value:
+        term = self.loop.values[store.value]
+        if term.op == "multiply" and term.attr == SUMMED:
+            return self.code.multiply_add(*[point.values[k] for k in term.args], total)  # type: ignore[call-arg]
+        return combine(store.combine, point.values[store.value], total)
 
     def _fresh_total(self, k: int) -> Variable:
         store = self.loop.stores[k]
@@ -107,47 +144,56 @@ class _Emitter:
         dtype = self.loop.values[store.value].dtype
         return self.code.constant(identity(store.combine, dtype), dtype, lanes)
 
-    def _accumulate(self, point: _Point) -> dict[int, Value]:
-        """Returns the running totals, which are stored at each step."""
-        running = {}
-        for k, total in point.totals.items():
-            store, before = self.loop.stores[k], total.get()
-            after = combine(store.combine, self.values[store.value], before)
-            total.set(self._where_active(after, before, point))
-            if store.write is Write.RUNNING:
-                running[k] = after
-        return running
+    def _accumulate(self, points: list[_Point], results: dict[_Point, dict[int, Value]]) -> None:
+        """Running totals are results at each step."""
+        for k in points[0].totals:
+            store = self.loop.stores[k]
+            for first, *others in _alike(points, frozenset(range(self._home(store)))):
+                before = first.totals[k].get()
+                if others:  # the total is wanted last, so that the next step need not wait long
+                    part = reduce(
+                        partial(self._plus_term, store), others, first.values[store.value]
+                    )
+                    after = combine(store.combine, part, before)
+                else:
+                    after = self._plus_term(store, before, first)
+                first.totals[k].set(self._where_active(after, before, first))
+                if store.write is Write.RUNNING:
+                    results[first][k] = after
 
     def _where_active(self, x: Value, otherwise: Value, point: _Point) -> Value:
         if point.count is None:
             return x
         return self.code.select(access.leading_lanes(point.count, self.lanes), x, otherwise)
 
-    def _axis(self, point: _Point) -> None:
-        code, loop, axis = self.code, self.loop, len(point.indices)
-        extent, is_vector = self.given[Given(axis)], axis == loop.vector
-        step = self.lanes if is_vector else 1
+    def _axis(self, points: list[_Point]) -> None:
+        """Several steps at a time for as long as they fit, and then single ones."""
+        code, axis = self.code, len(points[0].indices)
+        extent, is_vector = self.given[Given(axis)], axis == self.loop.vector
+        step, copies = self.lanes if is_vector else 1, self.copies.get(axis, 1)
 
-        def run(point: _Point, start: Value, stop: Value, masked: bool) -> None:
-            with code.loop(start, stop, step) as index:
-                count = code.intrinsic("smin", extent - index, step) if masked else point.count
-                self._body(_Point([*point.indices, index], count, point.totals))
+        def run(points: list[_Point], start: Value, stop: Value, copies: int, masked: bool) -> None:
+            with code.loop(start, stop, step * copies) as index:
+                count = code.intrinsic("smin", extent - index, step) if masked else None
+                indices = [index, *[index + k * step for k in range(1, copies)]]
+                self._body([point.at(i, count) for point in points for i in indices])
 
         def run_in_blocks(stop: Value, masked: bool) -> None:
-            if not self._sums(point) or (is_vector and loop.short):
-                return run(point, stop.like(0), stop, masked)
-            block = SUM_BLOCK * step
-            with code.loop(0, stop, block) as start, self._subtotals(point) as inner:
-                run(inner, start, code.intrinsic("smin", start + block, stop), masked)
+            if not self._sums(points[0]) or (is_vector and self.loop.short):
+                return run(points, stop.like(0), stop, copies, masked)
+            block = SUM_BLOCK * step * copies
+            with code.loop(0, stop, block) as start, self._subtotals(points) as inner:
+                run(inner, start, code.intrinsic("smin", start + block, stop), copies, masked)
 
-        is_light = len(loop.values) <= LIGHT_BODY and not loop.short
-        if not is_vector or (code.target.has_cheap_masks and not is_light):
+        if copies == 1 and (
+            not is_vector or code.target.has_cheap_masks or self.loop.short == 8 <= step
+        ):
             return run_in_blocks(extent, is_vector)
-        whole = extent & -step
+        whole = extent & -step * copies
         with code.when(whole > 0):
             run_in_blocks(whole, False)
         with code.when(whole < extent):
-            self._body(_Point([*point.indices, whole], extent - whole, point.totals))
+            run(points, whole, extent, 1, is_vector)
 
     def _sums(self, point: _Point) -> list[int]:
         stores, values = self.loop.stores, self.loop.values
@@ -155,21 +201,22 @@ class _Emitter:
         return [k for k in adding if values[stores[k].value].dtype in FLOATS]
 
     @contextmanager
-    def _subtotals(self, point: _Point) -> Iterator[_Point]:
-        subtotals = {k: self._fresh_total(k) for k in self._sums(point)}
-        yield _Point(point.indices, point.count, point.totals | subtotals)
-        for k, subtotal in subtotals.items():
-            point.totals[k].set(point.totals[k].get() + subtotal.get())
+    def _subtotals(self, points: list[_Point]) -> Iterator[list[_Point]]:
+        sums = {point.totals[k]: k for point in points for k in self._sums(point)}
+        fresh = {total: self._fresh_total(k) for total, k in sums.items()}
+        yield [replace(p, totals={k: fresh.get(x, x) for k, x in p.totals.items()}) for p in points]
+        for total, subtotal in fresh.items():
+            total.set(total.get() + subtotal.get())
 
     def _value(self, x: Instruction, point: _Point, points: dict[int, list[Value]]) -> Value:
-        operands = [self.values[k] for k in x.args]
+        operands = [point.values[k] for k in x.args]
         if x.op == "literal":
             return self.code.constant(np.frombuffer(x.attr, x.dtype)[0], x.dtype)
         if x.op == "argument":
             return self.given[x.attr]
         if x.op == "position":
             address = self.loop.addresses[x.attr]
-            start, offsets = self._start(address, point, 1), self._lane_offsets(address)
+            start, offsets = self._start(address, point, 1), self._lane_offsets(address, point)
             return start if offsets is None else offsets + start
         if x.op == "load":
             return self._load(x.attr[0], x.attr[1], x.dtype, point, points)
@@ -196,27 +243,31 @@ class _Emitter:
         for index, stride in zip(point.indices, address.strides):
             if stride:
                 start = start + index * (self._number(stride) * size)
-        if address.offset is not None and self.values[address.offset].lanes == 1:
-            start = start + self.values[address.offset] * size
+        if address.offset is not None and not self._jumps(address):
+            start = start + point.values[address.offset] * size
         return start
+
+    def _jumps(self, address: Address) -> bool:
+        """Whether data decides each lane's place."""
+        return address.offset is not None and self.loop.vector in self.axes[address.offset]
 
     def _number(self, stride: int | Given) -> Any:
         return self.given[stride] if isinstance(stride, Given) else stride
 
     def _step(self, address: Address) -> int | None:
         """The distance between lanes, if it is a known number of elements."""
-        if address.offset is not None and self.values[address.offset].lanes > 1:
+        if self._jumps(address):
             return None
         stride = 0 if self.loop.vector is None else address.strides[self.loop.vector]
         return None if isinstance(stride, Given) else stride
 
-    def _lane_offsets(self, address: Address) -> Value | None:
+    def _lane_offsets(self, address: Address, point: _Point) -> Value | None:
         if self.loop.vector is None or self._step(address) == 0:
             return None
         lanes = self.code.sequence(range(self.lanes), int64)
         offsets = lanes * self._number(address.strides[self.loop.vector])
-        if address.offset is not None and self.values[address.offset].lanes > 1:
-            offsets = offsets + self.values[address.offset]
+        if address.offset is not None and self._jumps(address):
+            offsets = offsets + point.values[address.offset]
         return offsets
 
     def _load(
@@ -233,7 +284,7 @@ class _Emitter:
             return access.load_backwards(start, dtype, lanes, count)
         if step == 1:
             return access.load(start, dtype, lanes, count)
-        offsets = self._lane_offsets(address)
+        offsets = self._lane_offsets(address, point)
         if offsets is None:
             return access.load(start, dtype)
         return access.gather(start, offsets, dtype, count)
@@ -273,7 +324,7 @@ class _Emitter:
             coordinates = {c: self.code.splat(x, self.lanes) for c, x in coordinates.items()}
         if step == address.span == len(coordinates) > 1:
             return access.store_points(start, [coordinates[c] for c in range(step)], point.count)
-        offsets = None if step == 1 else self._lane_offsets(address)
+        offsets = None if step == 1 else self._lane_offsets(address, point)
         for c, x in coordinates.items():
             if offsets is None:
                 access.store(start + c * size, x, point.count if step else None)
@@ -288,6 +339,14 @@ def _lanes(loop: Loop, target: Target) -> int:
     is_wide = float32 not in dtypes and any(t in FLOATS and t.itemsize == 8 for t in dtypes)
     lanes = target.vector_bytes // (8 if is_wide else 4)
     return min(lanes, 8) if loop.short == 8 else lanes
+
+
+def _copies(loop: Loop) -> dict[int, int]:
+    """How many steps along each axis to take at once. One alone would wait for its own results."""
+    if loop.jammed or loop.vector is None or loop.short == 8:
+        return dict(loop.jammed)
+    cost = sum(PRIMITIVES[x.op].cost if x.args else 1 for x in loop.values)
+    return {loop.vector: 4 if cost <= LIGHT and not loop.short else 2 if cost <= HEAVY else 1}
 
 
 def _givens(loop: Loop) -> Sequence[Given]:

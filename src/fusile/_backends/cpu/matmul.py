@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from fusile._backends.cpu import access
 from fusile._backends.cpu.assembler import Function, Value, Variable
+from fusile._backends.cpu.elementwise import emit
 from fusile._backends.cpu.target import Target
 from fusile._base.dtypes import DType
+from fusile._compiler.ir import Matmul, Term
 
 ROW_COUNTS = (2, 4, 6)  # the heights of the register blocks; the lesser ones finish a product
 ROWS = ROW_COUNTS[-1]
@@ -31,13 +33,14 @@ class _Matrix(NamedTuple):
         return self._replace(address=self.address + self.down * row + self.across * column)
 
 
-def matmul_source(dtype: DType, target: Target) -> str:
+def matmul_source(product: Matmul, target: Target) -> str:
     """The function `kernel(arguments, workspace)`, whose arguments `ir.Matmul` describes."""
-    return _Emitter(dtype, target).code.text()
+    return _Emitter(product.dtype, product.term, target).code.text()
 
 
 class _Emitter:
-    def __init__(self, dtype: DType, target: Target) -> None:
+    def __init__(self, dtype: DType, term: Term, target: Target) -> None:
+        self.term = term
         self.code = code = Function("kernel", 2, target)
         self.dtype, self.size = dtype, dtype.itemsize
         self.lanes = target.vector_bytes // dtype.itemsize
@@ -161,8 +164,17 @@ class _Emitter:
             for row, row_totals in zip(rows, totals):
                 left = access.load(row.address + k * row.across, dtype)
                 for x, total in zip(right, row_totals):
-                    total.set(code.multiply_add(x, left, total.get()))
+                    total.set(self._add_term(left, x, total.get()))
         return [[total.get() for total in row] for row in totals]
+
+    def _add_term(self, a: Value, b: Value, total: Value) -> Value:
+        values = [a, b]
+        for name, operands in self.term:
+            last = [values[k] for k in operands]
+            values.append(emit(name, last, self.dtype))
+        if name == "multiply":
+            return self.code.multiply_add(last[0], last[1], total)
+        return total + values[-1]
 
     def _finish(
         self, totals: list[list[Value]], targets: Sequence[Value], count: Value, resume: Value

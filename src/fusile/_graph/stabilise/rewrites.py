@@ -12,10 +12,10 @@ from fusile._graph.reductions import CUMULATIVE_PROD, PROD, SUM
 from fusile._graph.stabilise import neighbours
 from fusile._graph.stabilise.forms import form_of
 from fusile._graph.stabilise.structure import (
-    is_scalar,
     is_sum_of_squares,
     normalised_axes,
     number,
+    operands_of,
     same,
 )
 from fusile._graph.stabilise.traits import CONCENTRATED, Traits, traits_of
@@ -87,14 +87,22 @@ def _multiply(node: Node) -> Node | None:
     a, b = map(traits_of, node.inputs)
     # A weight or a mask on a sum gains too little to pay for the search for its largest term.
     gains = any(_can_overflow(x) and (x.single or y) for x, y in ((a, b), (b, a)) if x)
-    return _from_form(node) if gains else None
+    return _from_form(node) if gains and not (a and b and _are_powers(*node.inputs)) else None
+
+
+def _are_powers(x: Node, y: Node) -> bool:
+    """Of one value, give or take a number. If either overflows, so does their product."""
+    (s, m), (t, n) = form_of(x), form_of(y)
+    return operands_of(s, maps.MULTIPLY) == operands_of(t, maps.MULTIPLY) and operands_of(
+        m, maps.ADD
+    ) == operands_of(n, maps.ADD)
 
 
 def _divide(node: Node) -> Node | None:
     top, bottom = node.inputs
     above, below = traits_of(top), traits_of(bottom)
     if not below:
-        gains = above and _can_overflow(above) and (above.single or not is_scalar(bottom))
+        gains = above and _can_overflow(above) and above.single
         return _from_form(node) if gains else None
     if x := neighbours.exponent_of_one_plus(bottom):
         if (y := neighbours.argument(top, maps.EXP)) and same(x, y):

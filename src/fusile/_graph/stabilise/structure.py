@@ -100,6 +100,15 @@ def is_sum_of_squares(node: Node, depth: int = _DEPTH) -> bool:
     return node.op is DIVIDE and is_sum_of_squares(a, depth - 1)
 
 
+def operands_of(node: Node | None, op: Primitive, depth: int = _DEPTH) -> set[Node]:
+    """What a nest of one operation combines, apart from single numbers."""
+    if node is None or node.op in (LITERAL, SCALAR):
+        return set()
+    if node.op is not op or not node.inputs or not depth:
+        return {node}
+    return {x for source in node.inputs for x in operands_of(source, op, depth - 1)}
+
+
 def like(node: Node) -> Any:
     """A mode in which new nodes get the history that `node` has, and no form."""
     return changed_mode(recording=node.flags & HISTORY | SYMBOLIC)
