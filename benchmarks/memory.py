@@ -3,14 +3,18 @@
 python -m benchmarks.memory [STEPS]
 """
 
+import os
 import subprocess
 import sys
 
 import fusile as fs
-from benchmarks.timing import peak_megabytes
 from fusile import nn, optim
 
 SETTLED = 1000  # steps
+
+
+def resident_megabytes() -> float:
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) * 1024 / 1e6
 
 
 def growth(steps: int, jit: bool) -> float:
@@ -28,8 +32,8 @@ def growth(steps: int, jit: bool) -> float:
     for k in range(steps):
         total = total + function(fs.random.randn(8, 8), fs.random.randint(0, 4, (8,)))
         if k == SETTLED:
-            settled = peak_megabytes()
-    return peak_megabytes() - settled
+            settled = resident_megabytes()
+    return resident_megabytes() - settled
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -114,7 +115,7 @@ def special_values(dtype: DType) -> Any:
         (low, high), bits = INTEGER_RANGE[dtype], 8 * dtype.itemsize
         near = [*range(-3, 4), -7, 7, bits - 1, bits, bits + 1, low, low + 1, high - 1, high]
         return np.array([n for n in near if low <= n <= high], dtype)
-    info = np.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)
     sizes = [0, info.smallest_subnormal, info.smallest_normal, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, 1000]
     sizes += [0.5 / info.eps + 0.5, 1 / info.eps + 1, info.max, np.inf, np.nan]
     return np.array(sizes + [-x for x in sizes], dtype)

@@ -71,7 +71,10 @@ CASTS = [
 
 
 def test_every_primitive_is_listed() -> None:
-    assert {name for name, _ in EVERY_CASE} | {"cast"} == set(MAPS) - {"check_index"}
+    assert {name for name, _ in EVERY_CASE} | {"cast"} == set(MAPS) - {
+        "check_index",
+        "exp_of_negative",
+    }
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -155,3 +158,10 @@ def test_everything_compiles_for_arm64() -> None:
     for name, dtypes, result in signatures:
         source = primitive_source(name, dtypes, result, [4] * len(dtypes), ARM64)
         assert compile_object(source, ARM64)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_short_exponential_is_the_long_one_below_zero(target: Target, dtype) -> None:
+    x = np.concatenate([-np.geomspace(1e-9, 800, 5000), [0, -np.inf, np.nan]]).astype(dtype)
+    np.testing.assert_array_equal(run("exp_of_negative", [x], target), run("exp", [x], target))

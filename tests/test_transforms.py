@@ -78,7 +78,7 @@ def test_grad_sees_through_reads_and_writes_and_leaves_no_history():
         (lambda: fs.vmap(fs.add)(fs.ones(2), fs.ones(3)), "one size"),
         (lambda: fs.vmap(fs.sin, out_axes=None)(fs.ones(2)), "differs by example"),
         (lambda: fs.vmap(lambda x: x if x > 0 else -x)(fs.ones(2)), "no value"),
-        (lambda x=fs.ones(()): fs.vmap(x.add_)(fs.ones(2)), "outside"),
+        (lambda: fs.vmap(fs.ones(()).add_)(fs.ones(2)), "outside"),
         (lambda: fs.scan(lambda c, x: (c[1:], x), fs.ones(3), fs.ones(2)), r"\[3\] became"),
         (lambda: fs.scan(lambda c, x: (c, x), 0.0), "length"),
     ],

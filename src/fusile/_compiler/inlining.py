@@ -15,6 +15,7 @@ from fusile._graph.indexing import CHECK_INDEX, GATHER, TINY_AXIS, WINDOW
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import Kind, Node, Shape
 from fusile._graph.reductions import Reduction
+from fusile._graph.sliding import SLIDE, Paces
 from fusile._graph.sources import EMPTY, IOTA, LITERAL
 
 Index: TypeAlias = tuple[Affine, ...]
@@ -33,6 +34,14 @@ def access(slab: Slab, shape: Shape, index: Sequence[Affine]) -> Access:
 def broadcast(index: Sequence[Affine], shape: Shape) -> Index:
     """The index into an operand of this shape."""
     return tuple([_ZERO if n == 1 else i for i, n in zip(index[len(index) - len(shape) :], shape)])
+
+
+def slid_index(paces: Paces, index: Index) -> Index:
+    """From an element of a sliding window to the element of the array."""
+    rank = len(paces)
+    axes = zip(index[-2 * rank : -rank], index[-rank:], paces)
+    joined = [Affine.total([(k, gap), (place, step)]) for k, place, (step, gap) in axes]
+    return (*index[: -2 * rank], *joined)
 
 
 class Inliner:
@@ -75,6 +84,8 @@ class Inliner:
             return self.value(x, tuple([i for _, i in sorted(zip(node.attrs, index))]))
         if op is WINDOW:
             return self.value(x, self.window_index(node.attrs, node.inputs[1:], index))
+        if op is SLIDE:
+            return self.value(x, slid_index(node.attrs, index))
         if op is GATHER:
             return self.value(x, self.gather_index(x, node.attrs, node.inputs[1:], index))
         assert op is RESHAPE, op

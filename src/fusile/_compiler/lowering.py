@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fusile._base.dtypes import FLOATS
 from fusile._compiler import thresholds
-from fusile._compiler.inlining import Index, Inliner, Split, access, broadcast
+from fusile._compiler.inlining import Index, Inliner, Split, access, broadcast, slid_index
 from fusile._compiler.ir import SUMMED, Write
 from fusile._compiler.placement import Placement, is_tiny_reduction, under_reshapes
 from fusile._compiler.simplify import without_units
@@ -15,6 +15,7 @@ from fusile._compiler.stage import Access, Affine, Effect, Expressions, Slab, St
 from fusile._graph.indexing import TINY_AXIS, UPDATE
 from fusile._graph.node import Kind, Node, Shape
 from fusile._graph.reductions import SUM, Reduction
+from fusile._graph.sliding import OVERLAP_ADD
 from fusile._graph.sources import EMPTY, Several
 
 Body = Callable[[Inliner, Index], Effect]
@@ -105,6 +106,8 @@ class Lowering:
         def body(inliner: Inliner, index: Index) -> Effect:
             if node.op is UPDATE:
                 target = inliner.window_index(axes, places, index)
+            elif node.op is OVERLAP_ADD:
+                target = slid_index(axes, index)
             else:
                 target = inliner.gather_index(x, axes, places, index)
             place, new = access(slab, node.shape, target), inliner.value(value, index)
@@ -112,10 +115,13 @@ class Lowering:
                 return Effect(Write.STORE, place, new)
             return Effect(Write.COMBINE, place, new, mode)
 
-        stage = self._stage(node, value.shape, body)
+        whole = range(value.ndim) if node.op is OVERLAP_ADD else ()
+        stage = self._stage(node, value.shape, body, whole=whole)
         indices = stage.effects[0].target.indices
         if node.op is UPDATE:
             distinct = set(range(len(stage.extents)))
+        elif node.op is OVERLAP_ADD:  # the places of one element of the window differ
+            distinct = {i.axes[-1][0] for i in indices if i.axes}
         else:  # two points may pick one element, unless they differ along one of its own axes
             distinct = {i.axes[0][0] for i in indices if len(i.axes) == 1 and not i.values}
         serial = frozenset(range(len(stage.extents))) - distinct

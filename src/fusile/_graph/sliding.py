@@ -1,0 +1,76 @@
+"""Windows that slide along the last axes, as in convolution and pooling, and their adjoint.
+
+The attrs of both have (step, dilation) for each axis.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fusile._graph.movement import all_batched
+from fusile._graph.node import Kind, Node, Primitive, Shape
+
+Paces: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def slide(x: Node, sizes: Shape, paces: Paces) -> Node:
+    """[..., *lengths] becomes [..., *sizes, *places]. Each window must fit."""
+    lead = x.ndim - len(sizes)
+    axes = zip(x.shape[lead:], sizes, paces)
+    places = [(n - (size - 1) * dilation - 1) // step + 1 for n, size, (step, dilation) in axes]
+    return Node(SLIDE, (x,), (*x.shape[:lead], *sizes, *places), x.dtype, paces)
+
+
+def overlap_add(x: Node, windows: Node, paces: Paces) -> Node:
+    """`x`, with each window added where `slide` would take it from."""
+    return Node(OVERLAP_ADD, (x, windows), x.shape, x.dtype, (paces, "add"))
+
+
+def _sizes(windows: Any, paces: Paces) -> Shape:
+    return windows.shape[-2 * len(paces) : -len(paces)]
+
+
+def _parts(shape: Shape, paces: Paces) -> list[tuple[Any, Any]]:
+    """For each place within a window, its key in the windows and its key in the array."""
+    rank, keys = len(paces), []
+    for within in np.ndindex(shape[-2 * rank : -rank]):
+        axes = zip(within, shape[-rank:], paces)
+        taken = [slice(k * gap, k * gap + n * step, step) for k, n, (step, gap) in axes]
+        keys.append(((..., *within, *[slice(None)] * rank), (..., *taken)))
+    return keys
+
+
+def _slide(node: Node, x: Any) -> Any:
+    windows = np.empty(node.shape, x.dtype)
+    for inside, taken in _parts(node.shape, node.attrs):
+        windows[inside] = x[taken]
+    return windows
+
+
+def _overlap_add(node: Node, x: Any, windows: Any) -> Any:
+    x = np.array(x)
+    for inside, taken in _parts(windows.shape, node.attrs[0]):
+        x[taken] += windows[inside]
+    return x
+
+
+def _overlap_add_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
+    return [g, slide(g, _sizes(inputs[1], node.attrs[0]), node.attrs[0])]
+
+
+def _batch_overlap_add(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+    x, windows = all_batched(inputs, batched)
+    return overlap_add(x, windows, node.attrs[0])
+
+
+SLIDE: Primitive = Primitive(
+    "slide",
+    Kind.MOVE,
+    _slide,
+    lambda g, node, inputs, wanted: [lambda total: overlap_add(total, g, node.attrs)],
+    lambda node, inputs, batched: slide(inputs[0], _sizes(node, node.attrs), node.attrs),
+)
+OVERLAP_ADD: Primitive = Primitive(
+    "overlap_add", Kind.WRITE, _overlap_add, _overlap_add_pullback, _batch_overlap_add, cost=1
+)
