@@ -8,13 +8,21 @@ import numpy as np
 
 from fusile._backends.memory import Buffer
 from fusile._graph.growth import kept_outputs
-from fusile._graph.node import Node, topological
+from fusile._graph.node import Kind, Node, changed_mode, expanded, topological
 from fusile._graph.program import Program
 from fusile._graph.sources import Several
 
 
 def compute(node: Node, *arrays: Any) -> Any:
     """One node's array, or its tuple of arrays."""
+    if node.op.kind is Kind.COMPOSITE:
+        values = dict(zip(node.inputs, arrays))
+        with changed_mode(recording=0):
+            formula = expanded(node)
+        for x in topological([formula], lambda x: () if x in values else x.inputs):
+            if x not in values:
+                values[x] = compute(x, *map(values.get, x.inputs))
+        return values[formula]
     with np.errstate(all="ignore"):
         value = node.op.reference(node, *arrays)
         return value if isinstance(node.attrs, Several) else np.asarray(value, node.dtype)

@@ -32,7 +32,7 @@ from fusile._graph.movement import (
     reshape,
     transpose,
 )
-from fusile._graph.node import Kind, Node, Shape, topological
+from fusile._graph.node import Kind, Node, Shape, expanded, topological
 from fusile._graph.reductions import SUM, Reduction, identity
 from fusile._graph.sources import DATA, EMPTY, LITERAL, SCALAR, empty, literal, literal_value
 from fusile._graph.stabilise.structure import shifted_axes
@@ -98,6 +98,8 @@ def _rewrite(node: Node) -> Node:
     kind = node.op.kind
     if not node.size and node.op is not EMPTY:
         return empty(node.shape, node.dtype)
+    if kind is Kind.COMPOSITE:
+        return expanded(node)
     if kind is Kind.MAP:
         return _map(node)
     if kind is Kind.MOVE:

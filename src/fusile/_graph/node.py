@@ -68,6 +68,7 @@ class Kind(enum.Enum):
     WRITE = enum.auto()  # its first input, with some elements changed
     REDUCE = enum.auto()
     MATMUL = enum.auto()
+    COMPOSITE = enum.auto()  # has a `formula` of other primitives
     HOST = enum.auto()  # a library call between kernels
     RESULT = enum.auto()  # one result of a primitive that has several
 
@@ -194,6 +195,10 @@ class Node:
 
 # A cotangent that is mostly zero, as the function that adds it to a dense one.
 Patch: TypeAlias = Callable[[Node], Node]
+
+
+def expanded(composite: Node) -> Node:
+    return composite.op.formula(*composite.inputs, composite.attrs)  # type: ignore[attr-defined]
 
 
 def topological(roots: Iterable[_T], inputs: Callable[[_T], Iterable[_T]]) -> list[_T]:

@@ -14,7 +14,7 @@ from fusile._graph.node import TRACKED, Kind, Node, mode
 from fusile._graph.program import Outline
 from fusile._graph.sources import data
 
-_COSTLY = (Kind.REDUCE, Kind.MATMUL, Kind.HOST, Kind.RESULT)
+_COSTLY = (Kind.REDUCE, Kind.MATMUL, Kind.COMPOSITE, Kind.HOST, Kind.RESULT)
 _FREE = (EXPAND, PERMUTE, RESHAPE)
 
 

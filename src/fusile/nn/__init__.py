@@ -10,5 +10,6 @@ from fusile.nn._parameter import Parameter
 __all__ = ["Linear", "Module", "Parameter", "ReLU", "Sequential", "functional"]
 
 # So that pickles do not depend on the layout of the package.
-for _class in (Linear, Module, Parameter, ReLU, Sequential):
-    _class.__module__ = __name__
+for _name in __all__:
+    if _name[0].isupper():
+        globals()[_name].__module__ = __name__

@@ -8,6 +8,8 @@ import fusile as fs
 from fusile import Tensor
 from fusile.nn._module import Module
 
+__all__ = ["ReLU", "log_softmax", "relu", "softmax"]
+
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """Zero in place of negatives. `inplace` writes into `input`, which makes it no faster."""

@@ -10,6 +10,8 @@ from fusile._base.errors import error
 from fusile._tensor.operands import as_int
 from fusile.nn._module import CHILD, Module
 
+__all__ = ["Sequential"]
+
 
 class Sequential(Module):
     """Applies modules in order. They are numbered from 0, or named by a single dictionary."""

@@ -11,6 +11,8 @@ from fusile._tensor.operands import as_shape, as_tensor
 from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter
 
+__all__ = ["Linear", "linear"]
+
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last axis of `input`."""

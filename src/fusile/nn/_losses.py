@@ -12,6 +12,8 @@ from fusile._graph.node import SYMBOLIC, mode
 from fusile._tensor.operands import as_tensor
 from fusile._tensor.storage import read
 
+__all__ = ["cross_entropy"]
+
 
 def cross_entropy(
     input: Tensor,

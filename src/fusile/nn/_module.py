@@ -20,6 +20,8 @@ from fusile._tensor.storage import load, store
 from fusile.nn._loading import IncompatibleKeys, load_into
 from fusile.nn._parameter import Parameter
 
+__all__ = ["Module"]
+
 PARAMETER, BUFFER, UNSAVED_BUFFER, CHILD = "parameter", "buffer", "unsaved buffer", "module"
 
 _lookup = object.__getattribute__

@@ -6,6 +6,8 @@ from typing import Any
 
 from fusile import Tensor
 
+__all__ = ["Parameter"]
+
 
 class Parameter(Tensor):
     """A copy of `data` that a module lists among its parameters once it is an attribute."""
