@@ -53,9 +53,8 @@ class Convolution(Primitive):
     def _pullback(self, g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
         own = _ALL.index(self)
         known = [*inputs[:own], g, *inputs[own:]]
-        return [
-            op(*known[:k], *known[k + 1 :], node.attrs) for k, op in enumerate(_ALL) if k != own
-        ]
+        pairs = [known[:k] + known[k + 1 :] for k in range(3)]
+        return [op(a, b, node.attrs) for op, (a, b) in zip(_ALL, pairs) if op is not self]
 
     def _batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         owner = object()
