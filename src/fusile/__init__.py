@@ -21,6 +21,7 @@ from fusile._base.errors import TraceError
 from fusile._inspect.anomalies import detect_anomaly
 from fusile._inspect.explain import explain
 from fusile._inspect.profile import profile
+from fusile._io.checkpoints import load, save
 from fusile._tensor.functions import data_types as _data_types
 from fusile._tensor.functions.blas import addbmm, addmm, addmv, addr, baddbmm, bmm, ger, mm, mv
 from fusile._tensor.functions.creation import (
@@ -194,7 +195,7 @@ from fusile._transforms.mapping import vmap
 from fusile._transforms.scanning import scan
 
 # isort: split
-from fusile import linalg, nn, optim, random  # these build on the names above
+from fusile import data, linalg, nn, optim, random  # these build on the names above
 
 __version__ = "0.1.0"
 __array_api_version__ = _data_types.API_VERSIONS[-1]
@@ -291,6 +292,7 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom_vjp",
+    "data",
     "detect_anomaly",
     "diag",
     "diagonal",
@@ -351,6 +353,7 @@ __all__ = [
     "less_equal",
     "linalg",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -409,6 +412,7 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "save",
     "scan",
     "searchsorted",
     "sigmoid",

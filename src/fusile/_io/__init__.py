@@ -1,0 +1,8 @@
+"""Files: checkpoints and exported models.
+
+checkpoints  `save` and `load`
+nesting      nested state as JSON and a flat dictionary of arrays
+safetensors  the container that holds both
+atomic       replaces a file wholly or not at all
+onnx         `export_onnx`
+"""

@@ -1,0 +1,77 @@
+"""`save` and `load`. Every later release must read what they write: see `docs/files.md`."""
+
+import json
+import zlib
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from fusile._base.errors import error
+from fusile._io import nesting, safetensors
+from fusile._io.atomic import Path, as_path, system_error, write_atomically
+from fusile._io.safetensors import Unreadable
+from fusile._tensor.functions.laziness import eval as compute
+
+VERSION = 1
+_VERSION, _STATE, _CHECKSUM = "fusile.version", "fusile.state", "fusile.crc32"
+
+
+def save(state: Any, path: Path) -> None:
+    """Write tensors, or any nest of them with plain Python values, as a safetensors file.
+
+    The file at `path` is replaced wholly or not at all.
+    """
+    path = as_path("save", path)
+    outline, found = nesting.take_apart(state)
+    compute(found)
+    arrays = {name: np.asarray(x) for name, x in found.items()}
+    metadata = {_VERSION: str(VERSION)}
+    if outline != {"dict": [[name, {"tensor": name}] for name in arrays]}:
+        metadata[_STATE] = json.dumps(outline, separators=(",", ":"))
+    metadata[_CHECKSUM] = _checksum(arrays, metadata)
+    write_atomically("save", path, safetensors.encode(arrays, metadata))
+
+
+def load(path: Path) -> Any:
+    """What `save` wrote, or the tensors in any other safetensors file by name. It runs no code."""
+    path = as_path("load", path)
+    try:
+        with open(path, "rb") as file:
+            return _read(file)
+    except OSError as failure:
+        raise system_error("load", "read", path, failure) from None
+    except Unreadable as trouble:
+        raise error(ValueError, "load", f"cannot read {path!r}: {trouble}") from None
+
+
+def _read(file: BinaryIO) -> Any:
+    header, metadata = safetensors.read_header(file)
+    is_ours = not metadata.keys().isdisjoint((_VERSION, _STATE, _CHECKSUM))
+    if is_ours:
+        _check_version(metadata.get(_VERSION, ""))
+    entries = safetensors.locate(file, header)
+    arrays = {name: safetensors.read_array(file, entry) for name, entry in entries.items()}
+    if is_ours and metadata.get(_CHECKSUM) != _checksum(arrays, metadata):
+        raise Unreadable("it is damaged: its contents do not match their checksum")
+    if _STATE not in metadata:
+        return {name: nesting.as_loaded(arrays.pop(name)) for name in entries}
+    return nesting.put_together(safetensors.parse_json(metadata[_STATE], "its state"), arrays)
+
+
+def _check_version(text: str) -> None:
+    if not (text.isdecimal() and len(text) < 10 and int(text)):
+        raise Unreadable(f"it is damaged: its format version is {text[:20]!r}")
+    if int(text) > VERSION:
+        raise Unreadable(
+            f"it has format version {text}, and this release reads up to {VERSION}; upgrade fusile"
+        )
+
+
+def _checksum(arrays: dict[str, Any], metadata: dict[str, str]) -> str:
+    """It does not depend on the layout, which another tool may change."""
+    total = zlib.crc32(metadata.get(_STATE, "").encode(errors="replace"))
+    for name, array in sorted(arrays.items()):
+        label = " ".join([name, safetensors.CODES[array.dtype], *map(str, array.shape)])
+        total = zlib.crc32(label.encode(errors="replace"), total)
+        total = zlib.crc32(safetensors.bytes_of(array), total)
+    return f"{total:08x}"
