@@ -22,6 +22,7 @@ from fusile._inspect.anomalies import detect_anomaly
 from fusile._inspect.explain import explain
 from fusile._inspect.profile import profile
 from fusile._io.checkpoints import load, save
+from fusile._io.onnx.export import export_onnx
 from fusile._tensor.functions import data_types as _data_types
 from fusile._tensor.functions.blas import addbmm, addmm, addmv, addr, baddbmm, bmm, ger, mm, mv
 from fusile._tensor.functions.creation import (
@@ -311,6 +312,7 @@ __all__ = [
     "expand_dims",
     "explain",
     "expm1",
+    "export_onnx",
     "eye",
     "finfo",
     "flatten",

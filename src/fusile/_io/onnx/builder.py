@@ -1,0 +1,113 @@
+"""Collects ONNX nodes.
+
+Note [Sizes are constants]: a size goes into a constant, never into an attribute, and no rule picks
+its nodes by a size that may be the batch's. Graphs for two batch sizes then have equal nodes, and
+`batching` has only their constants to compare.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import AttributeProto, helper
+
+from fusile._base.dtypes import DType, int64
+from fusile._graph.node import Node
+
+
+class Constant(NamedTuple):
+    array: Any
+    site: Any  # the user's line
+    name: str | None = None  # of a parameter or a buffer
+
+
+class Inexpressible(Exception):
+    """ONNX has nothing for a node. The argument, if any, says more."""
+
+
+class Builder:
+    """`b.Add(x, y)` adds a node and gives the name of its result. Lists stand for int64 vectors."""
+
+    def __init__(self, prefix: str = "/") -> None:
+        self.steps: list[Any] = []
+        self.constants: dict[str, Constant] = {}
+        self.names: dict[Node, Any] = {}  # a list of them for a node with several results
+        self.sites: dict[str, Any] = {}
+        self.site: Any = None
+        self._prefix = prefix
+
+    def __getattr__(self, op: str) -> Callable[..., str]:
+        return functools.partial(self.one, op)
+
+    def __getitem__(self, node: Node) -> Any:
+        return self.names[node]
+
+    def fresh(self, hint: str) -> str:
+        name = f"{self._prefix}{hint}_{len(self.sites)}"
+        self.sites[name] = self.site
+        return name
+
+    def one(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        return self.several(op, 1, *inputs, **attributes)[0]
+
+    def several(self, op: str, count: int, *inputs: Any, **attributes: Any) -> list[str]:
+        names = [x if type(x) is str else self.constant(x) for x in inputs]
+        outputs = [self.fresh(op) for _ in range(count)]
+        self.steps.append(helper.make_node(op, names, outputs, **attributes))
+        return outputs
+
+    def constant(self, value: Any, dtype: DType = int64, label: str | None = None) -> str:
+        name = self.fresh("constant")
+        self.constants[name] = Constant(np.asarray(value, dtype), self.site, label)
+        return name
+
+    def cast(self, x: str, old: DType, new: DType) -> str:
+        return x if old is new else self.Cast(x, to=type_code(new))
+
+    def reshape(self, x: str, shape: Sequence[int]) -> str:
+        return self.Reshape(x, shape, allowzero=1)
+
+    def permute(self, x: str, order: Iterable[int]) -> str:
+        order = list(order)
+        return x if order == sorted(order) else self.Transpose(x, perm=order)
+
+    def range(self, length: int, step: int = 1) -> str:
+        return self.Range(0, length * step, step)
+
+    @contextmanager
+    def subgraph(self) -> Iterator[list[Any]]:
+        """Nodes go into the list that it gives. Constants stay with the outermost graph."""
+        outer, self.steps = self.steps, []
+        try:
+            yield self.steps
+        finally:
+            self.steps = outer
+
+
+def type_code(dtype: DType) -> int:
+    return 16 if dtype.name == "bfloat16" else helper.np_dtype_to_tensor_dtype(dtype)
+
+
+def value_info(name: str, dtype: DType, shape: Sequence[int | str | None]) -> Any:
+    return helper.make_tensor_value_info(name, type_code(dtype), shape)
+
+
+def flattened(steps: Iterable[Any]) -> Iterator[Any]:
+    """The nodes, each after those in its subgraphs."""
+    for step in steps:
+        for attribute in step.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                yield from flattened(attribute.g.node)
+        yield step
+
+
+def pruned(steps: list[Any], outputs: Iterable[str]) -> tuple[list[Any], set[str]]:
+    """The nodes that lead to `outputs`, and the names that they use."""
+    kept, needed = [], set(outputs)
+    for step in reversed(steps):
+        if not needed.isdisjoint(step.output):
+            kept.append(step)
+            needed.update(name for inner in flattened([step]) for name in inner.input)
+    return kept[::-1], needed

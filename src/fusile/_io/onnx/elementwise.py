@@ -1,0 +1,184 @@
+"""The elementwise primitives in ONNX. Those that it lacks are formulas of those that it has."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fusile._base import dtypes
+from fusile._base.dtypes import FLOATS, DType, bool_, float32, int32, int64
+from fusile._graph.node import Node
+from fusile._graph.sources import LITERAL, literal_value
+from fusile._io.onnx.builder import Builder, Inexpressible
+
+# ONNX, or its runtimes, have few ops for these dtypes. The wider ones give the same results.
+_WIDER = {
+    **dict.fromkeys([bool_, dtypes.int8, dtypes.int16, dtypes.uint8, dtypes.uint16], int32),
+    **dict.fromkeys(dtypes.HALVES, float32),
+    dtypes.uint32: int64,
+}
+
+
+def widened(dtype: DType) -> DType:
+    return _WIDER.get(dtype, dtype)
+
+
+class _Typed:
+    """A builder for one dtype, which Python's numbers take."""
+
+    def __init__(self, builder: Builder, dtype: DType) -> None:
+        self.builder, self.dtype = builder, dtype
+
+    def __getattr__(self, op: str) -> Callable[..., str]:
+        def add(*inputs: Any, **attributes: Any) -> str:
+            names = [x if type(x) is str else self.builder.constant(x, self.dtype) for x in inputs]
+            return self.builder.one(op, *names, **attributes)
+
+        return add
+
+
+def _log1p(b: _Typed, x: str) -> str:
+    """The ratio undoes the rounding of 1 + x."""
+    u = b.Add(x, 1)
+    ratio = b.Mul(b.Log(u), b.Div(x, b.Sub(u, 1)))
+    return b.Where(b.Or(b.Equal(u, 1), b.Equal(u, math.inf)), x, ratio)
+
+
+def _expm1(b: _Typed, x: str) -> str:
+    """Near 0, the ratio undoes the rounding of e^x."""
+    u = b.Exp(x)
+    plain = b.Sub(u, 1)
+    near = b.Where(b.Equal(u, 1), x, b.Mul(plain, b.Div(x, b.Log(u))))
+    return b.Where(b.Less(b.Abs(x), 1), near, plain)
+
+
+def _sigmoid(b: _Typed, x: str) -> str:
+    """Runtimes round their own Sigmoid to 0 far too early for a quotient or a logarithm."""
+    return b.Reciprocal(b.Add(b.Exp(b.Neg(x)), 1))
+
+
+def _scaled_exp(b: _Typed, s: str, m: str) -> str:
+    """In four factors, none of which overflows while the product can be held."""
+    reach = 3 * math.log(np.finfo(b.dtype).max) - 3
+    limited = b.Where(b.Equal(b.Abs(m), math.inf), m, b.Min(b.Max(m, -reach), reach))
+    quarter = b.Exp(b.Mul(limited, 0.25))  # powers of two divide exactly
+    return b.Mul(b.Mul(b.Mul(b.Mul(s, quarter), quarter), quarter), quarter)
+
+
+def _signbit(b: _Typed, x: str) -> str:
+    return b.Or(b.Less(x, 0), b.Less(b.Reciprocal(x), 0)) if b.dtype in FLOATS else b.Less(x, 0)
+
+
+def _copysign(b: _Typed, x: str, y: str) -> str:
+    return b.Mul(b.Abs(x), b.Where(_signbit(b, y), -1, 1))
+
+
+def _hypot(b: _Typed, x: str, y: str) -> str:
+    x, y = b.Abs(x), b.Abs(y)
+    large = b.Max(x, y)
+    ratio = b.Where(b.Equal(x, y), 1, b.Div(b.Min(x, y), large))
+    return b.Mul(large, b.Sqrt(b.Add(b.Mul(ratio, ratio), 1)))
+
+
+def _atan2(b: _Typed, y: str, x: str) -> str:
+    up, along = b.Abs(y), b.Abs(x)
+    slope = b.Where(b.Equal(up, along), b.Sign(up), b.Div(up, along))
+    angle = b.Atan(slope)
+    return _copysign(b, b.Where(_signbit(b, x), b.Sub(math.pi, angle), angle), y)
+
+
+def _divisor(b: _Typed, y: str) -> str:
+    return b.Where(b.Equal(y, 0), 1, y)  # an integer division by 0 gives 0, and not a crash
+
+
+def _remainder(b: _Typed, x: str, y: str) -> str:
+    if b.dtype not in FLOATS:
+        return b.Mod(x, _divisor(b, y))
+    rest = b.Mod(x, y, fmod=1)
+    return b.Where(b.Less(b.Mul(b.Sign(rest), y), 0), b.Add(rest, y), rest)
+
+
+def _floor_divide(b: _Typed, x: str, y: str) -> str:
+    multiple = b.Sub(x, _remainder(b, x, y))
+    if b.dtype in FLOATS:
+        return b.Where(b.Equal(y, 0), b.Div(x, y), b.Round(b.Div(multiple, y)))
+    return b.Where(b.Equal(y, 0), 0, b.Div(multiple, _divisor(b, y)))
+
+
+def _shift(direction: str) -> Callable[..., str]:
+    def rule(b: _Typed, x: str, y: str) -> str:
+        """ONNX shifts only unsigned numbers, so a negative one has its bits flipped meanwhile."""
+        cast, wide = b.builder.cast, _Typed(b.builder, dtypes.uint64)
+        sign = b.Where(b.Less(x, 0), -1, 0) if direction == "RIGHT" and b.dtype.kind == "i" else 0
+        bits, by = (cast(v, b.dtype, wide.dtype) for v in (b.BitwiseXor(x, sign), y))
+        inside = cast(wide.Less(by, 64), bool_, wide.dtype)
+        moved = wide.Mul(wide.BitShift(bits, wide.Min(by, 63), direction=direction), inside)
+        return b.BitwiseXor(cast(moved, wide.dtype, b.dtype), sign)
+
+    return rule
+
+
+_SAME_NAME = (
+    "abs floor ceil round sqrt exp log tanh erf sin cos tan asin acos atan sinh cosh asinh acosh "
+    "atanh equal less"
+)
+_LOGIC = {"and": "And", "or": "Or", "xor": "Xor", "invert": "Not"}
+RULES: dict[str, str | Callable[..., str]] = {
+    **{name: name.capitalize() for name in _SAME_NAME.split()},
+    **{name: f"Bitwise{op}" for name, op in _LOGIC.items()},
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "pow": "Pow",
+    "maximum": "Max",
+    "minimum": "Min",
+    "negative": lambda b, x: b.Sub(0, x) if b.dtype.kind == "u" else b.Neg(x),
+    "less_equal": "LessOrEqual",
+    "not_equal": lambda b, x, y: b.Not(b.Equal(x, y)),
+    "trunc": lambda b, x: b.Mul(b.Sign(x), b.Floor(b.Abs(x))),
+    "log2": lambda b, x: b.Div(b.Log(x), math.log(2)),
+    "log10": lambda b, x: b.Div(b.Log(x), math.log(10)),
+    "log1p": _log1p,
+    "expm1": _expm1,
+    "sigmoid": _sigmoid,
+    "softplus": lambda b, x: b.Add(b.Max(x, 0), _log1p(b, b.Exp(b.Neg(b.Abs(x))))),
+    "scaled_exp": _scaled_exp,
+    "signbit": _signbit,
+    "copysign": _copysign,
+    "hypot": _hypot,
+    "atan2": _atan2,
+    "remainder": _remainder,
+    "floor_divide": _floor_divide,
+    "shift_left": _shift("LEFT"),
+    "shift_right": _shift("RIGHT"),
+    "shield": lambda b, g, r: b.Where(b.And(b.Equal(g, 0), b.IsNaN(r)), 0, r),
+}
+
+
+def lower(b: Builder, node: Node) -> str:
+    name, dtype = node.op.name, node.inputs[-1].dtype
+    inputs, wide = [b[x] for x in node.inputs], widened(dtype)
+    if name == "cast":
+        return b.cast(inputs[0], dtype, node.dtype)
+    if name == "check_index":  # a runtime refuses what is out of range, and counts from the end
+        return b.Gather(b.Range(0, inputs[1], 1), inputs[0])
+    if name == "where":
+        branches = [b.cast(x, dtype, wide) for x in inputs[1:]]
+        return b.cast(b.Where(inputs[0], *branches), wide, dtype)
+    if name in _LOGIC and dtype is bool_:
+        return b.one(_LOGIC[name], *inputs)
+    if name == "maximum" and dtype is float32 and _is_zero(node.inputs[1]):
+        return b.Relu(inputs[0])  # which runtimes fuse into a convolution
+    if name == "random_bits":
+        raise Inexpressible("each run would draw the same numbers; for dropout, call model.eval()")
+    if name not in RULES:
+        raise Inexpressible
+    rule, inputs = RULES[name], [b.cast(x, dtype, wide) for x in inputs]
+    result = b.one(rule, *inputs) if isinstance(rule, str) else rule(_Typed(b, wide), *inputs)
+    return result if getattr(node.op, "result", None) is bool_ else b.cast(result, wide, dtype)
+
+
+def _is_zero(node: Node) -> bool:
+    return node.op is LITERAL and not literal_value(node)

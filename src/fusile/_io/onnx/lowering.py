@@ -1,0 +1,235 @@
+"""From a graph of primitives to ONNX nodes. See Note [Sizes are constants]."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import helper
+
+from fusile._base.dtypes import FLOATS, bool_, float32, int64
+from fusile._base.errors import error
+from fusile._graph.node import SYMBOLIC, Kind, Node, changed_mode, expanded, topological
+from fusile._graph.sliding import SLIDE
+from fusile._graph.sources import LITERAL, SCALAR, placeholder
+from fusile._io.onnx import elementwise, movement
+from fusile._io.onnx.builder import Builder, Constant, Inexpressible, pruned, value_info
+from fusile._io.onnx.elementwise import widened
+from fusile._io.onnx.tracing import OP, Traced
+from fusile._runtime.evaluation import to_array
+
+
+class Lowered(NamedTuple):
+    steps: list[Any]
+    constants: dict[str, Constant]
+    sites: dict[str, Any]
+    inputs: dict[str, Node]
+    outputs: dict[str, Node]
+
+
+def lower(traced: Traced) -> Lowered:
+    b = Builder()
+    inputs = {b.fresh("input"): x for x in traced.inputs}
+    b.names |= {x: name for name, x in inputs.items()}
+    for stand_in, (label, value) in traced.weights.items():
+        b.names[stand_in] = b.constant(to_array(value), value.dtype, label)
+    with changed_mode(recording=SYMBOLIC):
+        outputs = dict(zip(_results(b, traced.outputs), traced.outputs))
+    steps, needed = pruned(b.steps, outputs)
+    constants = {name: x for name, x in b.constants.items() if name in needed}
+    return Lowered(steps, constants, b.sites, inputs, outputs)
+
+
+def _results(b: Builder, nodes: Sequence[Node]) -> list[str]:
+    """Names of their own, which the outputs of a graph need."""
+    _walk(b, nodes)
+    return [b.Identity(b[x]) for x in nodes]
+
+
+def _walk(b: Builder, roots: Iterable[Node]) -> None:
+    def needs(node: Node) -> Sequence[Node]:
+        if node in b.names or node.buffer is not None:
+            return ()
+        return node.inputs[:1] if node.op.kind is Kind.ALIAS else node.inputs
+
+    order = [x for x in topological(roots, needs) if x not in b.names]
+    sites = {x: x.site or b.site for x in order}
+    for node in reversed(order):  # only the last node of an op has the user's line
+        for source in needs(node):
+            if source in sites and source.site is None:
+                sites[source] = sites[node]
+    for node in order:
+        b.site = sites[node]
+        try:
+            b.names[node] = _lower(b, node)
+        except Inexpressible as reason:
+            message = ": ".join([f"ONNX cannot express {node.op.name}", *reason.args])
+            raise error(NotImplementedError, OP, message, b.site) from None
+
+
+def _lower(b: Builder, node: Node) -> Any:
+    op = node.op
+    if op is SCALAR or op is LITERAL:
+        return b.constant(movement.number_in(node), node.dtype)
+    if node.buffer is not None:
+        return _data(b, node)
+    if op.name in _RULES:
+        return _RULES[op.name](b, node)
+    if op.kind in _RULES_BY_KIND:
+        return _RULES_BY_KIND[op.kind](b, node)
+    raise Inexpressible
+
+
+def _data(b: Builder, node: Node) -> str:
+    """An array from Python. One that is all one number, or that counts, can follow the batch."""
+    array = to_array(node)
+    if array.size > 1 and array.tobytes() == array.flat[:1].tobytes() * array.size:
+        return b.Expand(b.constant(array.flat[0], node.dtype), node.shape)
+    if array.size > 1 and node.dtype is int64 and (array.ravel() == np.arange(array.size)).all():
+        return b.reshape(b.range(array.size), node.shape)
+    return b.constant(array, node.dtype)
+
+
+def _formula(b: Builder, node: Node) -> str:
+    _walk(b, [result := expanded(node)])
+    return b[result]
+
+
+def _widely(rule: Callable[..., str]) -> Callable[[Builder, Node], str]:
+    """`rule(b, node, *inputs)`, which gets a dtype that runtimes have."""
+
+    def lowered(b: Builder, node: Node) -> str:
+        wide = widened(node.dtype)
+        result = rule(b, node, *[b.cast(b[x], x.dtype, wide) for x in node.inputs])
+        return b.cast(result, wide, node.dtype)
+
+    return lowered
+
+
+def _reduction(op: str) -> Callable[[Builder, Node], str]:
+    return _widely(lambda b, node, x: b.one(op, x, node.attrs))
+
+
+def _max(b: Builder, node: Node) -> str:
+    """Over sliding windows, it is a pooling op."""
+    (x,) = node.inputs
+    if x.op is SLIDE and x.inputs and x.dtype is float32 and x.ndim == 2 + 2 * len(x.attrs) <= 8:
+        sizes, (steps, gaps) = x.shape[2 : 2 + len(x.attrs)], zip(*x.attrs)
+        if node.attrs == tuple(axis for axis, n in enumerate(sizes, 2) if n != 1):
+            pooled = b.MaxPool(b[x.inputs[0]], kernel_shape=sizes, strides=steps, dilations=gaps)
+            return b.reshape(pooled, node.shape)
+    return _reduction("ReduceMax")(b, node)
+
+
+def _cumulative_prod(b: Builder, node: Node, x: str) -> str:
+    """By doubling: each round multiplies by the products that end twice as far back."""
+    (axis,) = node.attrs
+    one, length = b.constant(1, widened(node.dtype)), node.shape[axis]
+    for doubling in range(max(length - 1, 0).bit_length()):
+        earlier = b.Slice(b.Pad(x, [1 << doubling, 0], one, [axis]), [0], [length], [axis])
+        x = b.Mul(x, earlier)
+    return x
+
+
+def _convolution(b: Builder, node: Node) -> str:
+    at, (first, second) = node.attrs, [b[x] for x in node.inputs]
+    if node.dtype is not float32:  # all that runtimes have
+        return _formula(b, node)
+    (steps, gaps), (before, after) = zip(*at.paces), zip(*at.padding)
+    options = {"strides": steps, "dilations": gaps, "group": at.groups}
+    if node.op.name == "convolution":
+        return b.Conv(first, second, pads=before + after, **options)
+    whole = b.ConvTranspose(second, first, **options)
+    axes = zip(at.results[2:], at.filters[2:], at.paces)
+    reached = [(places - 1) * step + (size - 1) * gap + 1 for places, size, (step, gap) in axes]
+    # Negative pads crop. Positive ones are for the elements that no window reaches.
+    ends = [n + k - m for n, k, m in zip(at.images[2:], before, reached)]
+    return b.Pad(whole, [0, 0, *[-k for k in before], 0, 0, *ends])
+
+
+def _argsort(b: Builder, node: Node) -> str:
+    """TopK is stable, but leaves the place of NaN open, so a second round moves it last."""
+    (source,) = node.inputs
+    dtype = widened(source.dtype)
+    x = b.cast(b[source], source.dtype, dtype)
+
+    def order_of(keys: str) -> str:
+        return b.several("TopK", 2, keys, node.shape[-1:], largest=0)[1]
+
+    if dtype not in FLOATS:
+        return order_of(x)
+    is_nan = b.IsNaN(x)
+    order = order_of(b.Where(is_nan, b.constant(math.inf, dtype), x))
+    late = b.GatherElements(b.cast(is_nan, bool_, dtype), order, axis=-1)
+    return b.GatherElements(order, order_of(late), axis=-1)
+
+
+def _searchsorted(b: Builder, node: Node) -> str:
+    """Counts the elements that come before each value."""
+    ordered, values = node.inputs
+    lead, dtype = ordered.shape[:-1], widened(values.dtype)
+    row = b.reshape(b.cast(b[ordered], values.dtype, dtype), [*lead, 1, ordered.shape[-1]])
+    count = math.prod(values.shape[len(lead) :])
+    column = b.reshape(b.cast(b[values], values.dtype, dtype), [*lead, count, 1])
+    before = b.Less(row, column) if node.attrs == "left" else b.LessOrEqual(row, column)
+    if dtype in FLOATS:  # NaN is the largest
+        known = b.Not(b.IsNaN(row)) if node.attrs == "left" else b.constant(True, bool_)
+        before = b.Or(before, b.And(b.IsNaN(column), known))
+    return b.reshape(b.ReduceSum(b.cast(before, bool_, int64), [len(lead) + 1]), node.shape)
+
+
+def _scan(b: Builder, node: Node) -> list[str]:
+    types, body = node.attrs
+    initial, arrays, constants = body.split(node.inputs)
+    if not body.steps:
+        stacks = [b.constant(np.empty(*kind), kind[1]) for kind in types[len(initial) :]]
+        return [b[x] for x in initial] + stacks
+    given = [placeholder(x.shape, x.dtype) for x in initial]
+    given += [placeholder(x.shape[1:], x.dtype) for x in arrays]
+    walked = [b[x] for x in arrays] or [b.range(len(body.steps))]  # Scan needs one to count by
+    counter = [] if arrays else [placeholder((), int64)]
+    b.names |= {x: b.fresh("step") for x in given + counter}
+    outputs = body.graph(given + constants)
+    with b.subgraph() as steps:
+        names = _results(b, outputs)
+    graph = helper.make_graph(
+        pruned(steps, names)[0],
+        b.fresh("body"),
+        [value_info(b[x], x.dtype, [None] * x.ndim) for x in given + counter],
+        [value_info(name, x.dtype, [None] * x.ndim) for name, x in zip(names, outputs)],
+    )
+    backwards = int(body.steps.step < 0)
+    return b.several(
+        "Scan",
+        len(outputs),
+        *[b[x] for x in initial],
+        *walked,
+        body=graph,
+        num_scan_inputs=len(walked),
+        scan_input_directions=[backwards] * len(walked),
+        scan_output_directions=[backwards] * (len(outputs) - len(initial)) or None,
+    )
+
+
+_RULES: dict[str, Callable[[Builder, Node], Any]] = movement.RULES | {
+    "iota": lambda b, node: b.range(node.shape[0]),
+    "empty": lambda b, node: b.Expand(b.constant(0, node.dtype), node.shape),
+    "sum": _reduction("ReduceSum"),
+    "prod": _reduction("ReduceProd"),
+    "min": _reduction("ReduceMin"),
+    "max": _max,
+    "cumulative_sum": _widely(lambda b, node, x: b.CumSum(x, node.attrs[0])),
+    "cumulative_prod": _widely(_cumulative_prod),
+    "matmul": _widely(lambda b, node, x, y: b.MatMul(x, y)),
+    "convolution": _convolution,
+    "transposed_convolution": _convolution,
+    "argsort": _argsort,
+    "searchsorted": _searchsorted,
+    "scan": _scan,
+}
+_RULES_BY_KIND: dict[Kind, Callable[[Builder, Node], Any]] = {
+    Kind.ALIAS: lambda b, node: b[node.inputs[0]],
+    Kind.RESULT: lambda b, node: b[node.inputs[0]][node.attrs],
+    Kind.MAP: elementwise.lower,
+    Kind.COMPOSITE: _formula,
+}

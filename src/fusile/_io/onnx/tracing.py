@@ -1,0 +1,69 @@
+"""One call of a function as a graph of primitives, with no effect on any tensor."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from fusile._base.errors import error
+from fusile._graph.node import Node, Shape, changed_mode
+from fusile._graph.sources import placeholder
+from fusile._tensor.gradients import no_grad
+from fusile._tensor.operands import as_node, number_kind
+from fusile._tensor.storage import hold, read
+from fusile._tensor.tensor import Tensor
+from fusile._transforms import trees
+from fusile._transforms.jit.inputs import Untraceable, with_keepsakes
+from fusile._transforms.jit.trace import Trace
+
+OP = "export_onnx"
+
+
+class Traced(NamedTuple):
+    inputs: list[Node]
+    outputs: list[Node]
+    weights: dict[Node, tuple[str | None, Node]]  # by their stand-ins: a name and a value
+
+
+class Call:
+    """A function and its example arguments, among which each tensor is an input."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Any) -> None:
+        self._function = function
+        self._leaves, self._layout = trees.flatten(arguments)
+        self.examples = [x for x in self._leaves if isinstance(x, Tensor)]
+        owner = getattr(function, "__wrapped__", function)
+        owner = getattr(owner, "__self__", owner)
+        self._modules = list(owner.modules()) if hasattr(owner, "named_buffers") else []
+        members = [*owner.named_parameters(), *owner.named_buffers()] if self._modules else []
+        self._names = {id(tensor): name for name, tensor in members}
+
+    def trace(self, shapes: Sequence[Shape]) -> Traced:
+        trace, before = Trace(set()), [set(vars(module)) for module in self._modules]
+        inputs = [placeholder(shape, x.dtype) for shape, x in zip(shapes, self.examples)]
+        try:
+            with no_grad(), changed_mode(trace=trace):
+                tensors = map(hold, inputs)
+                leaves = [next(tensors) if isinstance(x, Tensor) else x for x in self._leaves]
+                args, kwargs = trees.unflatten(self._layout, leaves)
+                outputs = _outputs(self._function(*args, **kwargs))
+        except Untraceable as reason:
+            message = f"a tensor that the function uses cannot be stored: {reason}; detach it"
+            raise error(ValueError, OP, message) from None
+        finally:
+            trace.is_open = False
+            for module, names in zip(self._modules, before):
+                for name in vars(module).keys() - names:  # set by a trace that is never replayed
+                    del vars(module)[name]
+        weights = {}
+        for source in trace.sources:
+            stand_ins, values = with_keepsakes([source.first]), with_keepsakes([read(source.real)])
+            weights |= {x: (None, value) for x, value in zip(stand_ins, values)}
+            weights[source.first] = self._names.get(id(source.real)), values[0]
+        return Traced(inputs, outputs, weights)
+
+
+def _outputs(result: Any) -> list[Node]:
+    leaves = trees.flatten(result)[0]
+    if not leaves or not all(isinstance(x, Tensor) or number_kind(x) for x in leaves):
+        found = ", ".join(type(x).__name__ for x in leaves) or "nothing"
+        raise error(TypeError, OP, f"the function must return tensors, got {found}")
+    return [as_node(OP, x) for x in leaves]
