@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import fusile as fs
@@ -17,12 +17,14 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def load_into(targets: dict[str, Tensor], state: Any, strict: bool) -> IncompatibleKeys:
+def load_into(
+    targets: dict[str, Tensor], state: Any, strict: bool, optional: Collection[str] = ()
+) -> IncompatibleKeys:
     op = "load_state_dict"
     if not isinstance(state, Mapping):
         raise error(TypeError, op, f"expected a dictionary, got {type(state).__name__}")
     keys = IncompatibleKeys(
-        [name for name in targets if name not in state],
+        [name for name in targets if name not in state and name not in optional],
         [name for name in state if name not in targets],
     )
     problems = [

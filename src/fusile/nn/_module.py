@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self
+from types import MappingProxyType
+from typing import Any, ClassVar, Self
 
 import fusile as fs
 from fusile import Tensor
@@ -17,8 +18,9 @@ from fusile._base.dtypes import FLOATS
 from fusile._base.errors import error
 from fusile._graph.node import mode
 from fusile._tensor.storage import load, store
+from fusile.nn._hooks import Hooked, call_with_hooks
 from fusile.nn._loading import IncompatibleKeys, load_into
-from fusile.nn._parameter import Parameter
+from fusile.nn._parameter import Buffer, Parameter
 
 __all__ = ["Module"]
 
@@ -27,11 +29,14 @@ PARAMETER, BUFFER, UNSAVED_BUFFER, CHILD = "parameter", "buffer", "unsaved buffe
 _lookup = object.__getattribute__
 
 
-class Module:
+class Module(Hooked):
     """A layer or a model. A subclass sets attributes in `__init__` and defines `forward`."""
 
     training: bool
     _roles: dict[str, str]
+    # Attributes that are computed from the module whenever they are read, as `weight_norm` needs.
+    _formulas: Mapping[str, Callable[[Module], Tensor]] = MappingProxyType({})
+    _optional_keys: ClassVar[tuple[str, ...]] = ()  # members that a saved state may lack
 
     def __init__(self) -> None:
         self._roles = {}
@@ -42,6 +47,8 @@ class Module:
         raise error(NotImplementedError, type(self).__name__, "the module has no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._hooks:
+            return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
     # Attributes
@@ -53,13 +60,20 @@ class Module:
                 return load(cells, name)
             if not callable(getattr(type(self), name, None)):
                 load(cells, name)  # the trace holds only until the attribute is set
-        return _lookup(self, name)
+        try:
+            return _lookup(self, name)
+        except AttributeError:
+            if name not in _lookup(self, "_formulas"):
+                raise
+        return self._formulas[name](self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(type(getattr(type(self), name, None)), "__set__"):  # a property or a slot
             object.__setattr__(self, name, value)
         elif isinstance(value, Parameter):
             self._register(name, value, PARAMETER)
+        elif isinstance(value, Buffer):
+            self._register(name, value, BUFFER if value.persistent else UNSAVED_BUFFER)
         elif isinstance(value, Module):
             self._register(name, value, CHILD)
         else:
@@ -124,12 +138,49 @@ class Module:
         """Add a child, under a name that need not be an identifier."""
         self._add("add_module", name, module, Module, (CHILD,))
 
+    register_module = add_module
+
     # Members
 
     def _own(self, *roles: str) -> list[tuple[str, Any]]:
         """This module's members that have one of the roles and are not None."""
         names = [name for name, role in self._registry().items() if role in roles]
         return [(name, value) for name in names if (value := getattr(self, name)) is not None]
+
+    def _table(self, *roles: str) -> Mapping[str, Any]:
+        names = [name for name, role in self._registry().items() if role in roles]
+        return MappingProxyType({name: getattr(self, name) for name in names})
+
+    # Code that is written for PyTorch often reads these.
+    _modules = property(lambda self: self._table(CHILD))
+    _parameters = property(lambda self: self._table(PARAMETER))
+    _buffers = property(lambda self: self._table(BUFFER, UNSAVED_BUFFER))
+
+    def _find(self, op: str, target: str, *roles: str) -> Any:
+        path, _, name = target.rpartition(".")
+        owner = self._find(op, path, CHILD) if path else self
+        if owner is None or owner._registry().get(name) not in roles:
+            raise error(AttributeError, op, f"{type(self).__name__} has no {roles[0]} {target!r}")
+        return getattr(owner, name)
+
+    def get_submodule(self, target: str) -> Module:
+        """The descendant with a dotted name."""
+        return self._find("get_submodule", target, CHILD) if target else self
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module under a dotted name, which must be in use already if `strict`."""
+        if strict:
+            self._find("set_submodule", target, CHILD)
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path)._add("set_submodule", name, module, Module, (CHILD,))
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter with a dotted name."""
+        return self._find("get_parameter", target, PARAMETER)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer with a dotted name."""
+        return self._find("get_buffer", target, BUFFER, UNSAVED_BUFFER)
 
     def _tensors(
         self, roles: tuple[str, ...], prefix: str, recurse: bool, remove_duplicate: bool
@@ -210,7 +261,9 @@ class Module:
 
         Unless `strict`, missing and unexpected keys are allowed, and are returned.
         """
-        return load_into(self.state_dict(keep_vars=True), state_dict, strict)
+        owners = self.named_modules(remove_duplicate=False)
+        optional = {_joined(path, name) for path, owner in owners for name in owner._optional_keys}
+        return load_into(self.state_dict(keep_vars=True), state_dict, strict, optional)
 
     # Changes to the whole module
 
@@ -255,6 +308,18 @@ class Module:
     def double(self) -> Self:
         """`to(float64)`."""
         return self.to(fs.float64)
+
+    def half(self) -> Self:
+        """`to(float16)`."""
+        return self.to(fs.float16)
+
+    def bfloat16(self) -> Self:
+        """`to(bfloat16)`."""
+        return self.to(fs.bfloat16)
+
+    def cpu(self) -> Self:
+        """`to("cpu")`."""
+        return self.to("cpu")
 
     # Printing
 

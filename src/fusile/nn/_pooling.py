@@ -1,0 +1,327 @@
+"""Max, average, power and adaptive pooling over one, two or three axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import fusile as fs
+from fusile import Tensor
+from fusile._base.dtypes import FLOATS, extremes
+from fusile._base.errors import error
+from fusile._graph.sources import redirect
+from fusile._tensor.functions.arguments import named
+from fusile._tensor.operands import as_shape, as_tensor
+from fusile._tensor.storage import read, wrap
+from fusile.nn._checks import Sizes, floats, narrowed, per_axis, positions, spatial, widened
+from fusile.nn._module import Module
+from fusile.nn._windows import Sliding, Windows, adapted
+from fusile.nn._wrapper import Wrapper, shown
+
+__all__ = [
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "LPPool1d",
+    "LPPool2d",
+    "LPPool3d",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+]
+
+
+def _maximum(x: Tensor, cut: Windows, return_indices: bool) -> Any:
+    """The first maximum of each window gets all of its gradient."""
+    parts, axes = cut(x, extremes(x.dtype)[0]), cut.within
+    top = fs.max(parts, axes, keepdims=True)
+    if return_indices or cut.is_padded:  # padding must lose a tie
+        beyond = math.prod(cut.lengths)
+        ranks = cut(_numbered(cut.lengths), beyond)
+    else:
+        beyond = math.prod(cut.sizes)
+        ranks = _numbered(cut.sizes + (1,) * len(axes))
+    first = fs.min(fs.where((parts == top) | fs.isnan(parts), ranks, beyond), axes, keepdims=True)
+    values = top.reshape(top.shape[: axes[0]] + top.shape[-len(axes) :])
+    if x.dtype in FLOATS:
+        # The same numbers, but only their gradient is computed, so `first` waits until it is needed.
+        picked = fs.sum(fs.where(ranks == first, parts, 0), axes)
+        values = wrap(redirect(read(values), read(picked)))
+    return (values, first.reshape(values.shape).long()) if return_indices else values
+
+
+def _numbered(shape: tuple[int, ...]) -> Tensor:
+    count = math.prod(shape)
+    return fs.arange(count, dtype=fs.int32 if count < 2**31 else fs.int64).reshape(shape)
+
+
+def _average(x: Tensor, cut: Windows, divisor: Any) -> Tensor:
+    return narrowed(fs.sum(cut(widened(x), 0), cut.within) / divisor, x)
+
+
+def _pools(
+    op: str, lengths: tuple[int, ...], kernel_size: Sizes, stride: Sizes | None, *settings: Any
+) -> Sliding:
+    cut = Sliding(
+        op, lengths, kernel_size, kernel_size if stride in (None, (), []) else stride, *settings
+    )
+    if any(2 * margin > size for margin, size in zip(cut.margins, cut.sizes)):
+        message = f"padding {cut.margins} is more than half of the kernel size {cut.sizes}"
+        raise error(ValueError, op, message)
+    return cut
+
+
+def _max_pool(op: str, rank: int) -> Callable[..., Any]:
+    """The maximum of each window. `return_indices` adds where it is in its flattened channel."""
+
+    def function(
+        input: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        x = spatial(op, input, rank)
+        cut = _pools(op, x.shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
+        return _maximum(x, cut, return_indices)
+
+    return function
+
+
+def _avg_pool(op: str, rank: int) -> Callable[..., Any]:
+    """The mean of each window, or its sum over `divisor_override`."""
+
+    def function(
+        input: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Tensor:
+        x = spatial(op, input, rank)
+        cut = _pools(op, x.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
+        if divisor_override is None:
+            return _average(
+                x, cut, cut.counts_with_padding() if count_include_pad else cut.counts()
+            )
+        if divisor_override == 0:
+            raise error(ValueError, op, "divisor_override must not be 0")
+        return _average(x, cut, divisor_override)
+
+    return function
+
+
+def _lp_pool(op: str, rank: int) -> Callable[..., Any]:
+    """`sum(x ** norm_type) ** (1 / norm_type)` over each window."""
+
+    def function(
+        input: Tensor,
+        norm_type: float,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        ceil_mode: bool = False,
+    ) -> Tensor:
+        x = floats(op, spatial(op, input, rank))
+        if not 0 < abs(norm_type) < math.inf:
+            raise error(ValueError, op, f"norm_type must be finite and not 0, got {norm_type}")
+        cut = _pools(op, x.shape[-rank:], kernel_size, stride, 0, 1, ceil_mode)
+        total = _average(widened(x) ** norm_type, cut, cut.counts()) * math.prod(cut.sizes)
+        return narrowed(fs.where(total == 0, 0, total ** (1 / norm_type)), x)
+
+    return function
+
+
+def _adaptive_max_pool(op: str, rank: int) -> Callable[..., Any]:
+    """Max pooling with windows that give `output_size`, in which None keeps a length."""
+
+    def function(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+        x = spatial(op, input, rank)
+        return _maximum(x, adapted(op, x.shape[-rank:], output_size), return_indices)
+
+    return function
+
+
+def _adaptive_avg_pool(op: str, rank: int) -> Callable[..., Any]:
+    """Average pooling with windows that give `output_size`, in which None keeps a length."""
+
+    def function(input: Tensor, output_size: Any) -> Tensor:
+        return averaged_to(op, spatial(op, input, rank), rank, output_size)
+
+    return function
+
+
+def averaged_to(op: str, x: Tensor, rank: int, output_size: Any) -> Tensor:
+    cut = adapted(op, x.shape[-rank:], output_size)
+    if cut.sizes == cut.lengths and not cut.is_padded:
+        return fs.mean(x, tuple(range(-rank, 0)), keepdims=True)
+    return _average(x, cut, cut.counts())
+
+
+def _max_unpool(op: str, rank: int) -> Callable[..., Any]:
+    """Puts maxima back at the `indices` that max pooling gave, among zeros."""
+
+    def function(
+        input: Tensor,
+        indices: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Tensor:
+        x, indices = spatial(op, input, rank), as_tensor(op, indices)
+        if indices.shape != x.shape:
+            raise error(ValueError, op, f"got indices of shape {indices.shape} for shape {x.shape}")
+        if output_size is None:
+            sizes = per_axis(op, "kernel_size", kernel_size, rank)
+            steps = sizes if stride is None else per_axis(op, "stride", stride, rank)
+            axes = zip(x.shape[-rank:], sizes, steps, per_axis(op, "padding", padding, rank, 0))
+            output_size = [(n - 1) * step + size - 2 * margin for n, size, step, margin in axes]
+        lead, lengths = x.shape[:-rank], as_shape(op, output_size)[-rank:]
+        rows = fs.zeros(
+            (*lead, math.prod(per_axis(op, "output_size", lengths, rank))), dtype=x.dtype
+        )
+        places = positions(op, indices.flatten(-rank), rows.shape[-1])
+        fs.put_along_axis(rows, places, x.flatten(-rank))
+        return rows.reshape(lead + lengths)
+
+    return function
+
+
+def _for_each_rank(make: Callable[[str, int], Callable[..., Any]]) -> list[Callable[..., Any]]:
+    names = {rank: f"{make.__name__[1:]}{rank}d" for rank in (1, 2, 3)}
+    return [named(make(op, rank), op, make.__doc__ or "") for rank, op in names.items()]
+
+
+max_pool1d, max_pool2d, max_pool3d = _for_each_rank(_max_pool)
+avg_pool1d, avg_pool2d, avg_pool3d = _for_each_rank(_avg_pool)
+lp_pool1d, lp_pool2d, lp_pool3d = _for_each_rank(_lp_pool)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _for_each_rank(_adaptive_max_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _for_each_rank(_adaptive_avg_pool)
+max_unpool1d, max_unpool2d, max_unpool3d = _for_each_rank(_max_unpool)
+
+
+class _Pool(Wrapper):
+    kernel_size: Sizes
+    stride: Sizes | None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.stride is None:
+            self.stride = self.kernel_size
+
+
+class _MaxPool(_Pool):
+    # The last two settings are in the other order in the function.
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+class _MaxUnpool(Wrapper):
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        Module.__init__(self)
+        self.kernel_size, self.padding = kernel_size, padding
+        self.stride = kernel_size if stride is None else stride
+
+    def forward(
+        self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None
+    ) -> Tensor:  # type: ignore[override]
+        return self._function(
+            input, indices, self.kernel_size, self.stride, self.padding, output_size
+        )
+
+    def extra_repr(self) -> str:
+        return shown(self, "kernel_size", "stride", "padding")
+
+
+class MaxPool1d(_MaxPool, function=max_pool1d): ...
+
+
+class MaxPool2d(_MaxPool, function=max_pool2d): ...
+
+
+class MaxPool3d(_MaxPool, function=max_pool3d): ...
+
+
+class AvgPool1d(_Pool, function=avg_pool1d): ...
+
+
+class AvgPool2d(_Pool, function=avg_pool2d): ...
+
+
+class AvgPool3d(_Pool, function=avg_pool3d): ...
+
+
+class LPPool1d(_Pool, function=lp_pool1d): ...
+
+
+class LPPool2d(_Pool, function=lp_pool2d): ...
+
+
+class LPPool3d(_Pool, function=lp_pool3d): ...
+
+
+class AdaptiveMaxPool1d(Wrapper, function=adaptive_max_pool1d): ...
+
+
+class AdaptiveMaxPool2d(Wrapper, function=adaptive_max_pool2d): ...
+
+
+class AdaptiveMaxPool3d(Wrapper, function=adaptive_max_pool3d): ...
+
+
+class AdaptiveAvgPool1d(Wrapper, function=adaptive_avg_pool1d): ...
+
+
+class AdaptiveAvgPool2d(Wrapper, function=adaptive_avg_pool2d): ...
+
+
+class AdaptiveAvgPool3d(Wrapper, function=adaptive_avg_pool3d): ...
+
+
+class MaxUnpool1d(_MaxUnpool, function=max_unpool1d): ...
+
+
+class MaxUnpool2d(_MaxUnpool, function=max_unpool2d): ...
+
+
+class MaxUnpool3d(_MaxUnpool, function=max_unpool3d): ...

@@ -1,0 +1,70 @@
+"""Modules that only remember the settings of a function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from fusile import Tensor
+from fusile._base.errors import error
+from fusile.nn._module import Module
+
+
+class Wrapper(Module):
+    """`class A(Wrapper, function=f)` takes the arguments of `f` after the input, as attributes.
+
+    If `f` has a `training` argument, it gets the module's.
+    """
+
+    _function: ClassVar[Callable[..., Any]]
+    _arguments: ClassVar[tuple[str, ...]]
+    _settings: ClassVar[inspect.Signature]
+
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if function is None:
+            return
+        arguments = list(inspect.signature(function).parameters.values())[1:]
+        settings = [x for x in arguments if x.name != "training" and x.kind != x.KEYWORD_ONLY]
+        cls._function = staticmethod(function)
+        cls._arguments = tuple(x.name for x in arguments if x.kind != x.KEYWORD_ONLY)
+        cls._settings = inspect.Signature(settings)
+        cls.__doc__ = cls.__doc__ or function.__doc__
+        if "args" in inspect.signature(cls.__init__).parameters:
+            cls._show_settings()
+
+    @classmethod
+    def _show_settings(cls) -> None:
+        """Give the class an `__init__` of its own, whose signature `help` can show."""
+        inherited = cls.__init__
+
+        def __init__(self: Wrapper, *args: Any, **kwargs: Any) -> None:
+            inherited(self, *args, **kwargs)
+
+        own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+        signature = inspect.Signature([own, *cls._settings.parameters.values()])
+        __init__.__signature__ = signature  # type: ignore[attr-defined]
+        cls.__init__ = __init__  # type: ignore[method-assign]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        try:
+            bound = self._settings.bind(*args, **kwargs)
+        except TypeError as failure:
+            raise error(TypeError, type(self).__name__, str(failure)) from None
+        bound.apply_defaults()
+        for name, value in bound.arguments.items():
+            setattr(self, name, value)
+
+    def forward(self, input: Tensor) -> Any:
+        return self._function(input, *[getattr(self, name) for name in self._arguments])
+
+    def extra_repr(self) -> str:
+        names = [x for x in self._settings.parameters if x != "inplace" or getattr(self, x)]
+        return shown(self, *names)
+
+
+def shown(module: Module, *names: str) -> str:
+    """Attributes as the keyword arguments that `repr` shows."""
+    return ", ".join(f"{name}={getattr(module, name)!r}" for name in names)
