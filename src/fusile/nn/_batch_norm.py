@@ -38,15 +38,16 @@ def _normalised(
         if old_mean is None or old_variance is None:
             raise error(ValueError, op, "outside training it needs running_mean and running_var")
         centred, variance = x - old_mean, old_variance
+    elif not x.size:  # it has no statistics, and NaN must not reach the weight's gradient
+        centred, variance = x, fs.ones((), dtype=x.dtype)
     else:
         count = math.prod([x.shape[axis] for axis in axes])
         if count == 1:
             message = f"a variance needs more than one value for each channel, got shape {x.shape}"
             raise error(ValueError, op, message)
         mean, centred, variance = moments(x, axes)
-        if x.size:
-            _track(given["running_mean"], mean, 1, momentum)
-            _track(given["running_var"], variance, count / (count - 1), momentum)
+        _track(given["running_mean"], mean, 1, momentum)
+        _track(given["running_var"], variance, count / (count - 1), momentum)
     scale = fs.rsqrt(variance + eps)
     y = centred * (scale if weight is None else scale * weight)
     return narrowed(y if bias is None else y + bias, input)

@@ -124,7 +124,7 @@ def group_norm(
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
-    """`x / (k + alpha * m) ** beta`, where `m` is the mean square of the `size` nearest channels."""
+    """`x / (k + alpha * m) ** beta`, where `m` is the mean square of `size` nearby channels."""
     op = "local_response_norm"
     input, (size,) = with_channels(op, input, 3), per_axis(op, "size", size, 1)
     x = widened(input)

@@ -72,7 +72,7 @@ def _maximum(x: Tensor, cut: Windows, return_indices: bool) -> Any:
     first = fs.min(fs.where((parts == top) | fs.isnan(parts), ranks, beyond), axes, keepdims=True)
     values = top.reshape(top.shape[: axes[0]] + top.shape[-len(axes) :])
     if x.dtype in FLOATS:
-        # The same numbers, but only their gradient is computed, so `first` waits until it is needed.
+        # The same numbers. They serve only for the gradient, so inference never finds `first`.
         picked = fs.sum(fs.where(ranks == first, parts, 0), axes)
         values = wrap(redirect(read(values), read(picked)))
     return (values, first.reshape(values.shape).long()) if return_indices else values
@@ -262,9 +262,9 @@ class _MaxUnpool(Wrapper):
         self.kernel_size, self.padding = kernel_size, padding
         self.stride = kernel_size if stride is None else stride
 
-    def forward(
+    def forward(  # type: ignore[override]
         self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None
-    ) -> Tensor:  # type: ignore[override]
+    ) -> Tensor:
         return self._function(
             input, indices, self.kernel_size, self.stride, self.padding, output_size
         )
