@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 
 
+def derive(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function(*operands)`. If any is live, `jit` calls it anew each time, so it must be pure."""
+    trace = next((x.trace for x in operands if type(x) is Live and x.trace.is_open), None)
+    result = function(*map(current, operands))
+    return result if trace is None else trace.derive(function, operands, result)
+
+
 def _derived(function: Callable[..., Any], swap: bool = False, decides: bool = False) -> Any:
     def method(self: Live, *others: Any) -> Any:
         if not all(isinstance(x, int | float | np.number) for x in others):
             return NotImplemented
-        operands = (*others, self) if swap else (self, *others)
-        trace = next((x.trace for x in operands if type(x) is Live and x.trace.is_open), None)
-        result = function(*map(current, operands))
-        result = result if trace is None else trace.derive(function, operands, result)
+        result = derive(function, *((*others, self) if swap else (self, *others)))
         return plain(result) if decides else result
 
     return method

@@ -1,4 +1,4 @@
-"""Loss functions."""
+"""Losses for classification."""
 
 from __future__ import annotations
 
@@ -6,13 +6,21 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
-from fusile._base.dtypes import FLOATS, INTEGERS, computed_in
+from fusile._base.dtypes import FLOATS, INTEGERS
 from fusile._base.errors import error
-from fusile._graph.node import SYMBOLIC, mode
 from fusile._tensor.operands import as_tensor
-from fusile._tensor.storage import read
+from fusile.nn._reduction import Reduction, is_readable
 
-__all__ = ["cross_entropy"]
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "kl_div",
+    "multilabel_soft_margin_loss",
+    "nll_loss",
+]
+
+_LEAST_LOG = -100  # keeps the loss of a probability of 0 finite
 
 
 def cross_entropy(
@@ -33,15 +41,11 @@ def cross_entropy(
     op = "cross_entropy"
     input, target = as_tensor(op, input), as_tensor(op, target)
     axis = _class_axis(op, input, target)
-    if reduction not in ("mean", "sum", "none"):
-        raise error(ValueError, op, f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
+    reduce = Reduction(op, reduction, input)
     if not 0 <= label_smoothing <= 1:
         raise error(ValueError, op, f"label_smoothing must be from 0 to 1, got {label_smoothing}")
-    logits, classes = fs.asarray(input, computed_in(input.dtype)), input.shape[axis]
-    if weight is not None:
-        weight = fs.asarray(as_tensor(op, weight), logits.dtype)
-        if weight.shape != (classes,):
-            raise error(ValueError, op, f"got weights of shape {weight.shape}, {classes} classes")
+    (logits,), classes = reduce.operands, input.shape[axis]
+    weight = class_weights(reduce, weight, classes)
 
     top = fs.stop_gradient(fs.max(logits, axis, keepdims=True))
     shifted = logits - top
@@ -71,14 +75,105 @@ def cross_entropy(
             uniform = fs.mean(surprises(), axis, keepdims=True)
             losses = (1 - label_smoothing) * losses + label_smoothing * uniform
         losses = fs.where(kept, losses, 0)
+    return reduce(fs.squeeze(losses, axis), counted)
 
-    if reduction == "none":
-        result = fs.squeeze(losses, axis)
-    elif reduction == "sum":
-        result = fs.sum(losses)
-    else:
-        result = fs.mean(losses) if counted is None else fs.sum(losses) / fs.sum(counted)
-    return fs.asarray(result, input.dtype)
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """`cross_entropy` for integer labels and an input that is already log-probabilities."""
+    op = "nll_loss"
+    input, target = as_tensor(op, input), as_tensor(op, target)
+    if target.dtype not in INTEGERS:
+        raise error(TypeError, op, f"expected integer labels, got {target.dtype}")
+    axis, reduce = _class_axis(op, input, target), Reduction(op, reduction, input)
+    weight = class_weights(reduce, weight, input.shape[axis])
+    labels, kept = _labels(op, fs.expand_dims(target, axis), input.shape[axis], ignore_index)
+    losses, counted = -fs.take_along_axis(reduce.operands[0], labels, axis), kept
+    if weight is not None:
+        counted = fs.where(kept, fs.take(weight, labels), 0)
+        losses = counted * losses
+    return reduce(fs.squeeze(fs.where(kept, losses, 0), axis), counted)
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """`-target * log(input) - (1 - target) * log(1 - input)`, with no logarithm below -100."""
+    reduce = Reduction("binary_cross_entropy", reduction, input, target)
+    chance, target = _alike(reduce)
+    yes, no = (
+        fs.where(x < _LEAST_LOG, _LEAST_LOG, x) for x in (fs.log(chance), fs.log(1 - chance))
+    )
+    return reduce(_weighted(reduce, (target - 1) * no - target * yes, weight))
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`. `pos_weight` scales the term of the positives."""
+    reduce = Reduction("binary_cross_entropy_with_logits", reduction, input, target)
+    return reduce(_weighted(reduce, _binary_terms(reduce, pos_weight), weight))
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """`binary_cross_entropy_with_logits`, averaged over the classes on the last axis."""
+    reduce = Reduction("multilabel_soft_margin_loss", reduction, input, target)
+    return reduce(fs.mean(_weighted(reduce, _binary_terms(reduce, None), weight), -1))
+
+
+def kl_div(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    """`target * (log(target) - input)`, where `input` holds log-probabilities.
+
+    The divergence for each example, averaged over the batch, is `reduction="batchmean"`.
+    """
+    by_batch = reduction == "batchmean"
+    reduce = Reduction("kl_div", "sum" if by_batch else reduction, input, target)
+    shape, (input, target) = reduce.common_shape(), reduce.operands
+    chance, log_chance = (fs.exp(target), target) if log_target else (target, fs.log(target))
+    terms = fs.where(log_chance == -fs.inf, 0, chance * (log_chance - input))
+    if by_batch and shape:
+        terms = fs.sum(terms) / shape[0]
+    return reduce(terms)
+
+
+def _alike(reduce: Reduction) -> list[Tensor]:
+    input, target = reduce.operands
+    if input.shape != target.shape:
+        raise reduce.error(f"the input has shape {input.shape}, but the target {target.shape}")
+    return reduce.operands
+
+
+def _binary_terms(reduce: Reduction, pos_weight: Tensor | None) -> Tensor:
+    logits, target = _alike(reduce)
+    yes = target
+    if pos_weight is not None:
+        yes = yes * reduce.factor("pos_weight", pos_weight, logits.shape)
+    return yes * fs.softplus(-logits) + (1 - target) * fs.softplus(logits)
+
+
+def _weighted(reduce: Reduction, terms: Tensor, weight: Tensor | None) -> Tensor:
+    return terms if weight is None else terms * reduce.factor("weight", weight, terms.shape)
+
+
+def class_weights(reduce: Reduction, weight: Tensor | None, classes: int) -> Tensor | None:
+    if weight is not None and (weight := reduce.widened(weight)).shape != (classes,):
+        raise reduce.error(f"got weights of shape {weight.shape}, {classes} classes")
+    return weight
 
 
 def _class_axis(op: str, input: Tensor, target: Tensor) -> int:
@@ -103,16 +198,13 @@ def _labels(op: str, target: Tensor, classes: int, ignore_index: int) -> tuple[T
     """The labels with 0 for each ignored one, and a mask of those that are not ignored."""
     labels = fs.asarray(target, fs.int64)
     kept = labels != ignore_index
-    if mode.trace is not None or read(labels).flags & SYMBOLIC:
+    if not is_readable(labels):
         # Indexing checks the range later. It counts from the end, so negatives are pushed past it.
         labels = fs.where(labels < 0, labels - classes, labels)
     else:
         values = np.asarray(labels)
         wrong = values[((values < 0) | (values >= classes)) & (values != ignore_index)]
         if wrong.size:
-            message = (
-                f"label {wrong[0]} is out of range for {classes} classes, "
-                f"and ignore_index is {ignore_index}"
-            )
-            raise error(IndexError, op, message)
+            message = f"label {wrong[0]} is out of range for {classes} classes"
+            raise error(IndexError, op, f"{message}, and ignore_index is {ignore_index}")
     return fs.where(kept, labels, 0), kept

@@ -1,11 +1,25 @@
 """Optimizers, with PyTorch's names, defaults and `state_dict` layout."""
 
-from fusile.optim._adam import Adam
+from fusile.optim import lr_scheduler
+from fusile.optim._adam import Adam, Adamax, AdamW
+from fusile.optim._adaptive import Adadelta, Adagrad, RMSprop
 from fusile.optim._optimizer import Optimizer
-from fusile.optim._sgd import SGD
+from fusile.optim._sgd import SGD, SGLD
 
-__all__ = ["SGD", "Adam", "Optimizer"]
+__all__ = [
+    "SGD",
+    "SGLD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Optimizer",
+    "RMSprop",
+    "lr_scheduler",
+]
 
 # So that pickles do not depend on the layout of the package.
-for _class in (Adam, Optimizer, SGD):
-    _class.__module__ = __name__
+for _name in __all__:
+    if _name[0].isupper():
+        globals()[_name].__module__ = __name__

@@ -60,6 +60,23 @@ class Optimizer:
         """Change the parameter and the tensors in `state` in place, and rebind its numbers."""
         raise self._error(NotImplementedError, "the optimizer has no step method")
 
+    # For a subclass to use
+
+    def _add_state(self, parameter: Tensor, state: State, *names: str, start: float = 0) -> None:
+        """Add a count of steps and the named tensors, where `state` lacks them."""
+        state.setdefault("step", 0)
+        for name in names:
+            if name not in state:
+                state[name] = fs.full_like(parameter, start)
+
+    def _slope(self, parameter: Tensor, grad: Tensor, options: Options) -> Tensor:
+        """The gradient of what is minimised, with the penalty of `weight_decay`."""
+        if options["maximize"]:
+            grad = -grad
+        if options["weight_decay"] and not options.get("decoupled_weight_decay"):
+            grad = grad + options["weight_decay"] * parameter
+        return grad
+
     # Groups
 
     def add_param_group(self, param_group: Options) -> None:
@@ -198,12 +215,21 @@ class Optimizer:
             if not options[name] >= 0:
                 raise self._error(ValueError, f"{name} must be 0 or more, got {options[name]}")
 
+    def _check_decay(self, options: Options, name: str) -> None:
+        if not 0 <= options[name] <= 1:
+            raise self._error(ValueError, f"{name} must be from 0 to 1, got {options[name]}")
+
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
         for k, group in enumerate(self.param_groups):
             lines.append(f"Parameter Group {k}")
             lines += [f"    {name}: {group[name]}" for name in sorted(group) if name != "params"]
         return "\n".join([*lines, ")"])
+
+
+def blend(mean: Tensor, value: Tensor, decay: float) -> Tensor:
+    """Move a running mean towards `value`, in place."""
+    return fs.add(decay * mean, (1 - decay) * value, out=mean)
 
 
 def _tensors_of(state: State) -> list[Tensor]:

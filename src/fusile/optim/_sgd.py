@@ -1,4 +1,4 @@
-"""Stochastic gradient descent."""
+"""Stochastic gradient descent, and its noisy form that samples."""
 
 from __future__ import annotations
 
@@ -47,10 +47,7 @@ class SGD(Optimizer):
 
     def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
         momentum, dampening = options["momentum"], options["dampening"]
-        if options["maximize"]:
-            grad = -grad
-        if options["weight_decay"]:
-            grad = grad + options["weight_decay"] * parameter
+        grad = self._slope(parameter, grad, options)
         if momentum:
             if (velocity := state.get("momentum_buffer")) is None:
                 velocity = state["momentum_buffer"] = grad.copy()
@@ -59,3 +56,36 @@ class SGD(Optimizer):
                 fs.add(momentum * velocity, push, out=velocity)
             grad = grad + momentum * velocity if options["nesterov"] else velocity
         parameter -= options["lr"] * grad
+
+
+class SGLD(Optimizer):
+    """Stochastic gradient Langevin dynamics, which samples from `exp(-loss / temperature)`.
+
+    Each step is one of gradient descent, plus normal noise of variance `2 * lr * temperature`.
+    `weight_decay` is the precision of a normal prior.
+    """
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float | Tensor = 1e-3,
+        temperature: float = 1.0,
+        weight_decay: float = 0.0,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "temperature": temperature,
+            "weight_decay": weight_decay,
+            "maximize": maximize,
+        }
+        super().__init__(params, defaults)
+
+    def _check(self, options: Options) -> None:
+        self._check_not_negative(options, "lr", "temperature", "weight_decay")
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        lr, noise = options["lr"], fs.random.randn(parameter.shape, dtype=parameter.dtype)
+        spread = (2 * lr * options["temperature"]) ** 0.5
+        parameter += spread * noise - lr * self._slope(parameter, grad, options)

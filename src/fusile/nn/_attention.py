@@ -1,0 +1,260 @@
+"""Attention, as a function and as a layer with several heads."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import fusile as fs
+from fusile import Tensor
+from fusile._base.dtypes import FLOATS, computed_in
+from fusile._base.errors import error
+from fusile._tensor.operands import as_tensor
+from fusile.nn import init
+from fusile.nn._dropout import dropout
+from fusile.nn._linear import Linear, linear
+from fusile.nn._module import Module
+from fusile.nn._parameter import Parameter
+
+__all__ = ["MultiheadAttention", "scaled_dot_product_attention"]
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`softmax(scale * query @ key.mT) @ value`. The scale is `1 / sqrt(features)` by default.
+
+    A boolean mask is true where a query may look, and a float one is added to the scores. With
+    `is_causal`, query `i` sees keys up to `i`. A query that sees nothing gives zeros. With
+    `enable_gqa`, each head of `key` and `value` serves several neighbouring heads of `query`.
+    """
+    op = "scaled_dot_product_attention"
+    query, key, value = (as_tensor(op, x) for x in (query, key, value))
+    shapes = f"a query, key and value of shapes {query.shape}, {key.shape} and {value.shape}"
+    if (
+        min(query.ndim, key.ndim, value.ndim) < (3 if enable_gqa else 2)
+        or query.shape[-1] != key.shape[-1]
+        or key.shape[-2] != value.shape[-2]
+    ):
+        raise error(ValueError, op, f"{shapes} do not fit")
+    if enable_gqa:
+        heads = query.shape[-3]
+        if any(not x.shape[-3] or heads % x.shape[-3] for x in (key, value)):
+            raise error(ValueError, op, f"the heads do not divide into groups, for {shapes}")
+        key, value = (fs.repeat(x, heads // x.shape[-3], axis=-3) for x in (key, value))
+    bias = None if attn_mask is None else _as_bias(op, attn_mask, query.dtype, hidden=False)
+    return _weights(op, query, key, bias, is_causal, dropout_p, scale) @ value
+
+
+def _as_bias(op: str, mask: Tensor, dtype: Any, hidden: bool) -> Tensor:
+    """A mask as a term of the scores. `hidden` is the boolean that shuts a key out."""
+    mask = as_tensor(op, mask)
+    if mask.dtype is fs.bool:
+        mask = fs.where(mask, -math.inf, 0.0) if hidden else fs.where(mask, 0.0, -math.inf)
+    elif mask.dtype not in FLOATS:
+        raise error(TypeError, op, f"a mask must hold booleans or floats, got {mask.dtype}")
+    return fs.asarray(mask, computed_in(dtype))
+
+
+def future(queries: int, keys: int) -> Tensor:
+    """True where a key comes after its query."""
+    return fs.arange(keys) > fs.arange(queries)[:, None]
+
+
+def _weights(
+    op: str,
+    query: Tensor,
+    key: Tensor,
+    bias: Tensor | None,
+    is_causal: bool,
+    dropout_p: float,
+    scale: float | None = None,
+) -> Tensor:
+    if query.dtype not in FLOATS:
+        raise error(TypeError, op, f"expected a float query, got {query.dtype}")
+    dtype = query.dtype
+    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
+    query, key = (fs.asarray(x, computed_in(x.dtype)) for x in (query, key))  # halves may overflow
+    scores = (query @ key.mT) * scale
+    if bias is not None:
+        sizes = zip(bias.shape[::-1], scores.shape[::-1])
+        if bias.ndim > scores.ndim or any(got not in (1, want) for got, want in sizes):
+            message = f"a mask of shape {bias.shape} does not fit scores of shape {scores.shape}"
+            raise error(ValueError, op, message)
+    if not scores.size:
+        return fs.asarray(scores, dtype)
+    if bias is None:
+        if is_causal:
+            scores = fs.where(future(*scores.shape[-2:]), -math.inf, scores)
+        weights = fs.softmax(scores, -1)
+    else:
+        if is_causal:
+            bias = fs.where(future(*scores.shape[-2:]), -math.inf, bias)
+        blind = fs.all(bias == -math.inf, axis=-1 if bias.ndim else None, keepdims=True)
+        weights = fs.where(blind, 0, fs.softmax(scores + fs.where(blind, 0, bias), -1))
+    weights = fs.asarray(weights, dtype)
+    return dropout(weights, dropout_p) if dropout_p else weights
+
+
+class MultiheadAttention(Module):
+    """Projects queries, keys and values, attends in `num_heads` slices, and projects the result.
+
+    `kdim` and `vdim` are the widths of keys and values, if not `embed_dim`. `add_bias_kv` appends
+    a learned key and value to each sequence, and `add_zero_attn` appends zeros.
+    """
+
+    in_proj_weight: Parameter | None
+    q_proj_weight: Parameter
+    k_proj_weight: Parameter
+    v_proj_weight: Parameter
+    in_proj_bias: Parameter | None
+    bias_k: Parameter | None
+    bias_v: Parameter | None
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        if embed_dim < 1 or num_heads < 1 or embed_dim % num_heads:
+            raise _error(f"embed_dim {embed_dim} does not divide into {num_heads} heads")
+        if not 0 <= dropout <= 1:
+            raise _error(f"dropout must be from 0 to 1, got {dropout}")
+        self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
+        self.kdim, self.vdim = (embed_dim if size is None else size for size in (kdim, vdim))
+        self.dropout, self.batch_first, self.add_zero_attn = dropout, batch_first, add_zero_attn
+        alike = self.kdim == self.vdim == embed_dim
+        for name, shape, is_used in [
+            ("in_proj_weight", (3 * embed_dim, embed_dim), alike),
+            ("q_proj_weight", (embed_dim, embed_dim), not alike),
+            ("k_proj_weight", (embed_dim, self.kdim), not alike),
+            ("v_proj_weight", (embed_dim, self.vdim), not alike),
+            ("in_proj_bias", (3 * embed_dim,), bias),
+            ("bias_k", (1, 1, embed_dim), add_bias_kv),
+            ("bias_v", (1, 1, embed_dim), add_bias_kv),
+        ]:
+            weight = Parameter(fs.zeros(shape, dtype=dtype, device=device)) if is_used else None
+            self.register_parameter(name, weight)
+            if weight is not None and weight.ndim > 1:
+                (init.xavier_uniform_ if weight.ndim == 2 else init.xavier_normal_)(weight)
+        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
+        if self.out_proj.bias is not None:
+            init.zeros_(self.out_proj.bias)
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The result, and the weights `(batch, queries, keys)` if they are needed.
+
+        Inputs are `(length, batch, features)`, or have no batch axis. A boolean mask is true where
+        a query may not look, and a float one is added to the scores. `key_padding_mask` is
+        `(batch, keys)`, and `attn_mask` is `(queries, keys)` or `(batch * heads, queries, keys)`.
+        `is_causal` says that `attn_mask` hides later keys, and does so itself if there is none.
+        """
+        op, heads = "MultiheadAttention", int(self.num_heads)
+        inputs = [as_tensor(op, x) for x in (query, key, value)]
+        self._check(*inputs)
+        q, k, v = self._projected(inputs)
+        swapped = q.ndim == 3 and not self.batch_first
+        if swapped:
+            q, k, v = (fs.swapaxes(x, 0, 1) for x in (q, k, v))
+        batch, queries, keys = q.shape[:-2], q.shape[-2], k.shape[-2]
+
+        extras = [] if self.bias_k is None else [(self.bias_k, self.bias_v)]
+        if self.add_zero_attn:
+            extras.append((fs.zeros(self.embed_dim, dtype=k.dtype),) * 2)
+        for pair in extras:
+            rows = (fs.broadcast_to(fs.ravel(x), (*batch, 1, self.embed_dim)) for x in pair)
+            k, v = (fs.concat(parts, axis=-2) for parts in zip((k, v), rows))
+
+        if is_causal and attn_mask is None and extras:  # which every query sees
+            attn_mask = future(queries, keys)
+        bias = _merged(attn_mask, key_padding_mask, (*batch, heads, queries, keys), q.dtype)
+        if bias is not None and extras:
+            bias = fs.pad(bias, [(0, 0)] * (bias.ndim - 1) + [(0, len(extras))])
+
+        shape = q.shape
+        q, k, v = (
+            fs.swapaxes(x.reshape(*x.shape[:-1], heads, self.head_dim), -2, -3) for x in (q, k, v)
+        )
+        chance = self.dropout if self.training else 0.0
+        weights = _weights(op, q, k, bias, is_causal and attn_mask is None, chance)
+        mixed = fs.swapaxes(weights @ v, -2, -3).reshape(shape)
+        output = self.out_proj(fs.swapaxes(mixed, 0, 1) if swapped else mixed)
+        if not need_weights:
+            return output, None
+        return output, fs.mean(weights, -3) if average_attn_weights else weights
+
+    def _check(self, query: Tensor, key: Tensor, value: Tensor) -> None:
+        widths, axis = (self.embed_dim, self.kdim, self.vdim), 0 if self.batch_first else 1
+        if (
+            (query.ndim, key.ndim) not in ((2, 2), (3, 3))
+            or key.shape[:-1] != value.shape[:-1]
+            or (query.shape[-1], key.shape[-1], value.shape[-1]) != widths
+            or (query.ndim == 3 and query.shape[axis] != key.shape[axis])
+        ):
+            layout = "(batch, length, width)" if self.batch_first else "(length, batch, width)"
+            raise _error(
+                f"expected a query, key and value as {layout} with widths {widths}, "
+                f"got {query.shape}, {key.shape} and {value.shape}"
+            )
+
+    def _projected(self, inputs: list[Tensor]) -> list[Tensor]:
+        joint, bias = self.in_proj_weight, self.in_proj_bias
+        if joint is None:
+            weights: list[Tensor] = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
+        elif inputs[0] is inputs[1] is inputs[2]:
+            return fs.split(linear(inputs[0], joint, bias), 3, -1)
+        else:
+            weights = fs.split(joint, 3)
+        return list(map(linear, inputs, weights, [None] * 3 if bias is None else fs.split(bias, 3)))
+
+
+def _error(message: str) -> Exception:
+    return error(ValueError, "MultiheadAttention", message)
+
+
+def _merged(
+    pairs: Tensor | None, padding: Tensor | None, scores: tuple[int, ...], dtype: Any
+) -> Tensor | None:
+    """Both masks as one term, for scores of the given shape."""
+    bias, (*batch, _, _, keys) = None, scores
+    if pairs is not None:
+        bias = _as_bias("MultiheadAttention", pairs, dtype, hidden=True)
+        shared, separate = scores[-2:], (math.prod(scores[:-2]), *scores[-2:])
+        if bias.shape not in (shared, separate):
+            raise _error(f"attn_mask must have shape {shared} or {separate}, got {bias.shape}")
+        bias = bias if bias.ndim == 2 else bias.reshape(scores)
+    if padding is not None:
+        term = _as_bias("MultiheadAttention", padding, dtype, hidden=True)
+        if term.shape != (*batch, keys):
+            raise _error(f"key_padding_mask must have shape {(*batch, keys)}, got {term.shape}")
+        term = term.reshape(*batch, 1, 1, keys)
+        bias = term if bias is None else bias + term
+    return bias

@@ -1,0 +1,150 @@
+"""Losses that ask for a margin between scores or between distances."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import fusile as fs
+from fusile import Tensor
+from fusile._base.dtypes import INTEGERS
+from fusile._tensor.operands import as_tensor
+from fusile.nn._checks import positions
+from fusile.nn._losses import class_weights
+from fusile.nn._reduction import Reduction
+
+__all__ = [
+    "cosine_embedding_loss",
+    "hinge_embedding_loss",
+    "margin_ranking_loss",
+    "multi_margin_loss",
+    "soft_margin_loss",
+    "triplet_margin_loss",
+    "triplet_margin_with_distance_loss",
+]
+
+
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
+) -> Tensor:
+    """Asks `input1` to lead `input2` by `margin` where `target` is 1, and to trail where it is -1."""
+    reduce = Reduction("margin_ranking_loss", reduction, input1, input2, target)
+    first, second, sign = _of_one_rank(reduce)
+    return reduce(fs.relu(margin - sign * (first - second)))
+
+
+def hinge_embedding_loss(
+    input: Tensor, target: Tensor, margin: float = 1.0, *, reduction: str = "mean"
+) -> Tensor:
+    """A distance where `target` is 1, and what it lacks of `margin` where `target` is -1."""
+    reduce = Reduction("hinge_embedding_loss", reduction, input, target)
+    reduce.common_shape()
+    distance, sign = reduce.operands
+    apart = fs.relu(margin - distance)
+    return reduce(fs.where(sign != -1, distance, 0) + fs.where(sign != 1, apart, 0))
+
+
+def soft_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """`log(1 + exp(-target * input))`, for targets of 1 and -1."""
+    reduce = Reduction("soft_margin_loss", reduction, input, target)
+    score, sign = reduce.operands
+    return reduce(fs.softplus(-reduce.factor("a target", sign, score.shape) * score))
+
+
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
+) -> Tensor:
+    """`1 - cosine` of two rows where `target` is 1, and its excess over `margin` where it is -1."""
+    reduce = Reduction("cosine_embedding_loss", reduction, input1, input2)
+    a, b = _of_one_rank(reduce)
+    sign = reduce.factor("a target", target, reduce.common_shape()[:-1])
+    squares = (fs.sum(a * a, -1) + 1e-12) * (fs.sum(b * b, -1) + 1e-12)
+    cosine = fs.sum(a * b, -1) / fs.sqrt(squares)
+    apart = fs.relu(cosine - margin)
+    return reduce(fs.where(sign == 1, 1 - cosine, 0) + fs.where(sign == -1, apart, 0))
+
+
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+) -> Tensor:
+    """Asks the score of the label to lead every other by `margin`. `p` is a power of the lack."""
+    reduce = Reduction("multi_margin_loss", reduction, input)
+    (scores,), target = reduce.operands, as_tensor(reduce.op, target)
+    if (
+        scores.ndim not in (1, 2)
+        or target.shape != scores.shape[:-1]
+        or target.dtype not in INTEGERS
+    ):
+        got = f"{scores.shape} and {target.dtype}{list(target.shape)}"
+        raise reduce.error(f"expected rows of scores and an integer label for each, got {got}")
+    if p not in (1, 2):
+        raise reduce.error(f"p must be 1 or 2, got {p}")
+    classes = scores.shape[-1]
+    labels = positions(reduce.op, target[..., None], classes)
+    lacks = fs.relu(margin - fs.take_along_axis(scores, labels, -1) + scores) ** p
+    if (weight := class_weights(reduce, weight, classes)) is not None:
+        lacks = lacks * fs.take(weight, labels)
+    return reduce(fs.mean(fs.where(fs.arange(classes) == labels, 0, lacks), -1))
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2.0,
+    eps: float = 1e-6,
+    swap: bool = False,
+    *,
+    reduction: str = "mean",
+) -> Tensor:
+    """Asks `anchor` to be nearer to `positive` than to `negative` by `margin`, in the `p`-norm.
+
+    With `swap`, the distance to `negative` is from the nearer of the other two.
+    """
+    reduce = Reduction("triplet_margin_loss", reduction, anchor, positive, negative)
+    return _triplet(reduce, _distance(p, eps), margin, swap)
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """`triplet_margin_loss` with a distance of your own."""
+    reduce = Reduction("triplet_margin_with_distance_loss", reduction, anchor, positive, negative)
+    distance = _distance(2.0, 1e-6) if distance_function is None else distance_function
+    return _triplet(reduce, distance, margin, swap)
+
+
+def _distance(p: float, eps: float) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda a, b: fs.linalg.vector_norm(a - b + eps, axis=-1, ord=p)
+
+
+def _triplet(
+    reduce: Reduction, distance: Callable[[Tensor, Tensor], Tensor], margin: float, swap: bool
+) -> Tensor:
+    if not margin > 0:
+        raise reduce.error(f"margin must be more than 0, got {margin}")
+    anchor, positive, negative = _of_one_rank(reduce)
+    far = distance(anchor, negative)
+    if swap:
+        far = fs.minimum(far, distance(positive, negative))
+    return reduce(fs.relu(margin + distance(anchor, positive) - far))
+
+
+def _of_one_rank(reduce: Reduction) -> list[Tensor]:
+    if any(x.ndim != len(reduce.common_shape()) for x in reduce.operands):
+        shapes = " and ".join(str(x.shape) for x in reduce.operands)
+        raise reduce.error(f"expected the same number of axes, got shapes {shapes}")
+    return reduce.operands

@@ -1,0 +1,140 @@
+"""Optimizers that divide the gradient by a measure of its past size."""
+
+from __future__ import annotations
+
+import fusile as fs
+from fusile import Tensor
+from fusile.optim._optimizer import Optimizer, Options, Parameters, State, blend
+
+
+class RMSprop(Optimizer):
+    """Divides by the running root mean square, or if `centered` by the running deviation."""
+
+    _state_names = ("step", "square_avg", "momentum_buffer", "grad_avg")
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float | Tensor = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+        centered: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "alpha": alpha,
+            "eps": eps,
+            "centered": centered,
+            "weight_decay": weight_decay,
+            "maximize": maximize,
+        }
+        super().__init__(params, defaults)
+
+    def _check(self, options: Options) -> None:
+        self._check_not_negative(options, "lr", "eps", "weight_decay", "momentum")
+        self._check_decay(options, "alpha")
+
+    def _prepare(self, parameter: Tensor, state: State, options: Options) -> None:
+        self._add_state(parameter, state, "square_avg")
+        if options["momentum"]:
+            self._add_state(parameter, state, "momentum_buffer")
+        if options["centered"]:
+            self._add_state(parameter, state, "grad_avg")
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        grad, alpha = self._slope(parameter, grad, options), options["alpha"]
+        state["step"] += 1
+        square = blend(state["square_avg"], grad * grad, alpha)
+        if options["centered"]:  # under a steady gradient, rounding can take this below zero
+            square = fs.relu(square - fs.square(blend(state["grad_avg"], grad, alpha)))
+        move = grad / (fs.sqrt(square) + options["eps"])
+        if options["momentum"]:
+            velocity = state["momentum_buffer"]
+            move = fs.add(options["momentum"] * velocity, move, out=velocity)
+        parameter -= options["lr"] * move
+
+
+class Adagrad(Optimizer):
+    """Divides by the root of the sum of all squared gradients so far."""
+
+    _state_names = ("step", "sum")
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float | Tensor = 1e-2,
+        lr_decay: float = 0.0,
+        weight_decay: float = 0.0,
+        initial_accumulator_value: float = 0.0,
+        eps: float = 1e-10,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "lr_decay": lr_decay,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "initial_accumulator_value": initial_accumulator_value,
+            "maximize": maximize,
+        }
+        super().__init__(params, defaults)
+
+    def _check(self, options: Options) -> None:
+        names = "lr", "lr_decay", "eps", "weight_decay", "initial_accumulator_value"
+        self._check_not_negative(options, *names)
+
+    def _prepare(self, parameter: Tensor, state: State, options: Options) -> None:
+        self._add_state(parameter, state, "sum", start=options["initial_accumulator_value"])
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        grad, total = self._slope(parameter, grad, options), state["sum"]
+        rate = options["lr"] / (1 + state["step"] * options["lr_decay"])
+        state["step"] += 1
+        total += grad * grad
+        parameter -= rate * grad / (fs.sqrt(total) + options["eps"])
+
+
+class Adadelta(Optimizer):
+    """Scales the gradient by the running size of past moves, over that of past gradients."""
+
+    _state_names = ("step", "square_avg", "acc_delta")
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float | Tensor = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0.0,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "rho": rho,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "maximize": maximize,
+        }
+        super().__init__(params, defaults)
+
+    def _check(self, options: Options) -> None:
+        self._check_not_negative(options, "lr", "eps", "weight_decay")
+        self._check_decay(options, "rho")
+
+    def _prepare(self, parameter: Tensor, state: State, options: Options) -> None:
+        self._add_state(parameter, state, "square_avg", "acc_delta")
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        grad, rho, eps = self._slope(parameter, grad, options), options["rho"], options["eps"]
+        state["step"] += 1
+        square = blend(state["square_avg"], grad * grad, rho)
+        move = fs.sqrt(state["acc_delta"] + eps) / fs.sqrt(square + eps) * grad
+        blend(state["acc_delta"], move * move, rho)
+        parameter -= options["lr"] * move

@@ -1,0 +1,295 @@
+"""The base class of schedulers, and those that combine others or watch a metric."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from fusile import Tensor
+from fusile._base.errors import TraceError, error
+from fusile._graph.node import mode
+from fusile._tensor.storage import load, store
+from fusile.optim._optimizer import Optimizer
+from fusile.optim._rehearsal import follow
+
+
+def _followed(step: Callable[..., None]) -> Callable[..., None]:
+    """Makes a `step` in plain Python work inside a jitted function."""
+
+    @functools.wraps(step)
+    def method(self: LRScheduler, *args: Any, **kwargs: Any) -> None:
+        if mode.trace is None:
+            return step(self, *args, **kwargs)
+        groups = self.optimizer._groups()
+        if any(isinstance(x, Tensor) for x in [*args, *kwargs.values(), *self._rates()]):
+            message = "a rate or a metric that is a tensor must be read, so step outside jit"
+            raise self._error(message, TraceError)
+        cells = [*groups, *map(vars, self._family())]
+        follow(lambda given: step(self, *given[0], **given[1]), cells, (args, kwargs))
+
+    return method
+
+
+class LRScheduler:
+    """Sets the optimizer's rates: once when it is made, and again at each `step`.
+
+    A subclass defines `get_lr`, from `last_epoch`, `base_lrs` and the groups' present rates.
+    """
+
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls):
+            cls.step = _followed(cls.step)  # type: ignore[method-assign]
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        self._attach(optimizer)
+        for k, group in enumerate(optimizer.param_groups):
+            if last_epoch == -1:
+                group.setdefault("initial_lr", float(group["lr"]))
+            elif "initial_lr" not in group:
+                raise self._error(f"to resume, group {k} must have an 'initial_lr'", KeyError)
+        self.base_lrs = [float(group["initial_lr"]) for group in optimizer.param_groups]
+        self.last_epoch, self._step_count = last_epoch, 0
+        self.step()
+
+    def get_lr(self) -> list[float]:
+        """The rate of each group for `last_epoch`, which `step` has just advanced."""
+        raise self._error("the scheduler has no get_lr method", NotImplementedError)
+
+    @_followed
+    def step(self) -> None:
+        """Go on to the next epoch's rates. Call it after the optimizer's `step`."""
+        self.last_epoch += 1
+        self._step_count += 1
+        self._set_rates(self.get_lr())
+
+    @property
+    def last_epoch(self) -> int:
+        """The number of steps so far."""
+        return load(vars(self), "last_epoch")
+
+    @last_epoch.setter
+    def last_epoch(self, epoch: int) -> None:
+        store(vars(self), "last_epoch", epoch)
+
+    def get_last_lr(self) -> list[float]:
+        """The rates that the latest step set."""
+        return list(load(vars(self), "_last_lr"))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the settings and the progress. The rates in use are the optimizer's to save."""
+        state = {name: _saved(x) for name, x in vars(self).items() if name != "optimizer"}
+        return state | {"_last_lr": self.get_last_lr()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go back to what `state_dict` returned. If anything does not fit, nothing changes."""
+        for target, values in list(self._loading(state_dict)):
+            vars(target).update(values)
+
+    def _loading(self, saved: Mapping[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """Each object that the state is for, with its new attributes."""
+        op = "load_state_dict"
+        if missing := [name for name in self.state_dict() if name not in saved]:
+            raise error(ValueError, op, f"the state of a {type(self).__name__} lacks {missing}")
+        if (got := len(saved["_last_lr"])) != (want := len(self._rates())):
+            raise error(ValueError, op, f"got rates for {got} groups instead of {want}")
+        values = copy.deepcopy(dict(saved)) | {"_last_lr": tuple(saved["_last_lr"])}
+        for name, own in vars(self).items():
+            if name != "optimizer" and (parts := _parts(own)):
+                states = values.pop(name)
+                states = states if isinstance(own, list | tuple) else [states]
+                if len(states) != len(parts):
+                    message = f"got {len(states)} states for {name!r} instead of {len(parts)}"
+                    raise error(ValueError, op, message)
+                for part, state in zip(parts, states):
+                    if isinstance(part, LRScheduler):
+                        yield from part._loading(state)
+                    elif state:
+                        yield part, state
+        yield self, values
+
+    @property
+    def _is_starting(self) -> bool:
+        """Whether this is the constructor's step. Rates that were resumed are then left alone."""
+        return self._step_count == 1
+
+    def _attach(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise self._error(f"expected an optimizer, got {type(optimizer).__name__}", TypeError)
+        self.optimizer = optimizer
+        self._set_rates(self._rates())
+
+    def _rates(self) -> list[Any]:
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        groups = self.optimizer.param_groups
+        self._last_lr = tuple(map(float, rates))  # a tuple, since `jit` follows what is in one
+        for group, rate in zip(groups, self._last_lr):
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rate)
+            else:
+                group["lr"] = rate
+
+    def _begin(self) -> None:
+        """Take the step to epoch 0 again."""
+        self.last_epoch, self._step_count = -1, 0
+        self.step()
+
+    def _family(self) -> Iterator[LRScheduler]:
+        yield self
+        for value in vars(self).values():
+            for part in _parts(value):
+                if isinstance(part, LRScheduler):
+                    yield from part._family()
+
+    def _for_each_group(self, name: str, value: Any) -> list[Any]:
+        groups = len(self.optimizer.param_groups)
+        if isinstance(value, list | tuple) and len(value) != groups:
+            raise self._error(f"got {len(value)} values of {name} for {groups} groups")
+        return list(value) if isinstance(value, list | tuple) else [value] * groups
+
+    def _error(self, message: str, kind: type[Exception] = ValueError) -> Exception:
+        return error(kind, type(self).__name__, message)
+
+    def _require(self, holds: bool, name: str, wanted: str, value: Any) -> None:
+        if not holds:
+            raise self._error(f"{name} must be {wanted}, got {value!r}")
+
+
+def _parts(value: Any) -> list[Any]:
+    """The schedulers or functions that an attribute holds, which are not plain data."""
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    return items if all(isinstance(x, LRScheduler) or callable(x) for x in items) else []
+
+
+def _saved(value: Any) -> Any:
+    if isinstance(value, LRScheduler):
+        return value.state_dict()
+    if callable(value):  # a function has no state, but an object that can be called may have
+        is_object = not hasattr(value, "__name__") and hasattr(value, "__dict__")
+        return copy.deepcopy(vars(value)) if is_object else None
+    return list(map(_saved, value)) if _parts(value) else copy.deepcopy(value)
+
+
+class _Combined(LRScheduler):
+    def __init__(self, optimizer: Optimizer | None, schedulers: Sequence[LRScheduler]) -> None:
+        if not schedulers:
+            raise self._error("got no schedulers")
+        for k, x in enumerate(schedulers):
+            if not isinstance(x, LRScheduler) or isinstance(x, ReduceLROnPlateau):
+                message = f"expected schedulers that need no metric, got a {type(x).__name__}"
+                raise self._error(message, TypeError)
+            optimizer = x.optimizer if optimizer is None else optimizer
+            if x.optimizer is not optimizer:
+                raise self._error(f"scheduler {k} belongs to another optimizer")
+        self._attach(schedulers[0].optimizer)
+        self._schedulers = list(schedulers)
+
+
+class ChainedScheduler(_Combined):
+    """Steps each of `schedulers` at every step, so that their factors multiply."""
+
+    def __init__(
+        self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None
+    ) -> None:
+        super().__init__(optimizer, schedulers)
+
+    def step(self) -> None:
+        for scheduler in self._schedulers:
+            scheduler.step()
+        self._set_rates(self._rates())
+
+    def _begin(self) -> None:
+        for scheduler in self._schedulers:
+            scheduler._begin()
+        self._set_rates(self._rates())
+
+
+class SequentialLR(_Combined):
+    """Hands over to the next of `schedulers` at each milestone, where it starts from its epoch 0."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        schedulers: Sequence[LRScheduler],
+        milestones: Sequence[int],
+        last_epoch: int = -1,
+    ) -> None:
+        super().__init__(optimizer, schedulers)
+        fits = len(milestones) == len(schedulers) - 1 and list(milestones) == sorted(milestones)
+        self._require(fits, "milestones", f"{len(schedulers) - 1} epochs in order", milestones)
+        self._milestones = list(milestones)
+        self._begin()
+        for _ in range(last_epoch + 1):
+            self.step()
+
+    def _begin(self) -> None:
+        self.last_epoch = -1
+        self.step()
+
+    def step(self) -> None:
+        self.last_epoch += 1
+        scheduler = self._schedulers[bisect_right(self._milestones, self.last_epoch)]
+        if self.last_epoch == 0 or self.last_epoch in self._milestones:
+            self._set_rates([group["initial_lr"] for group in self.optimizer.param_groups])
+            scheduler._begin()
+        else:
+            scheduler.step()
+        self._set_rates(self._rates())
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """Multiplies the rates by `factor` after more than `patience` steps with no better metric.
+
+    Better means beyond the best so far by `threshold`, as a share of it ("rel") or outright
+    ("abs"). After a cut, `cooldown` steps do not count. A cut of `eps` or less is not made.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float | Sequence[float] = 0.0,
+        eps: float = 1e-8,
+    ) -> None:
+        self._require(mode in ("min", "max"), "mode", "'min' or 'max'", mode)
+        self._require(0 <= factor < 1, "factor", "in [0, 1)", factor)
+        is_known = threshold_mode in ("rel", "abs")
+        self._require(is_known, "threshold_mode", "'rel' or 'abs'", threshold_mode)
+        self._attach(optimizer)
+        self.min_lrs = self._for_each_group("min_lr", min_lr)
+        self.default_min_lr = None if isinstance(min_lr, list | tuple) else min_lr
+        self.mode, self.factor, self.patience, self.cooldown = mode, factor, patience, cooldown
+        self.threshold, self.threshold_mode, self.eps = threshold, threshold_mode, eps
+        self.best = math.inf if mode == "min" else -math.inf
+        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+
+    def step(self, metrics: float | Tensor) -> None:
+        """Note the latest value of the metric, and cut the rates if it has stalled."""
+        value, rates = float(metrics), list(map(float, self._rates()))
+        if len(self.min_lrs) != len(rates):  # a group was added
+            floors = self.min_lrs if self.default_min_lr is None else self.default_min_lr
+            self.min_lrs = self._for_each_group("min_lr", floors)
+        sign = -1 if self.mode == "min" else 1
+        change = sign * self.threshold
+        bar = self.best * (1 + change) if self.threshold_mode == "rel" else self.best + change
+        self.last_epoch += 1
+        self.num_bad_epochs += 1
+        if sign * value > sign * bar:
+            self.best, self.num_bad_epochs = value, 0
+        if self.cooldown_counter > 0:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        if self.num_bad_epochs > self.patience:
+            cuts = [max(rate * self.factor, least) for rate, least in zip(rates, self.min_lrs)]
+            rates = [cut if rate - cut > self.eps else rate for rate, cut in zip(rates, cuts)]
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+        self._set_rates(rates)
