@@ -108,10 +108,10 @@ def random_split(
         for k in range(total - sum(counts)):  # what rounding left over is dealt out in turn
             counts[k % len(counts)] += 1
     else:
-        counts = lengths
+        counts = [as_int(op, n, "a length") for n in lengths]
     if sum(counts) != total or min(counts, default=0) < 0:
         message = f"lengths must add up to 1 or to the {total} samples, and none be negative"
         raise error(ValueError, op, f"{message}, got {lengths}")
-    ends = [0, *itertools.accumulate(as_int(op, n, "a length") for n in counts)]
+    ends = [0, *itertools.accumulate(counts)]
     order = generator_or_default(op, generator).permutation(total).tolist()
     return [Subset(dataset, order[start:stop]) for start, stop in itertools.pairwise(ends)]

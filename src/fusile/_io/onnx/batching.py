@@ -7,7 +7,7 @@ coefficients, and one is far from the rest, so the law is tested as well as fitt
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -24,23 +24,27 @@ NEAR_SIZES = 5
 # Odd and even ones. Below 5, the engine builds other graphs: it drops a sum over one element.
 _NEAR = range(5, 45)
 _FAR = (1009, 1008, 251, 240)  # the first that the function accepts
-_LARGEST_DIVISOR = 64
+_LARGEST_DIVISOR = 4
 
 
 class Whole(NamedTuple):
-    """A polynomial, from its highest power down, divided and rounded down."""
+    """scale * (polynomial // divisor) + offset, with the highest power's coefficient first."""
 
     coefficients: tuple[int, ...]
     divisor: int
+    scale: int = 1
+    offset: int = 0
 
     def at(self, batch: int) -> int:
-        return sum(c * batch**k for k, c in enumerate(self.coefficients[::-1])) // self.divisor
+        total = sum(c * batch**k for k, c in enumerate(self.coefficients[::-1]))
+        return self.scale * (total // self.divisor) + self.offset
 
     def build(self, b: Builder, batch: str) -> str:
         total = _polynomial(b, self.coefficients, batch, int64)
         if self.divisor == 1:
             return total
-        return b.Div(b.Sub(total, b.Mod(total, self.divisor)), self.divisor)
+        quotient = b.Div(b.Sub(total, b.Mod(total, self.divisor)), self.divisor)
+        return b.Add(b.Mul(quotient, self.scale), self.offset)
 
 
 class Real(NamedTuple):
@@ -76,23 +80,30 @@ def _polynomial(b: Builder, coefficients: Sequence[Any], x: str, dtype: DType) -
 
 
 def fit_whole(sizes: Sequence[int], values: Sequence[int]) -> Whole | None:
-    """A cubic at most, or else a line that is rounded down, as the length of `x[::2]` is."""
+    laws = itertools.chain([_cubic(sizes, values)], _staircases(sizes, values))
+    return next((law for law in laws if list(map(law.at, sizes)) == list(values)), None)
+
+
+def _cubic(sizes: Sequence[int], values: Sequence[int]) -> Whole:
+    """Through the first four points, by Newton's interpolation in exact fractions."""
     exact, basis = np.array([Fraction(0)]), np.array([Fraction(1)])
-    for size, value in zip(sizes[:4], values):  # Newton's interpolation
-        exact = np.polyadd(
-            exact, basis * (value - np.polyval(exact, size)) / np.polyval(basis, size)
-        )
+    for size, value in zip(sizes[:4], values):
+        miss = (value - np.polyval(exact, size)) / np.polyval(basis, size)
+        exact = np.polyadd(exact, basis * miss)
         basis = np.append(basis, 0) - np.append(0, basis * size)
     divisor = math.lcm(*[c.denominator for c in exact])
-    laws = [Whole(tuple(np.trim_zeros([int(c * divisor) for c in exact], "f")) or (0,), divisor)]
-    rise = Fraction(values[-1] - values[0], sizes[-1] - sizes[0])
+    return Whole(tuple(np.trim_zeros([int(c * divisor) for c in exact], "f")) or (0,), divisor)
+
+
+def _staircases(sizes: Sequence[int], values: Sequence[int]) -> Iterator[Whole]:
+    """Lines that are rounded down, as the length of `x[::2]` is."""
+    scale = math.gcd(*[value - values[0] for value in values])
+    stairs = [(value - values[0]) // scale for value in values]
     for divisor in range(2, _LARGEST_DIVISOR + 1):
-        slope = round(rise * divisor)
-        least = max(value * divisor - slope * size for size, value in zip(sizes, values))
-        room = min(value * divisor - slope * size for size, value in zip(sizes, values)) + divisor
-        if room - least == 1:  # no other offset fits
-            laws.append(Whole((slope, least), divisor))
-    return next((law for law in laws if list(map(law.at, sizes)) == list(values)), None)
+        slope = round(stairs[-1] * divisor / (sizes[-1] - sizes[0]))
+        starts = [stair * divisor - slope * size for size, stair in zip(sizes, stairs)]
+        if max(starts) - min(starts) == divisor - 1:  # or the sizes leave the start open
+            yield Whole((slope, max(starts)), divisor, scale, values[0])
 
 
 def fit_real(sizes: Sequence[int], values: Any) -> Real | None:
@@ -164,14 +175,12 @@ class Trials:
                     raise self._refusal(reason, site)
 
     def _check_outputs(self, example: Lowered, size: int) -> None:
-        """The example's own size may be too small to have the same nodes, but not the same shapes."""
+        """This much can be checked even if the example's batch is too small for equal nodes."""
         found = [x.shape for x in example.outputs.values()]
         expected = [tuple(law.at(size) for law in laws) for laws in self.output_laws()]
         if found != expected:
-            reason = (
-                f"the results have the shapes {found} for the example, unlike other batch sizes"
-            )
-            raise self._refusal(f"{reason}, which would lead to {expected}")
+            reason = f"the example gives results of the shapes {found}"
+            raise self._refusal(f"{reason}, and other sizes lead one to expect {expected}")
 
     def output_laws(self) -> list[list[Whole]]:
         shapes: Any = zip(

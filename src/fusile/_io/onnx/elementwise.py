@@ -8,6 +8,7 @@ import numpy as np
 
 from fusile._base import dtypes
 from fusile._base.dtypes import FLOATS, DType, bool_, float32, int32, int64
+from fusile._graph.elementwise import LESS_EQUAL
 from fusile._graph.node import Node
 from fusile._graph.sources import LITERAL, literal_value
 from fusile._io.onnx.builder import Builder, Inexpressible
@@ -20,8 +21,9 @@ _WIDER = {
 }
 
 
-def widened(dtype: DType) -> DType:
-    return _WIDER.get(dtype, dtype)
+def widened(dtype: DType, ordered: bool = True) -> DType:
+    """An op that never asks which number is larger can do with the bits of a uint64."""
+    return int64 if dtype is dtypes.uint64 and not ordered else _WIDER.get(dtype, dtype)
 
 
 class _Typed:
@@ -78,7 +80,8 @@ def _hypot(b: _Typed, x: str, y: str) -> str:
     x, y = b.Abs(x), b.Abs(y)
     large = b.Max(x, y)
     ratio = b.Where(b.Equal(x, y), 1, b.Div(b.Min(x, y), large))
-    return b.Mul(large, b.Sqrt(b.Add(b.Mul(ratio, ratio), 1)))
+    length = b.Mul(large, b.Sqrt(b.Add(b.Mul(ratio, ratio), 1)))
+    return b.Where(b.Or(b.Equal(x, math.inf), b.Equal(y, math.inf)), math.inf, length)
 
 
 def _atan2(b: _Typed, y: str, x: str) -> str:
@@ -100,10 +103,12 @@ def _remainder(b: _Typed, x: str, y: str) -> str:
 
 
 def _floor_divide(b: _Typed, x: str, y: str) -> str:
-    multiple = b.Sub(x, _remainder(b, x, y))
-    if b.dtype in FLOATS:
-        return b.Where(b.Equal(y, 0), b.Div(x, y), b.Round(b.Div(multiple, y)))
-    return b.Where(b.Equal(y, 0), 0, b.Div(multiple, _divisor(b, y)))
+    if b.dtype not in FLOATS:
+        return b.Where(b.Equal(y, 0), 0, b.Div(b.Sub(x, _remainder(b, x, y)), _divisor(b, y)))
+    rest = b.Mod(x, y, fmod=1)
+    whole = b.Round(b.Div(b.Sub(x, rest), y))
+    floored = b.Where(b.Less(b.Mul(b.Sign(rest), y), 0), b.Sub(whole, 1), whole)
+    return b.Where(b.Equal(y, 0), b.Div(x, y), floored)
 
 
 def _shift(direction: str) -> Callable[..., str]:
@@ -159,18 +164,18 @@ RULES: dict[str, str | Callable[..., str]] = {
 
 def lower(b: Builder, node: Node) -> str:
     name, dtype = node.op.name, node.inputs[-1].dtype
-    inputs, wide = [b[x] for x in node.inputs], widened(dtype)
+    inputs, wide = [b[x] for x in node.inputs], widened(dtype, name != "where")
     if name == "cast":
         return b.cast(inputs[0], dtype, node.dtype)
     if name == "check_index":  # a runtime refuses what is out of range, and counts from the end
         return b.Gather(b.Range(0, inputs[1], 1), inputs[0])
+    if name == "where" and dtype is float32 and _is_relu(*node.inputs):
+        return b.Relu(inputs[2])  # which runtimes fuse into a convolution
     if name == "where":
         branches = [b.cast(x, dtype, wide) for x in inputs[1:]]
         return b.cast(b.Where(inputs[0], *branches), wide, dtype)
     if name in _LOGIC and dtype is bool_:
         return b.one(_LOGIC[name], *inputs)
-    if name == "maximum" and dtype is float32 and _is_zero(node.inputs[1]):
-        return b.Relu(inputs[0])  # which runtimes fuse into a convolution
     if name == "random_bits":
         raise Inexpressible("each run would draw the same numbers; for dropout, call model.eval()")
     if name not in RULES:
@@ -180,5 +185,7 @@ def lower(b: Builder, node: Node) -> str:
     return result if getattr(node.op, "result", None) is bool_ else b.cast(result, wide, dtype)
 
 
-def _is_zero(node: Node) -> bool:
-    return node.op is LITERAL and not literal_value(node)
+def _is_relu(condition: Node, taken: Node, x: Node) -> bool:
+    if condition.op is not LESS_EQUAL or condition.inputs[:1] != (x,):
+        return False
+    return all(y.op is LITERAL and not literal_value(y) for y in (condition.inputs[1], taken))

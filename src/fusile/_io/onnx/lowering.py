@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import helper
 
-from fusile._base.dtypes import FLOATS, bool_, float32, int64
+from fusile._base.dtypes import FLOATS, bool_, float32, int64, uint8
 from fusile._base.errors import error
 from fusile._graph.node import SYMBOLIC, Kind, Node, changed_mode, expanded, topological
 from fusile._graph.sliding import SLIDE
-from fusile._graph.sources import LITERAL, SCALAR, placeholder
+from fusile._graph.sources import EMPTY, LITERAL, SCALAR, placeholder
 from fusile._io.onnx import elementwise, movement
 from fusile._io.onnx.builder import Builder, Constant, Inexpressible, pruned, value_info
 from fusile._io.onnx.elementwise import widened
@@ -71,6 +71,8 @@ def _lower(b: Builder, node: Node) -> Any:
     op = node.op
     if op is SCALAR or op is LITERAL:
         return b.constant(movement.number_in(node), node.dtype)
+    if op is EMPTY or not node.size:  # runtimes stumble over ops that give no elements
+        return b.Expand(b.constant(0, node.dtype), node.shape)
     if node.buffer is not None:
         return _data(b, node)
     if op.name in _RULES:
@@ -95,19 +97,26 @@ def _formula(b: Builder, node: Node) -> str:
     return b[result]
 
 
-def _widely(rule: Callable[..., str]) -> Callable[[Builder, Node], str]:
+def _widely(rule: Callable[..., str], ordered: bool = False) -> Callable[[Builder, Node], str]:
     """`rule(b, node, *inputs)`, which gets a dtype that runtimes have."""
 
     def lowered(b: Builder, node: Node) -> str:
-        wide = widened(node.dtype)
+        wide = widened(node.dtype, ordered)
         result = rule(b, node, *[b.cast(b[x], x.dtype, wide) for x in node.inputs])
         return b.cast(result, wide, node.dtype)
 
     return lowered
 
 
-def _reduction(op: str) -> Callable[[Builder, Node], str]:
-    return _widely(lambda b, node, x: b.one(op, x, node.attrs))
+def _extreme(op: str) -> Callable[[Builder, Node], str]:
+    def rule(b: Builder, node: Node, x: str) -> str:
+        found = b.one(op, x, node.attrs)
+        if node.dtype not in FLOATS:
+            return found
+        has_nan = b.ReduceMax(b.cast(b.IsNaN(x), bool_, uint8), node.attrs)  # runtimes skip NaN
+        return b.Where(b.cast(has_nan, uint8, bool_), b.constant(math.nan, node.dtype), found)
+
+    return _widely(rule, ordered=True)
 
 
 def _max(b: Builder, node: Node) -> str:
@@ -118,13 +127,13 @@ def _max(b: Builder, node: Node) -> str:
         if node.attrs == tuple(axis for axis, n in enumerate(sizes, 2) if n != 1):
             pooled = b.MaxPool(b[x.inputs[0]], kernel_shape=sizes, strides=steps, dilations=gaps)
             return b.reshape(pooled, node.shape)
-    return _reduction("ReduceMax")(b, node)
+    return _extreme("ReduceMax")(b, node)
 
 
 def _cumulative_prod(b: Builder, node: Node, x: str) -> str:
     """By doubling: each round multiplies by the products that end twice as far back."""
     (axis,) = node.attrs
-    one, length = b.constant(1, widened(node.dtype)), node.shape[axis]
+    one, length = b.constant(1, widened(node.dtype, False)), node.shape[axis]
     for doubling in range(max(length - 1, 0).bit_length()):
         earlier = b.Slice(b.Pad(x, [1 << doubling, 0], one, [axis]), [0], [length], [axis])
         x = b.Mul(x, earlier)
@@ -213,10 +222,9 @@ def _scan(b: Builder, node: Node) -> list[str]:
 
 _RULES: dict[str, Callable[[Builder, Node], Any]] = movement.RULES | {
     "iota": lambda b, node: b.range(node.shape[0]),
-    "empty": lambda b, node: b.Expand(b.constant(0, node.dtype), node.shape),
-    "sum": _reduction("ReduceSum"),
-    "prod": _reduction("ReduceProd"),
-    "min": _reduction("ReduceMin"),
+    "sum": _widely(lambda b, node, x: b.ReduceSum(x, node.attrs)),
+    "prod": _widely(lambda b, node, x: b.ReduceProd(x, node.attrs)),
+    "min": _extreme("ReduceMin"),
     "max": _max,
     "cumulative_sum": _widely(lambda b, node, x: b.CumSum(x, node.attrs[0])),
     "cumulative_prod": _widely(_cumulative_prod),
@@ -226,6 +234,7 @@ _RULES: dict[str, Callable[[Builder, Node], Any]] = movement.RULES | {
     "argsort": _argsort,
     "searchsorted": _searchsorted,
     "scan": _scan,
+    "det": lambda b, node: b.Det(b[node.inputs[0]]),
 }
 _RULES_BY_KIND: dict[Kind, Callable[[Builder, Node], Any]] = {
     Kind.ALIAS: lambda b, node: b[node.inputs[0]],

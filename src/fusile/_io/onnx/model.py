@@ -1,4 +1,4 @@
-"""The finished ONNX model: names, initializers, and the nodes that work sizes out from the batch."""
+"""The finished ONNX model: names, initializers, and the nodes that work out sizes."""
 
 import functools
 import importlib
@@ -11,7 +11,7 @@ from fusile._base.dtypes import canonical, float64, int64
 from fusile._base.errors import error
 from fusile._io.onnx.batching import Trials, Whole
 from fusile._io.onnx.builder import Builder, Constant, flattened, pruned, type_code, value_info
-from fusile._io.onnx.lowering import Lowered, lower
+from fusile._io.onnx.lowering import lower
 from fusile._io.onnx.tracing import OP, Call
 
 OPSET, IR_VERSION = 18, 8
@@ -73,7 +73,7 @@ def _names(kind: str, given: Sequence[str] | None, count: int) -> list[str]:
 def _dimension(law: Whole) -> int | str | None:
     if len(law.coefficients) == 1:
         return law.at(0)
-    return BATCH if law == ((1, 0), 1) else None
+    return BATCH if law == Whole((1, 0), 1) else None
 
 
 def _following(b: Builder, trials: Trials, batch: str) -> dict[str, str]:

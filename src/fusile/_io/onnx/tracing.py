@@ -30,7 +30,7 @@ class Call:
         self._function = function
         self._leaves, self._layout = trees.flatten(arguments)
         self.examples = [x for x in self._leaves if isinstance(x, Tensor)]
-        owner = getattr(function, "__wrapped__", function)
+        owner: Any = getattr(function, "__wrapped__", function)
         owner = getattr(owner, "__self__", owner)
         self._modules = list(owner.modules()) if hasattr(owner, "named_buffers") else []
         members = [*owner.named_parameters(), *owner.named_buffers()] if self._modules else []
@@ -53,7 +53,7 @@ class Call:
             for module, names in zip(self._modules, before):
                 for name in vars(module).keys() - names:  # set by a trace that is never replayed
                     del vars(module)[name]
-        weights = {}
+        weights: dict[Node, tuple[str | None, Node]] = {}
         for source in trace.sources:
             stand_ins, values = with_keepsakes([source.first]), with_keepsakes([read(source.real)])
             weights |= {x: (None, value) for x, value in zip(stand_ins, values)}

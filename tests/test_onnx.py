@@ -1,0 +1,277 @@
+"""`export_onnx`, with ONNX Runtime as the judge."""
+
+import math
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from op_table import OPS
+
+import fusile as fs
+from fusile import nn
+from fusile._base import settings
+from fusile._graph.node import PRIMITIVES, Kind
+from fusile._io.onnx import elementwise
+from fusile.nn import functional as F
+
+OPTIONS = onnxruntime.SessionOptions()
+OPTIONS.intra_op_num_threads, OPTIONS.log_severity_level = 1, 4
+rng = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch):
+    """A graph is exported before any back end sees it."""
+    monkeypatch.setattr(settings, "backend", "reference")
+    fs.manual_seed(0)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def normal(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def leaves(value):
+    return [y for x in value for y in leaves(x)] if isinstance(value, list | tuple) else [value]
+
+
+def run(path, *arrays):
+    session = onnxruntime.InferenceSession(path, OPTIONS)
+    return session.run(None, {x.name: array for x, array in zip(session.get_inputs(), arrays)})
+
+
+def check(f, path, *calls, **options):
+    """Exports for the first call's arguments, and compares on those of each."""
+    fs.export_onnx(f, calls[0], path, **options)
+    onnx.checker.check_model(path, full_check=True)
+    for arrays in calls:
+        wanted = leaves(f(*map(fs.asarray, arrays)))
+        for got, x in zip(run(path, *arrays), map(np.asarray, wanted), strict=True):
+            if x.dtype.kind == "f":
+                np.testing.assert_allclose(got, x, 2e-5, 4e-6, strict=True)
+            else:
+                np.testing.assert_array_equal(got, x, strict=True)
+    return onnx.load(path).graph
+
+
+def check_batches(f, path, *shape):
+    return check(f, path, *[[normal(n, *shape)] for n in (2, 1, 3, 50)], dynamic_batch=True)
+
+
+def op_types(graph):
+    return [node.op_type for node in graph.node]
+
+
+# Some or all of their samples need a factorisation, or Python to read a value.
+REFUSED = (
+    "nextafter where allclose array_equal nonzero unique_all unique_inverse unique_counts "
+    "unique_values repeat inv slogdet cholesky eigh eigvalsh qr svdvals pinv svd matrix_rank "
+    "matrix_power solve solve_triangular cholesky_solve matrix_norm norm"
+)
+
+
+@pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+def test_array_functions(op, path):
+    for sample in op.drawn(op.samples):
+
+        def f(*tensors, sample=sample):
+            given = iter(tensors)
+            return sample.map(np.ndarray, lambda _: next(given)).apply(op.function)
+
+        arrays = [x.astype("f4") if x.dtype == float else x for x in sample.find(np.ndarray)]
+        if op.name == "prod" and arrays[0].dtype == np.uint8:
+            continue  # it overflows, and ONNX leaves open what happens then
+        try:
+            check(f, path, arrays)
+        except (NotImplementedError, fs.TraceError):
+            assert op.name.removeprefix("linalg.") in REFUSED.split()
+
+
+def test_a_new_elementwise_primitive_is_not_forgotten():
+    maps = {name for name, op in PRIMITIVES.items() if op.kind is Kind.MAP}
+    special = {"cast", "where", "check_index"}
+    assert maps - set(elementwise.RULES) - special == {
+        "random_bits",
+        "nextafter",
+        "exp_of_negative",
+    }
+
+
+def written(x):
+    y = x.clone()
+    y[:, ::-2] = 3 * x[:, :3]
+    y[-1, 1:] += 1
+    y[:, fs.tensor([4, 0])] = x[:, :2]
+    return y, fs.index_add(y, 1, fs.tensor([1, 1]), x[:, 3:5])
+
+
+def recurrent(x):
+    def step(h, column):
+        h = fs.scan(lambda c, _: (fs.tanh(c + column), None), h, length=2)[0]
+        return h, h * x.mean(axis=1)
+
+    return fs.scan(step, fs.zeros(len(x)), x.T, reverse=True)
+
+
+FORMULAS = {
+    "writes": written,
+    "scan": recurrent,
+    "gradient of scan": fs.grad(lambda x: recurrent(x)[1].sum()),
+    "vmap": fs.vmap(fs.grad(lambda row: fs.sqrt(fs.sum(row**2)))),
+    "jit": fs.jit(lambda x: fs.softmax(x, 1)),
+    "stabilised": lambda x: (
+        fs.log(fs.exp(300 * x).sum(1)),
+        fs.exp(x + 99) / fs.exp(x[:, :1] + 99),
+    ),
+    "statistics": lambda x: (x.mean(), x.var(0), x / math.sqrt(len(x)), x - math.log(len(x))),
+    "pairs": lambda x: (x @ x.T + fs.eye(len(x))).reshape(-1),
+    "along the batch": lambda x: (x[::-1], x[1::2], fs.concat([x, x[:1]]), fs.roll(x, 1, 0)),
+    "order": lambda x: (fs.sort(x, 0), x.topk(2), x.argmax(), x.cumsum(0), x.cumprod(1)),
+    "arrays from NumPy": lambda x: x[np.arange(len(x)), x.argmax(1)] + np.ones(len(x), "f4"),
+    "outputs that repeat": lambda x: (x, x, fs.ones(2)),
+}
+
+
+@pytest.mark.parametrize("f", FORMULAS.values(), ids=FORMULAS)
+def test_formulas_at_any_batch_size(f, path):
+    check_batches(f, path, 6)
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 8, 2, batch_first=True, bidirectional=True)
+        self.head = nn.Linear(16, 3)
+
+    def forward(self, x):
+        return self.head(self.lstm(x)[0][:, -1])
+
+
+def convnet():
+    block = [nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2)]
+    model = nn.Sequential(*block, nn.Dropout(), nn.Flatten(), nn.Linear(48, 3))
+    model(fs.random.randn(4, 3, 6, 8) + 1)  # for statistics that matter
+    return model
+
+
+def transformer():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, activation="gelu")
+    return nn.Sequential(layer, nn.Flatten(), nn.Linear(40, 3))
+
+
+@pytest.mark.parametrize(
+    "make, shape, ops",
+    [
+        (convnet, (3, 6, 8), {"Conv", "Relu", "MaxPool"}),
+        (Tagger, (5, 4), {"MatMul"}),
+        (transformer, (5, 8), {"MatMul", "Erf"}),
+        (lambda: nn.Conv1d(4, 6, 3, 2, 3, dilation=2, groups=2), (4, 9), {"Conv"}),
+        (lambda: nn.Conv3d(2, 2, (1, 2, 3), padding="same"), (2, 3, 4, 5), {"Conv"}),
+        (lambda: nn.ConvTranspose2d(4, 2, 3, (2, 3), (1, 0), (1, 2), 2), (4, 3, 3), {"Pad"}),
+        (lambda: nn.MaxPool2d(3, 2, 1, ceil_mode=True), (2, 6, 7), {"MaxPool"}),
+        (lambda: nn.AvgPool2d(3, 2, 1, count_include_pad=False), (2, 6, 7), {"Gather"}),
+    ],
+)
+def test_models_at_any_batch_size(make, shape, ops, path):
+    assert ops <= set(op_types(check_batches(make().eval(), path, *shape)))
+
+
+def test_gradients_of_convolution_and_pooling(path):
+    def loss(x, w):
+        return F.max_pool2d(F.conv2d(x, w, stride=2, padding=1), 2, 1).mean()
+
+    calls = [[normal(n, 2, 6, 6), normal(3, 2, 3, 3)] for n in (2, 7)]
+    check(fs.grad(loss, (0, 1)), path, *calls, dynamic_batch=True)
+
+
+def test_zero_padding_before_max_pooling_counts(path):
+    check(lambda x: F.max_pool2d(F.pad(x, (1, 1, 1, 1)), 2), path, [-abs(normal(2, 2, 4, 4))])
+
+
+def test_weights_have_their_keys_and_nothing_changes(path):
+    model = convnet()
+    del model[4]  # still in training mode, so its batch norm writes
+    before = {name: x.tolist() for name, x in model.state_dict().items()}
+    fs.export_onnx(model, fs.ones(2, 3, 6, 8), path)
+    assert {name: x.tolist() for name, x in model.state_dict().items()} == before
+    fs.export_onnx(model.eval(), fs.ones(2, 3, 6, 8), path)
+    found = {
+        x.name: onnx.numpy_helper.to_array(x).tolist() for x in onnx.load(path).graph.initializer
+    }
+    del before["1.num_batches_tracked"]
+    assert {name: x for name, x in found.items() if name[0] != "/"} == before
+
+
+def test_names_keywords_and_batch_axes(path):
+    table = fs.exp(fs.tensor([[100.0], [200.0]]))
+
+    def f(rows, scale, by):
+        return {"a": fs.log(table)[rows] * scale, "b": by.sum(0)}
+
+    example = {"by": normal(3, 4), "scale": 2.0, "rows": np.array([0, 1, 1, 0])}
+    names = {"input_names": ["by", "rows"], "output_names": ["a", "b"]}
+    fs.export_onnx(f, example, path, dynamic_batch=[-1, 0], **names)
+    graph = onnx.load(path).graph
+    shapes = {
+        x.name: [n.dim_param or n.dim_value for n in x.type.tensor_type.shape.dim]
+        for x in [*graph.input, *graph.output]
+    }
+    assert shapes == {"by": [3, "batch"], "rows": ["batch"], "a": ["batch", 1], "b": ["batch"]}
+    a, b = run(path, np.ones((3, 2), "f4"), np.array([-1, 0]))
+    assert a.tolist() == [[400], [200]] and b.tolist() == [3, 3]
+    with pytest.raises(Exception, match="out of"):
+        run(path, np.ones((3, 1), "f4"), np.array([2]))
+
+
+@pytest.mark.parametrize(
+    "f, kind, words",
+    [
+        (lambda x: fs.linalg.cholesky(x @ x.T) + 1, NotImplementedError, "express cholesky"),
+        (lambda x: F.dropout(x) + 1, NotImplementedError, r"random_bits.*eval\(\)"),
+        (lambda x: x if x.sum() > 0 else -x, fs.TraceError, "no value"),
+        (lambda x: sum(row for row in x), ValueError, "does other ops"),
+        (lambda x: x * 2 if len(x) < 100 else x + 2, ValueError, "does other ops"),
+        (lambda x: x * min(len(x), 100), ValueError, "no simple law"),
+        (lambda x: x * (len(x) % 2), ValueError, "no simple law"),
+        (lambda x: x.sum(1) * np.linspace(0, 1, len(x)), ValueError, "array from Python or NumPy"),
+        (lambda x: x.reshape(6), ValueError, "fails at other batch sizes"),
+        (lambda x: x.squeeze(), ValueError, r"shapes \[\(6,\)\].*\[\(1, 6\)\]"),
+        (lambda x: "text", TypeError, "must return tensors"),
+    ],
+)
+def test_what_cannot_be_exported_is_explained(f, kind, words, path):
+    with pytest.raises(kind, match=words) as caught:
+        fs.export_onnx(f, normal(1, 6), path, dynamic_batch=True)
+    if kind is NotImplementedError:
+        assert f"test_onnx.py:{f.__code__.co_firstlineno})" in str(caught.value)
+    assert not os.listdir(path.parent)
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        ({"input_names": ["x"]}, "must be 2 names"),
+        ({"input_names": ["x", "y"], "output_names": ["x"]}, "must differ"),
+        ({"dynamic_batch": [0]}, "each of 2 inputs"),
+        ({"dynamic_batch": [0, 1]}, "one batch size"),
+    ],
+)
+def test_bad_options(options, words, path):
+    with pytest.raises(ValueError, match=words):
+        fs.export_onnx(fs.add, (normal(2, 3), normal(2, 3)), path, **options)
+
+
+def test_without_the_extra_only_exporting_fails(path):
+    program = (
+        "import sys; sys.modules['onnx'] = None; import fusile; fusile.export_onnx(abs, 1, 'x')"
+    )
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, cwd=path.parent)
+    assert b"[export_onnx] needs the onnx extra" in ended.stderr
