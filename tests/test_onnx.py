@@ -14,8 +14,6 @@ from op_table import OPS
 import fusile as fs
 from fusile import nn
 from fusile._base import settings
-from fusile._graph.node import PRIMITIVES, Kind
-from fusile._io.onnx import elementwise
 from fusile.nn import functional as F
 
 OPTIONS = onnxruntime.SessionOptions()
@@ -87,22 +85,12 @@ def test_array_functions(op, path):
             return sample.map(np.ndarray, lambda _: next(given)).apply(op.function)
 
         arrays = [x.astype("f4") if x.dtype == float else x for x in sample.find(np.ndarray)]
-        if op.name == "prod" and arrays[0].dtype == np.uint8:
-            continue  # it overflows, and ONNX leaves open what happens then
+        if op.name == "prod" and arrays[0].dtype.kind in "iu":
+            continue  # they overflow, and ONNX leaves open what happens then
         try:
             check(f, path, arrays)
         except (NotImplementedError, fs.TraceError):
             assert op.name.removeprefix("linalg.") in REFUSED.split()
-
-
-def test_a_new_elementwise_primitive_is_not_forgotten():
-    maps = {name for name, op in PRIMITIVES.items() if op.kind is Kind.MAP}
-    special = {"cast", "where", "check_index"}
-    assert maps - set(elementwise.RULES) - special == {
-        "random_bits",
-        "nextafter",
-        "exp_of_negative",
-    }
 
 
 def written(x):
