@@ -169,7 +169,7 @@ class Trials:
                 if own != other:
                     site = self.first.sites[own.output[0]] if own else None
                     reason = (
-                        f"the function does other ops for a batch of {size} than for one of {base}, "
+                        f"the function does other ops for a batch of {size} than for {base}, "
                         "as when Python loops over the batch or branches on its size"
                     )
                     raise self._refusal(reason, site)
