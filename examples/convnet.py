@@ -79,7 +79,7 @@ def main() -> None:
     for k in range(1, options.steps + 1):
         losses.append(step().item())
         schedule.step()
-        if k == 1 or k % 100 == 0:
+        if k in (1, options.steps) or k % 100 == 0:
             print(f"  step {k:3}/{options.steps}  loss {losses[-1]:.3f}", flush=True)
 
     with fs.no_grad():

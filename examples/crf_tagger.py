@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
 import fusile as fs
@@ -58,9 +59,7 @@ class Tagger(nn.Module):
 def draw(moves: Tensor, words: Tensor, guesses: Tensor, tags: Tensor, path: Path) -> None:
     figure = Figure(figsize=(13, 4.6), layout="constrained")
     matrix, text = figure.subplots(1, 2, width_ratios=(1, 2.3))
-    moves = np.asarray(moves)
-    image = matrix.imshow(moves, "RdBu", vmin=-abs(moves).max(), vmax=abs(moves).max())
-    figure.colorbar(image, shrink=0.7)
+    figure.colorbar(matrix.imshow(np.asarray(moves), "RdBu", norm=CenteredNorm(), aspect="auto"))
     matrix.set_xticks(range(len(TAGS)), TAGS, rotation=90)
     matrix.set_yticks(range(len(TAGS)), TAGS)
     matrix.set(title="Learned transition scores", xlabel="to", ylabel="from")
@@ -98,13 +97,12 @@ def main() -> None:
 
     for k in range(1, options.steps + 1):
         loss = step(*corpus(BATCH))
-        if k == 1 or k % 50 == 0:
+        if k in (1, options.steps) or k % 50 == 0:
             print(f"  step {k:3}/{options.steps}  loss {loss:6.3f}", flush=True)
 
     words, tags, lengths = corpus(500)
     with fs.no_grad():
-        emissions = model(words)
-        guesses, _ = model.crf.viterbi(emissions, lengths)
+        guesses, _ = model.crf.viterbi(model(words), lengths)
     print(f"Held-out accuracy: {fs.sum(guesses == tags) / fs.sum(lengths):.1%} of words")
     draw(model.crf.transitions.detach(), words[:7], guesses[:7], tags[:7], options.picture)
     print(f"Transitions and tagged sentences: {options.picture}")

@@ -96,7 +96,7 @@ def main() -> None:
     for k in range(1, options.steps + 1):
         loss = step()
         schedule.step()
-        if k == 1 or k % 500 == 0:
+        if k in (1, options.steps) or k % 500 == 0:
             print(f"  step {k:4}/{options.steps}  loss {loss:.3f}", flush=True)
 
     history = model.sample(fs.arange(100) // 10)

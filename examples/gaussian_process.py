@@ -53,7 +53,7 @@ def main() -> None:
         loss = -process(x, y)
         loss.backward()
         optimizer.step()
-        if k == 1 or k % 25 == 0:
+        if k in (1, options.steps) or k % 25 == 0:
             print(f"  step {k:4}/{options.steps}  loss {loss:8.3f}", flush=True)
 
     draw(after, process, x, y, "With learned length scale, variance and noise")

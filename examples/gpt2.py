@@ -1,6 +1,7 @@
 """Continue a text with DistilGPT2, using weights from the Hugging Face hub (353 MB)."""
 
 import argparse
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -79,9 +80,9 @@ def pretrained() -> GPT2:
 
 
 def generate(
-    model: GPT2, prompt: list[int], count: int, temperature: float = 0.8, top_k: int = 40
+    model: GPT2, prompt: list[int], count: int, top_k: int = 40
 ) -> Iterator[tuple[int, float]]:
-    """`count` more tokens, each with the probability that the model gave it."""
+    """`count` more tokens, drawn from the `top_k` likeliest, each with its probability."""
     caches = model.empty_caches(len(prompt) + count)
 
     @fs.jit  # No shape depends on the position, so one trace serves them all.
@@ -89,7 +90,7 @@ def generate(
     def step(token: Tensor, position: int) -> tuple[Tensor, Tensor]:
         logits = model(token, position, caches)[0]
         best, candidates = fs.topk(logits, top_k)
-        choice = candidates[fs.random.categorical(best / temperature)]
+        choice = candidates[fs.random.categorical(best)]
         return choice[None], fs.softmax(logits, 0)[choice]
 
     for position in range(len(prompt) + count - 1):
@@ -137,17 +138,24 @@ def main() -> None:
 
     print(f"Loading {WEIGHTS}", flush=True)
     tokenizer = Tokenizer.from_pretrained(WEIGHTS)
+    if hasattr(tokenizer, "compile"):  # needed from version 1.0
+        tokenizer = tokenizer.compile()
     prompt = tokenizer.encode(options.prompt).ids
     if not 0 < len(prompt) < len(prompt) + options.tokens <= POSITIONS:
         parser.error(f"give a prompt and some tokens to add, {POSITIONS} in all at most")
     model = pretrained()
     fs.manual_seed(options.seed)
 
-    pieces: list[tuple[str, float | None]] = [(tokenizer.decode([t]), None) for t in prompt]
+    pieces: list[tuple[str, float | None]] = [(w, None) for w in re.split("(?= )", options.prompt)]
+    pending = []
     print(options.prompt, end="", flush=True)
     for token, chance in generate(model, prompt, options.tokens):
-        pieces.append((tokenizer.decode([token]), chance))
-        print(pieces[-1][0], end="", flush=True)
+        pending.append(token)
+        text = tokenizer.decode(pending, skip_special_tokens=False)
+        if not text.endswith("\N{REPLACEMENT CHARACTER}"):  # else it stops within a character
+            print(text, end="", flush=True)
+            pieces.append((text, chance))
+            pending.clear()
     draw(pieces, options.picture)
     print(f"\nThe text, shaded by probability: {options.picture}")
 

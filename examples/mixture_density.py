@@ -29,7 +29,7 @@ def draw(model: nn.Module, path: Path) -> None:
     figure = Figure(figsize=(12, 4.3), layout="constrained")
     data, learned, sampled = figure.subplots(1, 3, sharex=True, sharey=True)
     data.plot(np.asarray(x), np.asarray(y), ".", markersize=2)
-    data.plot(np.asarray(grid), np.asarray(mixtures.mean()), label="the mean, which misses them")
+    data.plot(np.asarray(grid), np.asarray(mixtures.mean()), label="the mean of y given x")
     data.set(title="Data", xlabel="x", ylabel="y")
     data.legend(loc="upper left")
     extent = (-2.5, 2.5, -2.5, 2.5)
@@ -45,14 +45,14 @@ def draw(model: nn.Module, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=6000)
     parser.add_argument("--picture", type=Path, default=Path("output/mixture_density.png"))
     options = parser.parse_args()
     fs.manual_seed(0)
 
     hidden = [nn.Linear(1, WIDTH), nn.Tanh(), nn.Linear(WIDTH, WIDTH), nn.Tanh()]
-    model = nn.Sequential(*hidden, MixtureDensity(WIDTH, 1, components=10))
-    optimizer = fs.optim.Adam(model.parameters(), lr=0.01)
+    model = nn.Sequential(*hidden, MixtureDensity(WIDTH, 1, components=12))
+    optimizer = fs.optim.Adam(model.parameters(), lr=0.004)
     schedule = fs.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.steps)
 
     @fs.jit
@@ -67,7 +67,7 @@ def main() -> None:
     for k in range(1, options.steps + 1):
         loss = step()
         schedule.step()
-        if k == 1 or k % 500 == 0:
+        if k in (1, options.steps) or k % 1000 == 0:
             print(f"  step {k:4}/{options.steps}  loss {loss:6.3f}", flush=True)
 
     draw(model, options.picture)

@@ -78,7 +78,7 @@ def main() -> None:
     for k in range(1, options.steps + 1):
         lengthscale = 0.1 ** (k / options.steps)  # the outline first, then the details
         loss = step(lengthscale)
-        if k == 1 or k % 50 == 0:
+        if k in (1, options.steps) or k % 50 == 0:
             print(
                 f"  step {k:3}/{options.steps}  scale {lengthscale:.2f}  loss {loss:.2e}",
                 flush=True,

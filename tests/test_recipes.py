@@ -18,7 +18,7 @@ TAGS = np.array([[0, 2, 1, 1], [2, -100, 9, 9], [1, 1, 0, -1], [7, 7, 7, 7]])
 MASK = np.array([[1, 0, 1, 1], [0, 0, 1, 0], [1, 1, 1, 1]], bool)
 SUPPORT_LABELS, QUERY_LABELS = np.array([0, 1, 3, 1, 0, 0]), np.array([3, 0, 1, 1])
 SAME = np.array([1, 0, 0, 1])
-PIXELS = np.array([-1, -0.6, 0.2, 1, 1, -1])
+PIXELS = np.array([-1, -0.625, 0.25, 1, 1, -1])
 ANCHORS = np.array([[0.0, 0, 4, 2], [10, 20, 11, 25], [-3, -3, 3, 3]])
 
 CASES = {}
@@ -36,6 +36,10 @@ def case(recipe, *shapes, extreme=100, name=None):
         return reference
 
     return register
+
+
+def like(tensor, array):
+    return fs.asarray(array, tensor.dtype)
 
 
 def linear(p, name, x):
@@ -182,7 +186,12 @@ def embedding(means, log_vars):
     return np.maximum(0, 2 + near - far).mean()
 
 
-@case(lambda m, v: recipes.gaussian_distillation_loss(m, v, PIXELS, -0.3), (6,), (6,), extreme=20)
+@case(
+    lambda m, v: recipes.gaussian_distillation_loss(m, v, like(m, PIXELS), -0.3),
+    (6,),
+    (6,),
+    extreme=20,
+)
 def distillation(mean, log_var):
     return -expectation(lambda y: log_normal(y, mean, log_var), PIXELS, -0.3).mean()
 
@@ -196,7 +205,10 @@ def discretised(mean, log_var, width):
 
 
 for width in (2 / 255, 0.4):
-    recipe = partial(recipes.discretised_gaussian_log_prob, PIXELS, bin_width=width)
+
+    def recipe(mean, log_var, width=width):
+        return recipes.discretised_gaussian_log_prob(like(mean, PIXELS), mean, log_var, width)
+
     case(recipe, (9, 6), (9, 6), extreme=8, name=f"discretised_{width:.2}")(
         partial(discretised, width=width)
     )
@@ -292,7 +304,7 @@ def policy(p, x, squash):
 
 for squash in (False, True):
     make = partial(recipes.GaussianPolicy, 3, 2, squash)
-    recipe = make, lambda m, x: (m.log_prob(x, ACTIONS), m.entropy(x), m.greedy(x))
+    recipe = make, lambda m, x: (m.log_prob(x, like(x, ACTIONS)), m.entropy(x), m.greedy(x))
     case(recipe, (2, 3), extreme=10, name=f"policy_{squash}")(partial(policy, squash=squash))
 
 
@@ -319,7 +331,7 @@ def box(x, y, width, height, growth):
     return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
 
 
-@case(lambda t: recipes.decode_anchor_boxes(t, ANCHORS, (0.1, 0.2)), (3, 4))
+@case(lambda t: recipes.decode_anchor_boxes(t, like(t, ANCHORS), (0.1, 0.2)), (3, 4))
 def anchor_boxes(offsets):
     sizes = ANCHORS[:, 2:] - ANCHORS[:, :2]
     centres = ANCHORS[:, :2] + sizes * (0.5 + 0.1 * offsets[:, :2])
@@ -413,7 +425,7 @@ def compare(name, dtype, tolerance, *, extreme=False, transform=lambda f: f):
         return [x.detach() for x in as_tuple(results)]
 
     for found, wanted in zip(transform(run)(), expected, strict=True):
-        assert found.shape == wanted.shape
+        assert found.shape == wanted.shape and found.dtype in (dtype, fs.int64)
         assert_allclose(found, wanted, rtol=tolerance, atol=tolerance)
     for k, leaf in enumerate(leaves):
         way, step = draw(leaf.shape), 1e-5
@@ -433,5 +445,7 @@ def test_float64(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_extreme_float32_under_jit(name):
+def test_extreme_float32_under_jit(name, monkeypatch):
+    compiled = ("crf", "hierarchical", "discretised_0.4", "mixture_True", "nt_xent", "matching")
+    monkeypatch.setattr(settings, "backend", "cpu" if name in compiled else "reference")
     compare(name, fs.float32, 1e-4, extreme=True, transform=fs.jit)

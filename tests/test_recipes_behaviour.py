@@ -22,7 +22,7 @@ def rng(monkeypatch):
     return np.random.default_rng(0)
 
 
-def test_long_crf_with_forbidden_moves_and_nan_padding(rng, backend):
+def test_long_crf_with_forbidden_moves_and_nan_padding(rng):
     emissions, moves = 5 * rng.standard_normal((600, 4)), rng.standard_normal((4, 4))
     moves[:, 3] = moves[0, 1] = -np.inf
     crf = recipes.CRF(4)
@@ -122,7 +122,7 @@ def test_mixture_samples(slope, temperature):
     assert_allclose(np.cov(first.T) / temperature, [[1, s], [s, 4 + s * s]], rtol=0.04, atol=0.04)
 
 
-def test_vector_quantiser(rng, backend):
+def test_vector_quantiser(rng):
     layer, codebook = recipes.VectorQuantiser(5, 3), 1e4 + rng.integers(-9, 9, (5, 3))
     layer.load_state_dict({"codebook": codebook})
     x = fs.asarray(1e4 + 4 * rng.standard_normal((8, 3)), fs.float32, requires_grad=True)
@@ -185,7 +185,7 @@ def overlap(a, b):
 
 
 @pytest.mark.parametrize("kinds", [1, 3])
-def test_non_max_suppression(rng, kinds, backend):
+def test_non_max_suppression(rng, kinds):
     corners = rng.integers(0, 8, (40, 2))
     boxes = np.hstack([corners, corners + rng.integers(0, 8, (40, 2))])
     scores, classes = rng.integers(0, 20, 40).astype(float), rng.integers(0, kinds, 40)
@@ -227,6 +227,7 @@ MISTAKES = [
     (lambda: recipes.CRF(3).viterbi(ones(2, 0, 3)), ValueError, "have no steps"),
     (lambda: recipes.CRF(3)(ones(1, 2, 3), [[0, -1]]), IndexError, "out of range"),
     (lambda: recipes.CRF(3)(ones(1, 2, 3), ones(1, 2)), TypeError, "must be integers"),
+    (lambda: recipes.CRF(3).viterbi(ones(1, 2, 3), [3]), IndexError, "index 3 is out of range"),
     (lambda: recipes.HierarchicalSoftmax(2, [1]), ValueError, "two or more classes"),
     (lambda: recipes.HierarchicalSoftmax(2, 3)(ones(1, 2), [-1]), IndexError, "out of range"),
     (lambda: recipes.AdaptiveSoftmax(8, 5, [3, 2]), ValueError, "cutoffs must rise"),

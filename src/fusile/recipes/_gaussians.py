@@ -171,6 +171,8 @@ class MixtureDensity(nn.Module):
         self.in_features, self.components, self.out_features = in_features, k, d
         self.logits = nn.Linear(in_features, k)
         self.means = nn.Linear(in_features, k * d)
+        # Components that start alike tend to stay alike, or to lose all their weight.
+        self.means.bias = nn.Parameter(fs.random.randn(k * d))
         self.log_vars = nn.Linear(in_features, k * d)
         self.slopes = nn.Linear(in_features, k * d * d) if correlated else None
 

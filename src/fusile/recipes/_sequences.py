@@ -8,12 +8,14 @@ from fusile._base.errors import error
 from fusile.recipes._shared import counts, indices, pick, positive, shaped
 
 
-def _within(sequences: Tensor, lengths: Tensor | None) -> Tensor:
+def _within(op: str, sequences: Tensor, lengths: Tensor | None) -> Tensor:
     """Which steps of a batch are not padding."""
     batch, steps = sequences.shape[:2]
-    return (
-        fs.ones((batch, steps), fs.bool) if lengths is None else fs.arange(steps) < lengths[:, None]
-    )
+    if lengths is None:
+        return fs.ones((batch, steps), fs.bool)
+    # Looking them up checks their range, under `jit` too.
+    lengths = fs.arange(steps + 1)[indices(op, lengths, steps + 1, "lengths")]
+    return fs.arange(steps) < lengths[:, None]
 
 
 class CRF(nn.Module):
@@ -77,7 +79,7 @@ class CRF(nn.Module):
         """The emissions with `start` and `end` added and padding zeroed, and the live steps."""
         if not emissions.shape[1]:
             raise error(ValueError, "CRF", f"emissions of shape {emissions.shape} have no steps")
-        live = _within(emissions, lengths)
+        live = _within("CRF", emissions, lengths)
         step, last = fs.arange(live.shape[1])[:, None], fs.sum(live, axis=1)[:, None, None] - 1
         ends = fs.where(step == 0, self.start, 0) + fs.where(step == last, self.end, 0)
         return fs.where(live[:, :, None], emissions + ends, 0), live
@@ -136,7 +138,7 @@ def soft_window(
     """
     gaps = centres[:, :, None] - fs.arange(sequence.shape[1])
     bumps = fs.exp(log_weights[:, :, None] - fs.exp(log_sharpness)[:, :, None] * gaps**2)
-    weights = fs.where(_within(sequence, lengths), fs.sum(bumps, axis=1), 0)
+    weights = fs.where(_within("soft_window", sequence, lengths), fs.sum(bumps, axis=1), 0)
     return fs.sum(weights[:, :, None] * sequence, axis=1), weights
 
 

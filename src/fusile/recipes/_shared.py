@@ -79,10 +79,10 @@ def counts(op: str, **numbers: Any) -> list[int]:
     return list(found.values())
 
 
-def indices(op: str, labels: Tensor, size: int) -> Tensor:
+def indices(op: str, labels: Tensor, size: int, what: str = "labels") -> Tensor:
     """Labels to index with. Indexing counts from the end, so negatives are pushed out of range."""
     if labels.dtype not in INTEGERS:
-        raise error(TypeError, op, f"labels must be integers, got {labels.dtype}")
+        raise error(TypeError, op, f"{what} must be integers, got {labels.dtype}")
     labels = labels.long()
     return fs.where(labels < 0, labels - size, labels)
 
