@@ -16,8 +16,9 @@ from fusile._backends.cpu.native import Loaded, compile_object
 from fusile._backends.cpu.target import Target, host
 from fusile._base.dtypes import FLOATS, INTEGER_RANGE, DType, bool_, canonical, float64, uint8
 from fusile._graph import elementwise
+from fusile._graph.node import PRIMITIVES
 
-MAPS = {p.name: p for p in vars(elementwise).values() if isinstance(p, elementwise.Map)}
+MAPS = {p.name: p for p in PRIMITIVES.values() if isinstance(p, elementwise.Map)}
 WIDTHS = (1, 2, 4, 8, 16, 32)
 ARM64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 

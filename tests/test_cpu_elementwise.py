@@ -47,9 +47,13 @@ EXACT = [
     ("pow shift_left shift_right", 2, INTEGERS),
     ("floor ceil trunc round sqrt signbit", 1, REAL),
     ("divide copysign nextafter shield", 2, REAL),
+    ("fmax fmin fmod", 2, REAL),
+    ("truncate_divide second", 2, INTEGERS),
+    ("count_ones leading_zeros", 1, INTEGERS),
     ("random_bits", 2, {uint64}),
 ]
 APPROXIMATE = [
+    ("cbrt erfc", 1, REAL),
     ("exp expm1 log log1p log2 log10 tanh sigmoid softplus erf", 1, REAL),
     ("sin cos tan sinh cosh asin acos atan asinh acosh atanh", 1, REAL),
     ("pow scaled_exp atan2 hypot", 2, REAL),
@@ -70,11 +74,11 @@ CASTS = [
 ]
 
 
+TESTED_ELSEWHERE = {"check_index", "exp_of_negative", "bitcast", "lgamma"}
+
+
 def test_every_primitive_is_listed() -> None:
-    assert {name for name, _ in EVERY_CASE} | {"cast"} == set(MAPS) - {
-        "check_index",
-        "exp_of_negative",
-    }
+    assert {name for name, _ in EVERY_CASE} | {"cast"} == set(MAPS) - TESTED_ELSEWHERE
 
 
 @pytest.mark.parametrize("target", TARGETS)

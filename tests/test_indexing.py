@@ -187,3 +187,10 @@ def test_a_long_loop_of_row_writes():
     for k in range(1, 300):
         a[k], x[k] = a[k - 1] + k, x[k - 1] + k
     assert_same(x, a)
+
+
+@pytest.mark.usefixtures("backend")
+def test_an_index_is_checked_even_if_every_choice_gives_the_same():
+    for x in (fs.zeros(3), fs.asarray([[1.0, 2.0]])):
+        with pytest.raises(IndexError):
+            x[fs.asarray([4, 0]) + 1].tolist()

@@ -23,6 +23,10 @@ from fusile._inspect.explain import explain
 from fusile._inspect.profile import profile
 from fusile._io.checkpoints import load, save
 from fusile._io.onnx.export import export_onnx
+from fusile._kernels.errors import KernelError
+from fusile._kernels.functions import kernel
+from fusile._kernels.maps import elementwise
+from fusile._kernels.reductions import reduce
 from fusile._tensor.functions import data_types as _data_types
 from fusile._tensor.functions.blas import addbmm, addmm, addmv, addr, baddbmm, bmm, ger, mm, mv
 from fusile._tensor.functions.creation import (
@@ -223,6 +227,7 @@ power = pow
 
 __all__ = [
     "AxisError",
+    "KernelError",
     "Tensor",
     "TraceError",
     "__array_api_version__",
@@ -302,6 +307,7 @@ __all__ = [
     "dot",
     "e",
     "einsum",
+    "elementwise",
     "empty",
     "empty_like",
     "enable_grad",
@@ -351,6 +357,7 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "kernel",
     "less",
     "less_equal",
     "linalg",
@@ -406,6 +413,7 @@ __all__ = [
     "ravel",
     "real",
     "reciprocal",
+    "reduce",
     "relu",
     "remainder",
     "repeat",

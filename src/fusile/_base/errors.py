@@ -1,5 +1,6 @@
 """Errors that name the op, what it got and the user's line."""
 
+import contextlib
 import os
 import sys
 from types import CodeType
@@ -9,7 +10,7 @@ from typing import TypeAlias, TypeVar
 # A third item marks the gradient of that line.
 Site: TypeAlias = tuple[CodeType, int] | tuple[CodeType, int, bool]
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
 _E = TypeVar("_E", bound=BaseException)
 
 
@@ -20,7 +21,7 @@ class TraceError(RuntimeError):
 def user_site() -> Site:
     """The innermost call that is not fusile's own."""
     frame = sys._getframe(2)
-    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
+    while frame.f_code.co_filename.startswith(_OURS) and frame.f_back is not None:
         frame = frame.f_back
     return frame.f_code, frame.f_lasti
 

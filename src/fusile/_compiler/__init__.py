@@ -10,6 +10,7 @@ grouping   gathers passes that can run tile by tile into kernels
 streaming  repeats the stages of huge values, so that none of them leaves its kernel
 kernels    cuts each kernel into tiles and tasks (`tiling`), and adds up what tasks share
 loops      gives each pass its size-free loop, with an axis for `vectors`, and its arguments
+routines   makes a kernel of a user's scalar code
 memory     lays out the arrays between kernels
 
 The result is in `ir`. Both merging steps use `clusters`, and every tuned number is in `thresholds`.

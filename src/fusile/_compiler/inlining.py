@@ -13,10 +13,11 @@ from fusile._compiler.simplify import keeps_axes, without_units
 from fusile._compiler.stage import Access, Affine, Expr, Expressions, Role, Slab, layout
 from fusile._graph.indexing import CHECK_INDEX, GATHER, TINY_AXIS, WINDOW
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
-from fusile._graph.node import Kind, Node, Shape
+from fusile._graph.node import Kind, Node, Shape, topological
 from fusile._graph.reductions import Reduction
 from fusile._graph.sliding import SLIDE, Paces
 from fusile._graph.sources import EMPTY, IOTA, LITERAL
+from fusile._graph.special import SECOND
 
 Index: TypeAlias = tuple[Affine, ...]
 
@@ -87,9 +88,17 @@ class Inliner:
         if op is SLIDE:
             return self.value(x, slid_index(node.attrs, index))
         if op is GATHER:
-            return self.value(x, self.gather_index(x, node.attrs, node.inputs[1:], index))
+            return self._gathered(x, self.gather_index(x, node.attrs, node.inputs[1:], index))
         assert op is RESHAPE, op
         return self._reshaped(node, index)
+
+    def _gathered(self, x: Node, index: Index) -> Expr:
+        """An index is checked even if the value does not depend on it, as a broadcast's may not."""
+        found = self.value(x, index)
+        used = set(topological([found], lambda y: y.operands))
+        for picked in [value for part in index for value, _ in part.values if value not in used]:
+            found = self._make(SECOND.name, found.dtype, (picked, found))
+        return found
 
     def _load(self, slab: Slab, shape: Shape, index: Index) -> Expr:
         return self._make("load", slab.dtype, (), access(slab, shape, index))

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from fusile._base.dtypes import DType
 from fusile._graph.node import Node
+from fusile._graph.routine import Routine
 
 if TYPE_CHECKING:
     from fusile._compiler.stage import Slab
@@ -99,6 +100,20 @@ class Matmul(NamedTuple):
     term: Term = PRODUCT  # what is summed
 
 
+class Points(NamedTuple):
+    """A user's routine, for a run of points. The arguments are:
+
+    the first point, their number, the status address and the position in the program; for each
+    given value its base, and for each of its `runs` of axes the points in a step, the steps and
+    the stride; for each array its base and its length; then the base of each result.
+    """
+
+    routine: Routine
+    runs: tuple[int | None, ...]  # None for a value that each point has to itself
+
+
+Code: TypeAlias = Loop | Matmul | Points
+
 MOST_ARGUMENTS = 8192  # of one pass
 GRID_AXES = 3
 # A tile's coordinates. Add the number of a grid axis to each.
@@ -115,7 +130,7 @@ class Argument(NamedTuple):
 
 
 class Pass(NamedTuple):
-    code: Loop | Matmul
+    code: Code
     arguments: list[Argument]
     extents: tuple[int, ...]
     nodes: list[Node]

@@ -9,8 +9,10 @@ from fusile._compiler.grouping import Group, reduced_along
 from fusile._compiler.ir import HostCall, Kernel, Loop, Write
 from fusile._compiler.loops import Tiling, finish
 from fusile._compiler.memory import pack
+from fusile._compiler.routines import routine_kernel
 from fusile._compiler.stage import Access, Affine, Effect, Expr, Role, Slab, Stage
 from fusile._compiler.tiling import cut
+from fusile._graph.routine import ROUTINE
 
 
 class Kernels:
@@ -21,7 +23,9 @@ class Kernels:
         self._reducers: dict[tuple[str, DType], None] = {}
         users = Counter(slab for group in groups for slab in group.slabs)
         for group in groups:
-            if group.lead.host:
+            if group.lead.host and group.lead.host[0].op is ROUTINE:
+                self.steps.append(routine_kernel(*group.lead.host, self._status))
+            elif group.lead.host:
                 self.steps.append(HostCall(*group.lead.host))
             else:
                 own = {s for s in group.written if users[s] == 1 and s.role is Role.TEMPORARY}

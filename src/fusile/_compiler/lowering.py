@@ -15,6 +15,7 @@ from fusile._compiler.stage import Access, Affine, Effect, Expressions, Slab, St
 from fusile._graph.indexing import TINY_AXIS, UPDATE
 from fusile._graph.node import Kind, Node, Shape
 from fusile._graph.reductions import SUM, Reduction
+from fusile._graph.routine import updated_inputs
 from fusile._graph.sliding import OVERLAP_ADD
 from fusile._graph.sources import EMPTY, Several
 
@@ -60,7 +61,7 @@ class Lowering:
         def body(inliner: Inliner, index: Index) -> Effect:
             return Effect(Write.STORE, access(slab, node.shape, index), inliner.value(node, index))
 
-        if node.op is not EMPTY:
+        if node.op is not EMPTY and node.size:
             stage, unrolled = self._unrolled_if_better(node, node.shape, body)
             slab.planes = unrolled if may_use_planes else 0
             self.stages.append(stage)
@@ -149,7 +150,10 @@ class Lowering:
                 Slab(without_units(shape), dtype, node=node) for shape, dtype in node.attrs[0]
             ]
             self._results[node] = outputs
-        inputs = [self.homes[under_reshapes(x)] for x in node.inputs]
+        read = len(node.inputs) - updated_inputs(node)
+        for x, output in zip(node.inputs[read:][::-1], outputs[::-1]):
+            self._copy(x, output)
+        inputs = [self.homes[under_reshapes(x)] for x in node.inputs[:read]]
         self.stages.append(Stage([node], (), [], alone=True, host=(node, inputs, outputs)))
 
     def _unrolled_if_better(self, node: Node, shape: Shape, body: Body) -> tuple[Stage, int]:

@@ -17,6 +17,7 @@ from fusile._graph.indexing import GATHER, TINY_AXIS, WINDOW
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import Kind, Node, topological
 from fusile._graph.reductions import Reduction
+from fusile._graph.routine import updated_inputs
 from fusile._graph.sources import DATA, SCALAR
 
 
@@ -88,7 +89,9 @@ def _place_required(placement: Placement, outputs: Sequence[Node]) -> None:
     for node in placement.order:
         kind = node.op.kind
         if kind is Kind.HOST:
-            dense.update(map(under_reshapes, node.inputs))
+            dense.update(
+                map(under_reshapes, node.inputs[: len(node.inputs) - updated_inputs(node)])
+            )
         elif kind is Kind.MATMUL:
             dense.update(map(_strided_source, node.inputs))
         elif kind is Kind.WRITE:

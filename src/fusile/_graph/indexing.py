@@ -141,20 +141,22 @@ def out_of_range(index: int, length: int) -> Exception:
     return BadIndex(None, index, length).at(None)
 
 
-def _check_index(node: Node, index: Any, length: Any) -> Any:
-    bad = (index < -length) | (index >= length)
+def _check_index(node: Node, index: Any, length: Any, turn: Any) -> Any:
+    index, length = np.broadcast_arrays(index, length)
+    bad = (index < -turn) | (index >= length)
     if bad.any():
-        raise BadIndex(node.site, int(index[bad].flat[0]), int(length))
-    return np.where(index < 0, index + length, index)
+        raise BadIndex(node.site, int(index[bad].flat[0]), int(length[bad].flat[0]))
+    return np.where(index < 0, index + turn, index)
 
 
-# An int64 index, counted from the start. One that is out of range fails the evaluation.
+# An int64 index, with the third operand added to it if it is negative. One that is then out of
+# range fails the evaluation.
 CHECK_INDEX = Map("check_index", np.asarray, cost=4)
 CHECK_INDEX.reference = _check_index
 
 
 def checked(index: Node, length: int) -> Node:
-    return CHECK_INDEX(index, scalar(length, int64))
+    return CHECK_INDEX(index, *[scalar(length, int64)] * 2)
 
 
 def gathered_shape(shape: Shape, axes: Sequence[int], indices: Sequence[Node]) -> Shape:

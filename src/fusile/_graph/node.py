@@ -35,6 +35,7 @@ class Mode(threading.local):
         self.strict = False
         self.clock = 0  # counts ops and bytes, for the evaluation budget
         self.trace: Any = None  # what `jit`, `vmap` or `scan` is tracing into
+        self.streams: dict[Any, Any] = {}  # generators that draw from others, as in a loader
         # For the inspection tools
         self.observer: Any = None  # runs each plan
         self.on_rewrite: Any = None

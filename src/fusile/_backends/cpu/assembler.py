@@ -231,6 +231,15 @@ class Function:
         self.write(f"br label {after}\n{after[1:]}:")
 
     @contextmanager
+    def region(self, repeats: bool = False) -> Iterator[Callable[[], None]]:
+        """Gives a function that jumps to its end."""
+        inside, after = self.fresh(), self.fresh()
+        self.write(f"br label {inside}")
+        with self._block(inside):
+            yield lambda: self.write(f"br label {after}\n{self.fresh()[1:]}:")
+        self.write(f"br label {inside if repeats else after}\n{after[1:]}:")
+
+    @contextmanager
     def while_(self, condition: Callable[[], Value]) -> Iterator[None]:
         head, inside, after = self.fresh(), self.fresh(), self.fresh()
         self.write(f"br label {head}")

@@ -7,23 +7,29 @@ from fusile._backends import disk_cache
 from fusile._backends.cpu import native
 from fusile._backends.cpu.loops import loop_source
 from fusile._backends.cpu.matmul import matmul_source
+from fusile._backends.cpu.routines import routine_source
 from fusile._backends.cpu.target import host
 from fusile._base import settings
-from fusile._compiler.ir import Loop, Matmul
+from fusile._compiler.ir import Code, Loop, Matmul
 
 compiled = 0  # how many times this process has run LLVM
 
 
 @functools.lru_cache(4096)
-def code_for(loop: Loop | Matmul) -> native.Loaded:
-    if isinstance(loop, Matmul):
-        return load(source_of(loop), f"the {loop.dtype} matrix product", "kernel")
-    ops = dict.fromkeys(x.op for x in loop.values if x.args)
-    return load(source_of(loop), f"a loop of {', '.join(ops) or 'copies'}", "kernel")
+def code_for(code: Code) -> native.Loaded:
+    if isinstance(code, Loop):
+        description = f"a loop of {', '.join({x.op: 0 for x in code.values if x.args}) or 'copies'}"
+    else:
+        description = (
+            f"a {code.dtype} matrix product" if isinstance(code, Matmul) else code.routine.name
+        )
+    return load(source_of(code), description, "kernel")
 
 
-def source_of(loop: Loop | Matmul) -> str:
-    return matmul_source(loop, host()) if isinstance(loop, Matmul) else loop_source(loop, host())
+def source_of(code: Code) -> str:
+    if isinstance(code, Loop):
+        return loop_source(code, host())
+    return matmul_source(code, host()) if isinstance(code, Matmul) else routine_source(code, host())
 
 
 def load(source: str, description: str, *names: str) -> native.Loaded:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fusile._backends.cpu.assembler import Value, Variable
+from fusile._backends.cpu.assembler import Value, Variable, type_suffix
 from fusile._backends.cpu.casts import cast
 from fusile._backends.cpu.vector_math import exponential, logarithm, trigonometry
 from fusile._backends.cpu.vector_math.floats import (
@@ -26,6 +26,8 @@ def emit(name: str, operands: Sequence[Value], dtype: DType) -> Value:
     """Apply the primitive `name`, whose result has `dtype`. Scalars may be mixed with vectors."""
     if name == "cast":
         return cast(operands[0], dtype)
+    if name == "bitcast":
+        return operands[0].convert(name, dtype)
     given = operands[-1].dtype
     forms = _FLOAT if given in FLOATS else _BOOL if given is bool_ else _INTEGER
     return forms[name](*operands)
@@ -39,6 +41,12 @@ def _float_extreme(bound: Callable[[Value, Value], Value], a: Value, b: Value) -
     """`bound` keeps a NaN in b. The test of a is off the path of a reduction's accumulator."""
     a, b = a.code.align(a, b)
     return a.code.select(a.differs(a), a, bound(b, a))
+
+
+def _extreme_of_numbers(bound: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
+    """Where one is NaN, the other."""
+    a, b = a.code.align(a, b)
+    return a.code.select(a.differs(a), b, bound(a, b))
 
 
 def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
@@ -72,7 +80,7 @@ def _truncating_divide(a: Value, b: Value) -> Value:
     return quotient.convert("fptosi" if a.dtype in SIGNED else "fptoui", a.dtype)
 
 
-def _integer_divmod(a: Value, b: Value) -> tuple[Value, Value]:
+def _integer_divmod(a: Value, b: Value, floors: bool = True) -> tuple[Value, Value]:
     code, a, b = a.code, _frozen(a), _frozen(b)
     signed = a.dtype in SIGNED
     # Division by 0 or -1 can trap. For both, the quotient is a·b and nothing remains.
@@ -80,7 +88,7 @@ def _integer_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     divisor = code.select(may_trap, 1, b)
     quotient = _truncating_divide(a, divisor)
     rest = a - quotient * divisor
-    if signed:
+    if signed and floors:
         step_down = rest.differs(0) & ((rest ^ b) < 0)
         quotient = code.select(step_down, quotient - 1, quotient)
         rest = code.select(step_down, rest + b, rest)
@@ -118,6 +126,11 @@ def _shift_right(a: Value, count: Value) -> Value:
     return _shift(operator.rshift, a, count)
 
 
+def _leading_zeros(x: Value) -> Value:
+    name, zero_is_poison = f"llvm.ctlz.{type_suffix(x.dtype, x.lanes)}", x.code.constant(0, bool_)
+    return x.code.call(name, x.dtype, x.lanes, x, zero_is_poison)
+
+
 def _random_bits(key: Value, counter: Value) -> Value:
     words = [cast(word, uint32) for x in (key, counter) for word in (x, x >> 32)]
     low, high = threefry(*words)
@@ -128,6 +141,7 @@ _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roun
 _FROM_LIBRARY = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "hypot", "nextafter")
 
 _ANY: _Forms = {
+    "second": lambda a, b: b,
     "where": lambda condition, a, b: condition.code.select(condition, a, b),
     "add": operator.add,
     "subtract": operator.sub,
@@ -150,6 +164,9 @@ _FLOAT: _Forms = {
     "abs": magnitude,
     "copysign": copysign,
     "signbit": lambda x: to_bits(x) < 0,
+    "fmax": partial(_extreme_of_numbers, at_least),
+    "fmin": partial(_extreme_of_numbers, at_most),
+    **{name: partial(call_library, name) for name in ("fmod", "cbrt", "erfc", "lgamma")},
     "shield": _shield,
     "sqrt": lambda x: x.code.intrinsic("sqrt", x),
     "exp": exponential.exp,
@@ -177,6 +194,9 @@ _INTEGER: _Forms = {
     **dict.fromkeys(_ROUNDINGS, _identity),
     "floor_divide": lambda a, b: _integer_divmod(a, b)[0],
     "remainder": lambda a, b: _integer_divmod(a, b)[1],
+    "truncate_divide": lambda a, b: _integer_divmod(a, b, floors=False)[0],
+    "count_ones": lambda x: x.code.intrinsic("ctpop", x),
+    "leading_zeros": _leading_zeros,
     "pow": _integer_power,
     "maximum": partial(_integer_extreme, "max"),
     "minimum": partial(_integer_extreme, "min"),

@@ -45,6 +45,13 @@ def across_lanes(name: str, x: Value) -> Value:
     return x
 
 
+def report_bad_index(status: Value, position: Value, index: Value, length: Value) -> None:
+    """The first to fail is the one that the user hears of."""
+    with status.code.when(access.compare_and_swap(status, status.like(0), position + 1)):
+        access.store(status + 8, index)
+        access.store(status + 16, length)
+
+
 @dataclass(eq=False)
 class _Point:
     """Where the loops that are open have got to."""
@@ -225,16 +232,14 @@ class _Emitter:
         return emit(x.op, operands, x.dtype)
 
     def _check_index(self, *operands: Any) -> Value:
-        index, length, status, position, point = operands
+        index, length, turn, status, position, point = operands
         code = self.code
-        counted = code.select(index < 0, index + length, index)
+        counted = code.select(index < 0, index + turn, index)
         bad = (counted < 0) | (counted >= length)
         failed = bad if bad.lanes == 1 else self._where_active(bad, bad.like(False), point)
         with code.when(code.any(failed), rare=True):
             worst = across_lanes("maximum", code.select(failed, index, -(1 << 63)))
-            with code.when(access.compare_and_swap(status, status.like(0), position + 1)):
-                access.store(status + 8, worst)
-                access.store(status + 16, length)
+            report_bad_index(status, position, worst, across_lanes("minimum", length))
         return code.select(bad, 0, counted)
 
     def _start(self, address: Address, point: _Point, size: int) -> Value:

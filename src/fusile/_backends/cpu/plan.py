@@ -45,7 +45,7 @@ class CpuPlan:
         arrays = plan.inputs + self._fresh
         self._slots = {slab: k for k, slab in enumerate(arrays + plan.scalars, Frame.HEADER)}
         self._results = [self._slots[slab] - Frame.HEADER for slab in plan.outputs]
-        self._code: dict[ir.Loop | ir.Matmul, Any] = {}
+        self._code: dict[ir.Code, Any] = {}
         self._steps: list[_Segment | ir.HostCall] = []
         for kind, steps in itertools.groupby(plan.steps, type):
             run: list[Any] = list(steps)
@@ -65,7 +65,7 @@ class CpuPlan:
         self._pack = struct.Struct(f"={words}q{scalars}").pack_into
         self._frame = ctypes.c_int64 * (Frame.HEADER + len(self._slots))
 
-    def _function(self, loop: ir.Loop | ir.Matmul) -> int:
+    def _function(self, loop: ir.Code) -> int:
         if loop not in self._code:
             self._code[loop] = code.code_for(loop)
         return self._code[loop].addresses["kernel"]

@@ -34,7 +34,7 @@ class Frame(enum.IntEnum):
 
 def encode(
     kernel: ir.Kernel,
-    function: Callable[[ir.Loop | ir.Matmul], int],
+    function: Callable[[ir.Code], int],
     locate: Callable[[Slab], tuple[int, int]],
 ) -> list[int]:
     """`locate` gives a slab's frame slot, and its offset from the address in that slot."""

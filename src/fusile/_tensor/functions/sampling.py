@@ -163,6 +163,8 @@ class Generator:
 
     def _bits(self, shape: Shape) -> Node:
         """The next 64 random bits for each element."""
+        if self in mode.streams:
+            return mode.streams[self]._bits(shape)
         count, trace = math.prod(shape), mode.trace
         if isinstance(trace, Examples):  # each gets a stretch of the stream to itself
             with trace.outside():

@@ -1,0 +1,129 @@
+"""Writes a user's routine as LLVM IR, one point at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fusile._backends.cpu import access
+from fusile._backends.cpu.assembler import Function, Value, Variable
+from fusile._backends.cpu.elementwise import emit
+from fusile._backends.cpu.loops import combine, report_bad_index
+from fusile._backends.cpu.tables import Frame
+from fusile._backends.cpu.target import Target
+from fusile._base.dtypes import DType, int64, uint64
+from fusile._compiler.ir import Points
+from fusile._graph.routine import INDEX, Block, Body, Exit, If, Let, Store
+
+
+def routine_source(points: Points, target: Target) -> str:
+    """The function `kernel(arguments, workspace)`, whose arguments `ir.Points` describes."""
+    return _Emitter(points, target).code.text()
+
+
+class _Emitter:
+    def __init__(self, points: Points, target: Target) -> None:
+        self.code = code = Function("kernel", 2, target)
+        routine, self._taken = points.routine, 0
+        self._arrays = routine.arrays
+        start, count, self._status, self._position = self._take(4)
+        given = [(*self._take(1), n, [self._take(3) for _ in range(n or 0)]) for n in points.runs]
+        self._givens: dict[Any, Any] = dict(zip(routine.givens, given))
+        self._shared = {k: self._take(2) for k in routine.only_read + routine.written}
+        results = self._take(len(routine.results))
+        self._values: dict[int, Value] = {}
+        self._exits: dict[int, Callable[[], None]] = {}
+        with code.region() as self._abort, code.loop(start, start + count) as self._point:
+            self._locals = {
+                k: self._local(x.dtype, x.length)
+                for k, x in enumerate(self._arrays)
+                if x.key is None
+            }
+            self._body(routine.body)
+            for address, k in zip(results, routine.results):
+                value = self._locals[k].get()
+                access.store(address + self._point * value.dtype.itemsize, value)
+
+    def _take(self, count: int) -> list[Value]:
+        first, self._taken = self._taken, self._taken + count
+        return [access.load(self.code.parameters[0] + 8 * k) for k in range(first, self._taken)]
+
+    def _local(self, dtype: DType, length: int) -> Any:
+        """A variable, or the address of an array. Either starts as zeros at each point."""
+        code = self.code
+        if length == 1:
+            return Variable(code.constant(0, dtype))
+        words = -(-length * dtype.itemsize // 8)
+        address = code.emit(int64, 1, f"ptrtoint ptr {code.allocate(f'[{words} x i64]')} to i64")
+        with code.loop(0, words) as word:
+            access.store(address + word * 8, word.like(0))
+        return address
+
+    def _body(self, body: Body) -> None:
+        code, values = self.code, self._values
+        for x in body:
+            if type(x) is Let:
+                values[x.target] = self._value(x, *[values[k] for k in x.args])
+            elif type(x) is Store:
+                self._store(x, values[x.at], values[x.value])
+            elif type(x) is If:
+                with code.region() as done:
+                    with code.when(values[x.condition]):
+                        self._body(x.then)
+                        done()
+                    self._body(x.otherwise)
+            elif type(x) is Block:
+                with code.region(x.repeats) as self._exits[x.label]:
+                    self._body(x.body)
+                    if x.repeats:
+                        cancelled = self._status + 8 * (Frame.CANCELLED - Frame.STATUS)
+                        with code.when(access.load_shared(cancelled).differs(0), rare=True):
+                            self._abort()
+            elif type(x) is Exit:
+                self._exits[x.label]()
+
+    def _value(self, x: Let, *args: Value) -> Value:
+        if x.op == "literal":
+            return self.code.constant(np.frombuffer(x.attr, x.dtype)[0], x.dtype)
+        if x.op == "given":
+            return self._point if x.attr == INDEX else self._given(x.dtype, *self._givens[x.attr])
+        if x.op == "length":
+            return self._shared[x.attr][1]
+        if x.op == "load":
+            return self._load(x.attr, args[0])
+        if x.op != "check":
+            return emit(x.op, args, x.dtype)
+        index, length = args
+        with self.code.when(_unsigned(index) >= _unsigned(length), rare=True):
+            report_bad_index(self._status, self._position, index, length)
+            self._abort()
+        return index
+
+    def _given(self, dtype: DType, address: Value, count: int | None, runs: Any) -> Value:
+        index = self._point if count is None else self._point.like(0)
+        for points, steps, stride in runs:
+            index = index + self._point // points % steps * stride
+        return access.load(address + index * dtype.itemsize, dtype)
+
+    def _place(self, array: int, index: Value) -> Any:
+        start = self._locals[array] if array in self._locals else self._shared[array][0]
+        is_variable = isinstance(start, Variable)
+        return start if is_variable else start + index * self._arrays[array].dtype.itemsize
+
+    def _load(self, array: int, index: Value) -> Value:
+        place, dtype = self._place(array, index), self._arrays[array].dtype
+        return place.get() if isinstance(place, Variable) else access.load(place, dtype)
+
+    def _store(self, x: Store, index: Value, value: Value) -> None:
+        """No other task has the memory that an atomic changes, so it needs no lock."""
+        if x.atomic:
+            value = combine(x.atomic, self._load(x.array, index), value)
+        place = self._place(x.array, index)
+        if isinstance(place, Variable):
+            place.set(value)
+        else:
+            access.store(place, value)
+
+
+def _unsigned(x: Value) -> Value:
+    return x.convert("bitcast", uint64)

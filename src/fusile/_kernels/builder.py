@@ -1,0 +1,196 @@
+"""Builds a routine statement by statement, and folds what is constant."""
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusile._base.dtypes import HALVES, DType, float32, int64
+from fusile._graph import routine
+from fusile._graph.node import PRIMITIVES
+from fusile._graph.routine import Array, Block, Exit, If, Let, Routine, Statement, Store
+from fusile._kernels.errors import Refusal
+
+MOST_STATEMENTS = 20_000  # after functions are inlined
+MOST_LOCAL_BYTES = 1 << 16
+DEEPEST = 100  # nesting of statements, expressions and calls
+
+
+class Value(NamedTuple):
+    number: int
+    dtype: DType
+    constant: Any = None
+
+
+class Place(NamedTuple):
+    """An element of an array. The index is checked when it is used."""
+
+    array: int
+    at: Value
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self._body: list[Statement] = []
+        self._numbers = itertools.count()
+        self._depth = self._local_bytes = 0
+        self.zero = self.literal(0, int64)
+
+    def finish(self, name: str, results: Sequence[Place]) -> Routine:
+        return Routine(name, self.arrays, tuple(self._body), [place.array for place in results])
+
+    def fresh(self) -> int:
+        if (number := next(self._numbers)) > MOST_STATEMENTS:
+            raise Refusal(f"the kernel is too long: the limit is {MOST_STATEMENTS} operations")
+        return number
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        if self._depth >= DEEPEST:
+            raise Refusal(f"this is nested too deeply: the limit is {DEEPEST} levels")
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+
+    # Values
+
+    def _let(self, op: str, dtype: DType, args: Sequence[Value] = (), attr: Any = None) -> Value:
+        let = Let(self.fresh(), op, dtype, tuple([x.number for x in args]), attr)
+        self._body.append(let)
+        return Value(let.target, dtype)
+
+    def literal(self, number: Any, dtype: DType) -> Value:
+        with np.errstate(all="ignore"):
+            constant = np.asarray(number).astype(dtype)
+        return self._let("literal", dtype, (), constant.tobytes())._replace(constant=constant)
+
+    def given(self, key: Hashable, dtype: DType) -> Value:
+        return self._let("given", dtype, (), key)
+
+    def op(self, name: str, *operands: Any, dtype: DType | None = None) -> Value:
+        """An elementwise primitive of values that have one dtype, and of numbers."""
+        like = next(x.dtype for x in reversed(operands) if type(x) is Value)
+        args = [x if type(x) is Value else self.literal(x, like) for x in operands]
+        dtype = dtype or PRIMITIVES[name].result or like
+        if all(x.constant is not None for x in args):
+            return self.literal(routine.apply(name, dtype, *[x.constant for x in args]), dtype)
+        return self._let(name, dtype, args)
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        if x.dtype is dtype:
+            return x
+        if {x.dtype, dtype} & HALVES and float32 not in (x.dtype, dtype):
+            x = self.cast(x, float32)
+        return self.op("cast", x, dtype=dtype)
+
+    # Memory
+
+    def array(self, dtype: DType, length: int = 1, key: Hashable = None) -> int:
+        self._local_bytes += length * dtype.itemsize if length > 1 else 0
+        if self._local_bytes > MOST_LOCAL_BYTES:
+            raise Refusal(f"local arrays are too large: the limit is {MOST_LOCAL_BYTES} bytes")
+        self.arrays.append(Array(dtype, length, key))
+        return len(self.arrays) - 1
+
+    def variable(self, dtype: DType, initial: Value | None = None) -> Place:
+        place = Place(self.array(dtype), self.zero)
+        if initial:
+            self.store(place, initial)
+        return place
+
+    def dtype_of(self, array: int) -> DType:
+        return self.arrays[array].dtype
+
+    def length(self, array: int) -> Value:
+        _, length, key = self.arrays[array]
+        return self.literal(length, int64) if key is None else self._let("length", int64, (), array)
+
+    def checked(self, index: Value, length: Value) -> Value:
+        if _fits(index, length):
+            return index
+        return self._let("check", int64, (index, length))
+
+    def _index(self, place: Place) -> Value:
+        if place.at is self.zero and self.arrays[place.array].key is None:
+            return place.at
+        return self.checked(place.at, self.length(place.array))
+
+    def load(self, place: Place) -> Value:
+        return self._let("load", self.dtype_of(place.array), [self._index(place)], place.array)
+
+    def store(self, place: Place, value: Value, atomic: str = "") -> Value:
+        value, index = self.cast(value, self.dtype_of(place.array)), self._index(place)
+        self._body.append(Store(place.array, index.number, value.number, atomic))
+        self.fresh()
+        return value
+
+    def flat_index(self, indices: Sequence[Value], lengths: Sequence[Value]) -> Value:
+        flat = self.zero
+        for index, length in zip(indices, lengths):
+            index = self.checked(index, length)
+            flat = (
+                index
+                if flat is self.zero
+                else self.op("add", self.op("multiply", flat, length), index)
+            )
+        return flat
+
+    # Control
+
+    @contextmanager
+    def into(self, body: list[Statement]) -> Iterator[list[Statement]]:
+        outer, self._body = self._body, body
+        try:
+            yield body
+        finally:
+            self._body = outer
+
+    def branch(
+        self, condition: Value, then: Sequence[Statement], otherwise: Sequence[Statement] = ()
+    ) -> None:
+        if condition.constant is None:
+            self._body.append(If(condition.number, tuple(then), tuple(otherwise)))
+        else:
+            self._body += then if condition.constant else otherwise
+
+    @contextmanager
+    def block(self, repeats: bool = False) -> Iterator[int]:
+        """Gives the label by which to leave it."""
+        label = self.fresh()
+        with self.into([]) as body:
+            yield label
+        self._body.append(Block(label, tuple(body), repeats))
+
+    def exit(self, label: int) -> None:
+        self._body.append(Exit(label))
+
+    def exit_unless(self, condition: Value, label: int) -> None:
+        self.branch(condition, (), [Exit(label)])
+
+    def choose(self, condition: Value, then: Any, otherwise: Any, common: Any) -> Value:
+        """The value of one of two functions, only one of which runs. `common` gives the dtype."""
+        bodies: list[list[Statement]] = [[], []]
+        values = []
+        for body, function in zip(bodies, (then, otherwise)):
+            with self.into(body):
+                values.append(function())
+        dtype = common(*values)
+        if condition.constant is not None:
+            self.branch(condition, *bodies)
+            return self.cast(values[not condition.constant], dtype)
+        result = self.variable(dtype)
+        for body, value in zip(bodies, values):
+            with self.into(body):
+                self.store(result, value)
+        self.branch(condition, *bodies)
+        return self.load(result)
+
+
+def _fits(index: Value, length: Value) -> bool:
+    is_known = index.constant is not None and length.constant is not None
+    return is_known and bool(0 <= index.constant < length.constant)

@@ -1,0 +1,8 @@
+"""CUDA C, as CuPy's kernels use it.
+
+tokens       splits source up and expands macros
+syntax       parses the tokens with tree-sitter
+types        has C's type names, literals and conversions
+meanings     is what a name or an expression can stand for
+expressions, calls and statements  translate the tree
+"""

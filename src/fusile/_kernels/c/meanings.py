@@ -1,0 +1,38 @@
+"""What a name or an expression can stand for, besides a `Value` and a `Place`."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fusile._base.dtypes import DType
+from fusile._kernels.builder import Place, Value
+
+
+class Pointer(NamedTuple):
+    """Which array it points into is known when the kernel is translated."""
+
+    array: int
+    offset: Value
+    rows: tuple[int, ...] = ()  # the shape of what it points at, in an array of arrays
+
+
+@dataclass
+class PointerVariable:
+    dtype: DType | None
+    offset: Place
+    array: int | None = None  # until it is first assigned
+
+
+class Raw(NamedTuple):
+    """An argument that the kernel indexes itself."""
+
+    array: int
+    name: str
+    ndim: int
+
+
+class Indexer(NamedTuple):
+    """`_ind` and its like."""
+
+    size: Hashable  # the key of a given value
+    ndim: int | None = None  # if it has coordinates

@@ -1,0 +1,34 @@
+"""Errors in a kernel's source."""
+
+from typing import NamedTuple
+
+from fusile._base.errors import describe, user_site
+
+
+class KernelError(SyntaxError, ValueError):
+    """A kernel's source is wrong, or uses something that is not supported."""
+
+    __module__ = "fusile"
+
+
+class Refusal(Exception):
+    """The same, from code that does not know the place. The translator adds it."""
+
+
+class Position(NamedTuple):
+    part: str  # such as "body" or "preamble"
+    text: str
+    offset: int
+    first_line: int = 1
+
+    def error(self, kernel: str, message: str) -> KernelError:
+        start = self.text.rfind("\n", 0, self.offset) + 1
+        number = self.first_line + self.text.count("\n", 0, start)
+        before = self.text[start : self.offset].expandtabs(4)
+        line = self.text[start:].partition("\n")[0].expandtabs(4)
+        first = max(len(before) - 100, min(len(before), len(line) - len(line.lstrip())))
+        shown = f"    {line[first : first + 160]}\n    {' ' * (len(before) - first)}^"
+        place = f"line {number} of the {self.part}"
+        return KernelError(
+            f"[{kernel}] {message}, at {place}:\n{shown}\n(at {describe(user_site())})"
+        )

@@ -1,0 +1,1 @@
+"""Kernels in Python's syntax: the `definition`, and its `expressions` and `statements`."""

@@ -1,0 +1,86 @@
+"""Applies a routine at every point of a shape."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+
+from fusile._base.dtypes import int64
+from fusile._base.errors import user_site
+from fusile._graph.movement import expand, full, positions, reshape
+from fusile._graph.node import Node, Shape
+from fusile._graph.reductions import SUM
+from fusile._graph.routine import INDEX, ROUTINE, Launch, Routine
+from fusile._graph.sources import empty, iota, results, scalar, several
+from fusile._kernels.graphing import Graphing, can_be_a_graph
+
+SIZE = "size"  # the given value that is the number of points
+_MOST_TASKS, _MOST_COPIES = 256, 16
+_TASK_WORK, _LOOP_TURNS = 20_000, 32  # in statements, with a guess at how long a loop runs
+
+
+def coordinate(axis: int) -> Hashable:
+    return "coordinate", axis
+
+
+def extent(axis: int, name: str | None = None) -> Hashable:
+    """The key for the length of an axis of an operand, or else of the points."""
+    return "extent", axis, name
+
+
+def run(
+    routine: Routine, shape: Shape, operands: Mapping[Hashable, Node]
+) -> tuple[list[Node], dict[Hashable, Node]]:
+    """The results, and the new value of each array that it writes."""
+
+    def given(key: Any) -> Node:
+        if key in operands:
+            return operands[key]
+        if key == INDEX:
+            return reshape(iota(math.prod(shape)), shape)
+        if key == SIZE:
+            return scalar(math.prod(shape), int64)
+        kind, axis, *name = key
+        if kind == "coordinate":
+            return positions(shape, axis)
+        return scalar((shape if name == [None] else operands[name[0]].shape)[axis], int64)
+
+    keys = {k: routine.arrays[k].key for k in routine.only_read + routine.written}
+    arrays = {k: reshape(operands[key], (operands[key].size,)) for k, key in keys.items()}
+    if 0 in shape:
+        values = [empty(shape, routine.arrays[k].dtype) for k in routine.results]
+    elif can_be_a_graph(routine):
+        values = [expand(x, shape) for x in Graphing(routine, shape, given, arrays).results]
+    else:
+        values = _launched(routine, shape, list(map(given, routine.givens)), arrays)
+    return values, {keys[k]: reshape(arrays[k], operands[keys[k]].shape) for k in routine.written}
+
+
+def _launched(
+    routine: Routine, shape: Shape, given: Sequence[Node], arrays: dict[int, Node]
+) -> list[Node]:
+    """So that atomics land in one order, each task adds into its own copy, or there is one task."""
+    points = math.prod(shape)
+    work = points * routine.cost * (_LOOP_TURNS if routine.loops else 1)
+    tasks = min(_MOST_TASKS, points, work // _TASK_WORK)
+    if routine.atomic:
+        affordable = work // (4 * sum(arrays[k].size for k in routine.atomic) + 1)
+        tasks = (
+            min(tasks, _MOST_COPIES, affordable) if routine.atomic == routine.only_added_to else 1
+        )
+    task = -(-points // max(tasks, 1))
+    copies = -(-points // task)
+    shared = routine.atomic if copies > 1 else ()
+    starts = [
+        full((copies, x.size), 0, x.dtype) if k in shared else reshape(x, (1, x.size))
+        for k in routine.written
+        for x in [arrays[k]]
+    ]
+    types = [(shape, routine.arrays[k].dtype) for k in routine.results]
+    inputs = [*given, *[arrays[k] for k in routine.only_read], *starts]
+    node = several(
+        ROUTINE, inputs, types + [(x.shape, x.dtype) for x in starts], Launch(routine, shape, task)
+    )
+    node.site, found = user_site(), results(node)
+    for k, new in zip(routine.written, found[len(types) :]):
+        total = reshape(SUM(new, [0]), arrays[k].shape)
+        arrays[k] = arrays[k] + total if k in shared else total
+    return found[: len(types)]
