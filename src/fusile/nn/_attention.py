@@ -186,7 +186,7 @@ class MultiheadAttention(Module):
             q, k, v = (fs.swapaxes(x, 0, 1) for x in (q, k, v))
         batch, queries, keys = q.shape[:-2], q.shape[-2], k.shape[-2]
 
-        extras = [] if self.bias_k is None else [(self.bias_k, self.bias_v)]
+        extras: list[tuple[Any, Any]] = [] if self.bias_k is None else [(self.bias_k, self.bias_v)]
         if self.add_zero_attn:
             extras.append((fs.zeros(self.embed_dim, dtype=k.dtype),) * 2)
         for pair in extras:

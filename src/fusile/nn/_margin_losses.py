@@ -9,6 +9,7 @@ from fusile import Tensor
 from fusile._base.dtypes import INTEGERS
 from fusile._tensor.operands import as_tensor
 from fusile.nn._checks import positions
+from fusile.nn._distances import pairwise_distance
 from fusile.nn._losses import class_weights
 from fusile.nn._reduction import Reduction
 
@@ -26,7 +27,7 @@ __all__ = [
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
 ) -> Tensor:
-    """Asks `input1` to lead `input2` by `margin` where `target` is 1, and to trail where it is -1."""
+    """Asks `input1` to lead `input2` by `margin` where `target` is 1, and to trail where -1."""
     reduce = Reduction("margin_ranking_loss", reduction, input1, input2, target)
     first, second, sign = _of_one_rank(reduce)
     return reduce(fs.relu(margin - sign * (first - second)))
@@ -108,7 +109,7 @@ def triplet_margin_loss(
     With `swap`, the distance to `negative` is from the nearer of the other two.
     """
     reduce = Reduction("triplet_margin_loss", reduction, anchor, positive, negative)
-    return _triplet(reduce, _distance(p, eps), margin, swap)
+    return _triplet(reduce, lambda a, b: pairwise_distance(a, b, p, eps), margin, swap)
 
 
 def triplet_margin_with_distance_loss(
@@ -123,12 +124,8 @@ def triplet_margin_with_distance_loss(
 ) -> Tensor:
     """`triplet_margin_loss` with a distance of your own."""
     reduce = Reduction("triplet_margin_with_distance_loss", reduction, anchor, positive, negative)
-    distance = _distance(2.0, 1e-6) if distance_function is None else distance_function
+    distance = pairwise_distance if distance_function is None else distance_function
     return _triplet(reduce, distance, margin, swap)
-
-
-def _distance(p: float, eps: float) -> Callable[[Tensor, Tensor], Tensor]:
-    return lambda a, b: fs.linalg.vector_norm(a - b + eps, axis=-1, ord=p)
 
 
 def _triplet(

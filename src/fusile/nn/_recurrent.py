@@ -187,7 +187,7 @@ class LSTM(_Layers):
 
 
 class GRU(_Layers):
-    """Gated recurrent units. The weights stack the reset gate, the update gate and the candidate."""
+    """Gated recurrent units. The weights stack the reset gate, update gate and candidate."""
 
     def __init__(
         self,

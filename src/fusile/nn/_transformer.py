@@ -233,7 +233,7 @@ class Transformer(Module):
         sizes = d_model, nhead, dim_feedforward
         options = dropout, activation, layer_norm_eps, batch_first, norm_first
 
-        def build(stack: Callable[..., Module], layer: type[_Layer], count: int) -> Module:
+        def build(stack: Callable[..., Module], layer: Callable[..., Module], count: int) -> Module:
             norm = LayerNorm(d_model, layer_norm_eps, **shared)
             return stack(layer(*sizes, *options, **shared), count, norm)
 

@@ -210,7 +210,7 @@ class ChainedScheduler(_Combined):
 
 
 class SequentialLR(_Combined):
-    """Hands over to the next of `schedulers` at each milestone, where it starts from its epoch 0."""
+    """Hands over to the next of `schedulers` at each milestone, where it starts from epoch 0."""
 
     def __init__(
         self,

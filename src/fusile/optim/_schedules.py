@@ -184,7 +184,7 @@ class CosineAnnealingLR(LRScheduler):
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
-    """Falls along half a cosine in `T_0` epochs and starts again, `T_mult` times slower each time."""
+    """Cycles of a falling half cosine: `T_0` epochs, then each `T_mult` times the one before."""
 
     def __init__(
         self,
@@ -217,10 +217,11 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 
 
 class OneCycleLR(LRScheduler):
-    """Rises from `max_lr / div_factor` to `max_lr`, then falls to the first over `final_div_factor`.
+    """Rises from `max_lr / div_factor` to `max_lr`, and falls. Step it after each batch.
 
-    Step it after each batch. The rise takes the share `pct_start` of the steps. With `three_phase`
-    the fall first mirrors the rise. Momentum, or Adam's first beta, goes the opposite way.
+    The rise takes the share `pct_start` of the steps, and with `three_phase` the fall first mirrors
+    it. The last rate is the first over `final_div_factor`. Momentum, or Adam's first beta, goes the
+    opposite way.
     """
 
     def __init__(

@@ -1,5 +1,11 @@
 """Clipping, parameters as one vector, reparameterised weights, and padded sequences."""
 
+from fusile.nn._reparameterising import (
+    remove_spectral_norm,
+    remove_weight_norm,
+    spectral_norm,
+    weight_norm,
+)
 from fusile.nn.utils import rnn
 from fusile.nn.utils._parameters import (
     clip_grad_norm_,
@@ -12,6 +18,10 @@ __all__ = [
     "clip_grad_norm_",
     "clip_grad_value_",
     "parameters_to_vector",
+    "remove_spectral_norm",
+    "remove_weight_norm",
     "rnn",
+    "spectral_norm",
     "vector_to_parameters",
+    "weight_norm",
 ]

@@ -1,0 +1,185 @@
+"""Learning-rate schedules, outside and inside `jit`."""
+
+import math
+import pickle
+
+import pytest
+import twin_programs as twins
+from numpy.testing import assert_allclose
+
+import fusile as fs
+from fusile import nn, optim
+from fusile.optim import lr_scheduler as schedules
+
+each_schedule = pytest.mark.parametrize("program", twins.lines(twins.SCHEDULES))
+
+
+def sgd(lr=1.0):
+    return optim.SGD([nn.Parameter(fs.zeros(()))], lr=lr)
+
+
+@each_schedule
+def test_matches_pytorch(program):
+    rows = twins.course(*twins.scheduled(fs, program))
+    assert_allclose(rows, twins.recorded()[program], rtol=0, atol=1e-13)
+
+
+@each_schedule
+def test_resumes_with_the_same_bits(program):
+    first, second = twins.scheduled(fs, program), twins.scheduled(fs, program)
+    twins.course(*first, twins.METRICS[:5])
+    for source, target in zip(first, second):
+        target.load_state_dict(pickle.loads(pickle.dumps(source.state_dict())))
+    assert first[1].get_last_lr() == second[1].get_last_lr()
+    assert twins.course(*first, twins.METRICS[5:]) == twins.course(*second, twins.METRICS[5:])
+
+
+@each_schedule
+def test_one_trace_serves_every_step(program):
+    def train(transform, inside):
+        (optimizer, scheduler), traces = twins.scheduled(fs, program), []
+        xs = [group["params"][0] for group in optimizer.param_groups]
+
+        @transform
+        def step(metric):
+            traces.append(1)
+            optimizer.zero_grad()
+            fs.square(xs[0] + xs[1] - metric).backward()
+            optimizer.step()
+            if inside:
+                twins.advance(scheduler, metric)
+
+        for metric in twins.METRICS:
+            step(metric)
+            if not inside:
+                twins.advance(scheduler, metric)
+        return (
+            [x.item() for x in xs],
+            twins.settings(optimizer),
+            scheduler.state_dict(),
+            len(traces),
+        )
+
+    values, *rest, _ = train(lambda f: f, False)
+    for inside in False, True:
+        jitted, *others, traces = train(fs.jit, inside)
+        assert_allclose(jitted, values, rtol=1e-5)
+        assert (others, traces) == (rest, 1)
+
+
+def test_a_subclass_in_plain_python_is_followed_by_jit():
+    class Noam(schedules.LRScheduler):
+        warm = False
+
+        def step(self):
+            self.last_epoch += 1
+            self.warm = self.last_epoch > 4
+            rate = 1 / math.sqrt(self.last_epoch) if self.warm else self.last_epoch / 8
+            self.optimizer.param_groups[0]["lr"], self._last_lr = rate, [rate]
+
+    scheduler, traces = Noam(sgd()), []
+
+    @fs.jit
+    def twice():
+        traces.append(1)
+        scheduler.step()
+        scheduler.step()
+        return scheduler.last_epoch, scheduler.get_last_lr()[0]
+
+    seen = [twice() for _ in range(8)]
+    assert seen == [(2, 0.25), (4, 0.5)] + [(k, 1 / math.sqrt(k)) for k in range(6, 18, 2)]
+    assert scheduler.warm and len(traces) <= 4
+
+
+def test_a_jitted_step_sees_changes_made_between_calls():
+    optimizer = sgd()
+    scheduler = schedules.ExponentialLR(optimizer, 0.5)
+    step, saved = fs.jit(scheduler.step), scheduler.state_dict()
+    step()
+    optimizer.param_groups[0]["lr"], scheduler.gamma = 8.0, 0.25
+    step()
+    assert (scheduler.last_epoch, scheduler.get_last_lr()) == (2, [2])
+    scheduler.load_state_dict(saved)
+    step()
+    assert (scheduler.last_epoch, scheduler.get_last_lr()) == (1, [1])
+
+
+def test_a_jitted_step_that_fails_leaves_the_schedule():
+    scheduler, table = schedules.ExponentialLR(sgd(), 0.5), fs.ones(2)
+    step = fs.jit(lambda index: scheduler.step() or table[index])
+    step(fs.tensor(1))
+    with pytest.raises(IndexError):
+        step(fs.tensor(2))
+    assert (scheduler.last_epoch, scheduler.optimizer.param_groups[0]["lr"]) == (1, 0.5)
+
+
+def test_a_rate_that_is_a_tensor_is_changed_in_place():
+    rate = fs.tensor(1.0)
+    scheduler = schedules.StepLR(sgd(rate), 1, 0.5)
+    scheduler.step()
+    assert rate.item() == 0.5
+    with pytest.raises(fs.TraceError, match="outside jit"):
+        fs.jit(scheduler.step)()
+
+
+def test_warm_restarts_go_to_a_fraction_of_an_epoch():
+    scheduler = schedules.CosineAnnealingWarmRestarts(sgd(), 1, 3)
+    scheduler.step(2.5)
+    assert (scheduler.last_epoch, scheduler.get_last_lr()) == (2, [pytest.approx(0.5)])
+
+
+def test_last_epoch_resumes_from_the_rates_in_use():
+    optimizer = sgd(0.25)
+    optimizer.param_groups[0]["initial_lr"] = 1.0
+    scheduler = schedules.ExponentialLR(optimizer, 0.5, last_epoch=1)
+    scheduler.step()
+    assert (scheduler.last_epoch, scheduler.get_last_lr()) == (3, [0.125])
+
+
+class Power:
+    def __init__(self, base):
+        self.base = base
+
+    def __call__(self, epoch):
+        return self.base**epoch
+
+
+def test_an_object_that_gives_factors_is_saved():
+    first, second = (schedules.LambdaLR(sgd(), Power(base)) for base in (0.5, 0.1))
+    second.load_state_dict(first.state_dict())
+    second.step()
+    assert second.get_last_lr() == [0.5]
+
+
+def test_a_state_that_does_not_fit_changes_nothing():
+    o = sgd()
+    scheduler = schedules.ChainedScheduler([schedules.StepLR(o, 2), schedules.LinearLR(o)])
+    saved = scheduler.state_dict()
+    scheduler.step()
+    before = scheduler.state_dict()
+    del saved["_schedulers"][1]["total_iters"]
+    with pytest.raises(ValueError, match=r"LinearLR lacks \['total_iters'\]"):
+        scheduler.load_state_dict(saved)
+    assert scheduler.state_dict() == before
+
+
+@pytest.mark.parametrize(
+    ("mistake", "kind", "words"),
+    [
+        ("StepLR(None, 1)", TypeError, "NoneType"),
+        ("StepLR(o, 0)", ValueError, "step_size"),
+        ("StepLR(o, 1, last_epoch=3)", KeyError, "initial_lr"),
+        ("LambdaLR(o, [abs, abs])", ValueError, "2 values of lr_lambda for 1 groups"),
+        ("LambdaLR(o, 0.5)", TypeError, "function"),
+        ("LinearLR(o, 0.0)", ValueError, "start_factor"),
+        ("OneCycleLR(o, 1.0)", ValueError, "total_steps"),
+        ("[s.step() for s in [OneCycleLR(o, 1.0, 4)] * 5]", ValueError, "all 4 steps"),
+        ("SequentialLR(o, [StepLR(o, 1)], [2])", ValueError, "milestones"),
+        ("ChainedScheduler([StepLR(o, 1), StepLR(sgd(), 1)])", ValueError, "another optimizer"),
+        ("ChainedScheduler([ReduceLROnPlateau(o)])", TypeError, "metric"),
+        ("ReduceLROnPlateau(o, factor=1.0)", ValueError, "factor"),
+    ],
+)
+def test_mistakes_are_explained(mistake, kind, words):
+    with pytest.raises(kind, match=words):
+        eval(mistake, {**vars(schedules), "o": sgd(), "sgd": sgd})
