@@ -11,9 +11,11 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import FLOATS, HALVES, INTEGERS
 from fusile._base.errors import error
+from fusile._graph.indexing import CHECK_INDEX
 from fusile._graph.node import SYMBOLIC, mode
+from fusile._graph.sources import scalar
 from fusile._tensor.operands import as_int, as_tensor
-from fusile._tensor.storage import read
+from fusile._tensor.storage import read, wrap
 
 Sizes: TypeAlias = int | Sequence[int]  # one for each axis, or one for all
 
@@ -62,13 +64,13 @@ def narrowed(result: Tensor, input: Tensor) -> Tensor:
 
 
 def positions(op: str, indices: Any, count: int) -> Tensor:
-    """Indices that must be from 0 to `count - 1`. While tracing, indexing checks them later."""
+    """Indices that must be from 0 to `count - 1`. While tracing, they are checked when used."""
     index = as_tensor(op, indices)
     if index.dtype not in INTEGERS:
         raise error(TypeError, op, f"indices must be integers, got {index.dtype}")
     index = fs.asarray(index, fs.int64)
     if mode.trace is not None or read(index).flags & SYMBOLIC:
-        return fs.where(index < 0, index - count, index)  # or negatives would count from the end
+        return wrap(CHECK_INDEX(read(index), scalar(count, fs.int64), scalar(0, fs.int64)))
     values = np.asarray(index)
     if (wrong := values[(values < 0) | (values >= count)]).size:
         raise error(IndexError, op, f"index {wrong[0]} is out of range for size {count}")

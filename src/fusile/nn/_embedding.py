@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+import numpy as np
+
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
 from fusile._tensor.operands import as_int, as_shape, as_tensor
 from fusile.nn import init
-from fusile.nn._checks import positions
+from fusile.nn._checks import check_choice, positions
 from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter, blank
 from fusile.nn._wrapper import shown
 
-__all__ = ["Embedding", "embedding", "one_hot"]
+__all__ = ["Embedding", "EmbeddingBag", "embedding", "embedding_bag", "one_hot"]
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
@@ -23,9 +25,8 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if count < -1 or (count == -1 and not labels.size):
         message = f"labels of shape {labels.shape} need a number of classes, got {count}"
         raise error(ValueError, "one_hot", message)
-    classes = fs.arange(int(labels.max()) + 1 if count == -1 else count)
-    labels = fs.take(classes, positions("one_hot", labels, len(classes)))  # checks them under `jit`
-    return (labels[..., None] == classes).long()
+    count = int(labels.max()) + 1 if count == -1 else count
+    return (positions("one_hot", labels, count)[..., None] == fs.arange(count)).long()
 
 
 def _table(op: str, weight: Tensor) -> Tensor:
@@ -75,9 +76,62 @@ def embedding(
     return rows
 
 
-class Embedding(Module):
-    """A table of `num_embeddings` learned vectors. The other settings are those of `embedding`."""
+def _bags(op: str, index: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[Tensor, int]:
+    """The bag of each flattened index, or -1 for none, and the number of bags."""
+    if index.ndim == 2 and offsets is None:
+        return fs.repeat(fs.arange(len(index)), index.shape[1]), len(index)
+    if index.ndim != 1 or offsets is None or len(np.shape(offsets)) != 1:
+        message = f"expected a matrix, or a vector and a vector of offsets, got shape {index.shape}"
+        raise error(ValueError, op, message)
+    starts, count = positions(op, offsets, len(index) + 1), len(offsets) - bool(has_end)
+    bags = fs.searchsorted(starts, fs.arange(len(index)), side="right") - 1
+    return fs.where(bags < count, bags, -1), count
 
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """The "mean", "sum" or "max" of the embeddings in each bag, or zeros for an empty one.
+
+    The bags are the rows of a matrix, or the stretches of a vector that start at `offsets`.
+    """
+    op = "embedding_bag"
+    index, weight = as_tensor(op, input), _table(op, weight)
+    check_choice(op, "mode", mode, ("mean", "sum", "max"))
+    bags, count = _bags(op, index, offsets, include_last_offset)
+    rows = embedding(index.flatten(), weight, None, max_norm, norm_type, scale_grad_by_freq)
+    if per_sample_weights is not None:
+        factors = as_tensor(op, per_sample_weights)
+        if mode != "sum" or factors.shape != index.shape:
+            message = f"per_sample_weights need the mode 'sum' and the shape {index.shape}"
+            raise error(ValueError, op, message)
+        rows = rows * factors.flatten()[:, None]
+    if (padding := _padding_row(op, padding_idx, len(weight))) is not None:
+        bags = fs.where(index.flatten() == padding, -1, bags)
+
+    def totals(values: Any, dtype: Any, *shape: int) -> Tensor:
+        """What is in no bag goes to a spare one at the end."""
+        return fs.index_add(fs.zeros((count + 1, *shape), dtype=dtype), 0, bags, values)[:-1]
+
+    sizes = totals(1, fs.int64, 1)
+    if mode == "max" and len(rows):
+        members = (bags == fs.arange(count)[:, None])[..., None]
+        return fs.where(sizes > 0, fs.max(fs.where(members, rows, -fs.inf), 1), 0)
+    sums = totals(rows, rows.dtype, rows.shape[1])
+    return sums if mode == "sum" else sums / fs.maximum(sizes, 1).astype(sums.dtype)
+
+
+class _Table(Module):
     def __init__(
         self,
         num_embeddings: int,
@@ -93,9 +147,10 @@ class Embedding(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        shape = as_shape("Embedding", (num_embeddings, embedding_dim))
+        op = type(self).__name__
+        shape = as_shape(op, (num_embeddings, embedding_dim))
         self.num_embeddings, self.embedding_dim = shape
-        self.padding_idx = _padding_row("Embedding", padding_idx, shape[0])
+        self.padding_idx = _padding_row(op, padding_idx, shape[0])
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         if _weight is None:
@@ -105,8 +160,24 @@ class Embedding(Module):
             self.weight = Parameter(_weight, requires_grad=False)
         else:
             message = f"expected a table of shape {shape}, got {_weight.shape}"
-            raise error(ValueError, "Embedding", message)
+            raise error(ValueError, op, message)
         self.weight.requires_grad_(not _freeze)
+
+    def reset_parameters(self) -> None:
+        """Draw the vectors from a standard normal distribution, apart from zeros for padding."""
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.data[self.padding_idx] = 0
+
+    def extra_repr(self) -> str:
+        given = [
+            shown(self, x) for x in ("padding_idx", "max_norm") if getattr(self, x) is not None
+        ]
+        return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *given])
+
+
+class Embedding(_Table):
+    """A table of `num_embeddings` learned vectors. The other settings are those of `embedding`."""
 
     @classmethod
     def from_pretrained(
@@ -124,18 +195,45 @@ class Embedding(Module):
         settings = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
         return cls(table.shape[0], table.shape[1], *settings, _weight=table, _freeze=freeze)
 
-    def reset_parameters(self) -> None:
-        """Draw the vectors from a standard normal distribution, apart from zeros for padding."""
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            self.weight.data[self.padding_idx] = 0
-
     def forward(self, input: Tensor) -> Tensor:
         settings = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
         return embedding(input, self.weight, *settings)
 
-    def extra_repr(self) -> str:
-        given = [
-            shown(self, x) for x in ("padding_idx", "max_norm") if getattr(self, x) is not None
-        ]
-        return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *given])
+
+class EmbeddingBag(_Table):
+    """`embedding_bag` with a learned table."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        settings = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, _weight
+        super().__init__(num_embeddings, embedding_dim, *settings, device=device, dtype=dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **settings: Any
+    ) -> Self:
+        """A layer with a copy of the matrix `embeddings`, which it learns unless `freeze`."""
+        table = _table("from_pretrained", embeddings)
+        layer = cls(table.shape[0], table.shape[1], *args, **(settings | {"_weight": table}))
+        return layer.requires_grad_(not freeze)
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        settings = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
+        bagging = per_sample_weights, self.include_last_offset, self.padding_idx
+        return embedding_bag(input, self.weight, offsets, *settings, *bagging)
