@@ -88,6 +88,18 @@ def test_members_by_dotted_name():
         net.get_parameter("0.norm")
 
 
+def test_a_module_can_pass_unknown_attributes_on():
+    class Proxy(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = nn.Linear(3, 1)
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    assert Proxy().in_features == 3
+
+
 def test_a_checkpoint_may_lack_the_count_of_batches():
     state = nn.Sequential(nn.BatchNorm2d(2)).state_dict()
     del state["0.num_batches_tracked"]

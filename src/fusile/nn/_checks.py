@@ -22,7 +22,8 @@ Sizes: TypeAlias = int | Sequence[int]  # one for each axis, or one for all
 
 def per_axis(op: str, name: str, sizes: Any, rank: int, least: float = 1) -> tuple[int, ...]:
     """`rank` integers, none below `least`."""
-    given = sizes if isinstance(sizes, tuple | list) else (sizes,)
+    is_several = isinstance(sizes, tuple | list) or (isinstance(sizes, np.ndarray) and sizes.ndim)
+    given = sizes if is_several else (sizes,)
     found = tuple([as_int(op, n, name) for n in given])
     if len(found) not in (1, rank):
         raise error(ValueError, op, f"{name} must be one integer or {rank}, got {sizes}")

@@ -228,8 +228,8 @@ class EmbeddingBag(_Table):
     ) -> Self:
         """A layer with a copy of the matrix `embeddings`, which it learns unless `freeze`."""
         table = _table("from_pretrained", embeddings)
-        layer = cls(table.shape[0], table.shape[1], *args, **(settings | {"_weight": table}))
-        return layer.requires_grad_(not freeze)
+        settings["_weight"] = table
+        return cls(table.shape[0], table.shape[1], *args, **settings).requires_grad_(not freeze)
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None

@@ -82,7 +82,7 @@ class Module(Hooked):
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
-        if name in (roles := getattr(self, "_roles", {})):
+        if name in (roles := load(vars(self), "_roles") or {}):
             self._set("_roles", {key: role for key, role in roles.items() if key != name})
 
     def _set(self, name: str, value: Any) -> None:
@@ -90,7 +90,7 @@ class Module(Hooked):
         store(vars(self), name, value)
 
     def _check_replacement(self, name: str, value: Any) -> None:
-        role = getattr(self, "_roles", {}).get(name)
+        role = (load(vars(self), "_roles") or {}).get(name)
         if role is None or value is None:
             return
         if role in (BUFFER, UNSAVED_BUFFER) and isinstance(value, Tensor):
