@@ -191,9 +191,10 @@ def mutated(rng, text, words):
 @pytest.mark.parametrize("seed", range(8))
 def test_fuzzed_c_gives_results_or_clean_errors(seed):
     rng, bodies = np.random.default_rng(seed), list(LANGUAGE)
-    words = re.findall(r"\w+|\S", PREAMBLE + " ".join(bodies)) + [
+    words = [
+        *re.findall(r"\w+|\S", PREAMBLE + " ".join(bodies)),
         "\n",
-        "\0",
+        "\x00",
         "é",
         '"',
         "void",

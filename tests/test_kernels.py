@@ -187,7 +187,10 @@ def test_atomics():
     in_c(bins, weights, tables[0])
     count(tables[1], bins, weights)
     assert_allclose(tables, [expected] * 2)
-    body = "ticket = atomicAdd(n, 1); atomicMax(n + 1, k); atomicCAS(&n[2], 0, k); atomicExch(&n[3], k)"
+    body = (
+        "ticket = atomicAdd(n, 1); atomicMax(n + 1, k);"
+        + "atomicCAS(&n[2], 0, k); atomicExch(&n[3], k)"
+    )
     counters = fs.zeros(4, dtype=fs.int64)
     tickets, _ = fs.elementwise("T k", "T ticket, raw T n", body)(
         [5, 9, 2], fs.zeros(3, dtype=fs.int64), counters

@@ -200,7 +200,7 @@ from fusile._transforms.mapping import vmap
 from fusile._transforms.scanning import scan
 
 # isort: split
-from fusile import data, linalg, nn, optim, random  # these build on the names above
+from fusile import data, linalg, nn, optim, random, recipes  # these build on the names above
 
 __version__ = "0.1.0"
 __array_api_version__ = _data_types.API_VERSIONS[-1]
@@ -412,6 +412,7 @@ __all__ = [
     "random",
     "ravel",
     "real",
+    "recipes",
     "reciprocal",
     "reduce",
     "relu",

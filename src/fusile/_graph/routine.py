@@ -23,7 +23,7 @@ class Let(NamedTuple):
     given    what the caller has for this point under the key `attr`
     length   of the array `attr`
     load     an element of the array `attr`, at an index that is in range
-    check    an index, which fails unless it is from 0 up to a length
+    check    an index, which must be below a length; if `attr`, it may count from the end
     """
 
     target: int
@@ -174,9 +174,9 @@ class _Interpreter:
             return self._arrays[x.attr][args[0]]
         if x.op != "check":
             return apply(x.op, x.dtype, *args)
-        if not 0 <= args[0] < args[1]:
+        if not -args[1] * x.attr <= args[0] < args[1]:
             raise BadIndex(self._site, int(args[0]), int(args[1]))
-        return args[0]
+        return args[0] % args[1]
 
 
 def apply(name: str, dtype: DType, *numbers: Any) -> Any:

@@ -25,10 +25,11 @@ class Value(NamedTuple):
 
 
 class Place(NamedTuple):
-    """An element of an array. The index is checked when it is used."""
+    """An element of an array. The index is checked when it is used, if it has not been."""
 
     array: int
     at: Value
+    is_checked: bool = False
 
 
 class Builder:
@@ -110,13 +111,13 @@ class Builder:
         _, length, key = self.arrays[array]
         return self.literal(length, int64) if key is None else self._let("length", int64, (), array)
 
-    def checked(self, index: Value, length: Value) -> Value:
+    def checked(self, index: Value, length: Value, wraps: bool = False) -> Value:
         if _fits(index, length):
             return index
-        return self._let("check", int64, (index, length))
+        return self._let("check", int64, (index, length), wraps)
 
     def _index(self, place: Place) -> Value:
-        if place.at is self.zero and self.arrays[place.array].key is None:
+        if place.is_checked or (place.at is self.zero and self.arrays[place.array].key is None):
             return place.at
         return self.checked(place.at, self.length(place.array))
 
@@ -129,16 +130,15 @@ class Builder:
         self.fresh()
         return value
 
-    def flat_index(self, indices: Sequence[Value], lengths: Sequence[Value]) -> Value:
+    def element(
+        self, array: int, indices: Sequence[Value], lengths: Sequence[Value], wraps: bool = False
+    ) -> Place:
+        """With `wraps`, a negative index counts from the end."""
         flat = self.zero
-        for index, length in zip(indices, lengths):
-            index = self.checked(index, length)
-            flat = (
-                index
-                if flat is self.zero
-                else self.op("add", self.op("multiply", flat, length), index)
-            )
-        return flat
+        for k, (index, length) in enumerate(zip(indices, lengths)):
+            index = self.checked(index, length, wraps)
+            flat = self.op("add", self.op("multiply", flat, length), index) if k else index
+        return Place(array, flat, is_checked=True)
 
     # Control
 

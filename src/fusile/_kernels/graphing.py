@@ -115,7 +115,7 @@ class Graphing:
         if x.op == "load":
             return self._load(path, x.attr, args[0])
         if x.op == "check":
-            return self._checked(path.mask, args[0], args[1])
+            return self._checked(path.mask, args[0], args[1], x.attr)
         if x.op == "add" and x.dtype is int64 and args[0].op is LITERAL and not any(args[0].attrs):
             return args[1]  # a pointer that has not moved
         if x.op in ("cast", "bitcast"):
@@ -124,7 +124,7 @@ class Graphing:
             return stabilised(where(args[0], args[1], args[2], SHIELDED))
         return stabilised(PRIMITIVES[x.op](*args))
 
-    def _checked(self, mask: Node | None, index: Node, length: Node) -> Node:
+    def _checked(self, mask: Node | None, index: Node, length: Node, wraps: bool) -> Node:
         if index is self._point and type(length.attrs) is int and index.size <= length.attrs:
             return index
         if mask:
@@ -132,7 +132,7 @@ class Graphing:
                 where(mask, index, 0),
                 where(mask, length, 1) if not length.attrs else length,
             )
-        return CHECK_INDEX(index, length, literal(0, int64))
+        return CHECK_INDEX(index, length, length if wraps else literal(0, int64))
 
     def _load(self, path: _Path, array: int, index: Node) -> Node:
         if array in self._arrays:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 from fusile._base.dtypes import int64
 from fusile._base.errors import user_site

@@ -130,7 +130,7 @@ class Binding:
                 self.nodes[x.name] = as_node(kernel, arg, bound.get(x.type, x.type))  # type: ignore[arg-type]
         for x in parameters:
             if isinstance(x.type, str) and x.type not in bound:
-                message = f"no argument gives {x.type}, the type of {x.name!r}; pass that output in"
+                message = f"no argument gives {x.type}, the type of {x.name!r}; pass it in"
                 raise error(TypeError, kernel, message)
         ranks = [
             self.nodes[x.name].ndim if x.name in self.nodes else 1 for x in parameters if x.is_raw
@@ -144,7 +144,7 @@ def declare(
     kinds: Types,
     shown: Sequence[Parameter],
 ) -> list[Place]:
-    """Put the `shown` parameters in scope. Returns the variables of the outputs that are not raw."""
+    """Put the `shown` parameters in scope. Returns the outputs that are not raw."""
     code, results = translator.code, []
     ranks = dict(zip([x.name for x in parameters if x.is_raw], kinds.ranks))
     for x in shown:

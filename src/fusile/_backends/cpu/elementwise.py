@@ -141,7 +141,7 @@ _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roun
 _FROM_LIBRARY = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "hypot", "nextafter")
 
 _ANY: _Forms = {
-    "second": lambda a, b: b,
+    "second": lambda a, b: b.code.splat(b, max(a.lanes, b.lanes)),
     "where": lambda condition, a, b: condition.code.select(condition, a, b),
     "add": operator.add,
     "subtract": operator.sub,

@@ -13,7 +13,7 @@ from fusile._backends.cpu.tables import Frame
 from fusile._backends.cpu.target import Target
 from fusile._base.dtypes import DType, int64, uint64
 from fusile._compiler.ir import Points
-from fusile._graph.routine import INDEX, Block, Body, Exit, If, Let, Store
+from fusile._graph.routine import INDEX, Block, Body, Exit, If, Let, Store, statements
 
 
 def routine_source(points: Points, target: Target) -> str:
@@ -27,10 +27,17 @@ class _Emitter:
         routine, self._taken = points.routine, 0
         self._arrays = routine.arrays
         start, count, self._status, self._position = self._take(4)
-        given = [(*self._take(1), n, [self._take(3) for _ in range(n or 0)]) for n in points.runs]
-        self._givens: dict[Any, Any] = dict(zip(routine.givens, given))
+        places = [(*self._take(1), n, [self._take(3) for _ in range(n or 0)]) for n in points.runs]
+        self._givens: dict[Any, Any] = dict(zip(routine.givens, places))
         self._shared = {k: self._take(2) for k in routine.only_read + routine.written}
         results = self._take(len(routine.results))
+        self._point = start
+        given = [
+            x
+            for x in statements(routine.body)
+            if type(x) is Let and x.op == "given" and x.attr != INDEX
+        ]
+        self._numbers = {x.attr: self._given(x) for x in given if self._givens[x.attr][1] == 0}
         self._values: dict[int, Value] = {}
         self._exits: dict[int, Callable[[], None]] = {}
         with code.region() as self._abort, code.loop(start, start + count) as self._point:
@@ -86,20 +93,28 @@ class _Emitter:
         if x.op == "literal":
             return self.code.constant(np.frombuffer(x.attr, x.dtype)[0], x.dtype)
         if x.op == "given":
-            return self._point if x.attr == INDEX else self._given(x.dtype, *self._givens[x.attr])
+            return self._point if x.attr == INDEX else self._numbers.get(x.attr) or self._given(x)
         if x.op == "length":
             return self._shared[x.attr][1]
         if x.op == "load":
             return self._load(x.attr, args[0])
         if x.op != "check":
             return emit(x.op, args, x.dtype)
-        index, length = args
-        with self.code.when(_unsigned(index) >= _unsigned(length), rare=True):
+        return self._checked(args[0], args[1], x.attr)
+
+    def _checked(self, index: Value, length: Value, wraps: bool) -> Value:
+        code, counted = self.code, Variable(index)
+        with code.when(_unsigned(index) >= _unsigned(length), rare=True), code.region() as resume:
+            if wraps:
+                counted.set(index + length)
+                with code.when(_unsigned(index + length) < _unsigned(length)):
+                    resume()
             report_bad_index(self._status, self._position, index, length)
             self._abort()
-        return index
+        return counted.get()
 
-    def _given(self, dtype: DType, address: Value, count: int | None, runs: Any) -> Value:
+    def _given(self, x: Let) -> Value:
+        dtype, (address, count, runs) = x.dtype, self._givens[x.attr]
         index = self._point if count is None else self._point.like(0)
         for points, steps, stride in runs:
             index = index + self._point // points % steps * stride

@@ -47,9 +47,7 @@ class Calls(Expressions):
             _arity("this method", arguments, 0)
             return self._method(self.meaning(function["argument"]), function["field"].text)
         if function.kind == "qualified_identifier" and function.first.text == "numeric_limits":
-            return self._limit(
-                self.dtype(function["scope"]["arguments"].children[0]), function["name"].text
-            )
+            return self._limit(self.dtype(function["scope"]["arguments"]), function["name"].text)
         is_template = function.kind == "template_function"
         name = function.first.text if is_template else function.text
         explicit = function["arguments"].children if is_template else []

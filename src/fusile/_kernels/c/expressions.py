@@ -79,7 +79,7 @@ class Expressions:
 
     def dtype(self, tree: Tree) -> Any:
         """None for `auto`, `void` and the type of a raw array."""
-        words = [x.text for x in tree.tokens if x.text not in ("const", "*", "&")]
+        words = [x.text for x in tree.tokens if x.text not in ("const", "*", "&", "<", ">")]
         if words in (["auto"], ["void"]) or self.names.get("".join(words), ...) is None:
             return None
         found = self.names.get(words[0]) if len(words) == 1 else None
@@ -168,9 +168,7 @@ class Expressions:
                 raise Refusal(f"{base.name!r} has {base.ndim} axes, and the index {own.length}")
             places = [self.target(self.moved(index, code.literal(a, int64))) for a in axes]
             lengths = [code.given(extent(a, base.name), int64) for a in axes]
-            return Place(
-                base.array, code.flat_index([self.whole(self.read(x)) for x in places], lengths)
-            )
+            return code.element(base.array, [self.whole(self.read(x)) for x in places], lengths)
         return self.target(self.moved(self.pointer(base), self.whole(index)))
 
     def _pointer_expression(self, tree: Tree) -> Place | Pointer:
@@ -179,7 +177,7 @@ class Expressions:
         place = self.meaning(tree["argument"])
         if type(place) is not Place:
             raise Refusal("this has no address")
-        return Pointer(*place)
+        return Pointer(place.array, place.at)
 
     def assign(self, target: Any, new: Any, atomic: str = "") -> Any:
         if type(target) is PointerVariable:

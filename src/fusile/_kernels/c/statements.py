@@ -244,10 +244,12 @@ class Translator(Calls):
             raise Refusal("a switch must start with a case")
         value = self.whole(self.value(tree["condition"]))
         labels = [case.get("value") for case in cases]
-        matches = [x and code.op("equal", value, self.whole(self.value(x))) for x in labels]
+        matches = [
+            code.op("equal", value, self.whole(self.value(x))) if x else None for x in labels
+        ]
         is_in = is_other = code.literal(False, bool_)
-        for match in filter(None, matches):
-            is_other = code.op("or", is_other, match)
+        for own in filter(None, matches):
+            is_other = code.op("or", is_other, own)
         is_other = code.op("invert", is_other)
         with code.block() as end, self.scope(break_=end):
             for case, match in zip(cases, matches):

@@ -11,7 +11,8 @@ MOST_CHARACTERS = 200_000
 MOST_TOKENS = 20_000  # after macros are expanded
 
 _TOKEN = re.compile(
-    r"""(?P<skip> [ \t\f\v]+ | //[^\n]* | /\*.*?\*/ ) | \n | [A-Za-z_]\w* | \.?\d(?:[eEpP][+-]|[\w.])*
+    r"""(?P<skip> [ \t\f\v]+ | //[^\n]* | /\*.*?\*/ ) | \n
+    | [A-Za-z_]\w* | \.?\d(?:[eEpP][+-]|[\w.])*
     | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' | <<=? | >>=? | -> | :: | \+\+ | -- | && | \|\|
     | /\* | \#\# | [-+*/%&|^<>=!]= | .""",
     re.VERBOSE | re.DOTALL | re.ASCII,

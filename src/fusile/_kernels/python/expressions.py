@@ -50,7 +50,7 @@ class Expressions:
     """A node of class K is translated by the method `_K`."""
 
     def __init__(self, real: DType, widths: dict[Any, DType]) -> None:
-        """Python's floats are `real`. `widths` has the dtypes that variables have turned out to need."""
+        """Python's floats are `real`. `widths` has the dtypes that variables are known to need."""
         self.code, self._real, self._widths = Builder(), real, widths
         self._frames: list[Frame] = []
 
@@ -134,22 +134,13 @@ class Expressions:
     def _element(self, array: Any, key: Any) -> Place:
         if type(array) is not Array:
             raise Refusal("only an argument can be indexed, and only one that is never a number")
-        found, op = self._meaning(key), self.code.op
+        found = self._meaning(key)
         indices = list(map(self._whole, found if type(found) is tuple else [found]))
         if len(indices) != array.ndim:
             raise Refusal(
                 f"{array.name!r} has {array.ndim} axes, and is given {len(indices)} indices"
             )
-        lengths = self._shape(array)
-        for k, (index, n) in enumerate(zip(indices, lengths)):
-            if index.constant is None or index.constant < 0:
-                is_from_end = op(
-                    "less",
-                    self.code.cast(op("invert", index), dtypes.uint64),
-                    self.code.cast(n, dtypes.uint64),
-                )
-                indices[k] = op("where", is_from_end, op("add", index, n), index)
-        return Place(array.number, self.code.flat_index(indices, lengths))
+        return self.code.element(array.number, indices, self._shape(array), wraps=True)
 
     def _common(self, *values: Value) -> DType:
         """A constant integer takes the others' dtype if it fits, as with tensors."""

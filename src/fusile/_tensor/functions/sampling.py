@@ -142,6 +142,7 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """The key and the place in the stream, as two uint64 numbers."""
+        self = mode.streams.get(self, self)
         with _lock:
             return wrap(concat([reshape(read(x), (1,)) for x in (self._key, self._offset)], 0))
 
@@ -157,6 +158,7 @@ class Generator:
             self._restart(*[scalar(word, uint64) for word in to_array(node).tolist()])
 
     def _restart(self, key: Node, offset: Node) -> None:
+        self = mode.streams.get(self, self)
         with _lock:
             write(self._key, key)
             write(self._offset, offset)
