@@ -2,6 +2,7 @@
 
 from math import e, inf, nan, pi
 
+from fusile._base.devices import DeviceError
 from fusile._base.dtypes import (
     bfloat16,
     bool_,
@@ -227,6 +228,7 @@ power = pow
 
 __all__ = [
     "AxisError",
+    "DeviceError",
     "KernelError",
     "Tensor",
     "TraceError",

@@ -1,10 +1,12 @@
 """Host buffers. Freed memory is kept for reuse: fresh pages can cost more than the arithmetic."""
 
+import ctypes
 import itertools
 from typing import Any
 
 import numpy as np
 
+from fusile._base.devices import CPU
 from fusile._base.dtypes import DType
 from fusile._graph.node import Shape
 
@@ -54,14 +56,19 @@ class _Pool:
 _pool = _Pool()
 
 
+def rounded_up(nbytes: int) -> int:
+    """There are eight sizes to each power of two."""
+    return nbytes + -nbytes % max(ALIGNMENT, 1 << nbytes.bit_length() >> 4)
+
+
 class Buffer:
     """The bytes of one array, in C order."""
 
     __slots__ = ("_block", "_size", "address")
+    device = CPU
 
     def __init__(self, nbytes: int) -> None:
-        grain = max(ALIGNMENT, 1 << nbytes.bit_length() >> 4)  # eight sizes to each power of two
-        self._size = size = nbytes + -nbytes % grain
+        self._size = size = rounded_up(nbytes)
         self._block = _pool.take(size)
         self.address: int = self._block[1]
 
@@ -91,6 +98,12 @@ class Buffer:
             "version": 3,
         }
         return np.asarray(_Export(self, interface)).view(dtype)
+
+
+class Host:
+    """What a `Gpu` offers, for code that works on addresses."""
+
+    device, within, copy = CPU, Buffer.within, ctypes.memmove
 
 
 class _Export:

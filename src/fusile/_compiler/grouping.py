@@ -15,6 +15,7 @@ from fusile._compiler import thresholds
 from fusile._compiler.clusters import Clusters
 from fusile._compiler.ir import Write
 from fusile._compiler.stage import Slab, Stage, dependencies
+from fusile._compiler.thresholds import Machine
 
 
 @dataclass
@@ -33,9 +34,10 @@ class Group:
     written: set[Slab]
     work: int
     lead: Stage  # the pass whose needs decide the shape of a tile
+    machine: Machine
 
     @classmethod
-    def of(cls, position: int, stage: Stage) -> Group:
+    def of(cls, position: int, stage: Stage, machine: Machine) -> Group:
         seen: dict[Slab, set[tuple[int, int]]] = {}
         for access in stage.loads + [effect.target for effect in stage.effects]:
             pairs = set(access.dimensions(stage.extents).items())
@@ -48,7 +50,9 @@ class Group:
                 partial_bytes = sum(slab.nbytes for slab in reduced_along(stage, axis))
                 axes.append(CommonAxis(extent, {stage: axis}, dimensions, partial_bytes))
         slabs = {*stage.reads, *stage.writes}
-        return cls({position: stage}, axes, slabs, set(stage.writes), work_of(stage), stage)
+        return cls(
+            {position: stage}, axes, slabs, set(stage.writes), work_of(stage), stage, machine
+        )
 
     @property
     def stages(self) -> list[Stage]:
@@ -56,8 +60,13 @@ class Group:
 
     @property
     def wanted_tasks(self) -> int:
-        least = thresholds.MATMUL_TASK_WORK if self.lead.is_matmul else thresholds.TASK_WORK
-        return max(1, min(thresholds.TASKS, self.work // least))
+        least = self.machine.matmul_task_work if self.lead.is_matmul else self.machine.task_work
+        return max(1, min(self.machine.tasks, self.work // least))
+
+    @property
+    def is_library_product(self) -> bool:
+        is_alone = len(self.passes) == 1 and self.wanted_tasks > 1
+        return self.machine.has_blas and is_alone and self.lead.is_plain_product
 
     def absorb(self, other: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> None:
         for mine, theirs in pairs:
@@ -145,16 +154,19 @@ def _keeps_threads_busy(a: Group, b: Group, pairs: list[tuple[CommonAxis, Common
     )
 
 
-def group_passes(passes: Sequence[Stage], streamed: set[Slab]) -> list[Group]:
+def group_passes(passes: Sequence[Stage], streamed: set[Slab], machine: Machine) -> list[Group]:
     clusters = Clusters(dependencies(passes))
-    groups = [Group.of(k, stage) for k, stage in enumerate(passes)]
+    groups = [Group.of(k, stage, machine) for k, stage in enumerate(passes)]
     for first, second, slab in _candidates(passes, streamed):
         a, b = clusters.find(first), clusters.find(second)
         if len(groups[a].passes) < len(groups[b].passes):
             a, b = b, a
         if a == b or not (pairs := _common_axes(groups[a], groups[b])):
             continue
-        pays = slab in streamed or _keeps_threads_busy(groups[a], groups[b], pairs)
+        is_taken = groups[a].is_library_product or groups[b].is_library_product
+        pays = slab in streamed or (
+            not is_taken and _keeps_threads_busy(groups[a], groups[b], pairs)
+        )
         if pays and clusters.can_merge(a, b):
             groups[a].absorb(groups[b], pairs)
             clusters.merge(a, b)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class Write(enum.Enum):
     STORE = enum.auto()
     COMBINE = enum.auto()  # with what is already there
+    ATOMIC = enum.auto()  # the same, where other points may be doing so
     REDUCE = enum.auto()  # over the axes along which the address does not move
     RUNNING = enum.auto()  # each partial result of a reduction over the innermost axis
 
@@ -82,6 +83,7 @@ class Loop(NamedTuple):
     values: tuple[Instruction, ...]
     stores: tuple[Store, ...]
     jammed: tuple[tuple[int, int], ...] = ()  # (axis, how many of its points to take at once)
+    serial: tuple[int, ...] = ()  # the axes whose points must come in order
 
 
 # Steps of (primitive, operands). 0 is an element of a, 1 is one of b, and 2 the first result.
@@ -153,6 +155,7 @@ class Kernel:
     work: int  # roughly, in cycles
     reads: list[Slab]
     writes: list[Slab]
+    is_library_product: bool = False
 
     @property
     def tasks(self) -> int:

@@ -59,9 +59,11 @@ class Kernels:
         writes = [tiling.partials[s][0] if s in tiling.partials else s for s in writes]
         passes = [finish(stage, tiling) for stage in stages]
         reads, writes = list(dict.fromkeys(reads)), list(dict.fromkeys(writes))
-        self.steps.append(Kernel(tiling.grid, passes, group.work, reads, writes))
+        self.steps.append(
+            Kernel(tiling.grid, passes, group.work, reads, writes, group.is_library_product)
+        )
         for stage in afterwards:
-            self._add(Group.of(0, stage), set())
+            self._add(Group.of(0, stage, group.machine), set())
 
     def _split(self, stage: Stage, tiling: Tiling) -> list[Stage]:
         """Give each task its own copy of a result that tasks share. Later stages combine them."""

@@ -136,7 +136,8 @@ class _Builder:
             address, value = self._address(place), self.numbers[effect.value]
             stores.append(Store(effect.write, address, coordinate, value, effect.combine, resume))
         parts = tuple(self.addresses), tuple(self.values), tuple(stores)
-        return ir.Loop(len(self.nest), self.vector, short, *parts, self.jammed)
+        serial = tuple(k for k, axes in enumerate(self.nest) if axes[0] in self.stage.serial)
+        return ir.Loop(len(self.nest), self.vector, short, *parts, self.jammed, serial)
 
     def _arrange(self) -> int:
         """Order the loops."""

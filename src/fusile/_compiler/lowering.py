@@ -29,9 +29,11 @@ class Lowering:
         expressions: Expressions,
         homes: dict[Node, Slab],
         protected: set[Node],
+        machine: thresholds.Machine,
     ) -> None:
         """`homes` has the inputs. A write never lands in the slab of a `protected` node."""
         self._placement, self._expressions, self._protected = placement, expressions, protected
+        self._machine = machine
         self._results: dict[Node, list[Slab]] = {}
         self._last_read = _last_reads(placement)
         self.homes = dict(homes)
@@ -126,6 +128,8 @@ class Lowering:
         else:  # two points may pick one element, unless they differ along one of its own axes
             distinct = {i.axes[0][0] for i in indices if len(i.axes) == 1 and not i.values}
         serial = frozenset(range(len(stage.extents))) - distinct
+        if serial and self._machine.has_atomics and stage.effects[0].write is Write.COMBINE:
+            stage.effects[0], serial = stage.effects[0]._replace(write=Write.ATOMIC), frozenset()
         self.stages.append(replace(stage, serial=serial, alone=True))
         return slab
 

@@ -8,13 +8,14 @@ from fusile._compiler.placement import place, under_reshapes
 from fusile._compiler.simplify import simplify, without_units
 from fusile._compiler.stage import Expressions, Role, Slab
 from fusile._compiler.streaming import fuse
+from fusile._compiler.thresholds import CPU, Machine
 from fusile._graph.growth import kept_outputs, streamed_nodes
 from fusile._graph.indexing import CHECK_INDEX
 from fusile._graph.node import Kind, Node, changed_mode
 from fusile._graph.program import Program
 
 
-def schedule(program: Program) -> Schedule:
+def schedule(program: Program, machine: Machine = CPU) -> Schedule:
     kept = kept_outputs(program)
     with changed_mode(recording=0):
         roots = simplify(program.required + [x for x, keep in zip(program.optional, kept) if keep])
@@ -28,11 +29,14 @@ def schedule(program: Program) -> Schedule:
         can_fail = any(x.op is CHECK_INDEX or x.op.kind is Kind.HOST for x in placement.order)
         donated = set() if can_fail or not all(kept) else set(program.donated)
         protected = {*outputs, *scalars, *inputs} - (donated - set(outputs))
-        lowering = Lowering(placement, expressions, inputs | scalars, protected)
+        lowering = Lowering(placement, expressions, inputs | scalars, protected, machine)
         results = [lowering.homes[node] for node in outputs]
         for slab in results:
             slab.role = Role.OUTPUT if slab.role is Role.TEMPORARY else slab.role
-        groups, spilled = fuse(lowering.stages, streamed_nodes(placement.order), expressions)
+        streamed = {
+            x for x in streamed_nodes(placement.order) if x.nbytes >= machine.streamed_bytes
+        }
+        groups, spilled = fuse(lowering.stages, streamed, expressions, machine)
         # A huge value that no tiling keeps in scratch is better not stored at all.
         regretted = {slab.node for slab in spilled if slab.node in placement.by_choice}
         if not regretted:

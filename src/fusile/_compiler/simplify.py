@@ -16,6 +16,7 @@ from fusile._graph.elementwise import (
     MULTIPLY,
     NEGATIVE,
     SUBTRACT,
+    TRANSFER,
     broadcast_shapes,
     where,
 )
@@ -116,6 +117,8 @@ def _rewrite(node: Node) -> Node:
 
 
 def _map(node: Node) -> Node:
+    if node.op is TRANSFER:  # a plan has one device
+        return node.inputs[0]
     if any(x.op is EXPAND for x in node.inputs):  # compute first, broadcast after
         inputs = tuple(x.inputs[0] if x.op is EXPAND else x for x in node.inputs)
         shape = broadcast_shapes(node.op.name, *[x.shape for x in inputs])

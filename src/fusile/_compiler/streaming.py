@@ -7,18 +7,19 @@ from dataclasses import replace
 from fusile._compiler.grouping import Group, group_passes
 from fusile._compiler.passes import merge_stages
 from fusile._compiler.stage import Expressions, Role, Slab, Stage
+from fusile._compiler.thresholds import Machine
 from fusile._graph.node import Node, topological
 
 
 def fuse(
-    stages: Sequence[Stage], streamed: set[Node], expressions: Expressions
+    stages: Sequence[Stage], streamed: set[Node], expressions: Expressions, machine: Machine
 ) -> tuple[list[Group], set[Slab]]:
     """The kernels, and the slabs of streamed nodes that still pass from one to another."""
     makers = _repeatable(stages, streamed)
 
     def attempt(stages: Sequence[Stage]) -> tuple[list[Group], set[Slab]]:
         huge = set(_repeatable(stages, streamed))
-        groups = group_passes(merge_stages(stages, expressions), huge)
+        groups = group_passes(merge_stages(stages, expressions), huge, machine)
         kernels = Counter(slab for group in groups for slab in group.slabs & huge)
         return groups, {slab for slab, count in kernels.items() if count > 1}
 

@@ -4,6 +4,8 @@ Costs are per element, in additions. Work is a rough count of processor cycles. 
 depends on the number of threads, so neither does the order of any sum.
 """
 
+from typing import NamedTuple
+
 # Storing or recomputing
 SHARED_COST = 10  # a value with several users is stored from this cost on,
 SHARED_READS = 3  # or if it reads this many arrays of its own size
@@ -22,20 +24,54 @@ MERGE_WINDOW = 1024  # merging looks no further than this, so planning takes lin
 
 # Kernels
 LANES = 16  # elements for each cycle of each operation, for estimates
-TASK_WORK = 20_000  # the least that is worth handing to another thread
-MATMUL_TASK_WORK = 60_000
-TASKS = 8  # fusing may not leave a large kernel with fewer tasks than this
-TILE_BYTES = 1 << 17  # what a tile's passes touch should stay in cache
-MATMUL_TILE_BYTES = 1 << 20
-TILE_WORK = 200_000  # a tile is also the unit of cancelling and of load balancing
-MATMUL_TILE_WORK = 5_000_000
-PASS_WORK = 1_500  # the least for one pass on one tile, to pay for its call
+MATMUL_GRAIN = (32, 64, 256)  # the shortest tile of rows, columns and terms
 CONTIGUOUS_RUN = 256  # the shortest tile along the innermost axis
 REUSED_RUN = 2048  # the longest, if every row reads the same data along it
-MATMUL_GRAIN = (32, 64, 256)  # the shortest tile of rows, columns and terms
 
 # Reductions across tasks keep a partial result for each
 PARTIAL_BYTES = 1 << 24
 PARTIAL_WORK = 2  # the least work for each byte of partial results, if threads need them,
 SPARE_PARTIAL_WORK = 32  # and if they only shorten the sums
 PARTIALS = 1024
+
+
+class Machine(NamedTuple):
+    """What differs between devices. A task goes to a thread of a CPU, or to a block of a GPU."""
+
+    tasks: int  # fusing may not leave a large kernel with fewer than this
+    task_work: int  # the least that is worth a task
+    matmul_task_work: int
+    tile_bytes: int  # what a tile's passes touch should stay in cache, or in shared memory
+    matmul_tile_bytes: int
+    tile_work: int  # a tile is also the unit of cancelling and of load balancing
+    matmul_tile_work: int
+    pass_work: int  # the least for one pass on one tile, to pay for its call
+    streamed_bytes: int = 0  # a smaller value is not worth computing twice
+    has_blas: bool = False  # a library's product beats a fused one
+    has_atomics: bool = False  # scattered sums may land in any order
+
+
+CPU = Machine(
+    tasks=8,
+    task_work=20_000,
+    matmul_task_work=60_000,
+    tile_bytes=1 << 17,
+    matmul_tile_bytes=1 << 20,
+    tile_work=200_000,
+    matmul_tile_work=5_000_000,
+    pass_work=1_500,
+)
+# Reasoned from blocks of 256 threads with 48 KiB of shared memory, and not tuned on a device.
+GPU = Machine(
+    tasks=256,
+    task_work=500,
+    matmul_task_work=2_000,
+    tile_bytes=1 << 15,
+    matmul_tile_bytes=1 << 15,
+    tile_work=8_000,
+    matmul_tile_work=30_000,
+    pass_work=100,
+    streamed_bytes=1 << 27,
+    has_blas=True,
+    has_atomics=True,
+)

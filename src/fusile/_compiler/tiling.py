@@ -10,6 +10,8 @@ from fusile._compiler.stage import Slab
 
 def cut(group: Group, scratch: set[Slab]) -> list[tuple[CommonAxis, GridAxis]]:
     """The axes that have more than one tile, outermost first."""
+    if group.is_library_product:
+        return []
     lead = group.lead
     axes = sorted(group.axes, key=lambda axis: axis.members[lead])
     grains = [grain(lead, axis.members[lead]) for axis in axes]
@@ -35,15 +37,15 @@ def _pieces(group: Group, scratch: set[Slab]) -> int:
     tiled = [slab for slab in group.slabs if any(slab in axis.dimensions for axis in group.axes)]
     scratch_bytes = sum(slab.nbytes for slab in scratch)
     if group.lead.is_matmul:
-        for_cache = scratch_bytes // thresholds.MATMUL_TILE_BYTES
-        for_work = group.work // thresholds.MATMUL_TILE_WORK
+        for_cache = scratch_bytes // group.machine.matmul_tile_bytes
+        for_work = group.work // group.machine.matmul_tile_work
     else:
         reused = sum(slab.nbytes for slab in tiled) if len(group.passes) > 1 else 0
-        for_cache = reused // thresholds.TILE_BYTES
-        for_work = group.work // thresholds.TILE_WORK
-    most = max(2, group.work // (len(group.passes) * thresholds.PASS_WORK))
+        for_cache = reused // group.machine.tile_bytes
+        for_work = group.work // group.machine.tile_work
+    most = max(2, group.work // (len(group.passes) * group.machine.pass_work))
     pieces = min(max(group.wanted_tasks, for_cache, for_work), most)
-    return 1 << pieces.bit_length() - 1 if pieces < 4 * thresholds.TASKS else pieces
+    return 1 << pieces.bit_length() - 1 if pieces < 4 * group.machine.tasks else pieces
 
 
 def _cut_loops(group: Group, axes: list[CommonAxis], limits: list[int], pieces: int) -> list[int]:

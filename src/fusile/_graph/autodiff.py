@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from fusile._base.errors import error
-from fusile._graph.elementwise import SHIELD, SHIELDED, WHERE
+from fusile._graph.elementwise import SHIELD, SHIELDED, WHERE, on_device
 from fusile._graph.movement import expand, sum_to, zeros_like
 from fusile._graph.node import WATCH_FLAGS, Kind, Node, Patch, changed_mode, mode, topological
 from fusile._graph.sources import VARIABLE
@@ -110,7 +110,7 @@ def backpropagate(
         elif not parts.shares and not parts.patches:
             continue
         elif node.op is VARIABLE and is_target(node):
-            found[node] = parts.total(node).repaired()
+            found[node] = on_device(parts.total(node).repaired(), node.device)
         elif node.op.kind is Kind.MAP:
             _send_elementwise(node, inputs, wanted, parts.total(node), pending)
         elif any(wanted):

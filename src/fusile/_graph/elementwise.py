@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fusile._base.devices import CPU
 from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, DType, bool_, float32, float64
 from fusile._base.errors import error
 from fusile._graph.movement import pad_batched
@@ -94,6 +95,13 @@ def cast(x: Node, dtype: DType) -> Node:
     return Node(CAST, (x,), x.shape, dtype)
 
 
+def on_device(x: Node, device: str | None) -> Node:
+    """A node that has no device counts as being on the CPU."""
+    if (x.device or CPU) is (device or CPU):
+        return x
+    return Node(TRANSFER, (x,), x.shape, x.dtype, device or CPU)
+
+
 # The attrs of a `where` whose untaken branch adds nothing to a gradient, not even a NaN.
 SHIELDED = "shielded"
 # The attrs of a `log` or `sqrt` whose slope at zero is zero.
@@ -173,6 +181,9 @@ WHERE = Map(
     lambda g, y, c, a, b: where(c, g, 0, y.attrs),
     lambda g, y, c, a, b: where(c, 0, g, y.attrs),
 )
+
+TRANSFER = Map("transfer", np.asarray, lambda g, y, x: on_device(g, x.device), cost=0)
+TRANSFER.places = True
 
 ADD = Map("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g)
 SUBTRACT = Map("subtract", np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g)

@@ -10,7 +10,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+from fusile._base.devices import CPU, DeviceError
 from fusile._base.dtypes import FLOATS, DType
+from fusile._base.errors import error
 
 Shape: TypeAlias = tuple[int, ...]
 _T = TypeVar("_T")
@@ -83,6 +85,8 @@ class Primitive:
     batch(node, inputs, batched) rebuilds it, where the marked inputs have a new leading axis.
     cost is per element, in additions.
     marks are the flags that its result has, whatever its inputs are.
+    places says that its attrs are its result's device.
+    in_place(node, memory, inputs, outputs) does a host step on a device's addresses.
     """
 
     name: str
@@ -92,6 +96,8 @@ class Primitive:
     batch: Callable[..., Node] | None = None
     cost: int = 0
     marks: int = 0
+    places: bool = False
+    in_place: Callable[..., None] | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
@@ -120,6 +126,7 @@ class Node:
         "attrs",
         "born",
         "buffer",
+        "device",
         "dtype",
         "flags",
         "forms",
@@ -139,11 +146,13 @@ class Node:
     def __init__(
         self, op: Primitive, inputs: tuple[Node, ...], shape: Shape, dtype: DType, attrs: Any = None
     ) -> None:
-        flags, born = 0, NEVER
+        flags, born, device = 0, NEVER, None
         for source in inputs:
             flags |= source.flags
             if source.born < born:
                 born = source.born
+            if source.device is not device and source.device is not None:
+                device = source.device if device is None else _common_device(op, inputs)
         if flags:
             flags &= mode.recording if dtype in FLOATS else SYMBOLIC
         self.op = op
@@ -153,6 +162,8 @@ class Node:
         self.attrs = attrs
         self.flags: int = flags
         self.born: float = born  # when the oldest pending work behind it was asked for
+        # None if it was made from no data, and so can join tensors on any device.
+        self.device: str | None = attrs if op.places else device
         self.buffer: Any = None
         self.site: Any = None  # the user's line, or in a `Program` its position
         self.traits = self.forms = self.keepsake = None
@@ -192,6 +203,29 @@ class Node:
 
     def __invert__(self) -> Node:
         return PRIMITIVES["invert"](self)
+
+
+def _common_device(op: Primitive, inputs: Sequence[Node]) -> str:
+    """Single numbers and indices on the CPU can meet tensors on a GPU."""
+    found = []
+    for x in inputs:
+        if (
+            x.device is CPU
+            and op.name in ("gather", "scatter")
+            and x is not inputs[0]
+            and x.dtype not in FLOATS
+        ):
+            continue
+        while x.op.name in ("expand", "cast") and x.inputs and x.inputs[0].device is CPU:
+            x = x.inputs[0]
+        if x.device is not None and (x.device is not CPU or x.shape):
+            found.append(x.device)
+    if len(set(found)) > 1:
+        message = (
+            f"got tensors on {' and '.join(map(repr, dict.fromkeys(found)))}; move one with to()"
+        )
+        raise error(DeviceError, op.name, message)
+    return found[0] if found else CPU
 
 
 # A cotangent that is mostly zero, as the function that adds it to a dense one.

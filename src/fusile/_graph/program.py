@@ -97,7 +97,7 @@ class Program:
         with changed_mode(recording=0):
             for position, (op, shape, dtype, attrs, *inputs) in enumerate(structure.entries):
                 nodes.append(Node(op, tuple([nodes[k] for k in inputs]), shape, dtype, attrs))
-                nodes[-1].site = position
+                nodes[-1].site, nodes[-1].device = position, None
         return cls(
             [node for node in nodes if node.op is DATA],
             [node for node in nodes if node.op is SCALAR],

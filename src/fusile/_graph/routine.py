@@ -97,6 +97,8 @@ class Routine:
         self.atomic = {x.array for x in stores if x.atomic}
         observed = {x.attr for x in lets if x.op == "load"}
         self.only_added_to = self.atomic - observed - {x.array for x in stores if x.atomic != "add"}
+        # Whether it looks at what its atomics change, which is only right one point at a time.
+        self.needs_order = bool(self.atomic & observed)
         self._key = (self.arrays, body, self.results)
         self._hash = hash(self._key)
 

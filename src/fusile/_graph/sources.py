@@ -35,15 +35,15 @@ IOTA = Primitive("iota", Kind.SOURCE, lambda node: np.arange(node.shape[0]))
 EMPTY = Primitive("empty", Kind.SOURCE, lambda node: np.zeros(node.shape, node.dtype))
 
 
-def data(buffer: Any, shape: Shape, dtype: DType) -> Node:
+def data(buffer: Any, shape: Shape, dtype: DType, device: str | None = None) -> Node:
     node = Node(DATA, (), shape, dtype)
-    node.buffer = buffer
+    node.buffer, node.device = buffer, device
     return node
 
 
-def placeholder(shape: Shape, dtype: DType, flags: int = 0) -> Node:
+def placeholder(shape: Shape, dtype: DType, flags: int = 0, device: str | None = None) -> Node:
     node = Node(PLACEHOLDER, (), shape, dtype)
-    node.flags = flags | SYMBOLIC
+    node.flags, node.device = flags | SYMBOLIC, device
     return node
 
 

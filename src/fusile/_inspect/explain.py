@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from fusile._backends.frames import Frames
 from fusile._base import settings
+from fusile._base.devices import CPU
 from fusile._base.errors import TraceError, error, user_site
-from fusile._compiler import ir
+from fusile._compiler import ir, thresholds
 from fusile._graph.node import changed_mode
 from fusile._graph.program import Outline, Program
 from fusile._inspect.summary import Line, in_units, summarise
 from fusile._runtime import plans
+from fusile._runtime.devices import device_for
 from fusile._tensor.tensor import Tensor
 from fusile._transforms import trees
 from fusile._transforms.jit.function import traced_outputs
@@ -53,14 +56,19 @@ class Explanation:
     def __init__(self, rewrites: list[Rewrite], program: Program, outline: Outline) -> None:
         from fusile._compiler.schedule import schedule
 
-        self._schedule = plan = schedule(program)
+        self._is_on_gpu = device_for(outline) is not CPU
+        self._schedule = plan = schedule(
+            program, thresholds.GPU if self._is_on_gpu else thresholds.CPU
+        )
         self.rewrites = rewrites
         self.kernels = summarise(plan, plans.sites(outline))
         self._memory = {
             "inputs": sum(x.nbytes for x in plan.inputs),
             "results": sum(x.nbytes for x in set(plan.outputs) - set(plan.inputs)),
             "between kernels": plan.temporary_bytes,
-            "scratch": plan.scratch_bytes * settings.threads,
+            "scratch": max((x.spilled_bytes for x in self._launches()), default=0)
+            if self._is_on_gpu
+            else plan.scratch_bytes * settings.threads,
         }
         self.peak_bytes = sum(self._memory.values())
 
@@ -79,10 +87,20 @@ class Explanation:
         parts = ", ".join(f"{name} {in_units(size)}" for name, size in self._memory.items())
         return "\n".join([*text, f"Peak memory: {in_units(self.peak_bytes)} ({parts})"])
 
+    def _launches(self) -> list[Any]:
+        from fusile._backends.cuda.kernels import launch_of
+
+        kernels = [x for x in self._schedule.steps if isinstance(x, ir.Kernel)]
+        return [
+            launch_of(x, Frames(self._schedule).locate) for x in kernels if not x.is_library_product
+        ]
+
     def code(self) -> str:
-        """The LLVM IR of each different pass."""
+        """The LLVM IR of each different pass, or on a GPU the CUDA C of each different kernel."""
         from fusile._backends.cpu.code import source_of
 
+        if self._is_on_gpu:
+            return "\n\n".join(dict.fromkeys(x.source for x in self._launches()))
         first: dict[Any, str] = {}
         for k, step in enumerate(self._schedule.steps, 1):
             for j, part in enumerate(step.passes if isinstance(step, ir.Kernel) else [], 1):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from fusile._base.devices import CPU
 from fusile._base.dtypes import int64
 from fusile._base.errors import user_site
 from fusile._graph.movement import expand, full, positions, reshape
@@ -14,7 +15,7 @@ from fusile._graph.sources import empty, iota, results, scalar, several
 from fusile._kernels.graphing import Graphing, can_be_a_graph
 
 SIZE = "size"  # the given value that is the number of points
-_MOST_TASKS, _MOST_COPIES = 256, 16
+_MOST_TASKS, _MOST_COPIES, _BLOCK = 256, 16, 256
 _TASK_WORK, _LOOP_TURNS = 20_000, 32  # in statements, with a guess at how long a loop runs
 
 
@@ -58,18 +59,21 @@ def run(
 def _launched(
     routine: Routine, shape: Shape, given: Sequence[Node], arrays: dict[int, Node]
 ) -> list[Node]:
-    """So that atomics land in one order, each task adds into its own copy, or there is one task."""
+    """On the CPU atomics land in one order: each task adds into its own copy, or there is one."""
     points = math.prod(shape)
     work = points * routine.cost * (_LOOP_TURNS if routine.loops else 1)
     tasks = min(_MOST_TASKS, points, work // _TASK_WORK)
-    if routine.atomic:
+    is_on_gpu = any(x.device not in (None, CPU) for x in [*given, *arrays.values()])
+    if is_on_gpu:
+        tasks = 1 if routine.needs_order else -(-points // _BLOCK)
+    elif routine.atomic:
         affordable = work // (4 * sum(arrays[k].size for k in routine.atomic) + 1)
         tasks = (
             min(tasks, _MOST_COPIES, affordable) if routine.atomic == routine.only_added_to else 1
         )
     task = -(-points // max(tasks, 1))
     copies = -(-points // task)
-    shared = routine.atomic if copies > 1 else ()
+    shared = routine.atomic if copies > 1 and not is_on_gpu else ()
     starts = [
         full((copies, x.size), 0, x.dtype) if k in shared else reshape(x, (1, x.size))
         for k in routine.written

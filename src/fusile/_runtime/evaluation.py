@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fusile._backends.memory import Buffer
+from fusile._base.devices import CPU, in_use
 from fusile._base.dtypes import DType
 from fusile._base.errors import TraceError, error
 from fusile._graph.growth import SMALLEST_STREAMED, kept_outputs
@@ -16,6 +17,7 @@ from fusile._graph.program import Outline, Program
 from fusile._graph.sources import SCALAR, Several, data, is_leaf, results
 from fusile._graph.stabilise.traits import traits_of
 from fusile._runtime import plans
+from fusile._runtime.devices import device_for, moved
 from fusile._runtime.liveness import survey
 from fusile._runtime.safekeeping import Precautions
 
@@ -60,7 +62,10 @@ def evaluate(nodes: Iterable[Node]) -> None:
             "this tensor has no value while jit, vmap or scan is tracing, so Python cannot print "
             "it, branch on it or take a shape from it; use fs.where, or return it",
         )
-    if required:
+    if in_use:  # each device's results are computed there
+        for device in dict.fromkeys(node.device or CPU for node in required):
+            _evaluate([x for x in required if (x.device or CPU) is device and x.buffer is None], [])
+    elif required:
         _evaluate(required, [])
 
 
@@ -98,9 +103,8 @@ def _evaluate(required: Sequence[Node], optional: Sequence[Node]) -> None:
     elif precautions.extras:
         donated = []
     parts = [part for group in groups for part in results(group)]
-    plan = plans.plan_for(
-        outline.structure([*required, *precautions.extras], kept + parts, donated)
-    )
+    structure = outline.structure([*required, *precautions.extras], kept + parts, donated)
+    plan = plans.plan_for(structure, device_for(outline))
     stored = [*required, *compress(kept, plan.kept)]
     outputs: list[Buffer] = []
     try:
@@ -151,7 +155,7 @@ def spend(node: Node) -> None:
 
 
 def settle(node: Node, buffer: Any) -> None:
-    node.buffer = buffer
+    node.buffer = moved(buffer, node) if in_use else buffer
     node.born = NEVER
     watched = node.flags & mode.watching
     if not watched and (is_leaf(node) or not node.flags & TRACKED):

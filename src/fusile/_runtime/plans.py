@@ -10,21 +10,23 @@ from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._backends.reference import ReferencePlan
 from fusile._base import settings
+from fusile._base.devices import CPU
 from fusile._base.errors import Site
 from fusile._graph.failures import Failure
 from fusile._graph.node import Node, mode
 from fusile._graph.program import Outline, Program, Structure
+from fusile._runtime.devices import device_for
 from fusile._runtime.sections import LONGEST_WHOLE, SectionedPlan
 
 CACHED_NODES = 200_000  # the plans that were used least recently go when there are more
 CACHED_PLANS = 1024
 
-_plans: OrderedDict[tuple[str, Structure], Plan] = OrderedDict()
+_plans: OrderedDict[tuple[str, Structure, str], Plan] = OrderedDict()
 _lock = threading.Lock()
 
 
-def plan_for(structure: Structure, whole: bool = False) -> Plan:
-    key = (settings.backend, structure)
+def plan_for(structure: Structure, device: str, whole: bool = False) -> Plan:
+    key = (settings.backend, structure, device)
     with _lock:
         plan = _plans.get(key)
         if plan is not None:
@@ -33,21 +35,25 @@ def plan_for(structure: Structure, whole: bool = False) -> Plan:
     settings.log(f"planning a new graph of {len(structure.entries)} nodes")
     program, is_long = Program.of(structure), len(structure.entries) > LONGEST_WHOLE
     plan = (
-        SectionedPlan(program, functools.partial(plan_for, whole=True))
+        SectionedPlan(program, functools.partial(plan_for, device=device, whole=True))
         if is_long and not whole
-        else _make_plan(program)
+        else _make_plan(program, device)
     )
     with _lock:
         _plans[key] = plan
-        nodes = sum(len(cached.entries) for _, cached in _plans)
+        nodes = sum(len(cached.entries) for _, cached, _ in _plans)
         while len(_plans) > 1 and (nodes > CACHED_NODES or len(_plans) > CACHED_PLANS):
             nodes -= len(_plans.popitem(last=False)[0][1].entries)
     return plan
 
 
-def _make_plan(program: Program) -> Plan:
+def _make_plan(program: Program, device: str) -> Plan:
     if settings.backend == "reference":
         return ReferencePlan(program)
+    if device is not CPU:
+        from fusile._backends.cuda.plan import CudaPlan
+
+        return CudaPlan(program, device)
     from fusile._backends.cpu.plan import CpuPlan  # keeps the compiler out of `import fusile`
 
     return CpuPlan(program)
@@ -90,5 +96,5 @@ def compute(nodes: Sequence[Node]) -> list[Buffer]:
     outputs: list[Buffer] = []
     if nodes:
         outline = Outline(nodes)
-        run(plan_for(outline.structure(nodes)), outline, outputs)
+        run(plan_for(outline.structure(nodes), device_for(outline)), outline, outputs)
     return outputs

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from fusile._base.dtypes import DType
 from fusile._base.errors import error, user_site
+from fusile._graph.elementwise import on_device
 from fusile._graph.node import HISTORY, SPENT, TRACKED, Node, Shape, changed_mode, mode
 from fusile._graph.sources import VARIABLE, detach, redirect, variable
 from fusile._graph.stabilise.rewrites import stabilised
@@ -137,6 +138,8 @@ def write(tensor: Tensor, value: Node) -> None:
         message = "a tensor that requires a gradient can be changed only under fs.no_grad()"
         raise error(RuntimeError, "write", message)
     sources, value = [old], stabilised(value)
+    if old.device is not None and value.device is not old.device:
+        value = on_device(value, old.device)
     for step in view[:-1]:
         sources.append(step.read(sources[-1]))
     for step in reversed(view):

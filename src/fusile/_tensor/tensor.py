@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 
 from fusile._base import dtypes
+from fusile._base.devices import CPU
 from fusile._tensor import gradients, indexing, storage
 from fusile._tensor.functions import (
     blas,
@@ -22,7 +23,6 @@ from fusile._tensor.functions import (
     sorting,
     statistics,
 )
-from fusile._tensor.functions.arguments import CPU
 from fusile._tensor.functions.operators import all_forms, forward
 
 
@@ -39,7 +39,7 @@ class Tensor(storage.TensorBase):
     @property
     def device(self) -> str:
         """Where the elements are."""
-        return CPU
+        return storage.base_of(self)._node.device or CPU
 
     @property
     def itemsize(self) -> builtins.int:
@@ -130,6 +130,8 @@ class Tensor(storage.TensorBase):
     to_device = conversion.to_device
     astype = data_types.astype
     to = methods.to
+    cpu = methods.cpu
+    cuda = methods.cuda
     copy = clone = methods.copy
     contiguous = methods.contiguous
     half = methods.converter("half", dtypes.float16)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from fusile._base.dtypes import FLOATS
 from fusile._graph.autodiff import backpropagate, record, watching
 from fusile._graph.batching import batch_all, example
-from fusile._graph.elementwise import EQUAL, cast
+from fusile._graph.elementwise import EQUAL, cast, on_device
 from fusile._graph.movement import full, move_axis, positions, reshape, zeros_like
 from fusile._graph.node import Node, without_forms
 from fusile._graph.sources import identity, variable
@@ -29,7 +29,10 @@ class Linearisation:
         outputs, seeds = [x for x, _ in pairs], [g for _, g in pairs]
         with without_forms():
             found = backpropagate(self._tape, outputs, seeds, set(self.inputs).__contains__)
-            return [identity(found[x]) if x in found else zeros_like(x) for x in self.inputs]
+            return [
+                identity(found[x]) if x in found else on_device(zeros_like(x), x.device)
+                for x in self.inputs
+            ]
 
     def push(self, tangents: Sequence[Node | None]) -> list[Node]:
         """From the inputs to the outputs: `pull` is linear, and this is its own `pull`."""

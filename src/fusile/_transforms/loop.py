@@ -1,6 +1,5 @@
 """The primitive behind `scan`: a body that is planned once and run for each step."""
 
-import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from itertools import compress
@@ -8,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fusile._backends.memory import Buffer
+from fusile._backends.memory import Host
 from fusile._base.dtypes import FLOATS
 from fusile._graph.batching import batch_all, example, is_example, symbolic_order
 from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
@@ -83,32 +82,39 @@ class Body:
         first, second = self.carries, self.carries + self.arrays
         return list(items[:first]), list(items[first:second]), list(items[second:])
 
-    def run(self, values: Sequence[Any]) -> list[Any]:
-        plan, outline, carries = plans.plan_for(self._structure), self._outline, self.carries
-        scalars = [x.item() for x, node in zip(values, self._inputs) if node.op is SCALAR]
-        arrays = [
-            np.ascontiguousarray(x) for x, n in zip(values, self._inputs) if n.op is not SCALAR
-        ]
-        buffers = [Buffer.within(x, x.ctypes.data) for x in arrays]
-        stacks = [np.empty((len(self.steps), *x.shape), x.dtype) for x in self.outputs[carries:]]
-        rows = [(x.ctypes.data, entry.nbytes) for x, entry in zip(stacks, self.outputs[carries:])]
-        state, walked, constants = self.split(buffers)
-        sources = [(x.address, node.nbytes) for x, node in zip(walked, self._inputs[carries:])]
+    def run(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> None:
+        """On addresses in the memory of one device."""
+        plan, count = plans.plan_for(self._structure, memory.device), self.carries
+        given = [(memory.within(None, at), x) for at, x in zip(inputs, self._inputs)]
+        scalars = [buffer.array((), x.dtype).item() for buffer, x in given if x.op is SCALAR]
+        state, walked, constants = self.split([buffer for buffer, x in given if x.op is not SCALAR])
+        sources = [(buffer.address, x.nbytes) for buffer, x in zip(walked, self._inputs[count:])]
+        targets = [(at, x.nbytes) for at, x in zip(outputs, self.outputs)]
         for t in self.steps:
-            entries = [Buffer.within(arrays, start + t * size) for start, size in sources]
-            outputs: list[Buffer] = []
-            plans.run(plan, outline, outputs, [*state, *entries, *constants], scalars)
-            state = outputs[:carries]
-            for (start, size), entry in zip(rows, outputs[carries:]):
-                ctypes.memmove(start + t * size, entry.address, size)
-        last = [x.array(node.shape, node.dtype).copy() for x, node in zip(state, self.outputs)]
-        return last + stacks
+            entries = [memory.within(None, start + t * size) for start, size in sources]
+            found: list[Any] = []
+            plans.run(plan, self._outline, found, [*state, *entries, *constants], scalars)
+            state = found[:count]
+            for (start, size), entry in zip(targets[count:], found[count:]):
+                memory.copy(start + t * size, entry.address, size)
+        for (start, size), last in zip(targets, state):
+            memory.copy(start, last.address, size)
+
+
+def _on_arrays(node: Node, *values: Any) -> list[Any]:
+    inputs = list(map(np.ascontiguousarray, values))
+    outputs = [np.empty(shape, dtype) for shape, dtype in node.attrs[0]]
+    node.attrs[1].run(Host, *[[x.ctypes.data for x in arrays] for arrays in (inputs, outputs)])
+    return outputs
 
 
 def stand_ins(carries: Sequence[Node]) -> list[Node]:
     """They have a history, since later steps may though the first does not."""
     history = mode.recording & (TRACKED | mode.watching)
-    return [placeholder(x.shape, x.dtype, history if x.dtype in FLOATS else 0) for x in carries]
+    return [
+        placeholder(x.shape, x.dtype, history if x.dtype in FLOATS else 0, x.device)
+        for x in carries
+    ]
 
 
 def close_loop(
@@ -215,6 +221,5 @@ def _batch(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
     return bundle(found[: body.carries] + [move_axis(x, 1, 0) for x in found[body.carries :]])
 
 
-LOOP = Primitive(
-    "scan", Kind.HOST, lambda node, *values: node.attrs[1].run(values), _pullback, _batch
-)
+LOOP = Primitive("scan", Kind.HOST, _on_arrays, _pullback, _batch)
+LOOP.in_place = lambda node, *places: node.attrs[1].run(*places)

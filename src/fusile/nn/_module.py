@@ -291,15 +291,24 @@ class Module(Hooked):
         return self
 
     def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> Self:
-        """Convert the floating-point parameters and buffers in place, as `Tensor.to` would."""
+        """Move the parameters and buffers in place, and convert those that are floats."""
         for tensor in [*self.parameters(), *self.buffers()]:
-            if tensor.dtype in FLOATS:
-                converted = tensor.to(*targets, dtype=dtype, device=device)
-                if converted.dtype not in FLOATS:
-                    raise error(TypeError, "to", f"expected a float type, got {converted.dtype}")
-                if converted is not tensor:
-                    tensor.data = converted
+            converted = tensor.to(*targets, dtype=dtype, device=device)
+            if tensor.dtype not in FLOATS:
+                converted = tensor.to(converted.device)
+            elif converted.dtype not in FLOATS:
+                raise error(TypeError, "to", f"expected a float type, got {converted.dtype}")
+            if converted is not tensor:
+                tensor.data = converted
         return self
+
+    def cuda(self, device: int = 0) -> Self:
+        """`to("cuda")`, or to the GPU with this number."""
+        return self.to(f"cuda:{device}")
+
+    def cpu(self) -> Self:
+        """`to("cpu")`."""
+        return self.to("cpu")
 
     def float(self) -> Self:
         """`to(float32)`."""

@@ -237,9 +237,12 @@ def _tensors_of(state: State) -> list[Tensor]:
 
 
 def _like(value: Any, parameter: Tensor) -> Any:
-    """State follows its parameter's dtype, which `Module.to` may have changed."""
-    differs = isinstance(value, Tensor) and value.dtype is not parameter.dtype
-    return value.astype(parameter.dtype) if differs else value
+    """State follows its parameter's dtype and device, which `Module.to` may have changed."""
+    differs = isinstance(value, Tensor) and (value.dtype, value.device) != (
+        parameter.dtype,
+        parameter.device,
+    )
+    return value.to(parameter) if differs else value
 
 
 @contextmanager

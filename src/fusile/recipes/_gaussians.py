@@ -75,7 +75,9 @@ def discretised_gaussian_log_prob(
     # Stop where the density has become negligible beside its peak within the bin.
     peak = fs.relu(start)
     width = fs.minimum(width, peak - start + _REACH**2 / (fs.hypot(peak, _REACH) + peak))
-    nodes, weights = (fs.asarray(column, start.dtype) for column in _quadrature())
+    nodes, weights = (
+        fs.asarray(column, start.dtype, device=start.device) for column in _quadrature()
+    )
     t = start[..., None] + width[..., None] * nodes
     return fs.log(fs.sum(weights * fs.exp(-(t**2) / 2), axis=-1)) + fs.log(width) - LOG_2PI / 2
 

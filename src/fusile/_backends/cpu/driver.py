@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 
 from fusile._backends.cpu import access, tables
 from fusile._backends.cpu.assembler import Function, Value, Variable, module_text
-from fusile._backends.cpu.tables import Frame
 from fusile._backends.cpu.target import Target
+from fusile._backends.frames import Frame
 from fusile._base.dtypes import int64
 from fusile._compiler import ir
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import itertools
-import struct
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -12,20 +11,17 @@ import numpy as np
 
 from fusile._backends import reference
 from fusile._backends.cpu import code, matmul, pool, tables
-from fusile._backends.cpu.tables import Frame
+from fusile._backends.frames import Frame, Frames
 from fusile._backends.memory import Buffer
-from fusile._base.dtypes import bool_, float32, float64, uint64
 from fusile._compiler import ir
 from fusile._compiler.schedule import schedule
-from fusile._compiler.stage import Role, Slab
+from fusile._compiler.stage import Slab
 from fusile._graph.indexing import BadIndex
 from fusile._graph.program import Program
 from fusile._graph.sources import Several
 
 INTERRUPTIBLE_WORK = 200_000_000  # in cycles; longer runs leave this thread free to see Ctrl-C
 _PAGE = 4096
-# Each scalar has a word. Narrow integers are read from its start, which is its low end.
-_FORMATS = {float32: "f4x", float64: "d", uint64: "Q", bool_: "?7x"}
 
 
 class _Segment(NamedTuple):
@@ -40,11 +36,7 @@ class CpuPlan:
         self.program = program
         self.schedule = plan = schedule(program)
         self.kept = plan.kept
-        self._fresh = [x for x in dict.fromkeys(plan.outputs) if x.role is Role.OUTPUT]
-        self._sizes = [slab.nbytes for slab in self._fresh]
-        arrays = plan.inputs + self._fresh
-        self._slots = {slab: k for k, slab in enumerate(arrays + plan.scalars, Frame.HEADER)}
-        self._results = [self._slots[slab] - Frame.HEADER for slab in plan.outputs]
+        self._frames = Frames(plan)
         self._code: dict[ir.Code, Any] = {}
         self._steps: list[_Segment | ir.HostCall] = []
         for kind, steps in itertools.groupby(plan.steps, type):
@@ -60,29 +52,14 @@ class CpuPlan:
         temporaries = _whole_pages(plan.temporary_bytes)
         self.memory_bytes = temporaries + self._threads * each
         self._layout = (temporaries, each, scratch)
-        scalars = "".join(_FORMATS.get(slab.dtype, "q") for slab in plan.scalars)
-        words = Frame.HEADER - Frame.MEMORY + len(arrays)
-        self._pack = struct.Struct(f"={words}q{scalars}").pack_into
-        self._frame = ctypes.c_int64 * (Frame.HEADER + len(self._slots))
 
     def _function(self, loop: ir.Code) -> int:
         if loop not in self._code:
             self._code[loop] = code.code_for(loop)
         return self._code[loop].addresses["kernel"]
 
-    def _locate(self, slab: Slab) -> tuple[int, int]:
-        if slab.role is Role.SCALAR:
-            return Frame.ITSELF, 8 * self._slots[slab]
-        if slab.role is Role.STATUS:
-            return Frame.ITSELF, 8 * Frame.STATUS
-        if slab.role is Role.SCRATCH:
-            return Frame.ZERO, slab.offset
-        return (
-            (Frame.MEMORY, slab.offset) if slab.role is Role.TEMPORARY else (self._slots[slab], 0)
-        )
-
     def _segment(self, kernels: Sequence[ir.Kernel]) -> _Segment:
-        words = [w for x in kernels for w in tables.encode(x, self._function, self._locate)]
+        words = [w for x in kernels for w in tables.encode(x, self._function, self._frames.locate)]
         table = np.array(words, np.int64)
         return _Segment(table, table.ctypes.data, len(kernels), sum(x.work for x in kernels))
 
@@ -97,10 +74,8 @@ class CpuPlan:
         around: Callable[[], Any] | None = None,
     ) -> None:
         memory = Buffer(self.memory_bytes)
-        buffers = [*inputs, *map(Buffer, self._sizes)]
-        frame = self._frame()
-        addresses = [buffer.address for buffer in buffers]
-        self._pack(frame, _MEMORY_OFFSET, memory.address, *self._layout, *addresses, *scalars)
+        buffers = [*inputs, *map(Buffer, self._frames.sizes)]
+        frame = self._frames.make((memory.address, *self._layout), buffers, scalars)
         try:
             if around is None:
                 for step in self._steps:
@@ -112,7 +87,7 @@ class CpuPlan:
                         self._run_step(single, frame, memory)
         finally:
             if frame[_FINISHED] == len(self.schedule.steps) and not frame[_STATUS]:
-                outputs += [buffers[k] for k in self._results]
+                outputs += [buffers[k] for k in self._frames.results]
 
     def _run_step(self, step: _Segment | ir.HostCall, frame: Any, memory: Buffer) -> None:
         if type(step) is not _Segment:
@@ -152,7 +127,7 @@ class CpuPlan:
 
     def _call_library(self, call: ir.HostCall, frame: Any, memory: Buffer) -> None:
         def array(slab: Slab, shape: tuple[int, ...]) -> Any:
-            slot, offset = self._locate(slab)
+            slot, offset = self._frames.locate(slab)
             base = ctypes.addressof(frame) if slot == Frame.ITSELF else frame[slot]
             return memory.array(shape, slab.dtype, base + offset - memory.address, writable=True)
 
@@ -167,7 +142,7 @@ class CpuPlan:
         frame[_FINISHED] += 1
 
 
-_MEMORY_OFFSET, _FINISHED, _STATUS = 8 * Frame.MEMORY, int(Frame.FINISHED), int(Frame.STATUS)
+_FINISHED, _STATUS = int(Frame.FINISHED), int(Frame.STATUS)
 
 
 def _whole_pages(size: int) -> int:

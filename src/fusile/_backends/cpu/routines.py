@@ -9,8 +9,8 @@ from fusile._backends.cpu import access
 from fusile._backends.cpu.assembler import Function, Value, Variable
 from fusile._backends.cpu.elementwise import emit
 from fusile._backends.cpu.loops import combine, report_bad_index
-from fusile._backends.cpu.tables import Frame
 from fusile._backends.cpu.target import Target
+from fusile._backends.frames import Frame
 from fusile._base.dtypes import DType, int64, uint64
 from fusile._compiler.ir import Points
 from fusile._graph.routine import INDEX, Block, Body, Exit, If, Let, Store, statements

@@ -4,12 +4,12 @@ kernel    words, tasks, passes, then (extent, tile, tiles for each task, tasks) 
           axis, then the passes
 pass      function, arguments, terms, then (constant, frame slot) for each argument, then
           (argument, coordinate, factor) for each term
-frame     the header below, then what changes from run to run: addresses and scalars
+frame     see `frames.py`
 """
 
-import enum
 from collections.abc import Callable
 
+from fusile._backends.frames import Frame
 from fusile._compiler import ir
 from fusile._compiler.stage import Role, Slab
 
@@ -17,19 +17,6 @@ WORDS, TASKS, PASSES, GRID = range(4)
 KERNEL_HEADER = GRID + 4 * ir.GRID_AXES
 PASS_HEADER = 3
 SCRATCH = ir.COORDINATES  # one more coordinate: where the thread's scratch starts
-
-
-class Frame(enum.IntEnum):
-    ZERO = 0
-    ITSELF = 1  # its own address
-    CANCELLED = 2
-    FINISHED = 3  # counts steps
-    STATUS = 4  # three words, for a failed check: its position plus one, the index, the length
-    MEMORY = 7  # the temporaries
-    THREAD_MEMORY = 8  # the offset of the first thread's scratch in that block
-    THREAD_BYTES = 9
-    WORKSPACE = 10  # where a loop's own workspace starts in a thread's scratch
-    HEADER = 11
 
 
 def encode(

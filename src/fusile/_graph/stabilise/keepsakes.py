@@ -8,6 +8,7 @@ is well inside its dtype's range it has lost nothing, and otherwise s and m are 
 from functools import reduce
 from typing import Any, NamedTuple
 
+from fusile._base.devices import CPU
 from fusile._base.dtypes import bfloat16, computed_in, float16, float32, float64
 from fusile._graph import elementwise as maps
 from fusile._graph.elementwise import cast
@@ -45,8 +46,15 @@ class Precaution(NamedTuple):
 
     def keepsake(self, buffers: list[Any]) -> Keepsake:
         assert self.recipe
-        operands = [data(buffer, x.shape, x.dtype) for x, buffer in zip(self.extras, buffers)]
+        operands = [
+            data(buffer, x.shape, x.dtype, _gpu_of(buffer))
+            for x, buffer in zip(self.extras, buffers)
+        ]
         return Keepsake(self.recipe, operands)
+
+
+def _gpu_of(buffer: Any) -> str | None:
+    return None if buffer.device is CPU else buffer.device
 
 
 def precaution(node: Node) -> Precaution | None:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fusile._base.dtypes import ALL, FLOATS, HALVES, INTEGERS, DType, bool_, float32, int8
 from fusile._base.errors import error
-from fusile._graph.elementwise import cast
+from fusile._graph.elementwise import cast, on_device
 from fusile._graph.node import Node
+from fusile._runtime.devices import opened
 from fusile._tensor.operands import as_axes, as_node
 
 if TYPE_CHECKING:
@@ -28,8 +29,6 @@ BITS: Domain = {t: t for t in INTEGERS | {bool_}}
 SHIFTABLE: Domain = BITS | {bool_: int8}
 TRUTH: Domain = dict.fromkeys(ALL, bool_)
 
-CPU = "cpu"
-
 
 def within(op: str, x: Node, domain: Domain) -> Node:
     if x.dtype not in domain:
@@ -47,9 +46,9 @@ def widened(x: Node) -> Node:
     return cast(x, float32) if x.dtype in HALVES else x
 
 
-def check_device(op: str, device: Any) -> None:
-    if device is not None and str(device) != CPU:
-        raise error(ValueError, op, f"the only device is {CPU!r}, got {device!r}")
+def placed(op: str, x: Node, device: Any) -> Node:
+    """On the device that the user named, if any."""
+    return x if device is None else on_device(x, opened(op, device))
 
 
 def axis_or_dim(op: str, axis: Any, aliases: dict[str, Any], default: Any = None) -> Any:

@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusile._base.devices import CPU, number_of
 from fusile._base.dtypes import INTEGERS, bfloat16, bool_, float32, int64
 from fusile._base.errors import error
 from fusile._graph.node import SYMBOLIC
-from fusile._runtime.evaluation import to_array
+from fusile._runtime.devices import gpu
+from fusile._runtime.evaluation import evaluate, to_array
 from fusile._tensor import gradients
-from fusile._tensor.functions.arguments import Operand, check_device
+from fusile._tensor.functions.arguments import Operand, placed
 from fusile._tensor.functions.creation import chosen
 from fusile._tensor.functions.data_types import API_VERSIONS
 from fusile._tensor.indexing import getitem
 from fusile._tensor.operands import as_node
-from fusile._tensor.storage import hold, read
+from fusile._tensor.storage import hold, read, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -124,11 +126,11 @@ def namespace(self: Tensor, /, *, api_version: str | None = None) -> Any:
 
 
 def to_device(self: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
-    """The tensor itself, since the CPU is the only device."""
-    check_device("to_device", device)
+    """The tensor itself if it is there already, and otherwise a copy."""
     if stream is not None:
-        raise error(ValueError, "to_device", f"the CPU has no streams, got {stream!r}")
-    return self
+        raise error(ValueError, "to_device", f"streams are not supported, got {stream!r}")
+    node = read(self)
+    return self if (new := placed("to_device", node, device)) is node else wrap(new)
 
 
 def to_dlpack(
@@ -140,7 +142,13 @@ def to_dlpack(
     dl_device: Any = None,
     copy: bool | None = None,
 ) -> Any:
-    """Exports a copy, because a consumer is free to write into what it gets."""
+    """The CPU exports a copy, since a consumer may write into it. A GPU shares its memory."""
+    if self.device is not CPU and (dl_device is None or tuple(dl_device) != _DLPACK_CPU):
+        from fusile._backends.cuda.dlpack import export
+
+        evaluate([node := read(self)])
+        buffer = gpu(self.device).copy_of(node.buffer, node.nbytes) if copy else node.buffer
+        return export(buffer, node.shape, node.dtype)
     if copy is False or self.dtype is bfloat16:
         problem = "without a copy" if copy is False else "as bfloat16; cast it to float32"
         raise error(BufferError, "__dlpack__", f"a tensor cannot be exported {problem}")
@@ -148,7 +156,7 @@ def to_dlpack(
 
 
 def dlpack_device(self: Tensor) -> tuple[int, int]:
-    return _DLPACK_CPU
+    return _DLPACK_CPU if self.device is CPU else (2, number_of(self.device))
 
 
 def get_state(self: Tensor) -> tuple[Any, bool, dict[str, Any]]:

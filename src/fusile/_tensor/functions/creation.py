@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusile._base.devices import CPU
 from fusile._base.dtypes import FLOATS, INTEGERS, DType, canonical, float32, float64, int64
 from fusile._base.errors import error
 from fusile._graph.elementwise import EQUAL, FLOOR, cast, where
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import Node, Shape
-from fusile._graph.sources import iota, literal, scalar
-from fusile._tensor.functions.arguments import Function, Operand, check_device, named
+from fusile._graph.sources import DATA, data, iota, literal, scalar
+from fusile._runtime.devices import gpu, opened
+from fusile._tensor.functions.arguments import Function, Operand, named, placed
 from fusile._tensor.gradients import plain, set_requires_grad
 from fusile._tensor.live import plain as pinned
 from fusile._tensor.operands import as_int, as_node, as_shape, fit_number, fitted, number_kind
@@ -23,13 +25,17 @@ if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
 
+_DLPACK_CUDA = 2
+
+
 def chosen(op: str, dtype: Any, default: Any = None) -> DType:
     return default if dtype is None else canonical(dtype, op)
 
 
 def created(op: str, node: Node, device: Any, requires_grad: bool) -> Tensor:
-    check_device(op, device)
-    result = wrap(node)
+    if node.op is DATA and node.device is None:
+        node.device = CPU
+    result = wrap(placed(op, node, device))
     if requires_grad:
         set_requires_grad(result, True)
     return result
@@ -48,8 +54,8 @@ def asarray(
     dtype = chosen("asarray", dtype)
     reusable = isinstance(obj, TensorBase) and not copy and (dtype is None or dtype is obj.dtype)
     if reusable and (not requires_grad or obj.requires_grad):
-        check_device("asarray", device)
-        return obj
+        if device is None or obj.device is opened("asarray", device):
+            return obj
     if copy is False:
         message = f"copy=False, but this {type(obj).__name__} has to be copied"
         raise error(ValueError, "asarray", message)
@@ -72,11 +78,19 @@ def tensor(
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A snapshot of another library's array."""
+    """A snapshot of another library's array, or on a GPU the same memory."""
     if isinstance(x, TensorBase):
         return asarray(x, device=device, copy=copy)
     if not hasattr(x, "__dlpack__"):
         raise error(AttributeError, "from_dlpack", f"{type(x).__name__} has no __dlpack__ method")
+    if x.__dlpack_device__()[0] == _DLPACK_CUDA:
+        from fusile._backends.cuda.dlpack import borrow
+
+        buffer, shape, dtype = borrow(x)
+        node = data(buffer, shape, dtype, buffer.device)
+        if copy:
+            node.buffer = gpu(buffer.device).copy_of(buffer, node.nbytes)
+        return created("from_dlpack", node, device, False)
     if copy is False:
         message = f"copy=False, but this {type(x).__name__} has to be copied"
         raise error(ValueError, "from_dlpack", message)
@@ -105,7 +119,7 @@ def _constant_like(name: str, value: int, doc: str) -> Function:
     ) -> Tensor:
         model = x if isinstance(x, TensorBase) else as_node(name, x)
         node = expand(literal(value, chosen(name, dtype, model.dtype)), model.shape)
-        return created(name, node, device, requires_grad)
+        return created(name, node, device or model.device, requires_grad)
 
     return named(function, name, doc)
 
@@ -148,7 +162,7 @@ def full_like(
     """`fill_value` everywhere, with the shape and dtype of `x`."""
     model = x if isinstance(x, TensorBase) else as_node("full_like", x)
     node = _filled("full_like", model.shape, fill_value, chosen("full_like", dtype, model.dtype))
-    return created("full_like", node, device, requires_grad)
+    return created("full_like", node, device or model.device, requires_grad)
 
 
 def _bound(value: Any) -> Any:

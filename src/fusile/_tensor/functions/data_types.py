@@ -10,9 +10,11 @@ import ml_dtypes
 import numpy as np
 
 from fusile._base import dtypes
+from fusile._base.devices import CPU
 from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, INTEGERS, DType, canonical
 from fusile._base.errors import error
-from fusile._tensor.functions.arguments import CPU, Operand, check_device
+from fusile._runtime.devices import available, opened
+from fusile._tensor.functions.arguments import Operand, placed
 from fusile._tensor.operands import as_node, number_kind
 from fusile._tensor.storage import TensorBase, wrap
 
@@ -34,11 +36,12 @@ _KINDS: dict[str, frozenset[DType]] = {
 
 def astype(x: Operand, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
     """Convert to `dtype`. Floats are truncated and saturate on their way to an integer type."""
-    check_device("astype", device)
     dtype = canonical(dtype, "astype")
-    if not copy and isinstance(x, TensorBase) and x.dtype is dtype:
+    node = as_node("astype", x, dtype)
+    new = placed("astype", node, device)
+    if not copy and isinstance(x, TensorBase) and x.dtype is dtype and new is node:
         return x  # type: ignore[return-value]
-    return wrap(as_node("astype", x, dtype))
+    return wrap(new)
 
 
 def _dtype_of(op: str, x: Any) -> DType:
@@ -128,15 +131,15 @@ class NamespaceInfo:
 
     def devices(self) -> tuple[str, ...]:
         """Every device."""
-        return (CPU,)
+        return available()
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         """The dtypes that Python numbers and indices take."""
-        check_device("default_dtypes", device)
+        opened("default_dtypes", device or CPU)
         return {"real floating": dtypes.float32, "integral": dtypes.int64, "indexing": dtypes.int64}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         """The standard's dtypes by name, which leaves out the half floats."""
-        check_device("dtypes", device)
+        opened("dtypes", device or CPU)
         standard = sorted(dtypes.ALL - HALVES, key=lambda t: (t.kind, t.itemsize))
         return {t.name: t for t in standard if kind is None or isdtype(t, kind)}

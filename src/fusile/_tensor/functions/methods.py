@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusile._base.devices import CPU
 from fusile._base.dtypes import FLOATS, DType, bool_
 from fusile._base.errors import error
 from fusile._graph.elementwise import broadcast_shapes, where
 from fusile._graph.sources import literal
 from fusile._tensor import gradients, storage
 from fusile._tensor.functions import elementwise, manipulation, picking, sorting
-from fusile._tensor.functions.arguments import Function, Operand, check_device, named, unpacked
+from fusile._tensor.functions.arguments import Function, Operand, named, unpacked
 from fusile._tensor.functions.data_types import astype
 from fusile._tensor.functions.sampling import Generator, default_generator
 from fusile._tensor.indexing import shielding
@@ -34,7 +35,7 @@ def is_leaf(self: Tensor) -> bool:
 
 
 def set_data(self: Tensor, value: Operand) -> None:
-    """The dtype may change, but not the shape, which views of the tensor rely on."""
+    """The dtype and the device may change, but not the shape, which views of the tensor rely on."""
     node = gradients.plain(as_node("data", value))
     if node.shape != self.shape:
         raise error(ValueError, "data", f"cannot change shape {self.shape} to {node.shape}")
@@ -43,10 +44,11 @@ def set_data(self: Tensor, value: Operand) -> None:
         raise error(TypeError, "data", f"only floats have gradients, got {node.dtype}")
     if self._base is not None:
         storage.hold(node, self)
-    retyped = node.dtype is not self.dtype
+    device = node.device or CPU
+    retyped = node.dtype is not self.dtype or device is not self.device
     storage.repoint(self, storage.as_leaf(self, node) if leaf else node)
     if retyped and (grad := gradients.get_grad(self)) is not None:
-        gradients.set_grad(self, astype(grad, node.dtype))
+        gradients.set_grad(self, astype(grad, node.dtype, device=device))
 
 
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
@@ -71,13 +73,22 @@ def to(
     """Convert to a dtype, a device, or those of another tensor. It copies only if it must."""
     for target in targets:
         if isinstance(target, TensorBase):
-            dtype = target.dtype
+            dtype, device = target.dtype, target.device
         elif isinstance(target, str) and target not in np.sctypeDict:
             device = target
         else:
             dtype = target
-    check_device("to", device)
-    return astype(self, self.dtype if dtype is None else dtype, copy=copy)
+    return astype(self, self.dtype if dtype is None else dtype, copy=copy, device=device)
+
+
+def cpu(self: Tensor) -> Tensor:
+    """`to("cpu")`."""
+    return to(self, "cpu")
+
+
+def cuda(self: Tensor, device: int = 0) -> Tensor:
+    """`to("cuda")`, or to the GPU with this number."""
+    return to(self, f"cuda:{device}")
 
 
 def converter(name: str, dtype: DType) -> Function:

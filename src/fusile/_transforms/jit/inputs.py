@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fusile._base.devices import CPU
 from fusile._graph.growth import kept_outputs
 from fusile._graph.node import EXPONENTIAL, SPENT, TRACKED, Node
 from fusile._graph.program import Outline, Program
@@ -38,27 +39,30 @@ def current_nodes(tensors: Sequence[Tensor]) -> list[Node]:
 
 
 def signature(node: Node) -> tuple[Any, ...]:
+    device = node.device or CPU
     if not node.flags & EXPONENTIAL:
-        return node.shape, node.dtype, node.flags & (TRACKED | SPENT)
+        return node.shape, node.dtype, node.flags & (TRACKED | SPENT), device
     kept = node.keepsake
     form = kept and (kept.recipe, *[(x.shape, x.dtype) for x in kept.operands])
-    return node.shape, node.dtype, node.flags & (TRACKED | SPENT), node.traits, form
+    return node.shape, node.dtype, node.flags & (TRACKED | SPENT), device, node.traits, form
 
 
 def difference(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
     """Between two signatures, in words."""
     if old[:2] != new[:2]:
         return f"was {old[1]}{list(old[0])} and is {new[1]}{list(new[0])}"
+    if old[3] != new[3]:
+        return f"moved to {new[3]}"
     return "changed requires_grad" if old[2] != new[2] else "came from another formula"
 
 
 def stand_in(node: Node, owner: Tensor) -> Node:
     """A node with the same signature and no value. `owner` collects its gradient."""
-    new = placeholder(node.shape, node.dtype, node.flags & (SPENT | EXPONENTIAL))
+    new = placeholder(node.shape, node.dtype, node.flags & (SPENT | EXPONENTIAL), node.device)
     if node.flags & EXPONENTIAL:
         new.traits = node.traits
         if node.keepsake:
-            operands = [placeholder(x.shape, x.dtype) for x in node.keepsake.operands]
+            operands = [placeholder(x.shape, x.dtype, 0, x.device) for x in node.keepsake.operands]
             new.keepsake = Keepsake(node.keepsake.recipe, operands)
     return as_leaf(owner, new) if node.flags & TRACKED else new
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
+from fusile._base.devices import in_use
 from fusile._base.dtypes import float32
 from fusile._base.errors import TraceError, error
 from fusile._graph.batching import EXAMPLE
@@ -17,6 +18,7 @@ from fusile._graph.sources import VARIABLE, data, scalar
 from fusile._graph.stabilise.traits import traits_of
 from fusile._graph.template import Template
 from fusile._runtime import plans
+from fusile._runtime.devices import device_for, moved
 from fusile._runtime.evaluation import BYTES_PER_TICK, account, evaluate
 from fusile._runtime.liveness import is_unshared, under_reshapes
 from fusile._runtime.safekeeping import Precautions
@@ -137,7 +139,8 @@ class Replay:
         dead = tuple([k for k in self._reusable if _is_last_use(tensors[k])])
         if dead not in self._plans:
             donated = [self._outline.inputs[k] for k in dead]
-            self._plans[dead] = plans.plan_for(self._outline.structure(self._required, (), donated))
+            structure = self._outline.structure(self._required, (), donated)
+            self._plans[dead] = plans.plan_for(structure, device_for(self._outline))
         return self._plans[dead]
 
     def _computed(self, buffers: list[Buffer]) -> list[Node] | None:
@@ -148,7 +151,12 @@ class Replay:
         outputs = []
         for output, buffer in zip(self._effects.outputs, buffers):
             traced = output.node
-            node = data(buffer, traced.shape, traced.dtype)
+            node = data(
+                moved(buffer, traced) if in_use else buffer,
+                traced.shape,
+                traced.dtype,
+                traced.device,
+            )
             if output.is_leaf:
                 node.op, node.flags = VARIABLE, TRACKED
             elif traced.flags & (SPENT | EXPONENTIAL):

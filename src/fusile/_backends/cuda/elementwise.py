@@ -1,0 +1,159 @@
+"""Each elementwise primitive as a C expression."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, DType, bool_, float32, float64
+from fusile._graph.threefry import threefry
+
+_SAME_NAME = """sqrt exp expm1 log log1p log2 log10 tanh sigmoid softplus erf erfc sin cos tan asin
+acos atan sinh cosh asinh acosh atanh cbrt lgamma floor ceil trunc signbit"""
+_ANY = {
+    "where": "{0} ? {1} : {2}",
+    "second": "{1}",
+    "equal": "{0} == {1}",
+    "not_equal": "{0} != {1}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "maximum": "{0} > {1} || {0} != {0} ? {0} : {1}",
+    "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
+}
+_FLOAT = {
+    **_ANY,
+    **{name: f"{name}({{0}})" for name in _SAME_NAME.split()},
+    **{
+        name: f"{name}({{0}}, {{1}})"
+        for name in (
+            "pow",
+            "atan2",
+            "hypot",
+            "copysign",
+            "nextafter",
+            "fmod",
+            "fmax",
+            "fmin",
+            "scaled_exp",
+        )
+    },
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "divide": "{0} / {1}",
+    "negative": "-{0}",
+    "abs": "fabs({0})",
+    "round": "rint({0})",
+    "exp_of_negative": "exp({0})",
+    "floor_divide": "float_quotient({0}, {1})",
+    "remainder": "float_rest({0}, {1})",
+    "shield": "{0} == 0 && {1} != {1} ? 0 : {1}",
+}
+# U is an unsigned type that is wide enough, since signed overflow is undefined.
+_INTEGER = {
+    **_ANY,
+    **dict.fromkeys(["floor", "ceil", "trunc", "round"], "{0}"),
+    "add": "{U}({0}) + {U}({1})",
+    "subtract": "{U}({0}) - {U}({1})",
+    "multiply": "{U}({0}) * {U}({1})",
+    "negative": "0 - {U}({0})",
+    "abs": "{0} < 0 ? 0 - {U}({0}) : {U}({0})",
+    "signbit": "{0} < 0",
+    "floor_divide": "floored_quotient({0}, {1})",
+    "remainder": "floored_rest({0}, {1})",
+    "truncate_divide": "truncated_quotient({0}, {1})",
+    "pow": "whole_power({0}, {1})",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "invert": "~{0}",
+    "shift_left": "u64({1}) < {bits} ? {U}({0}) << {1} : 0",
+    "shift_right": "u64({1}) < {bits} ? {0} >> {1} : {0} < 0 ? -1 : 0",
+    "count_ones": "__popcll(u{bits}({0}))",
+    "leading_zeros": "__clzll(u{bits}({0})) - (64 - {bits})",
+    "random_bits": "random_bits({0}, {1})",
+}
+_BOOL = _INTEGER | {"invert": "!{0}"}
+_NATIVE_ADD = {
+    "float": "float",
+    "double": "double",
+    "i32": "u32",
+    "u32": "u32",
+    "i64": "u64",
+    "u64": "u64",
+}
+
+
+def c_type(dtype: DType) -> str:
+    if dtype in HALVES:
+        return "u16"
+    named = {bool_: "bool", float32: "float", float64: "double"}
+    return named.get(dtype) or f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def literal(value: Any, dtype: DType) -> str:
+    """By its bits, so that nothing is rounded and infinities need no names."""
+    data = value if isinstance(value, bytes) else dtype.type(value).tobytes()
+    bits = int(np.frombuffer(data, f"u{dtype.itemsize}")[0])
+    return f"bits_as<{c_type(dtype)}>({bits:#x}ull)"
+
+
+def expression(name: str, operands: Sequence[str], given: DType, dtype: DType) -> str:
+    """`given` is the dtype of the last operand, and `dtype` that of the result."""
+    if name == "cast":
+        return _cast(operands[0], given, dtype)
+    if name == "bitcast":
+        return f"bits_as<{c_type(dtype)}>({operands[0]})"
+    if given in HALVES and name not in ("where", "second"):
+        wide = [_cast(x, given, float32) for x in operands]
+        return _cast(expression(name, wide, float32, float32), float32, dtype)
+    forms = _FLOAT if given in FLOATS else _BOOL if given is bool_ else _INTEGER
+    bits = 8 * given.itemsize
+    return f"{c_type(dtype)}({forms[name].format(*operands, U=f'u{max(bits, 32)}', bits=bits)})"
+
+
+def _cast(x: str, source: DType, dtype: DType) -> str:
+    if source is dtype:
+        return x
+    if source in HALVES or dtype in HALVES:
+        return f"from_{source}({x})" if source in HALVES else f"to_{dtype}({x})"
+    if source in FLOATS and dtype in INTEGER_RANGE:
+        least, most = (literal(n, dtype) for n in INTEGER_RANGE[dtype])
+        return f"saturated({x}, {least}, {most})"
+    return f"{c_type(dtype)}({x})"
+
+
+def combiner(name: str, dtype: DType) -> str:
+    kind = c_type(dtype)
+    return f"[]({kind} x, {kind} y) {{ return {expression(name, 'xy', dtype, dtype)}; }}"
+
+
+def atomic(name: str, place: str, value: str, dtype: DType) -> str:
+    if name == "add" and (native := _NATIVE_ADD.get(c_type(dtype))):
+        return f"atomicAdd(({native}*)&{place}, {native}({value}));"
+    return f"atomically(&{place}, {value}, {combiner(name, dtype)});"
+
+
+class _Word:
+    """A u32 whose operators write C, so that both devices get their cipher from one function."""
+
+    def __init__(self, text: str, lines: list[str]) -> None:
+        self.name, self._lines = f"w{len(lines)}", lines
+        lines.append(f"const u32 {self.name} = {text};")
+
+    def _with(self, symbol: str, other: Any) -> "_Word":
+        return _Word(f"{self.name} {symbol} {getattr(other, 'name', other)}", self._lines)
+
+    __add__, __xor__, __or__, __lshift__, __rshift__ = (
+        lambda self, other, symbol=symbol: self._with(symbol, other)
+        for symbol in ("+", "^", "|", "<<", ">>")
+    )
+
+
+def random_bits_function() -> str:
+    lines: list[str] = []
+    parts = itertools.product(("key", "counter"), (0, 32))
+    low, high = threefry(*[_Word(f"{name} >> {shift}", lines) for name, shift in parts])
+    body = "\n".join([*lines, f"return u64({high.name}) << 32 | {low.name};"])
+    return f"INLINE u64 random_bits(u64 key, u64 counter) {{\n{body}\n}}"

@@ -1,0 +1,190 @@
+"""A program on a GPU: runs of launches, each replayed as a CUDA graph, and host steps."""
+
+import ctypes
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusile._backends import reference
+from fusile._backends.cuda.gpu import Gpu, Operand, gpu
+from fusile._backends.cuda.kernels import Launch, launch_of
+from fusile._backends.frames import Frame, Frames
+from fusile._base.dtypes import uint8
+from fusile._compiler import ir
+from fusile._compiler.schedule import schedule
+from fusile._compiler.stage import Role, Slab
+from fusile._compiler.thresholds import GPU
+from fusile._graph.indexing import BadIndex
+from fusile._graph.program import Program
+from fusile._graph.sources import Several
+
+_GRAPHS = 8  # for each run of launches
+
+
+class _Product:
+    """cuBLAS is column-major, so it is asked for the transpose: bᵀ @ aᵀ."""
+
+    def __init__(self, step: ir.Pass, frames: Frames) -> None:
+        assert isinstance(step.code, ir.Matmul)
+        numbers = [x.constant for x in step.arguments]
+        self._dtype, (*self._batches, rows, columns, terms) = step.code.dtype, numbers[:5]
+        self._sizes = columns, rows, terms
+        self._operands, self._places = [], []
+        for start, (down, across) in ((11, (4, 3)), (5, (2, 4)), (17, (2, 3))):
+            strides, slab = numbers[start + 1 : start + 6], step.arguments[start].slab
+            assert slab
+            slot, offset = frames.locate(slab)
+            is_transposed = strides[across] != 1
+            self._places.append((slot, offset + numbers[start]))
+            self._operands.append(
+                (is_transposed, strides[across if is_transposed else down], *strides[:2])
+            )
+
+    def addresses(self, frame: Any) -> list[int]:
+        return [frame[slot] + offset for slot, offset in self._places]
+
+    def run(self, device: Gpu, frame: Any) -> None:
+        outer, inner = self._batches
+        if all(far == inner * near for _, _, far, near in self._operands):
+            outer, inner = 1, outer * inner
+        for k in range(outer):
+            a, b, c = (
+                Operand(is_transposed, address + k * far * self._dtype.itemsize, leading, near)
+                for (is_transposed, leading, far, near), address in zip(
+                    self._operands, self.addresses(frame)
+                )
+            )
+            device.multiply(self._dtype, self._sizes, a, b, c, inner)
+
+
+class _Segment:
+    """Kernels read addresses from the frame, so only cuBLAS's tell one graph from another."""
+
+    def __init__(self, device: Gpu, kernels: Sequence[ir.Kernel], frames: Frames) -> None:
+        self._device = device
+        self._steps: list[Any] = [
+            _Product(x.passes[0], frames) if x.is_library_product else launch_of(x, frames.locate)
+            for x in kernels
+        ]
+        self._products = [x for x in self._steps if type(x) is _Product]
+        launches = [x for x in self._steps if type(x) is Launch]
+        self._functions = [device.function(x.source) for x in launches]
+        self.spilled_bytes = max((x.spilled_bytes for x in launches), default=0)
+        words = np.array([word for x in launches for word in x.table], np.int64)
+        self._tables = device.allocate(words.nbytes)
+        device.upload(self._tables.address, words.ctypes.data, words.nbytes)
+        self._graphs: dict[tuple[int, ...], Callable[[], None] | None] = {}
+
+    def launch(self, frame: Any, around: Any = None) -> None:
+        table, functions = self._tables.address, iter(self._functions)
+        for step in self._steps:
+            if type(step) is _Product:
+                work = functools.partial(step.run, self._device, frame)
+            else:
+                sizes = step.blocks, step.shared_bytes
+                work = functools.partial(
+                    self._device.launch, next(functions), *sizes, table, frame[Frame.ITSELF]
+                )
+                table += 8 * len(step.table)
+            _observed(self._device, work, around)
+
+    def run(self, frame: Any) -> None:
+        """A graph is made when the same work comes a second time."""
+        key = tuple([address for x in self._products for address in x.addresses(frame)])
+        is_known, replay = key in self._graphs, self._graphs.pop(key, None)
+        if is_known and not replay and len(self._steps) > 1:
+            replay = self._device.capture(lambda: self.launch(frame))
+        self._graphs[key] = replay
+        if len(self._graphs) > _GRAPHS:
+            del self._graphs[next(iter(self._graphs))]
+        return replay() if replay else self.launch(frame)
+
+
+def _observed(device: Gpu, work: Callable[[], None], around: Any) -> None:
+    if around is None:
+        return work()
+    device.wait()
+    with around():
+        work()
+        device.wait()
+
+
+class CudaPlan:
+    def __init__(self, program: Program, device: str) -> None:
+        self.program, self._gpu = program, gpu(device)
+        self.schedule = plan = schedule(program, GPU)
+        self.kept, self._frames = plan.kept, Frames(plan)
+        self._steps: list[Any] = []
+        with self._gpu:
+            self._frame = self._gpu.allocate(self._frames.nbytes)
+            for kind, steps in itertools.groupby(plan.steps, type):
+                run: list[Any] = list(steps)
+                self._steps += (
+                    run if kind is ir.HostCall else [_Segment(self._gpu, run, self._frames)]
+                )
+        self._spilled = max(
+            (x.spilled_bytes for x in self._steps if type(x) is _Segment), default=0
+        )
+        kernels = [step for step in plan.steps if isinstance(step, ir.Kernel)]
+        slabs = [x.slab for kernel in kernels for step in kernel.passes for x in step.arguments]
+        self._can_fail = any(slab and slab.role is Role.STATUS for slab in slabs)
+
+    def schedules(self) -> list[tuple[ir.Schedule, Sequence[int]]]:
+        return [(self.schedule, range(sys.maxsize))]
+
+    def run(
+        self, inputs: Sequence[Any], scalars: Sequence[Any], outputs: list[Any], around: Any = None
+    ) -> None:
+        """It returns once the work is queued, unless it has indices to check."""
+        device, plan = self._gpu, self.schedule
+        buffers = [
+            x if x.device is device.device else device.copy_of(x, slab.nbytes)
+            for x, slab in zip(inputs, plan.inputs)
+        ]
+        with device:
+            buffers += map(device.allocate, self._frames.sizes)
+            memory, spilled = device.allocate(plan.temporary_bytes), device.allocate(self._spilled)
+            frame = self._frames.make((memory.address, spilled.address, 0, 0), buffers, scalars)
+            frame[Frame.ITSELF] = self._frame.address
+            device.upload(self._frame.address, ctypes.addressof(frame), self._frames.nbytes)
+            for step in self._steps:
+                if type(step) is not _Segment:
+                    _observed(device, functools.partial(self._call_library, step, frame), around)
+                    continue
+                step.launch(frame, around) if around else step.run(frame)
+                if self._can_fail:
+                    self._check()
+        outputs += [buffers[k] for k in self._frames.results]
+
+    def _check(self) -> None:
+        status = np.empty(3, np.int64)
+        self._gpu.download(
+            status.ctypes.data, self._frame.address + 8 * Frame.STATUS, status.nbytes
+        )
+        position, index, length = status.tolist()
+        if position:
+            raise BadIndex(position - 1, index, length)
+
+    def _call_library(self, call: ir.HostCall, frame: Any) -> None:
+        device, node = self._gpu, call.node
+
+        def address(slab: Slab) -> int:
+            slot, offset = self._frames.locate(slab)
+            return frame[slot] + offset
+
+        reads, writes = list(map(address, call.reads)), list(map(address, call.writes))
+        if node.op.in_place is not None:
+            return node.op.in_place(node, device, reads, writes)
+        arrays = [
+            device.within(None, at).array(x.shape, x.dtype) for at, x in zip(reads, node.inputs)
+        ]
+        values = reference.compute(node, *arrays)
+        for at, slab, value in zip(
+            writes, call.writes, values if isinstance(node.attrs, Several) else [values]
+        ):
+            array = np.ascontiguousarray(value, slab.dtype)
+            device.upload(at, array.reshape(-1).view(uint8).ctypes.data, array.nbytes)

@@ -1,0 +1,66 @@
+"""The frame: 64-bit words that hold what changes from one run of a schedule to the next."""
+
+import ctypes
+import enum
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from fusile._base.dtypes import bool_, float32, float64, uint64
+from fusile._compiler.ir import Schedule
+from fusile._compiler.stage import Role, Slab
+
+# Each scalar has a word. Narrow integers are read from its start, which is its low end.
+_FORMATS = {float32: "f4x", float64: "d", uint64: "Q", bool_: "?7x"}
+
+
+class Frame(enum.IntEnum):
+    """Its header. The addresses of the inputs and the results follow, and then the scalars."""
+
+    ZERO = 0
+    ITSELF = 1  # its own address
+    CANCELLED = 2
+    FINISHED = 3  # counts steps
+    STATUS = 4  # three words, for a failed check: its position plus one, the index, the length
+    MEMORY = 7  # the temporaries
+    THREAD_MEMORY = 8  # where the first thread's or block's scratch is
+    THREAD_BYTES = 9
+    WORKSPACE = 10  # where a loop's own workspace starts in a thread's scratch
+    HEADER = 11
+
+
+_MEMORY_OFFSET = 8 * Frame.MEMORY
+
+
+class Frames:
+    """Makes the frames of one schedule."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        fresh = [x for x in dict.fromkeys(schedule.outputs) if x.role is Role.OUTPUT]
+        self.sizes = [slab.nbytes for slab in fresh]  # of the arrays that follow the inputs
+        arrays = schedule.inputs + fresh
+        self._slots = {slab: k for k, slab in enumerate(arrays + schedule.scalars, Frame.HEADER)}
+        self.results = [self._slots[slab] - Frame.HEADER for slab in schedule.outputs]
+        scalars = "".join(_FORMATS.get(slab.dtype, "q") for slab in schedule.scalars)
+        words = Frame.HEADER - Frame.MEMORY + len(arrays)
+        self._pack = struct.Struct(f"={words}q{scalars}").pack_into
+        self._type = ctypes.c_int64 * (Frame.HEADER + len(self._slots))
+        self.nbytes = ctypes.sizeof(self._type)
+
+    def locate(self, slab: Slab) -> tuple[int, int]:
+        """A slab's slot, and its offset from the address in that slot."""
+        if slab.role is Role.SCALAR:
+            return Frame.ITSELF, 8 * self._slots[slab]
+        if slab.role is Role.STATUS:
+            return Frame.ITSELF, 8 * Frame.STATUS
+        if slab.role is Role.SCRATCH:
+            return Frame.ZERO, slab.offset
+        if slab.role is Role.TEMPORARY:
+            return Frame.MEMORY, slab.offset
+        return self._slots[slab], 0
+
+    def make(self, memory: Sequence[int], buffers: Sequence[Any], scalars: Sequence[Any]) -> Any:
+        """`memory` is the end of the header."""
+        frame = self._type()
+        self._pack(frame, _MEMORY_OFFSET, *memory, *[x.address for x in buffers], *scalars)
+        return frame
