@@ -2,11 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help demo test lint bench
+.PHONY: help demo test test-gpu lint bench
 
 help:
 	@echo "make demo   train a classifier and an autoencoder on handwritten digits"
 	@echo "make test   run the tests"
+	@echo "make test-gpu  test and race on an NVIDIA GPU; with OFFLINE=1 it installs nothing"
 	@echo "make lint   check style, types and layers"
 	@echo "make bench  race PyTorch and JAX, which it installs (a download of several GB)"
 
@@ -16,6 +17,13 @@ demo: .venv/demo.installed
 # The tests run the demo too.
 test: .venv/demo.installed .venv/test.installed
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# OFFLINE=1 uses the packages that $(PYTHON) already has.
+GPU_PYTHON := PYTHONPATH=src $(if $(OFFLINE),$(PYTHON),$(BIN)/python)
+test-gpu: $(if $(OFFLINE),,.venv/test.installed .venv/cuda.installed .venv/bench.installed)
+	FUSILE_TEST_GPU=1 $(GPU_PYTHON) -m pytest tests/test_cuda.py --deselect tests/test_cuda.py::test_the_benchmarks_compile \
+		$$($(GPU_PYTHON) -c 'import xdist; print("-n 8")' 2>/dev/null) $(ARGS)
+	BENCHMARK_DEVICE=cuda $(GPU_PYTHON) -m benchmarks --who torch,jax.jit,fusile,fusile.jit --installed --seconds 0.3
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

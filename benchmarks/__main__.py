@@ -57,9 +57,11 @@ def parse() -> tuple[list[str], list[str], float]:
     parser.add_argument("--only", default="", help="workloads whose names hold one of these words")
     parser.add_argument("--who", help=f"some of {','.join(CONTESTANTS)}")
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each cell")
+    parser.add_argument("--installed", action="store_true", help="leave out those that are not")
     options = parser.parse_args()
     installed = [name for name, contestant in CONTESTANTS.items() if contestant.is_installed]
     who = options.who.split(",") if options.who else installed
+    who = [name for name in who if name in installed or not options.installed]
     if absent := [name for name in who if name not in installed]:
         parser.error(f"{', '.join(absent)}: not among those installed, {', '.join(installed)}")
     workloads = [w for w in WORKLOADS if any(word in w for word in options.only.split(","))]

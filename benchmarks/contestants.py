@@ -6,6 +6,7 @@ source for a workload, give it a `prepare` that holds that source, and name the 
 
 import functools
 import importlib.util
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ Step: TypeAlias = Callable[[], list[Any]]
 
 # Low enough that the model is still learning when the timing ends, and no gradient has underflowed.
 LEARNING_RATE = 1e-5
+DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # or "cuda"
 
 
 @dataclass(frozen=True)
@@ -63,17 +65,23 @@ def _torch(workload: Workload, compiled: bool) -> Step:
         stop_gradient=torch.detach,
         take_along_axis=torch.take_along_dim,
     )
-    learned, fixed = ([torch.tensor(x) for x in part] for part in workload.inputs())
+    learned, fixed = ([torch.tensor(x, device=DEVICE) for x in part] for part in workload.inputs())
+
+    def finished(results: list[Any]) -> list[Any]:
+        if DEVICE != "cpu":
+            torch.cuda.synchronize()
+        return results
+
     wrap = torch.compile if compiled else lambda function: function
     if workload.task is Task.TRAINING:
         train = wrap(_adam_step(torch, formula, learned))
-        return lambda: [train(*fixed)]
+        return lambda: finished([train(*fixed)])
     formula, learned = wrap(formula), [x.requires_grad_() for x in learned]
 
     def step() -> list[Any]:
         value = formula(*learned, *fixed)
         slopes = torch.autograd.grad(value, learned) if workload.task is Task.GRADIENT else ()
-        return [value.detach(), *slopes]
+        return finished([value.detach(), *slopes])
 
     return step
 
@@ -102,7 +110,9 @@ def _jax(workload: Workload) -> Step:
         stop_gradient=jax.lax.stop_gradient,
         take_along_axis=jnp.take_along_axis,
     )
-    learned, fixed = ([jnp.asarray(x) for x in part] for part in workload.inputs())
+    learned, fixed = (
+        [jax.device_put(x, jax.devices(DEVICE)[0]) for x in part] for part in workload.inputs()
+    )
     function = _pure_step(jax, workload, formula, len(learned))
     if workload.task is not Task.TRAINING:
         compiled = jax.jit(function)
@@ -139,7 +149,7 @@ def _fusile(workload: Workload, compiled: bool) -> Step:
         stop_gradient=fs.stop_gradient,
         take_along_axis=fs.take_along_axis,
     )
-    learned, fixed = ([fs.asarray(x) for x in part] for part in workload.inputs())
+    learned, fixed = ([fs.asarray(x, device=DEVICE) for x in part] for part in workload.inputs())
     if workload.task is Task.TRAINING:
         train = _adam_step(fs, formula, learned)
         function, inputs = lambda *inputs: [train(*inputs)], fixed

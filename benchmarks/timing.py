@@ -64,11 +64,11 @@ def _timed(step: Step) -> float:
 def _run_here(contestant: str, workload: str, seconds: float) -> Run:
     step = CONTESTANTS[contestant].prepare(WORKLOADS[workload])
     first_call = _timed(step)
-    results = [np.asarray(x).astype("float64") for x in step()]
+    results = [on_host(x).astype("float64") for x in step()]
     for _ in range(WARM_UP_STEPS):
         step()
     if WORKLOADS[workload].task is Task.TRAINING:  # the fall in the loss tests the updates
-        results.append(results[0] - np.asarray(step()[0]))
+        results.append(results[0] - on_host(step()[0]))
     times, end = [], time.perf_counter() + seconds
     while time.perf_counter() < end or len(times) < FEWEST_STEPS:
         times.append(_timed(step))
@@ -83,3 +83,7 @@ if __name__ == "__main__":
 def peak_megabytes() -> float:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def on_host(x) -> np.ndarray:
+    return np.asarray(x.cpu() if hasattr(x, "cpu") else x)

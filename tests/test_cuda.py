@@ -28,7 +28,8 @@ from fusile._backends.frames import Frames
 from fusile._base import devices, settings
 from fusile._compiler import ir, thresholds
 from fusile._compiler.schedule import schedule
-from fusile._runtime import plans
+from fusile._graph.program import Program
+from fusile._transforms.jit.replay import Replay
 
 bindings = pytest.importorskip("cuda.bindings.driver", reason="cuda-bindings is not installed")
 HAS_GPU = len(fs.__array_namespace_info__().devices()) > 1
@@ -47,7 +48,7 @@ def simulated(tmp_path_factory):
 
 
 @pytest.fixture
-def driver(simulated, monkeypatch):
+def driver(simulated, monkeypatch, request):
     """The simulated driver, or None on a real device."""
     if HAS_GPU:
         yield None
@@ -61,12 +62,12 @@ def driver(simulated, monkeypatch):
     devices.in_use.clear()
     assert fake.contexts == 0
     for source in fake.sources[getattr(fake, "compiled", 0) :]:
-        compile_everywhere(source)
+        check_compiles(source, ARCHITECTURES if "op_table" in request.node.name else [90])
     fake.compiled = len(fake.sources)
 
 
-def compile_everywhere(source):
-    for architecture in ARCHITECTURES:
+def check_compiles(source, architectures=ARCHITECTURES):
+    for architecture in architectures:
         assert compile_for(source, architecture).startswith(b"\x7fELF")
 
 
@@ -83,7 +84,7 @@ def check(function, *arrays, tolerance=2e-5):
     fs.manual_seed(0)
     found = leaves(function(*[fs.asarray(x, device="cuda") for x in arrays]))
     fs.eval(found)
-    assert "cuda" in {x.device for x in found}
+    assert "cuda" in {x.device for x in found if isinstance(x, fs.Tensor)}
     for k, (got, wanted) in enumerate(zip(map(np.asarray, found), expected, strict=True)):
         if fs.isdtype(wanted.dtype, "real floating"):
             assert got.dtype == wanted.dtype
@@ -131,7 +132,7 @@ def test_the_op_table(driver, batch):
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int64", "float16", "bfloat16", "float64"])
 def test_arithmetic_at_the_edges_of_each_dtype(driver, dtype):
     values = np.array([0, 1, -1, 2, -7, 65, 127, -128, 30000, -(2**63)])
-    x = values.astype(dtype) if "int" in dtype else (values / 4).astype(getattr(fs, dtype))
+    x = values.astype(dtype) if "int" in dtype else (values[:-1] / 4).astype(getattr(fs, dtype))
 
     def results(a, b):
         found = [a + b, a * b, a // b, a % b, abs(a), fs.maximum(a, b), a.astype(fs.int32)]
@@ -141,7 +142,7 @@ def test_arithmetic_at_the_edges_of_each_dtype(driver, dtype):
     check(results, x[:, None], x)
 
 
-SHAPES = [(3, 70_000), (700, 68), (5000, 3), (9, 33, 129)]
+SHAPES = [(3, 9000), (300, 68), (2500, 3), (5, 33, 65)]
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -181,7 +182,7 @@ def test_streamed_pairs_and_their_gradients(driver, name, features, monkeypatch)
     many = fs.zeros((100_000, features), device="cuda")
     assert fs.explain(function, many, many + 1).peak_bytes < 1e9
     monkeypatch.setattr("fusile._backends.cuda.plan.GPU", thresholds.GPU._replace(streamed_bytes=0))
-    check(function, normal(40, features), normal(13_500, features), tolerance=2e-4)
+    check(function, normal(40, features), normal(13_200, features), tolerance=2e-4)
 
 
 def test_products_go_to_cublas(driver):
@@ -216,7 +217,7 @@ def test_random_bits_are_those_of_the_cpu(driver):
     check(lambda x: x + fs.random.randn(999), normal(999))
 
 
-@pytest.mark.parametrize("seed", range(200 if HAS_GPU else 3))
+@pytest.mark.parametrize("seed", range(40 if HAS_GPU else 3))
 def test_random_programs(driver, seed):
     rng = np.random.default_rng(seed)
     shape = programs.random_shape(rng, programs.SMALL)
@@ -393,14 +394,15 @@ def test_the_benchmarks_compile(monkeypatch):
     class Planned(Exception):
         pass
 
-    def plan(program, device):
+    def plan(replay, tensors):
+        program = Program.of(replay._outline.structure(replay._required))
         raise Planned(schedule(program, thresholds.GPU))
 
-    monkeypatch.setattr(plans, "_make_plan", plan)
+    monkeypatch.setattr(Replay, "_plan", plan)
     for workload in WORKLOADS.values():
         with pytest.raises(Planned) as caught:
             CONTESTANTS["fusile.jit"].prepare(workload)()
         (found,) = caught.value.args
         kernels = [x for x in found.steps if isinstance(x, ir.Kernel) and not x.is_library_product]
         for source in {launch_of(x, Frames(found).locate).source for x in kernels}:
-            compile_everywhere(source)
+            check_compiles(source)

@@ -107,7 +107,7 @@ def test_properties_keep_their_setters():
         (lambda net: net.add_module("forward", nn.ReLU()), KeyError, "already exists"),
         (lambda net: net.train("yes"), ValueError, "'yes'"),
         (lambda net: net.to(fs.int32), TypeError, "int32"),
-        (lambda net: net.to("cuda"), ValueError, "'cuda'"),
+        (lambda net: net.to("tpu"), ValueError, "'tpu'"),
         (lambda net: net.body[3], IndexError, "3 modules"),
         (lambda net: net.body(fs.ones((5, 4))), ValueError, r"\[linear\].*\(5, 4\).*\(4, 3\)"),
         (lambda net: nn.Module()(1), NotImplementedError, "forward"),

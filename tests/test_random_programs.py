@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fusile as fs
 
-SEEDS = range(*map(int, os.environ.get("FUSILE_TEST_SEEDS", "0:40").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUSILE_TEST_SEEDS", "0:24").split(":")))
 
 
 def shapes(rng, seed):

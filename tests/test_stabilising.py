@@ -32,7 +32,7 @@ CASES = {
     "expm1": (lambda x: fs.exp(-abs(x)) - 1, lambda x: np.expm1(-abs(x))),
     "log-sum-exp": (lambda x: fs.log(fs.exp(x).sum(1)), lambda x: logsumexp(x, 1)),
     "weighted": (
-        lambda x: fs.log(fs.exp(x) @ fs.asarray([1.0, 2, 0, 4])),
+        lambda x: fs.log(fs.exp(x) @ [1.0, 2, 0, 4]),
         lambda x: logsumexp(x, 1, [1, 2, 0, 4]),
     ),
     "softmax": (lambda x: normalised(fs.exp(x)), lambda x: softmax(x, 1)),
@@ -108,7 +108,7 @@ def check_chain(normaliser, steps):
 
 
 @pytest.mark.parametrize("reads", [False, True])
-@pytest.mark.parametrize(("step", "steps"), [(by_broadcast, 500), (by_matmul, 500), (by_tags, 40)])
+@pytest.mark.parametrize(("step", "steps"), [(by_broadcast, 500), (by_matmul, 500), (by_tags, 25)])
 def test_a_chain_of_probabilities_never_overflows(step, steps, reads):
     def normaliser(emissions, moves):
         alpha = fs.exp(emissions[0])

@@ -37,7 +37,7 @@ def naming(op, action):
         (lambda x: fs.exp(x, out=np.ones((2, 3))), TypeError, "exp"),
         (lambda x: x.astype(fs.int8) + 200, OverflowError, "add"),
         (lambda x: x.long() ** -1, ValueError, "pow"),
-        (lambda x: x.to("cuda"), ValueError, "to"),
+        (lambda x: x.to("tpu"), ValueError, "to"),
     ],
 )
 def test_at_the_call(action, kind, op):

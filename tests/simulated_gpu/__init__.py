@@ -134,7 +134,8 @@ class Driver:
 
     @queued
     def cuLaunchKernel(
-        self, f, gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes, hStream, kernelParams, extra
+        self, f, gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ,
+        sharedMemBytes, hStream, kernelParams, extra
     ):  # fmt: skip
         assert (gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ) == (1, 1, 256, 1, 1)
         assert gridDimX > 0 and sharedMemBytes <= 46 << 10

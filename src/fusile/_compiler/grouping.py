@@ -146,7 +146,14 @@ def _common_axes(a: Group, b: Group) -> list[tuple[CommonAxis, CommonAxis]]:
     return pairs
 
 
-def _keeps_threads_busy(a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> bool:
+def _has_room(a: Group, b: Group) -> bool:
+    return len(a.passes) + len(b.passes) <= a.machine.most_passes
+
+
+def _pays(a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> bool:
+    """Whether the two as one would keep the threads as busy."""
+    if a.is_library_product or b.is_library_product or not _has_room(a, b):
+        return False
     tasks = _tasks(pairs, _lead(a.lead, b.lead), a.work + b.work)
     return all(
         tasks >= min(x.wanted_tasks, _tasks([[axis] for axis in x.axes], x.lead, x.work))
@@ -163,10 +170,7 @@ def group_passes(passes: Sequence[Stage], streamed: set[Slab], machine: Machine)
             a, b = b, a
         if a == b or not (pairs := _common_axes(groups[a], groups[b])):
             continue
-        is_taken = groups[a].is_library_product or groups[b].is_library_product
-        pays = slab in streamed or (
-            not is_taken and _keeps_threads_busy(groups[a], groups[b], pairs)
-        )
+        pays = slab in streamed or _pays(groups[a], groups[b], pairs)
         if pays and clusters.can_merge(a, b):
             groups[a].absorb(groups[b], pairs)
             clusters.merge(a, b)
@@ -195,7 +199,7 @@ def _join_small(groups: list[Group]) -> list[Group]:
     after_small = False
     for group in groups:
         is_small = group.wanted_tasks == 1 and not group.lead.host
-        if is_small and after_small:
+        if is_small and after_small and _has_room(joined[-1], group):
             start = max(joined[-1].passes) + 1
             group.passes = dict(enumerate(group.stages, start))
             joined[-1].absorb(group, [])

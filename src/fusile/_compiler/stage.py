@@ -177,7 +177,7 @@ class Stage:
 
     @cached_property
     def is_plain_product(self) -> bool:
-        """Whether BLAS could do it: each matrix has contiguous rows or columns that do not overlap."""
+        """Whether BLAS could do it: each matrix has contiguous, separate rows or columns."""
         if not self.is_matmul or self.nodes[0].attrs or min(self.extents[-3:]) == 1:
             return False
         for access in self.loads:

@@ -46,6 +46,7 @@ class Machine(NamedTuple):
     tile_work: int  # a tile is also the unit of cancelling and of load balancing
     matmul_tile_work: int
     pass_work: int  # the least for one pass on one tile, to pay for its call
+    most_passes: int = 1 << 30  # in a kernel, where that is compiled as a whole
     streamed_bytes: int = 0  # a smaller value is not worth computing twice
     has_blas: bool = False  # a library's product beats a fused one
     has_atomics: bool = False  # scattered sums may land in any order
@@ -71,6 +72,7 @@ GPU = Machine(
     tile_work=8_000,
     matmul_tile_work=30_000,
     pass_work=100,
+    most_passes=12,
     streamed_bytes=1 << 27,
     has_blas=True,
     has_atomics=True,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
+from fusile._base.devices import in_use
 from fusile._base.errors import error
 from fusile._graph.elementwise import SHIELD, SHIELDED, WHERE, on_device
 from fusile._graph.movement import expand, sum_to, zeros_like
@@ -81,6 +82,13 @@ class _Cotangent:
 
     def total(self, node: Node) -> _Share:
         shares = self.shares
+        if in_use and node.device:  # a number on the CPU may have been used on a GPU
+            shares = [
+                s
+                if s.value.device is node.device
+                else _Share(on_device(s.repaired(), node.device), None)
+                for s in shares
+            ]
         if shares and not self.patches and all(s.origin is shares[0].origin for s in shares):
             return _Share(sum((s.value for s in shares[1:]), shares[0].value), shares[0].origin)
         first, *rest = [share.repaired() for share in shares] or [zeros_like(node)]

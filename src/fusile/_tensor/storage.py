@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from fusile._base.devices import CPU
 from fusile._base.dtypes import DType
 from fusile._base.errors import error, user_site
 from fusile._graph.elementwise import on_device
@@ -52,6 +53,11 @@ class TensorBase:
     @property
     def dtype(self) -> DType:
         return (self if self._base is None else self._base)._node.dtype
+
+    @property
+    def device(self) -> str:
+        """Where the elements are."""
+        return (self if self._base is None else self._base)._node.device or CPU
 
     @property
     def ndim(self) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 
 from fusile._base import dtypes
-from fusile._base.devices import CPU
 from fusile._tensor import gradients, indexing, storage
 from fusile._tensor.functions import (
     blas,
@@ -35,11 +34,6 @@ class Tensor(storage.TensorBase):
     __init__ = conversion.initialise
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
-
-    @property
-    def device(self) -> str:
-        """Where the elements are."""
-        return storage.base_of(self)._node.device or CPU
 
     @property
     def itemsize(self) -> builtins.int:

@@ -326,10 +326,6 @@ class Module(Hooked):
         """`to(bfloat16)`."""
         return self.to(fs.bfloat16)
 
-    def cpu(self) -> Self:
-        """`to("cpu")`."""
-        return self.to("cpu")
-
     # Printing
 
     def extra_repr(self) -> str:

@@ -88,8 +88,10 @@ class _Sweep:
             self.loop.serial and not self.is_running,
         )
         width = "1" if is_adjacent else "N"  # how many results each thread has
-        yield f"{{ const u32 results = {self._count(self.kept)}, terms = {self._count(self.reduced)};"
-        yield f"const Teams teams = form_teams(results, {'1' if is_ordered else 'terms'}, {int(is_adjacent)});"
+        results, terms = self._count(self.kept), self._count(self.reduced)
+        shared = "1" if is_ordered else "terms"
+        yield f"{{ const u32 results = {results}, terms = {terms};"
+        yield f"const Teams teams = form_teams(results, {shared}, {int(is_adjacent)});"
         yield "for (u32 first = 0; first < results; first += teams.count) {"
         yield "const bool has_result = first + teams.team < results;"
         yield from self._indices("first + teams.team", self.kept)
@@ -105,7 +107,8 @@ class _Sweep:
             )
             yield f"for (int l = 0; l < {width}; l++) {{ const auto op = {op};"
             yield f"const {c_type(dtype)} total = team_total(total{k}[l], teams, op);"
-            yield f"if (has_result && teams.member == 0) {place} = {_number(store.resume or 0)} ? op(total, {place}) : total; }}"
+            yield "if (has_result && teams.member == 0)"
+            yield f"{place} = {_number(store.resume or 0)} ? op(total, {place}) : total; }}"
         yield "}}"
 
     def _extent(self, axis: int) -> str:
@@ -178,7 +181,8 @@ class _Sweep:
 
     def _place(self, number: int, dtype: DType, coordinate: int, lane: str = " + l") -> str:
         address = self.loop.addresses[number]
-        return f"(({c_type(dtype)}*){_number(address.base)})[{self._offset(address, lane)} + {coordinate}]"
+        array = f"(({c_type(dtype)}*){_number(address.base)})"
+        return f"{array}[{self._offset(address, lane)} + {coordinate}]"
 
     def _first(self, number: int) -> str:
         return self._place(number, self.packs[number], 0, "")

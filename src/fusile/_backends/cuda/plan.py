@@ -33,7 +33,8 @@ class _Product:
         numbers = [x.constant for x in step.arguments]
         self._dtype, (*self._batches, rows, columns, terms) = step.code.dtype, numbers[:5]
         self._sizes = columns, rows, terms
-        self._operands, self._places = [], []
+        self._operands: list[Any] = []
+        self._places = []
         for start, (down, across) in ((11, (4, 3)), (5, (2, 4)), (17, (2, 3))):
             strides, slab = numbers[start + 1 : start + 6], step.arguments[start].slab
             assert slab

@@ -91,4 +91,5 @@ class _Writer:
         )
         if x.atomic and x.array in self._shared:
             return atomic(x.atomic, place, value, dtype)
-        return f"{place} = {expression(x.atomic, [place, value], dtype, dtype) if x.atomic else value};"
+        new = expression(x.atomic, [place, value], dtype, dtype) if x.atomic else value
+        return f"{place} = {new};"

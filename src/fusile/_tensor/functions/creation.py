@@ -53,9 +53,9 @@ def asarray(
     """`obj` itself if it is a tensor of this dtype, and otherwise a snapshot of it."""
     dtype = chosen("asarray", dtype)
     reusable = isinstance(obj, TensorBase) and not copy and (dtype is None or dtype is obj.dtype)
+    reusable = reusable and (device is None or obj.device is opened("asarray", device))
     if reusable and (not requires_grad or obj.requires_grad):
-        if device is None or obj.device is opened("asarray", device):
-            return obj
+        return obj
     if copy is False:
         message = f"copy=False, but this {type(obj).__name__} has to be copied"
         raise error(ValueError, "asarray", message)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, ValuesView
 from typing import TYPE_CHECKING, Any
 
+from fusile._base.devices import in_use
 from fusile._graph.node import SYMBOLIC
 from fusile._graph.sources import detach
+from fusile._runtime.devices import gpu
 from fusile._runtime.evaluation import evaluate
 from fusile._tensor.functions.arguments import Operand
 from fusile._tensor.operands import as_node
@@ -28,6 +30,8 @@ def eval(*tensors: Any) -> None:
     """Compute these tensors together. They may be nested in lists, tuples and dictionaries."""
     nodes = dict.fromkeys(read(base_of(x)) for x in _tensors_in(tensors))
     evaluate([node for node in nodes if not node.flags & SYMBOLIC])
+    for device in in_use and in_use & {node.device for node in nodes}:
+        gpu(device).wait()
 
 
 def stop_gradient(x: Operand, /) -> Tensor:
