@@ -75,11 +75,6 @@ def _run_here(contestant: str, workload: str, seconds: float) -> Run:
     return Run(first_call, statistics.median(times), results)
 
 
-if __name__ == "__main__":
-    contestant, workload, seconds, report = sys.argv[1:]
-    Path(report).write_bytes(pickle.dumps(tuple(_run_here(contestant, workload, float(seconds)))))
-
-
 def peak_megabytes() -> float:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
@@ -87,3 +82,8 @@ def peak_megabytes() -> float:
 
 def on_host(x) -> np.ndarray:
     return np.asarray(x.cpu() if hasattr(x, "cpu") else x)
+
+
+if __name__ == "__main__":
+    contestant, workload, seconds, report = sys.argv[1:]
+    Path(report).write_bytes(pickle.dumps(tuple(_run_here(contestant, workload, float(seconds)))))

@@ -146,6 +146,10 @@ def _common_axes(a: Group, b: Group) -> list[tuple[CommonAxis, CommonAxis]]:
     return pairs
 
 
+def _tasks_together(a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> int:
+    return _tasks(pairs, _lead(a.lead, b.lead), a.work + b.work)
+
+
 def _has_room(a: Group, b: Group) -> bool:
     return len(a.passes) + len(b.passes) <= a.machine.most_passes
 
@@ -154,7 +158,7 @@ def _pays(a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> boo
     """Whether the two as one would keep the threads as busy."""
     if a.is_library_product or b.is_library_product or not _has_room(a, b):
         return False
-    tasks = _tasks(pairs, _lead(a.lead, b.lead), a.work + b.work)
+    tasks = _tasks_together(a, b, pairs)
     return all(
         tasks >= min(x.wanted_tasks, _tasks([[axis] for axis in x.axes], x.lead, x.work))
         for x in (a, b)
@@ -170,7 +174,11 @@ def group_passes(passes: Sequence[Stage], streamed: set[Slab], machine: Machine)
             a, b = b, a
         if a == b or not (pairs := _common_axes(groups[a], groups[b])):
             continue
-        pays = slab in streamed or _pays(groups[a], groups[b], pairs)
+        is_needed = slab in streamed and (
+            slab.nbytes >= thresholds.NEVER_STORED
+            or _tasks_together(groups[a], groups[b], pairs) > 1
+        )
+        pays = is_needed or _pays(groups[a], groups[b], pairs)
         if pays and clusters.can_merge(a, b):
             groups[a].absorb(groups[b], pairs)
             clusters.merge(a, b)

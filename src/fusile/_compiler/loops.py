@@ -71,7 +71,7 @@ class _Builder:
         planes = slab.planes if slab else 0
         if slab in self.tiling.scratch:
             tile = self.tiling.scratch[slab]
-            shape = tile.shape if shape == slab.shape else shape
+            shape = tile.shape[: access.own_axes] + shape[access.own_axes :]
             slab, follows_tile = tile, False
         elif slab in self.tiling.partials:
             slab, task_strides = self.tiling.partials[slab]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -92,11 +93,15 @@ class Access(NamedTuple):
         planes = self.slab.planes if self.slab else 0
         return Affine.total(zip(self.indices, layout(self.shape, planes)))
 
+    @property
+    def own_axes(self) -> int:
+        """How many leading axes it sees as the slab does."""
+        pairs = zip(self.shape, self.slab.shape if self.slab else ())
+        return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
     def dimensions(self, extents: Sequence[int]) -> dict[int, int]:
         """For each loop axis that simply runs along a whole dimension of the slab, which one."""
-        if self.slab is None or self.shape != self.slab.shape:
-            return {}
-        axes = [index.plain_axis for index in self.indices]
+        axes = [index.plain_axis for index in self.indices[: self.own_axes]]
         return {a: d for d, a in enumerate(axes) if a is not None and extents[a] == self.shape[d]}
 
 

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from fusile._graph.node import Kind, Node, topological
 from fusile._graph.program import Program
+from fusile._graph.sliding import SLIDE
 
 GROWTH = 8  # how many times larger than its sources
+WINDOWS_GROWTH = 2  # overlapping windows are mere copies
 # A value is streamed if it has this many bytes and costs at most this much to compute again.
 STREAMED_IF = ((1 << 21, 150), (1 << 25, 400), (1 << 27, 10_000))
 SMALLEST_STREAMED = STREAMED_IF[0][0] // 8  # in elements
@@ -25,7 +27,7 @@ def streamed_nodes(order: Sequence[Node]) -> set[Node]:
         if getattr(node.op, "running", False):
             continue
         basis[node] = min(size, max(basis.get(x, x.size) for x in node.inputs))
-        if size < GROWTH * basis[node]:
+        if size < (WINDOWS_GROWTH if node.op is SLIDE else GROWTH) * basis[node]:
             continue
         # The costliest path, not the total: a graph that shares work would count it many times.
         inherited = max((cost[x] * x.size / size for x in node.inputs if x in streamed), default=0)

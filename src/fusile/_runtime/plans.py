@@ -1,9 +1,11 @@
 """The cache of plans, by graph structure, and the one place where plans are run."""
 
 import functools
+import gc
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from fusile._backends.memory import Buffer
@@ -33,18 +35,31 @@ def plan_for(structure: Structure, device: str, whole: bool = False) -> Plan:
             _plans.move_to_end(key)
             return plan
     settings.log(f"planning a new graph of {len(structure.entries)} nodes")
-    program, is_long = Program.of(structure), len(structure.entries) > LONGEST_WHOLE
-    plan = (
-        SectionedPlan(program, functools.partial(plan_for, device=device, whole=True))
-        if is_long and not whole
-        else _make_plan(program, device)
-    )
+    with _without_collecting():
+        program, is_long = Program.of(structure), len(structure.entries) > LONGEST_WHOLE
+        plan = (
+            SectionedPlan(program, functools.partial(plan_for, device=device, whole=True))
+            if is_long and not whole
+            else _make_plan(program, device)
+        )
     with _lock:
         _plans[key] = plan
         nodes = sum(len(cached.entries) for _, cached, _ in _plans)
         while len(_plans) > 1 and (nodes > CACHED_NODES or len(_plans) > CACHED_PLANS):
             nodes -= len(_plans.popitem(last=False)[0][1].entries)
     return plan
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Planning makes many objects and little garbage, and the collector would keep going over them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _make_plan(program: Program, device: str) -> Plan:

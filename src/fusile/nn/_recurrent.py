@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import fusile as fs
 from fusile import Tensor
+from fusile._graph.node import mode
 from fusile.nn._cells import RULES, Recurrent, State, plain_mode
 from fusile.nn._dropout import dropout
 from fusile.nn._linear import linear
@@ -15,10 +16,15 @@ from fusile.nn._packing import PackedSequence, packed, padded, unsorting
 __all__ = ["GRU", "LSTM", "RNN"]
 
 
+_SHORTEST_SCAN = 8
+
+
 def _over_time(
     step: Callable[[State, State], tuple[State, Tensor]], state: State, xs: State, reverse: bool
 ) -> tuple[State, Tensor]:
-    """What `fs.scan` gives, unrolled so that the steps are planned together."""
+    """Under `jit` the steps are unrolled and planned together. Otherwise that costs too much Python."""
+    if mode.trace is None and len(xs[0]) >= _SHORTEST_SCAN:
+        return fs.scan(step, state, xs, reverse=reverse)
     order, outputs = -1 if reverse else 1, []
     for x in list(zip(*map(fs.unstack, xs)))[::order]:
         state, output = step(state, x)
