@@ -52,7 +52,7 @@ def plan_for(structure: Structure, device: str, whole: bool = False) -> Plan:
 
 @contextmanager
 def _without_collecting() -> Iterator[None]:
-    """Planning makes many objects and little garbage, and the collector would keep going over them."""
+    """Planning makes many lasting objects, which the collector would keep visiting."""
     was_on = gc.isenabled()
     gc.disable()
     try:

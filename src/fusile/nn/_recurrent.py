@@ -22,7 +22,7 @@ _SHORTEST_SCAN = 8
 def _over_time(
     step: Callable[[State, State], tuple[State, Tensor]], state: State, xs: State, reverse: bool
 ) -> tuple[State, Tensor]:
-    """Under `jit` the steps are unrolled and planned together. Otherwise that costs too much Python."""
+    """Under `jit` the steps are unrolled and planned together. Without it, that is slow."""
     if mode.trace is None and len(xs[0]) >= _SHORTEST_SCAN:
         return fs.scan(step, state, xs, reverse=reverse)
     order, outputs = -1 if reverse else 1, []
