@@ -74,7 +74,7 @@ CASTS = [
 ]
 
 
-TESTED_ELSEWHERE = {"check_index", "exp_of_negative", "bitcast", "lgamma"}
+TESTED_ELSEWHERE = {"check_index", "exp_of_negative", "bitcast", "transfer", "lgamma"}
 
 
 def test_every_primitive_is_listed() -> None:

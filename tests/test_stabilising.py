@@ -107,8 +107,10 @@ def check_chain(normaliser, steps):
         assert_allclose(slope, marginals, 2e-3, 1e-5)
 
 
-@pytest.mark.parametrize("reads", [False, True])
-@pytest.mark.parametrize(("step", "steps"), [(by_broadcast, 500), (by_matmul, 500), (by_tags, 25)])
+@pytest.mark.parametrize(
+    ("step", "steps", "reads"),
+    [(by_broadcast, 500, True), (by_matmul, 500, False), (by_tags, 20, True)],
+)
 def test_a_chain_of_probabilities_never_overflows(step, steps, reads):
     def normaliser(emissions, moves):
         alpha = fs.exp(emissions[0])

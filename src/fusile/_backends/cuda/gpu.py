@@ -102,7 +102,7 @@ class Operand(NamedTuple):
 
 class Gpu:
     def __init__(self, device: str) -> None:
-        driver = _library("cuda.bindings.driver")
+        self._driver = driver = _library("cuda.bindings.driver")
         self.device, self.lock, self._process = device, threading.RLock(), os.getpid()
         self.idle: dict[int, list[int]] = {}
         handle, names = _call("cuDeviceGet", devices.number_of(device)), driver.CUdevice_attribute
@@ -254,4 +254,4 @@ class Gpu:
 
     def _destroy(self, executable: Any) -> None:
         if os.getpid() == self._process:
-            _library("cuda.bindings.driver").cuGraphExecDestroy(executable)
+            self._driver.cuGraphExecDestroy(executable)

@@ -11,6 +11,7 @@ from fusile._base.dtypes import FLOATS, DType, bool_
 from fusile._base.errors import error
 from fusile._graph.elementwise import broadcast_shapes, where
 from fusile._graph.sources import literal
+from fusile._runtime.devices import opened
 from fusile._tensor import gradients, storage
 from fusile._tensor.functions import elementwise, manipulation, picking, sorting
 from fusile._tensor.functions.arguments import Function, Operand, named, unpacked
@@ -78,6 +79,7 @@ def to(
             device = target
         else:
             dtype = target
+    device = None if device is None else opened("to", device)
     return astype(self, self.dtype if dtype is None else dtype, copy=copy, device=device)
 
 
