@@ -180,3 +180,20 @@ def test_sums_over_wide_features(name, shape):
     assert fs.gradcheck(lambda a, b: fs.sum(TERMS[name](fs, a, b), axis=3), a, b)
     uses_matrix_kernel = "matmul" in str(fs.explain(lambda a, b: total(fs, a, b), a, b))
     assert uses_matrix_kernel == (name != "weighted")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda d: fs.argsort(d, axis=1)[:, 0],
+        lambda d: fs.scan(lambda _, row: (None, fs.argmin(row)), None, d)[1],
+        lambda d: fs.argmin(
+            fs.elementwise("T x", "T y", "for (y = x; y > 1e9;) y /= 2")(d), axis=1
+        ),
+    ],
+    ids=["sort", "scan", "kernel"],
+)
+def test_pairs_are_stored_for_a_step_that_needs_them_whole(use):
+    x, y = np.random.default_rng(0).standard_normal((2, 800, 3))
+    nearest = use(squared(fs, fs.asarray(x), fs.asarray(y)))
+    assert nearest.tolist() == cdist(x, y).argmin(1).tolist()

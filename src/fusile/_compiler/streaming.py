@@ -44,13 +44,14 @@ def _bytes(slabs: set[Slab]) -> int:
 def _repeatable(stages: Sequence[Stage], streamed: set[Node]) -> dict[Slab, Stage]:
     """The streamed slabs whose stages would give the same result later."""
     last_write = {slab: k for k, stage in enumerate(stages) for slab in stage.writes}
+    needed_whole = {slab for stage in stages if stage.host for slab in stage.reads + stage.writes}
     makers = {}
     for k, stage in enumerate(stages):
         slab = stage.writes[0]
         unchanged = all(last_write.get(x, 0) <= k for x in [slab, *stage.reads])
         if stage.nodes[0] in streamed and slab.role is Role.TEMPORARY and unchanged:
             makers[slab] = stage
-    return makers
+    return {slab: stage for slab, stage in makers.items() if slab not in needed_whole}
 
 
 def _with_copies(
