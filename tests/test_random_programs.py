@@ -15,6 +15,14 @@ import fusile as fs
 SEEDS = range(*map(int, os.environ.get("FUSILE_TEST_SEEDS", "0:24").split(":")))
 
 
+@pytest.fixture(autouse=True)
+def streaming(seed, monkeypatch):
+    """Some seeds stream even small values, which takes the compiler down its rarer paths."""
+    if seed % 4 == 3:
+        monkeypatch.setattr("fusile._graph.growth.STREAMED_IF", ((256, 10_000),))
+        monkeypatch.setattr("fusile._graph.growth.GROWTH", 2)
+
+
 def shapes(rng, seed):
     """The last broadcasts with the first."""
     first, other = (

@@ -10,7 +10,7 @@ from fusile._backends.cpu.matmul import matmul_source
 from fusile._backends.cpu.routines import routine_source
 from fusile._backends.cpu.target import host
 from fusile._base import settings
-from fusile._compiler.ir import Code, Loop, Matmul
+from fusile._compiler.ir import Code, Loop, Matmul, Points
 
 compiled = 0  # how many times this process has run LLVM
 
@@ -23,7 +23,7 @@ def code_for(code: Code) -> native.Loaded:
         description = (
             f"a {code.dtype} matrix product" if isinstance(code, Matmul) else code.routine.name
         )
-    return load(source_of(code), description, "kernel")
+    return load(source_of(code), description, "kernel", optimise=isinstance(code, Points))
 
 
 def source_of(code: Code) -> str:
@@ -32,13 +32,13 @@ def source_of(code: Code) -> str:
     return matmul_source(code, host()) if isinstance(code, Matmul) else routine_source(code, host())
 
 
-def load(source: str, description: str, *names: str) -> native.Loaded:
+def load(source: str, description: str, *names: str, optimise: bool = False) -> native.Loaded:
     global compiled
     key = hashlib.sha256(f"{native.toolchain()}\n{host()}\n{source}".encode()).hexdigest()
     code = disk_cache.fetch(key)
     if code is None:
         settings.log(f"compiling {description}")
         compiled += 1
-        code = native.compile_object(source, host())
+        code = native.compile_object(source, host(), optimise)
         disk_cache.keep(key, code)
     return native.Loaded(code, *names)

@@ -47,23 +47,25 @@ def toolchain() -> str:
     return f"LLVM {'.'.join(map(str, _llvm().llvm_version_info))}"
 
 
-def compile_object(source: str, target: Target) -> bytes:
-    """The IR is already vectorised, so the only optimisation is to put variables in registers."""
+def compile_object(source: str, target: Target, optimise: bool = False) -> bytes:
+    """Our own IR is already vectorised, and only needs its variables put in registers."""
     with _lock:
         llvm, machine = _llvm(), _machine(target)
         module = llvm.parse_assembly(source, llvm.create_context())
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
-        passes = llvm.create_new_module_pass_manager()
+        builder = _pass_builder(target, 2 if optimise else 0)
+        passes = (
+            builder.getModulePassManager() if optimise else llvm.create_new_module_pass_manager()
+        )
         passes.add_sroa_pass()
-        passes.run(module, _pass_builder(target))
+        passes.run(module, builder)
         return bytes(machine.emit_object(module))
 
 
-@functools.cache
-def _pass_builder(target: Target) -> Any:
+def _pass_builder(target: Target, level: int) -> Any:
     llvm = _llvm()
-    return llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(0))
+    return llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(level))
 
 
 class Loaded:
