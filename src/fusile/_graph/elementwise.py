@@ -170,7 +170,7 @@ def _stray(g: Node, r: Node) -> Node:
     return EQUAL(g, 0) & is_nan(r)
 
 
-_LIBRARY = 150  # the cost of a call to the C library for each element
+LIBRARY_COST = 150  # the cost of a call to the C library for each element
 
 CAST = Map("cast", np.asarray, lambda g, y, x: cast(g, x.dtype))
 CAST.reference = _cast
@@ -226,7 +226,7 @@ MINIMUM = Map(
 NEGATIVE = Map("negative", np.negative, lambda g, y, x: -g)
 ABS = Map("abs", np.abs, lambda g, y, x: g * sign(x))
 COPYSIGN = Map("copysign", np.copysign, lambda g, y, a, b: g * sign(a) * sign(y), None)
-NEXTAFTER = Map("nextafter", np.nextafter, lambda g, y, a, b: g, None, cost=_LIBRARY)
+NEXTAFTER = Map("nextafter", np.nextafter, lambda g, y, a, b: g, None, cost=LIBRARY_COST)
 FLOOR = Map("floor", np.floor)
 CEIL = Map("ceil", np.ceil)
 TRUNC = Map("trunc", np.trunc)
@@ -262,27 +262,27 @@ ERF = Map(
 SIN: Map = Map("sin", np.sin, lambda g, y, x: g * COS(x), cost=30)
 COS: Map = Map("cos", np.cos, lambda g, y, x: -g * SIN(x), cost=30)
 TAN = Map("tan", np.tan, lambda g, y, x: g * (1 + y * y), cost=40)
-ASIN = Map("asin", np.arcsin, lambda g, y, x: g / SQRT((1 - x) * (1 + x)), cost=_LIBRARY)
-ACOS = Map("acos", np.arccos, lambda g, y, x: -g / SQRT((1 - x) * (1 + x)), cost=_LIBRARY)
-ATAN = Map("atan", np.arctan, lambda g, y, x: g / (1 + x * x), cost=_LIBRARY)
+ASIN = Map("asin", np.arcsin, lambda g, y, x: g / SQRT((1 - x) * (1 + x)), cost=LIBRARY_COST)
+ACOS = Map("acos", np.arccos, lambda g, y, x: -g / SQRT((1 - x) * (1 + x)), cost=LIBRARY_COST)
+ATAN = Map("atan", np.arctan, lambda g, y, x: g / (1 + x * x), cost=LIBRARY_COST)
 SINH: Map = Map("sinh", np.sinh, lambda g, y, x: g * COSH(x), cost=30)
 COSH: Map = Map("cosh", np.cosh, lambda g, y, x: g * SINH(x), cost=30)
-ASINH = Map("asinh", np.arcsinh, lambda g, y, x: g / HYPOT(x, 1), cost=_LIBRARY)
-ACOSH = Map("acosh", np.arccosh, lambda g, y, x: g / (SQRT(x - 1) * SQRT(x + 1)), cost=_LIBRARY)
+ASINH = Map("asinh", np.arcsinh, lambda g, y, x: g / HYPOT(x, 1), cost=LIBRARY_COST)
+ACOSH = Map("acosh", np.arccosh, lambda g, y, x: g / (SQRT(x - 1) * SQRT(x + 1)), cost=LIBRARY_COST)
 ATANH = Map("atanh", np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)), cost=40)
 HYPOT: Map = Map(
     "hypot",
     np.hypot,
     lambda g, y, a, b: g * (a / where(EQUAL(y, 0), math.inf, y)),
     lambda g, y, a, b: g * (b / where(EQUAL(y, 0), math.inf, y)),
-    cost=_LIBRARY,
+    cost=LIBRARY_COST,
 )
 ATAN2 = Map(
     "atan2",
     np.arctan2,
     lambda g, y, a, b: g * b / (a * a + b * b),
     lambda g, y, a, b: -g * a / (a * a + b * b),
-    cost=_LIBRARY,
+    cost=LIBRARY_COST,
 )
 
 EQUAL: Map = Map("equal", np.equal, result=bool_)

@@ -6,10 +6,18 @@ from typing import Any
 import numpy as np
 
 from fusile._base.dtypes import SIGNED
-from fusile._graph.elementwise import EXP, LOG, MAXIMUM, MINIMUM, TAN, Map, is_nan, where
+from fusile._graph.elementwise import (
+    EXP,
+    LIBRARY_COST,
+    LOG,
+    MAXIMUM,
+    MINIMUM,
+    TAN,
+    Map,
+    is_nan,
+    where,
+)
 from fusile._graph.node import Node
-
-_LIBRARY = 150
 
 
 def _truncate_divide(a: Any, b: Any) -> Any:
@@ -57,18 +65,18 @@ def _ignoring_nan(name: str, function: Any, plain: Map) -> Map:
 FMAX = _ignoring_nan("fmax", np.fmax, MAXIMUM)
 FMIN = _ignoring_nan("fmin", np.fmin, MINIMUM)
 FMOD = Map("fmod", np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: g * (y - a) / b, cost=60)
-CBRT = Map("cbrt", np.cbrt, lambda g, y, x: g / (3 * y * y), cost=_LIBRARY)
+CBRT = Map("cbrt", np.cbrt, lambda g, y, x: g / (3 * y * y), cost=LIBRARY_COST)
 ERFC = Map(
     "erfc",
     np.vectorize(math.erfc, otypes=[float]),
     lambda g, y, x: g * (-2 / math.sqrt(math.pi)) * EXP(-(x * x)),
-    cost=_LIBRARY,
+    cost=LIBRARY_COST,
 )
 LGAMMA = Map(
     "lgamma",
     np.vectorize(_log_gamma, otypes=[float]),
     lambda g, y, x: g * _digamma(x),
-    cost=_LIBRARY,
+    cost=LIBRARY_COST,
 )
 TRUNCATE_DIVIDE = Map("truncate_divide", _truncate_divide, cost=20)
 COUNT_ONES = Map("count_ones", lambda x: np.bitwise_count(_unsigned(x)), cost=6)

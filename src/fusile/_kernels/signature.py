@@ -4,9 +4,7 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fusile._base.dtypes import DType, bool_, float32, int64
+from fusile._base.dtypes import DType, int64
 from fusile._base.errors import error
 from fusile._graph.node import Node
 from fusile._kernels.builder import Place
@@ -19,7 +17,6 @@ from fusile._tensor.tensor import Tensor
 
 MOST_PARAMETERS = 200
 _RESERVED = ("i", "_i", "_j", "_ind", "_in_ind", "_out_ind")
-_DEFAULTS = {bool: bool_, int: int64, float: float32}
 
 
 class Parameter(NamedTuple):
@@ -125,8 +122,7 @@ class Binding:
         for x, arg in zip(parameters, args):
             if x not in self.arrays:
                 if isinstance(x.type, str) and x.type not in bound:
-                    own = arg.dtype if isinstance(arg, np.generic) else _DEFAULTS[number_kind(arg)]  # type: ignore[index]
-                    bound[x.type] = as_node(kernel, arg, own).dtype
+                    bound[x.type] = as_node(kernel, arg).dtype
                 self.nodes[x.name] = as_node(kernel, arg, bound.get(x.type, x.type))  # type: ignore[arg-type]
         for x in parameters:
             if isinstance(x.type, str) and x.type not in bound:

@@ -24,11 +24,6 @@ def form_of(node: Node) -> Form:
     return _Derivation(node).form(node)
 
 
-def factor_of(node: Node) -> Form:
-    """A form whose s is of moderate size, ready to be multiplied."""
-    return _Derivation(node).factor(node)
-
-
 def _remembered(node: Node, folded: bool) -> Form | None:
     references = node.forms and node.forms[folded]
     if not references:
