@@ -1,6 +1,11 @@
+import sys
+
 import pytest
 
+from fusile import compat
 from fusile._base import settings
+from fusile.compat import _importing
+from fusile.compat._common import versions
 
 
 @pytest.fixture(params=["cpu", "reference"])
@@ -8,3 +13,16 @@ def backend(request, monkeypatch):
     """Runs a test on each back end."""
     monkeypatch.setattr(settings, "backend", request.param)
     return request.param
+
+
+@pytest.fixture
+def install():
+    """`fusile.compat.install`, until the end of the test."""
+    eras = dict(versions.chosen)
+    yield compat.install
+    for name in list(sys.modules):
+        if name.partition(".")[0] in _importing._finder.names:
+            del sys.modules[name]
+    _importing._finder.names.clear()
+    compat._installed.clear()
+    versions.chosen.update(eras)

@@ -18,7 +18,7 @@ def examples(text):
 
 PAGES = {
     page: blocks
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if (blocks := list(examples(page.read_text(encoding="utf-8"))))
 }
 
@@ -30,8 +30,8 @@ def test_examples_are_found_with_their_lines():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
-    """The examples hold their own assertions."""
+def test_examples_run(page, tmp_path, monkeypatch, install):
+    """The examples hold their own assertions. A dialect that they install goes afterwards."""
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for source in PAGES[page]:

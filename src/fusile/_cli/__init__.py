@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from fusile import __version__
-from fusile._cli import cache, info
+from fusile._cli import cache, convert, info, run
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -14,9 +14,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"fusile {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (info, cache):
+    for command in (run, convert, info, cache):
         command.add_to(commands)
-    options = parser.parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    words, program = run.split(words) if words[:1] == ["run"] else (words, [])
+    options = parser.parse_args(words, argparse.Namespace(program=program))
     try:
         return options.run(options)
     except OSError as failure:

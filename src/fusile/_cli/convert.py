@@ -1,0 +1,80 @@
+"""`fusile convert`: another framework's checkpoint as safetensors, or its model as ONNX.
+
+A dialect that has files has a module `_conversion`, with these functions:
+
+recognises(path)                  whether the file is one of its framework's, by its contents
+read(path)                        the file's arrays by name, or any nest that `fusile.save` takes
+export(paths, target, shapes)     writes ONNX, if its files can hold a whole model
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import fusile as fs
+
+_DIALECTS = ["mxnet", "torch", "nnabla", "chainer"]
+
+
+def add_to(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser("convert", help="convert another framework's checkpoint or model")
+    parser.add_argument(
+        "sources", nargs="+", type=Path, help="a checkpoint, or a symbol file and its parameters"
+    )
+    parser.add_argument("target", type=Path, help="a .safetensors or .onnx file")
+    parser.add_argument("--as", dest="dialect", choices=_DIALECTS, help="what wrote the source")
+    parser.add_argument(
+        "--shape",
+        dest="shapes",
+        action="append",
+        default=[],
+        type=_shape,
+        metavar="[NAME=]1,3,224,224",
+        help="of an input, for ONNX",
+    )
+    parser.set_defaults(run=convert)
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    return name, tuple(int(n) for n in sizes.split(","))
+
+
+def convert(options: argparse.Namespace) -> int:
+    try:
+        _convert(options.sources, options.target, options.dialect, dict(options.shapes))
+    except (ValueError, TypeError, RuntimeError, ImportError) as failure:
+        print(f"fusile: {failure}", file=sys.stderr)
+        return 1
+    print(f"Wrote {options.target}")
+    return 0
+
+
+def _convert(sources: list[Path], target: Path, dialect: str | None, shapes: Any) -> None:
+    if target.suffix not in (".safetensors", ".onnx"):
+        raise ValueError(f"the target must end in .safetensors or .onnx, got {str(target)!r}")
+    for source in sources:
+        source.open("rb").close()
+        if target.exists() and target.samefile(source):
+            raise ValueError(f"{str(target)!r} is both a source and the target")
+    name, converter = _converter(sources[0], dialect)
+    if target.suffix == ".onnx":
+        if not hasattr(converter, "export"):
+            raise ValueError(f"a {name} checkpoint holds no model; load it and use fs.export_onnx")
+        converter.export(sources, target, shapes)
+    elif len(sources) > 1:
+        raise ValueError(f"a safetensors file has one source, got {len(sources)}")
+    else:
+        fs.save(converter.read(sources[0]), target)
+
+
+def _converter(source: Path, dialect: str | None) -> tuple[str, Any]:
+    for name in [dialect] if dialect else _DIALECTS:
+        converter = importlib.import_module(f"fusile.compat.{name}._conversion")
+        if dialect or converter.recognises(source):
+            return name, converter
+    raise ValueError(f"{str(source)!r} is not a file of {', '.join(_DIALECTS[:-1])} or chainer")

@@ -1,0 +1,66 @@
+"""Files are data. They are replaced whole, and a size in a header is checked before it is used."""
+
+import math
+import os
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fusile._io.atomic import write_atomically
+
+
+def write(path: Any, parts: Iterable[Any]) -> None:
+    """`parts` are bytes or contiguous arrays. An open binary file may stand for the path."""
+    if hasattr(path, "write"):
+        for part in parts:
+            path.write(part)
+    else:
+        write_atomically("save", os.fsdecode(path), parts)
+
+
+def name_of(path: Any) -> str:
+    return (
+        str(getattr(path, "name", "the open file")) if hasattr(path, "read") else os.fsdecode(path)
+    )
+
+
+class Reader:
+    """Takes little-endian values from the start of some bytes."""
+
+    def __init__(self, contents: Any, name: str, error: type[Exception] = ValueError) -> None:
+        self._contents, self._name, self._error = memoryview(contents), name, error
+        self.position = 0
+
+    @classmethod
+    def of(cls, path: Any, error: type[Exception] = ValueError) -> "Reader":
+        """A whole file, or the rest of an open one."""
+        if hasattr(path, "read"):
+            return cls(path.read(), name_of(path), error)
+        with open(path, "rb") as file:
+            return cls(file.read(), name_of(path), error)
+
+    @property
+    def left(self) -> int:
+        return len(self._contents) - self.position
+
+    def fail(self, cause: str) -> NoReturn:
+        raise self._error(f"cannot read {self._name!r}: {cause}") from None
+
+    def take(self, count: int) -> memoryview:
+        if not 0 <= count <= self.left:
+            self.fail(f"it is cut short or damaged: {count} bytes are needed, and {self.left} left")
+        self.position += count
+        return self._contents[self.position - count : self.position]
+
+    def number(self, code: str) -> Any:
+        """`code` is one of the `struct` module's."""
+        return struct.unpack("<" + code, self.take(struct.calcsize("<" + code)))[0]
+
+    def array(self, shape: Sequence[int], dtype: Any) -> Any:
+        """A read-only view."""
+        dtype = np.dtype(dtype)
+        if len(shape) > 32 or min(shape, default=0) < 0 or math.prod(n or 1 for n in shape) >> 56:
+            self.fail(f"it is damaged: {tuple(shape[:32])} is not a possible shape")
+        return np.frombuffer(self.take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
