@@ -363,7 +363,7 @@ def test_dlpack_shares_memory(driver):
 
 @pytest.mark.skipif(HAS_GPU, reason="only simulated memory is the host's")
 def test_numpy_reads_the_capsule(driver, monkeypatch):
-    monkeypatch.setattr("fusile._backends.cuda.dlpack.CUDA", 13)  # managed memory, which it accepts
+    monkeypatch.setattr("fusile._base.devices.DLPACK_CUDA", 13)  # managed memory, which it accepts
     x = fs.asarray(normal(2, 3), device="cuda")
     assert_array_equal(np.from_dlpack(Foreign(x)), normal(2, 3))
 

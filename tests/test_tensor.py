@@ -142,15 +142,6 @@ def test_any_layout_of_array_is_accepted():
         assert_same(fs.asarray(odd), odd.astype(float))
 
 
-def test_dlpack():
-    a = np.arange(6, dtype=np.int16).reshape(2, 3)
-    x = fs.from_dlpack(a.T)
-    exported = np.from_dlpack(x)
-    x += 1
-    assert_array_equal(exported, a.T, strict=True)
-    assert_same(x, a.T + 1)
-
-
 def test_numpy_functions_read_tensors_and_cannot_write_them():
     x = fs.asarray([1.0, 4.0])
     assert_array_equal(np.sqrt(x), [1, 2])

@@ -199,9 +199,10 @@ from fusile._transforms.derivatives import grad, hessian, jacobian, jvp, value_a
 from fusile._transforms.jit.function import jit
 from fusile._transforms.mapping import vmap
 from fusile._transforms.scanning import scan
+from fusile._transforms.trees import register_pytree_node
 
 # isort: split
-from fusile import data, linalg, nn, optim, random, recipes  # these build on the names above
+from fusile import autograd, data, linalg, nn, optim, random, recipes  # they use the names above
 
 __version__ = "0.1.0"
 __array_api_version__ = _data_types.API_VERSIONS[-1]
@@ -269,6 +270,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "autograd",
     "baddbmm",
     "bfloat16",
     "bitwise_and",
@@ -417,6 +419,7 @@ __all__ = [
     "recipes",
     "reciprocal",
     "reduce",
+    "register_pytree_node",
     "relu",
     "remainder",
     "repeat",

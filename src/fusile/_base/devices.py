@@ -7,6 +7,7 @@ from typing import Any
 from fusile._base.errors import error
 
 CPU = "cpu"
+DLPACK_CUDA = 2  # the type of device, in that protocol
 in_use: set[str] = set()  # the GPUs. While there are none, nothing has to look at devices.
 
 

@@ -97,6 +97,13 @@ class _Cotangent:
             value = patch(value)
         return _Share(value, value if self.shielded else None)
 
+    def pass_through(self, node: Node) -> None:
+        """The node's hooks."""
+        value = self.total(node).repaired()
+        for hook in list(node.hooks):
+            value = hook(value)
+        self.shares, self.patches = [_Share(value, value if self.shielded else None)], []
+
 
 def backpropagate(
     tape: Tape,
@@ -113,6 +120,8 @@ def backpropagate(
     for node, inputs in reversed(tape):
         parts = pending.pop(node)
         wanted = [x in pending for x in inputs]
+        if node.hooks and (parts.shares or parts.patches):
+            parts.pass_through(node)
         if parts.by_result:
             _send(node, inputs, wanted, parts.by_result, parts.shielded, pending)
         elif not parts.shares and not parts.patches:

@@ -130,6 +130,7 @@ class Node:
         "dtype",
         "flags",
         "forms",
+        "hooks",
         "inputs",
         "keepsake",
         "op",
@@ -142,6 +143,7 @@ class Node:
     traits: Any
     forms: Any
     keepsake: Any
+    hooks: Any  # functions that see its cotangent in turn, and may give another
 
     def __init__(
         self, op: Primitive, inputs: tuple[Node, ...], shape: Shape, dtype: DType, attrs: Any = None
@@ -166,7 +168,7 @@ class Node:
         self.device: str | None = attrs if op.places else device
         self.buffer: Any = None
         self.site: Any = None  # the user's line, or in a `Program` its position
-        self.traits = self.forms = self.keepsake = None
+        self.traits = self.forms = self.keepsake = self.hooks = None
 
     @property
     def size(self) -> int:

@@ -140,16 +140,16 @@ def _age(outline: Outline) -> None:
     for node in outline.position:
         node.born = NEVER
         if node.flags & TRACKED and not is_leaf(node):
+            behind = 0
             for source in node.inputs:
-                if source.flags & TRACKED:
-                    break
-            else:
-                spend(node)
+                behind |= source.flags
+            if not behind & TRACKED:
+                spend(node, behind & SPENT)
 
 
-def spend(node: Node) -> None:
-    """Release a node's history, as far as its value allows."""
-    node.flags = node.flags & ~TRACKED | SPENT
+def spend(node: Node, mark: int = SPENT) -> None:
+    """Release a node's history, as far as its value allows. Without the mark it is a constant."""
+    node.flags = node.flags & ~(TRACKED | SPENT) | mark
     if node.buffer is not None and not node.flags & mode.watching:
         node.inputs = ()
 

@@ -18,7 +18,8 @@ from fusile._graph.elementwise import on_device
 from fusile._graph.node import HISTORY, SPENT, TRACKED, Node, Shape, changed_mode, mode
 from fusile._graph.sources import VARIABLE, detach, redirect, variable
 from fusile._graph.stabilise.rewrites import stabilised
-from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account
+from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account, from_array, to_array
+from fusile._tensor.sharing import Alias
 from fusile._tensor.views import (
     Detached,
     Expanded,
@@ -36,11 +37,12 @@ if TYPE_CHECKING:
 class TensorBase:
     """The state of a `Tensor`. The array functions build on this, and `Tensor` on them."""
 
-    __slots__ = ("__weakref__", "_base", "_cells", "_node", "_trace", "_view")
+    __slots__ = ("__weakref__", "_alias", "_base", "_cells", "_node", "_trace", "_view")
 
     _result_type: ClassVar[type[Tensor]]
 
     _node: Node  # of a base only
+    _alias: Alias | None  # of a base only
     _base: Tensor | None
     _view: tuple[Step, ...]  # of a view only
     _cells: dict[str, Any] | None  # holds the gradient
@@ -74,7 +76,7 @@ def hold(node: Node, tensor: Any = None) -> Tensor:
     if tensor is None:
         tensor = object.__new__(TensorBase._result_type)
     tensor._node = node
-    tensor._base = tensor._cells = None
+    tensor._alias = tensor._base = tensor._cells = None
     tensor._trace = trace = mode.trace
     if trace is not None:
         trace.note(tensor)
@@ -105,19 +107,69 @@ def read(tensor: TensorBase) -> Node:
     """The tensor's value now."""
     if tensor._base is None:
         trace = mode.trace
-        return tensor._node if tensor._trace is trace or trace is None else trace.read(tensor)
+        if trace is not None and tensor._trace is not trace:
+            return trace.read(tensor)
+        if tensor._alias is not None:
+            _follow_alias(tensor, tensor._alias)
+        return tensor._node
     node = read(tensor._base)
     for step in tensor._view:
         node = step.read(node)
     return node
 
 
+def _follow_alias(base: Any, alias: Alias) -> None:
+    """Take in what was written through the array. Gradients go on as if nothing had been."""
+    if alias.has_changed():
+        old, node = base._node, from_array(alias.array, base.dtype)
+        alias.snapshot, node.device = to_array(node), CPU
+        node = on_device(node, old.device or CPU)
+        if is_leaf(base, old):
+            node = as_leaf(base, node)
+        elif history := old.flags & (TRACKED | SPENT | mode.watching):
+            with changed_mode(recording=mode.recording | history):
+                node = redirect(node, old)
+        base._node = node
+    if alias.is_abandoned():
+        base._alias = None
+
+
 def repoint(base: Tensor, node: Node) -> None:
     trace = mode.trace
-    if base._trace is trace or trace is None:
-        base._node = node
-    else:
+    if trace is not None and base._trace is not trace:
         trace.write(base, node)
+        return
+    if base._alias is not None and (node.buffer is None or node.buffer is not base._node.buffer):
+        values = to_array(node)
+        if base._alias.array.flags.writeable:
+            base._alias.show(values)
+        elif values.tobytes() != base._alias.snapshot.tobytes():
+            raise error(ValueError, "write", "the tensor shares a read-only NumPy array")
+    base._node = node
+
+
+def sharing(array: Any, dtype: DType) -> Tensor:
+    """A tensor whose elements are those of `array`."""
+    tensor = hold(node := from_array(array, dtype))
+    node.device = CPU
+    if mode.trace is None:  # or the array is a constant of the trace
+        tensor._alias = Alias(array, to_array(node))
+    return tensor
+
+
+def shared_array(tensor: Tensor) -> Any:
+    """A writable NumPy array whose elements are the tensor's."""
+    base = base_of(tensor)
+    node = read(base)
+    if mode.trace is not None:
+        return to_array(read(tensor)).copy()
+    if base._alias is None:
+        snapshot = to_array(node)
+        base._alias = Alias(snapshot.copy(), snapshot)
+    array = base._alias.array
+    for step in () if base is tensor else tensor._view:
+        array = step.of_array(array)
+    return array
 
 
 def is_leaf(base: Tensor, node: Node) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 
 from fusile._base import dtypes
+from fusile._tensor import backward as _backward
 from fusile._tensor import gradients, indexing, storage
 from fusile._tensor.functions import (
     blas,
@@ -66,8 +67,11 @@ class Tensor(storage.TensorBase):
     data = property(storage.detached, methods.set_data)
     is_leaf = property(methods.is_leaf)
     requires_grad_ = methods.requires_grad_
-    backward = gradients.backward
+    backward = _backward.backward
+    register_hook = _backward.register_hook
+    retain_grad = _backward.retain_grad
     detach = storage.detached
+    detach_ = methods.detach_
 
     # Python's and NumPy's protocols
     __array__ = conversion.as_array

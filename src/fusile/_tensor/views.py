@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from fusile._base.errors import error
 from fusile._graph.indexing import gather, scatter, start_of, update, window
 from fusile._graph.movement import expand, inverse, move_axis, permute, reshape
@@ -79,6 +81,12 @@ class Strided:
         value = permute(reshape(value, tuple([sizes[a] for a in order])), inverse(order))
         return update(x, value, steps, starts, "set")
 
+    def of_array(self, array: Any) -> Any:
+        sizes, _, _, order = self._window
+        key = [slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in self.ranges]
+        key = [taken if n else slice(0) for taken, n in zip(key, sizes)]
+        return array[(*key, ...)].transpose(order).reshape(self.shape, copy=False)
+
     def strides(self, source: Strides, shape: Shape) -> Strides:
         return tuple(0 if a is None else source[a] * self.ranges[a].step for a in self.axes)
 
@@ -92,6 +100,9 @@ class Reshaped:
 
     def write(self, x: Node, value: Node) -> Node:
         return reshape(value, x.shape)
+
+    def of_array(self, array: Any) -> Any:
+        return array.reshape(self.shape, copy=False)
 
     def strides(self, source: Strides, shape: Shape) -> Strides:
         strides = reshaped_strides(shape, source, self.shape)
@@ -111,6 +122,9 @@ class Expanded:
             message = f"a broadcast of {x.shape} to {self.shape} is read-only; copy it first"
             raise error(ValueError, "write", message)
         return reshape(value, x.shape)
+
+    def of_array(self, array: Any) -> Any:
+        return np.broadcast_to(array, self.shape)
 
     def strides(self, source: Strides, shape: Shape) -> Strides:
         kept = tuple(0 if n == 1 else stride for n, stride in zip(shape, source))
@@ -132,6 +146,9 @@ class Diagonal:
     def write(self, x: Node, value: Node) -> Node:
         return scatter(x, move_axis(value, value.ndim - 1, 0), *self._picks(), "set")
 
+    def of_array(self, array: Any) -> Any:
+        return np.einsum("...ii->...i", array)  # unlike `diagonal`, it is writable
+
     def strides(self, source: Strides, shape: Shape) -> Strides:
         return (*source[:-2], source[-2] + source[-1])
 
@@ -145,6 +162,9 @@ class Detached:
 
     def write(self, x: Node, value: Node) -> Node:
         return value
+
+    def of_array(self, array: Any) -> Any:
+        return array
 
     def strides(self, source: Strides, shape: Shape) -> Strides:
         return source

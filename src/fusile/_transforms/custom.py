@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from fusile._base.dtypes import FLOATS
 from fusile._base.errors import error
 from fusile._graph.batching import batch_all, example
-from fusile._graph.movement import batch_size, sum_to, zeros_like
+from fusile._graph.movement import batch_size, full, sum_to
 from fusile._graph.node import HISTORY, Kind, Node, Primitive, mode, topological
 from fusile._graph.sources import identity, redirect, results, several
 from fusile._tensor.operands import as_node, fitted
@@ -17,21 +17,21 @@ from fusile._tensor.storage import hold, read, wrap
 from fusile._tensor.tensor import Tensor
 from fusile._transforms import trees
 
-# From the results' cotangents and the node's inputs, to a cotangent or None for each input.
-Rule: TypeAlias = Callable[[list[Node], Sequence[Node]], list[Node | None]]
+# From the results' cotangents and the node's inputs, to the inputs' cotangents. None is zero.
+Rule: TypeAlias = Callable[[list[Node | None], Sequence[Node]], list[Node | None]]
 
 
 def _pullback(g: dict[int, Node], node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
-    return node.attrs[1]([g.get(k) or zeros_like(x) for k, x in enumerate(results(node))], inputs)
+    return node.attrs[1]([g.get(k) for k in range(len(node.attrs[0]))], inputs)
 
 
 def _batch(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
     (types, inner), size = node.attrs, batch_size(inputs, batched)
 
-    def rule(cotangents: list[Node], inputs: Sequence[Node]) -> list[Node | None]:
+    def rule(cotangents: list[Node | None], inputs: Sequence[Node]) -> list[Node | None]:
         owner = object()
         operands = [example(x, owner) if marked else x for x, marked in zip(inputs, batched)]
-        parts = inner([example(g, owner) for g in cotangents], operands)
+        parts = inner([g and example(g, owner) for g in cotangents], operands)
         found = iter(batch_all([part for part in parts if part], owner, size))
         return [part and sum_to(next(found), x.shape) for part, x in zip(parts, inputs)]
 
@@ -104,10 +104,13 @@ class custom_vjp:
         )
         _check_closure(values, inputs)
 
-        def rule(cotangents: list[Node], operands: Sequence[Node]) -> list[Node | None]:
+        def rule(cotangents: list[Node | None], operands: Sequence[Node]) -> list[Node | None]:
             args = arguments.filled(operands[:count])
             saved = self._forward(args)[1] if is_late else residuals.filled(operands[count:])
-            parts = self._backward(args, saved, trees.unflatten(layout, map(hold, cotangents)))
+            given = [
+                hold(g or full(shape, 0, dtype)) for g, (shape, dtype) in zip(cotangents, types)
+            ]
+            parts = self._backward(args, saved, trees.unflatten(layout, given))
             return parts + [None] * (len(operands) - count)
 
         types = [(x.shape, x.dtype) for x in values]

@@ -11,6 +11,20 @@ from fusile._base.errors import error
 Layout: TypeAlias = tuple[type, tuple[Any, ...] | None, tuple[Any, ...]] | None
 
 _NOTHING: Layout = (type(None), None, ())
+_registered: dict[type, tuple[Callable[..., Any], Callable[..., Any]]] = {}
+
+
+def register_pytree_node(
+    kind: type,
+    flatten: Callable[[Any], tuple[Iterable[Any], Any]],
+    unflatten: Callable[[Any, list[Any]], Any],
+) -> None:
+    """Let `jit` and the other transforms see the tensors inside objects of exactly this class.
+
+    `flatten(x)` gives `(children, extra)`, where `extra` has a hash, and `unflatten(extra,
+    children)` makes such an object again.
+    """
+    _registered[kind] = flatten, unflatten
 
 
 def _branches(tree: Any) -> tuple[tuple[Any, ...] | None, Iterable[Any]] | None:
@@ -21,6 +35,9 @@ def _branches(tree: Any) -> tuple[tuple[Any, ...] | None, Iterable[Any]] | None:
         return tuple(tree), tree.values()
     if tree is None:
         return None, ()
+    if kind in _registered:
+        children, extra = _registered[kind][0](tree)
+        return (extra,), [tuple(children)]
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return None, tree
     if hasattr(kind, "__dataclass_fields__") and not callable(tree):
@@ -55,6 +72,8 @@ def _build(layout: Layout, leaves: Iterator[Any]) -> Any:
         return kind(items)
     if keys is None:
         return None if layout == _NOTHING else kind(*items)
+    if kind in _registered:
+        return _registered[kind][1](keys[0], list(items[0]))
     if issubclass(kind, dict):
         return kind(zip(keys, items))
     tree: Any = object.__new__(kind)  # `__post_init__` has seen these values already

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import fusile as fs
 from fusile import Tensor
-from fusile._graph.node import mode
+from fusile._base.errors import error
+from fusile._graph import node
 from fusile.nn._cells import RULES, Recurrent, State, plain_mode
 from fusile.nn._dropout import dropout
 from fusile.nn._linear import linear
@@ -23,13 +24,51 @@ def _over_time(
     step: Callable[[State, State], tuple[State, Tensor]], state: State, xs: State, reverse: bool
 ) -> tuple[State, Tensor]:
     """Under `jit` the steps are unrolled and planned together. Without it, that is slow."""
-    if mode.trace is None and len(xs[0]) >= _SHORTEST_SCAN:
+    if node.mode.trace is None and len(xs[0]) >= _SHORTEST_SCAN:
         return fs.scan(step, state, xs, reverse=reverse)
     order, outputs = -1 if reverse else 1, []
     for x in list(zip(*map(fs.unstack, xs)))[::order]:
         state, output = step(state, x)
         outputs.append(output)
     return state, fs.stack(outputs[::order])
+
+
+def recurrence(
+    mode: str,
+    input: Tensor,
+    state: Sequence[Tensor],
+    weight_ih: Tensor,
+    weight_hh: Tensor,
+    bias_ih: Tensor | None = None,
+    bias_hh: Tensor | None = None,
+    *,
+    weight_hr: Tensor | None = None,
+    mask: Tensor | None = None,
+    reverse: bool = False,
+) -> tuple[Tensor, State]:
+    """One recurrent layer in one direction: its output at each step, and its last state.
+
+    `mode` is "LSTM", "GRU", "RNN_TANH" or "RNN_RELU", with the gates of those modules. `input` is
+    `(steps, batch, features)` and `state` is `(h,)` or `(h, c)`. Where `mask`, which is
+    `(steps, batch)`, is false, the state waits.
+    """
+    if mode not in RULES:
+        raise error(ValueError, "recurrence", f"the modes are {list(RULES)}, got {mode!r}")
+    if bias_hh is not None and mode != "GRU":  # whose reset gate scales it
+        bias_ih, bias_hh = bias_hh if bias_ih is None else bias_ih + bias_hh, None
+    advance = RULES[mode].advance
+
+    def step(old: State, x: State) -> tuple[State, Tensor]:
+        new = advance(x[0], linear(old[0], weight_hh, bias_hh), old)
+        if weight_hr is not None:
+            new = (linear(new[0], weight_hr), new[1])
+        if mask is not None:
+            new = tuple(fs.where(x[1], *pair) for pair in zip(new, old))
+        return new, new[0]
+
+    xs = (linear(input, weight_ih, bias_ih), *([] if mask is None else [mask[..., None]]))
+    last, outputs = _over_time(step, tuple(state), xs, reverse)
+    return outputs, last
 
 
 class _Layers(Recurrent):
@@ -106,12 +145,12 @@ class _Layers(Recurrent):
         state = self._start_for(steps, hx)
         if hx is not None and input.sorted_indices is not None:
             state = tuple(part[:, input.sorted_indices] for part in state)
-        steps, state = self._run(steps, state, exists[..., None])
+        steps, state = self._run(steps, state, exists)
         if (inverse := unsorting(input)) is not None:
             state = tuple(part[:, inverse] for part in state)
         return input._replace(data=packed(steps, input.batch_sizes, total)), state
 
-    def _run(self, steps: Tensor, start: State, *mask: Tensor) -> tuple[Tensor, State]:
+    def _run(self, steps: Tensor, start: State, mask: Any = None) -> tuple[Tensor, State]:
         ends: list[State] = []
         for layer in range(self.num_layers):
             if layer and self.dropout:
@@ -119,33 +158,21 @@ class _Layers(Recurrent):
             outputs = []
             for suffix in self._suffixes(layer):
                 state = tuple(part[len(ends)] for part in start)
-                state, output = self._sweep(suffix, steps, state, mask)
+                output, state = self._sweep(suffix, steps, state, mask)
                 ends.append(state)
                 outputs.append(output)
             steps = fs.concat(outputs, axis=-1) if len(outputs) > 1 else outputs[0]
         return steps, tuple(map(fs.stack, zip(*ends)))
 
-    def _sweep(self, suffix: str, steps: Tensor, state: State, mask: State) -> tuple[State, Tensor]:
-        """One layer in one direction. Where there is a mask and it is false, the state waits."""
+    def _sweep(self, suffix: str, steps: Tensor, state: State, mask: Any) -> tuple[Tensor, State]:
         weight_ih, weight_hh, bias_ih, bias_hh, weight_hr = (
             getattr(self, name + suffix, None)
             for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
         )
         assert weight_ih is not None and weight_hh is not None
-        if bias_hh is not None and self.mode != "GRU":  # whose reset gate scales it
-            bias_ih, bias_hh = bias_ih + bias_hh, None
-        advance = RULES[self.mode].advance
-
-        def step(old: State, x: State) -> tuple[State, Tensor]:
-            new = advance(x[0], linear(old[0], weight_hh, bias_hh), old)
-            if weight_hr is not None:
-                new = (linear(new[0], weight_hr), new[1])
-            if mask:
-                new = tuple(fs.where(x[1], *pair) for pair in zip(new, old))
-            return new, new[0]
-
-        xs = (linear(steps, weight_ih, bias_ih), *mask)
-        return _over_time(step, state, xs, suffix.endswith("reverse"))
+        weights = weight_ih, weight_hh, bias_ih, bias_hh
+        options: Any = {"weight_hr": weight_hr, "mask": mask, "reverse": suffix.endswith("reverse")}
+        return recurrence(self.mode, steps, state, *weights, **options)
 
 
 class RNN(_Layers):

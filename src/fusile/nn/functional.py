@@ -83,6 +83,7 @@ from fusile.nn._pooling import (
     max_unpool2d,
     max_unpool3d,
 )
+from fusile.nn._recurrent import recurrence
 from fusile.nn._regression_losses import (
     gaussian_nll_loss,
     huber_loss,
@@ -175,6 +176,7 @@ __all__ = [
     "pixel_unshuffle",
     "poisson_nll_loss",
     "prelu",
+    "recurrence",
     "relu",
     "relu6",
     "rms_norm",

@@ -1,5 +1,6 @@
 """Optimizers, with PyTorch's names, defaults and `state_dict` layout."""
 
+from fusile._tensor.backward import finish_step
 from fusile.optim import lr_scheduler
 from fusile.optim._adam import Adam, Adamax, AdamW
 from fusile.optim._adaptive import Adadelta, Adagrad, RMSprop
@@ -16,6 +17,7 @@ __all__ = [
     "Adamax",
     "Optimizer",
     "RMSprop",
+    "finish_step",
     "lr_scheduler",
 ]
 

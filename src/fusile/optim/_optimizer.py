@@ -18,7 +18,7 @@ import numpy as np
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
-from fusile._tensor.gradients import finish_step
+from fusile._tensor.backward import finish_step
 from fusile._tensor.storage import base_of, load, read, repoint, store
 from fusile.nn._module import clear_gradients
 
@@ -147,7 +147,7 @@ class Optimizer:
                     self._update(parameter, grad, state, options)
                     written += [parameter, *_tensors_of(state)]
                     rebound += [(cells, k, v) for k, v in state.items() if v is not old[k]]
-            finish_step(written)
+            finish_step(*written)
         for cells, name, value in rebound:
             store(cells, name, value)
         return loss

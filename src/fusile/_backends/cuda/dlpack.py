@@ -10,7 +10,6 @@ from fusile._base.dtypes import DType
 from fusile._base.errors import error
 from fusile._graph.node import Shape
 
-CUDA = 2  # DLPack's number for the kind of device
 _LEGACY_STREAM = 1
 _FRESH, _USED = b"dltensor", b"used_dltensor"
 _CODES = {t: {"i": 0, "u": 1, "f": 2, "b": 6}.get(t.kind, 4) for t in dtypes.ALL} | {
@@ -66,7 +65,7 @@ def export(buffer: DeviceBuffer, shape: Shape, dtype: DType) -> Any:
     gpu(buffer.device).wait()  # so that it is ready on any stream
     lengths = (ctypes.c_int64 * len(shape))(*shape)
     kind = _CODES[dtype], 8 * dtype.itemsize, 1
-    place = buffer.address, CUDA, devices.number_of(buffer.device)
+    place = buffer.address, devices.DLPACK_CUDA, devices.number_of(buffer.device)
     managed = _Managed(*place, len(shape), *kind, lengths, None, 0, None, _give_back)
     _lent[ctypes.addressof(managed)] = managed, lengths, buffer
     return _new(ctypes.addressof(managed), _FRESH, _drop_capsule)

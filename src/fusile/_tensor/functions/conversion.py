@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusile._base.devices import CPU, number_of
+from fusile._base.devices import CPU, DLPACK_CUDA, number_of
 from fusile._base.dtypes import INTEGERS, bfloat16, bool_, float32, int64
 from fusile._base.errors import error
 from fusile._graph.node import SYMBOLIC
@@ -21,7 +21,7 @@ from fusile._tensor.functions.creation import chosen
 from fusile._tensor.functions.data_types import API_VERSIONS
 from fusile._tensor.indexing import getitem
 from fusile._tensor.operands import as_node
-from fusile._tensor.storage import hold, read, wrap
+from fusile._tensor.storage import hold, read, shared_array, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -37,12 +37,15 @@ def initialise(self: Tensor, data: Operand, dtype: Any = None, requires_grad: bo
 
 
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
-    return np.array(to_array(read(self)), dtype, copy=copy)
+    return np.array(shared_array(self) if copy is False else to_array(read(self)), dtype, copy=copy)
 
 
-def numpy(self: Tensor) -> Any:
-    """A writable NumPy copy. `np.asarray` gives a read-only array without copying."""
-    return to_array(read(self)).copy()
+def numpy(self: Tensor, *, copy: bool = True) -> Any:
+    """A writable NumPy copy, or with `copy=False` an array that shares the tensor's elements.
+
+    `np.asarray` gives a read-only array without copying.
+    """
+    return to_array(read(self)).copy() if copy else shared_array(self)
 
 
 def tolist(self: Tensor) -> Any:
@@ -142,21 +145,23 @@ def to_dlpack(
     dl_device: Any = None,
     copy: bool | None = None,
 ) -> Any:
-    """The CPU exports a copy, since a consumer may write into it. A GPU shares its memory."""
+    """The consumer shares the tensor's elements, unless `copy`."""
     if self.device is not CPU and (dl_device is None or tuple(dl_device) != _DLPACK_CPU):
         from fusile._backends.cuda.dlpack import export
 
         evaluate([node := read(self)])
         buffer = gpu(self.device).copy_of(node.buffer, node.nbytes) if copy else node.buffer
         return export(buffer, node.shape, node.dtype)
-    if copy is False or self.dtype is bfloat16:
-        problem = "without a copy" if copy is False else "as bfloat16; cast it to float32"
-        raise error(BufferError, "__dlpack__", f"a tensor cannot be exported {problem}")
-    return numpy(self).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+    if self.dtype is bfloat16:
+        raise error(BufferError, "__dlpack__", "bfloat16 cannot be exported; cast it to float32")
+    array = numpy(self, copy=bool(copy))
+    if copy is None and (not array.flags.writeable or min(array.strides, default=0) < 0):
+        array = array.copy()  # which not every consumer can take
+    return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
 
 def dlpack_device(self: Tensor) -> tuple[int, int]:
-    return _DLPACK_CPU if self.device is CPU else (2, number_of(self.device))
+    return _DLPACK_CPU if self.device is CPU else (DLPACK_CUDA, number_of(self.device))
 
 
 def get_state(self: Tensor) -> tuple[Any, bool, dict[str, Any]]:

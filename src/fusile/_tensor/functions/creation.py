@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusile._base.devices import CPU
+from fusile._base.devices import CPU, DLPACK_CUDA
 from fusile._base.dtypes import FLOATS, INTEGERS, DType, canonical, float32, float64, int64
 from fusile._base.errors import error
 from fusile._graph.elementwise import EQUAL, FLOOR, cast, where
@@ -19,13 +19,10 @@ from fusile._tensor.functions.arguments import Function, Operand, named, placed
 from fusile._tensor.gradients import plain, set_requires_grad
 from fusile._tensor.live import plain as pinned
 from fusile._tensor.operands import as_int, as_node, as_shape, fit_number, fitted, number_kind
-from fusile._tensor.storage import TensorBase, wrap
+from fusile._tensor.storage import TensorBase, sharing, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
-
-
-_DLPACK_CUDA = 2
 
 
 def chosen(op: str, dtype: Any, default: Any = None) -> DType:
@@ -50,16 +47,27 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`obj` itself if it is a tensor of this dtype, and otherwise a snapshot of it."""
+    """`obj` itself if it is a tensor of this dtype, and otherwise a snapshot of it.
+
+    With `copy=False`, the tensor and a NumPy array share their elements.
+    """
     dtype = chosen("asarray", dtype)
     reusable = isinstance(obj, TensorBase) and not copy and (dtype is None or dtype is obj.dtype)
     reusable = reusable and (device is None or obj.device is opened("asarray", device))
     if reusable and (not requires_grad or obj.requires_grad):
         return obj
-    if copy is False:
-        message = f"copy=False, but this {type(obj).__name__} has to be copied"
-        raise error(ValueError, "asarray", message)
-    return created("asarray", as_node("asarray", obj, dtype), device, requires_grad)
+    if copy is not False:
+        return created("asarray", as_node("asarray", obj, dtype), device, requires_grad)
+    if (
+        isinstance(obj, np.ndarray)
+        and obj.dtype.isnative
+        and opened("asarray", device or CPU) is CPU
+    ):
+        own = canonical(obj.dtype, "asarray")
+        if dtype is None or dtype is own:
+            return sharing(obj, own).requires_grad_(requires_grad)
+    message = f"copy=False, but this {type(obj).__name__} has to be copied"
+    raise error(ValueError, "asarray", message)
 
 
 def array(
@@ -78,12 +86,12 @@ def tensor(
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A snapshot of another library's array, or on a GPU the same memory."""
+    """A tensor that shares another library's elements, unless `copy` or they are read-only."""
     if isinstance(x, TensorBase):
         return asarray(x, device=device, copy=copy)
     if not hasattr(x, "__dlpack__"):
         raise error(AttributeError, "from_dlpack", f"{type(x).__name__} has no __dlpack__ method")
-    if x.__dlpack_device__()[0] == _DLPACK_CUDA:
+    if x.__dlpack_device__()[0] == DLPACK_CUDA:
         from fusile._backends.cuda.dlpack import borrow
 
         buffer, shape, dtype = borrow(x)
@@ -91,10 +99,10 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
         if copy:
             node.buffer = gpu(buffer.device).copy_of(buffer, node.nbytes)
         return created("from_dlpack", node, device, False)
-    if copy is False:
-        message = f"copy=False, but this {type(x).__name__} has to be copied"
-        raise error(ValueError, "from_dlpack", message)
-    return created("from_dlpack", as_node("from_dlpack", np.from_dlpack(x)), device, False)
+    array = np.from_dlpack(x)
+    if copy is None:
+        copy = not array.flags.writeable or opened("from_dlpack", device or CPU) is not CPU
+    return asarray(array, device=device, copy=copy)
 
 
 def _constant(name: str, value: int, doc: str) -> Function:

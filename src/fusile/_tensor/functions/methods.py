@@ -45,6 +45,7 @@ def set_data(self: Tensor, value: Operand) -> None:
         raise error(TypeError, "data", f"only floats have gradients, got {node.dtype}")
     if self._base is not None:
         storage.hold(node, self)
+    self._alias = None
     device = node.device or CPU
     retyped = node.dtype is not self.dtype or device is not self.device
     storage.repoint(self, storage.as_leaf(self, node) if leaf else node)
@@ -55,6 +56,15 @@ def set_data(self: Tensor, value: Operand) -> None:
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     """Set `requires_grad`, and return the tensor."""
     gradients.set_requires_grad(self, bool(requires_grad))
+    return self
+
+
+def detach_(self: Tensor) -> Tensor:
+    """Forget this tensor's history, and return it. A view stops being a view."""
+    node = gradients.plain(read(self))
+    if self._base is not None:
+        return storage.hold(node, self)
+    storage.repoint(self, node)
     return self
 
 

@@ -24,7 +24,7 @@ from fusile._runtime.liveness import is_unshared, under_reshapes
 from fusile._runtime.safekeeping import Precautions
 from fusile._tensor.live import Live
 from fusile._tensor.operands import fit_number
-from fusile._tensor.storage import base_of, hold, write
+from fusile._tensor.storage import base_of, hold, repoint, write
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.effects import Effects
 from fusile._transforms.jit.inputs import (
@@ -170,8 +170,10 @@ class Replay:
         for output, node in zip(effects.outputs, nodes):
             if output.source is None:
                 made.append(tensor := hold(node, object.__new__(output.kind)))
-            elif (tensor := tensors[output.source])._base is None or output.is_leaf:
-                tensor._node, tensor._base = node, None
+            elif (tensor := tensors[output.source])._base is None:
+                repoint(tensor, node)
+            elif output.is_leaf:
+                tensor._node, tensor._base, tensor._alias = node, None, None
             else:
                 write(tensor, node)
             if output.is_leaf:

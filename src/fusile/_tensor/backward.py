@@ -1,0 +1,266 @@
+"""The backward pass through the history that tensors record, and what can watch it."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from fusile._base.errors import error
+from fusile._graph.autodiff import Tape, backpropagate, record
+from fusile._graph.movement import full
+from fusile._graph.node import SPENT, SYMBOLIC, TRACKED, Node, changed_mode, mode
+from fusile._graph.sources import is_leaf, variable
+from fusile._runtime.evaluation import evaluate, spend
+from fusile._tensor import storage
+from fusile._tensor.gradients import cells_of, enable_grad, get_grad, plain, set_grad
+from fusile._tensor.operands import as_node
+from fusile._tensor.storage import TensorBase, base_of, hold, read
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+Tensors: TypeAlias = "Tensor | Sequence[Tensor]"
+Hook: TypeAlias = Callable[[Node], Node]
+
+_last_loss = threading.local()
+
+
+def backward(
+    tensors: Tensors,
+    gradient: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
+    """Add the gradient of this tensor, or of several, to `grad` of each tensor that requires one.
+
+    `gradient` weights the elements, and is needed unless there is just one. The history is then
+    released, unless `retain_graph`. With `create_graph`, the gradients can be differentiated.
+    """
+    outputs, weights = _paired("backward", tensors, gradient)
+    roots = _nodes("backward", outputs)
+    tape = record(roots, TRACKED | SPENT)
+    with _backward_mode(create_graph):
+        found = _propagate("backward", tape, roots, weights)
+        if not (create_graph if retain_graph is None else retain_graph):
+            _spend(tape)
+        del tape
+        for leaf, cotangent in found.items():
+            if (owner := leaf.attrs()) is not None:
+                _accumulate(owner, _hooked(owner, cotangent))
+    _last_loss.tensors = list(map(weakref.ref, outputs))
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool = False,
+) -> tuple[Tensor | None, ...]:
+    """The gradient of `outputs` for each of `inputs`, which may be results too. No `grad` changes.
+
+    The gradient for a view is that for the elements it shows, by whatever route they were used.
+    An input that the outputs do not depend on is an error, or gives None if `allow_unused`.
+    """
+    outputs, weights = _paired("grad", outputs, grad_outputs)
+    inputs = _paired("grad", inputs, None)[0]
+    roots, targets = _nodes("grad", outputs), _nodes("grad", list(map(base_of, inputs)))
+    if any(x.forms is not None for x in targets):
+        message = "stabilising has led around an input; call its retain_grad() before using it"
+        raise error(RuntimeError, "grad", message)
+    tape = _leading_to(targets, record(roots, TRACKED | SPENT))
+    with _backward_mode(create_graph), _noting(targets) as found:
+        _propagate("grad", tape, roots, weights)
+        if not allow_unused and any(x not in found for x in targets):
+            message = "the outputs do not depend on one of the inputs; see allow_unused"
+            raise error(RuntimeError, "grad", message)
+        if not (create_graph if retain_graph is None else retain_graph):
+            _spend([entry for entry in tape if entry[0] not in found])
+        return tuple(_shown(x, found[k]) if k in found else None for x, k in zip(inputs, targets))
+
+
+def release(*tensors: Tensor) -> None:
+    """Make constants of these results, and of every result that they were computed from."""
+    with enable_grad():
+        roots = [read(base_of(x)) for x in _paired("release", tensors, None)[0]]
+    _spend(record(roots, TRACKED | SPENT), 0)
+
+
+def _paired(op: str, tensors: Any, weights: Any) -> tuple[list[Tensor], list[Any]]:
+    if isinstance(tensors, TensorBase):
+        is_listed = isinstance(weights, list | tuple) and len(weights) == 1
+        is_listed = is_listed and (weights[0] is None or isinstance(weights[0], TensorBase))
+        tensors, weights = [tensors], weights if is_listed else [weights]
+    tensors = list(tensors)
+    for x in tensors:
+        if not isinstance(x, TensorBase):
+            raise error(TypeError, op, f"expected tensors, got {type(x).__name__}")
+    if not isinstance(weights, list | tuple):
+        weights = [None] * len(tensors) if weights is None else [weights]
+    if len(weights) != len(tensors):
+        raise error(ValueError, op, f"got {len(weights)} gradients for {len(tensors)} tensors")
+    return tensors, list(weights)
+
+
+def _nodes(op: str, tensors: Sequence[Tensor]) -> list[Node]:
+    with enable_grad():
+        nodes = list(map(read, tensors))
+    if not all(node.flags & (TRACKED | SPENT) for node in nodes):
+        message = "the tensor does not depend on any tensor that requires a gradient"
+        raise error(RuntimeError, op, message)
+    return nodes
+
+
+def _backward_mode(create_graph: bool) -> Any:
+    history = TRACKED | SPENT | mode.watching if create_graph else 0
+    return changed_mode(recording=SYMBOLIC | history)
+
+
+def _propagate(op: str, tape: Tape, roots: list[Node], weights: list[Any]) -> dict[Node, Node]:
+    seeds = [_seed(op, root, weight) for root, weight in zip(roots, weights)]
+    if any(not node.flags & TRACKED for node, _ in tape):
+        message = (
+            "an earlier backward() released part of this history; pass it retain_graph=True, "
+            "or detach() the tensors that are carried over"
+        )
+        raise error(RuntimeError, op, message)
+    return backpropagate(tape, roots, seeds, is_leaf)
+
+
+def _seed(op: str, root: Node, weight: Any) -> Node:
+    if weight is None and root.size != 1:
+        message = f"a tensor of shape {root.shape} needs a gradient argument, or a sum first"
+        raise error(ValueError, op, message)
+    seed = full(root.shape, 1, root.dtype) if weight is None else as_node(op, weight, root.dtype)
+    if seed.shape != root.shape:
+        message = f"the gradient has shape {seed.shape}, and the tensor {root.shape}"
+        raise error(ValueError, op, message)
+    return seed
+
+
+def _spend(tape: Tape, mark: int = SPENT) -> None:
+    for node, _ in tape:
+        if not is_leaf(node):
+            spend(node, mark)
+
+
+def _leading_to(targets: list[Node], tape: Tape) -> Tape:
+    needed = set(targets)
+    for node, inputs in tape:
+        if not needed.isdisjoint(inputs) or (not inputs and not node.flags & TRACKED):
+            needed.add(node)  # a released history may have led there
+    return [entry for entry in tape if entry[0] in needed]
+
+
+@contextmanager
+def _noting(nodes: list[Node]) -> Iterator[dict[Node, Node]]:
+    found: dict[Node, Node] = {}
+    handles = [_attach(x, functools.partial(found.setdefault, x)) for x in nodes]
+    try:
+        yield found
+    finally:
+        for handle in handles:
+            handle.remove()
+
+
+def _as_result(cotangent: Node) -> Tensor:
+    return hold(cotangent if mode.recording & TRACKED else plain(cotangent))
+
+
+def _shown(tensor: Tensor, cotangent: Node) -> Tensor:
+    cotangent = _hooked(base_of(tensor), cotangent)
+    for step in () if tensor._base is None else tensor._view:
+        cotangent = step.read(cotangent)
+    return _as_result(cotangent)
+
+
+def _accumulate(owner: Tensor, cotangent: Node) -> None:
+    grad = get_grad(owner)
+    if grad is None:
+        set_grad(owner, _as_result(cotangent))
+    elif mode.recording & TRACKED:
+        set_grad(owner, hold(read(grad) + cotangent))
+    else:
+        storage.write(grad, read(grad) + plain(cotangent))
+
+
+# Hooks. A leaf keeps its own, since each update gives it a new node.
+
+
+class Handle:
+    """Removes a hook, when told to or at the end of a `with` block."""
+
+    def __init__(self, remove: Callable[[], None]) -> None:
+        self.remove = remove
+
+    def __enter__(self) -> Handle:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.remove()
+
+
+def _attach(node: Node, hook: Hook) -> Handle:
+    hooks = node.hooks = node.hooks or []
+    hooks.append(hook)
+    return Handle(lambda: hooks.remove(hook) if hook in hooks else None)
+
+
+def _hooked(leaf: Tensor, cotangent: Node) -> Node:
+    for hook in storage.load(cells_of(leaf), "hooks") or ():
+        cotangent = hook(cotangent)
+    return cotangent
+
+
+def _watch(op: str, tensor: Tensor, hook: Hook) -> Handle:
+    (node,) = _nodes(op, [tensor])
+    if not storage.is_leaf(tensor, node):
+        with enable_grad():
+            barrier = variable(node, 0)  # which stabilising does not lead around
+        hold(barrier, tensor) if tensor._base is not None else storage.repoint(tensor, barrier)
+        return _attach(node, hook)
+    cells = cells_of(tensor)
+
+    def others() -> tuple[Hook, ...]:
+        return tuple(x for x in storage.load(cells, "hooks") or () if x is not hook)
+
+    storage.store(cells, "hooks", (*others(), hook))
+    return Handle(lambda: storage.store(cells, "hooks", others()))
+
+
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Handle:
+    """Call `hook` with this tensor's gradient in each backward pass. It may return another."""
+
+    def on_cotangent(cotangent: Node) -> Node:
+        given = _as_result(cotangent)
+        result = hook(given)
+        return _seed("register_hook", cotangent, given if result is None else result)
+
+    return _watch("register_hook", self, on_cotangent)
+
+
+def retain_grad(self: Tensor) -> None:
+    """Let `backward()` add to this tensor's `grad`, though it is a result."""
+    owner = weakref.ref(self)
+
+    def on_cotangent(cotangent: Node) -> Node:
+        if (tensor := owner()) is not None:
+            _accumulate(tensor, cotangent)
+        return cotangent
+
+    if not storage.is_leaf(self, read(self)) and "retained" not in cells_of(self):
+        _watch("retain_grad", self, on_cotangent)
+        cells_of(self)["retained"] = True
+
+
+def finish_step(*tensors: Tensor) -> None:
+    """Compute what an optimizer's step changed, and the last loss, which shares its work."""
+    if mode.trace is None:
+        losses = [x for loss in vars(_last_loss).pop("tensors", ()) if (x := loss()) is not None]
+        nodes = dict.fromkeys([read(base_of(x)) for x in (*tensors, *losses)])
+        evaluate([node for node in nodes if not node.flags & SYMBOLIC])
