@@ -9,6 +9,7 @@ from fusile._base.errors import error
 from fusile._graph.elementwise import SHIELD, SHIELDED, WHERE, on_device
 from fusile._graph.movement import expand, sum_to, zeros_like
 from fusile._graph.node import WATCH_FLAGS, Kind, Node, Patch, changed_mode, mode, topological
+from fusile._graph.ordering import in_turn, turns
 from fusile._graph.sources import VARIABLE
 
 # Nodes in order, each with the inputs it had: evaluating a node may make it forget them.
@@ -40,7 +41,10 @@ def record(outputs: Sequence[Node], flags: int) -> Tape:
         return [x for x in node.inputs if x.flags & flags]
 
     roots = [node for node in outputs if node.flags & flags]
-    return [(node, node.inputs) for node in topological(roots, marked)]
+    order = topological(roots, marked)
+    if turns and len(ordered := in_turn(order)) > 1:
+        order = topological(ordered + roots, marked)
+    return [(node, node.inputs) for node in order]
 
 
 class _Share(NamedTuple):

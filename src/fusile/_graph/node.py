@@ -87,6 +87,7 @@ class Primitive:
     marks are the flags that its result has, whatever its inputs are.
     places says that its attrs are its result's device.
     in_place(node, memory, inputs, outputs) does a host step on a device's addresses.
+    is_ordered says that it must run once, at its turn: see `ordering.py`.
     """
 
     name: str
@@ -98,6 +99,7 @@ class Primitive:
     marks: int = 0
     places: bool = False
     in_place: Callable[..., None] | None = None
+    is_ordered: bool = False
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self

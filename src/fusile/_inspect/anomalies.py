@@ -62,6 +62,8 @@ class _Detector:
         if suspects:
             values = {x: b.array(x.shape, x.dtype) for x, b in pairs}
             values |= {x: np.asarray(value, x.dtype) for x, value in zip(program.scalars, scalars)}
+            ordered = [(x, b) for x, b in zip(nodes, results) if x.op.is_ordered]
+            values |= {x: b.array(x.shape, x.dtype) for x, b in ordered}  # they cannot run again
             known = {x: self._causes[b] for x, b in pairs if b in self._causes}
             search = _Search(values, known, plans.sites(outline))
             for node, buffer in suspects:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fusile._base.errors import error
@@ -48,9 +50,13 @@ def backward(
         if not (create_graph if retain_graph is None else retain_graph):
             _spend(tape)
         del tape
+        sequels = set()
         for leaf, cotangent in found.items():
             if (owner := leaf.attrs()) is not None:
                 _accumulate(owner, _hooked(owner, cotangent))
+                sequels.add(storage.load(cells_of(owner), "sequel"))
+        for sequel in sorted(sequels - {None}):
+            sequel.action()
     _last_loss.tensors = list(map(weakref.ref, outputs))
 
 
@@ -256,6 +262,17 @@ def retain_grad(self: Tensor) -> None:
     if not storage.is_leaf(self, read(self)) and "retained" not in cells_of(self):
         _watch("retain_grad", self, on_cotangent)
         cells_of(self)["retained"] = True
+
+
+@dataclass(frozen=True, order=True)
+class Sequel:
+    """Runs once at the end of each `backward()` that reaches a leaf that it follows."""
+
+    action: Callable[[], None] = field(compare=False)
+    turn: int = field(default_factory=itertools.count().__next__)  # the oldest runs first
+
+    def follow(self, leaf: Tensor) -> None:
+        storage.store(cells_of(leaf), "sequel", self)
 
 
 def finish_step(*tensors: Tensor) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from fusile._backends import reference
 from fusile._backends.cpu import code, matmul, pool, tables
 from fusile._backends.frames import Frame, Frames
-from fusile._backends.memory import Buffer
+from fusile._backends.memory import Buffer, Host
 from fusile._compiler import ir
 from fusile._compiler.schedule import schedule
 from fusile._compiler.stage import Slab
@@ -126,12 +126,18 @@ class CpuPlan:
             raise
 
     def _call_library(self, call: ir.HostCall, frame: Any, memory: Buffer) -> None:
-        def array(slab: Slab, shape: tuple[int, ...]) -> Any:
+        def address(slab: Slab) -> int:
             slot, offset = self._frames.locate(slab)
-            base = ctypes.addressof(frame) if slot == Frame.ITSELF else frame[slot]
-            return memory.array(shape, slab.dtype, base + offset - memory.address, writable=True)
+            return (ctypes.addressof(frame) if slot == Frame.ITSELF else frame[slot]) + offset
+
+        def array(slab: Slab, shape: tuple[int, ...]) -> Any:
+            return memory.array(shape, slab.dtype, address(slab) - memory.address, writable=True)
 
         node = call.node
+        if node.op.in_place is not None:
+            node.op.in_place(node, Host, [*map(address, call.reads)], [*map(address, call.writes)])
+            frame[_FINISHED] += 1
+            return
         values = reference.compute(
             node, *[array(s, x.shape) for s, x in zip(call.reads, node.inputs)]
         )

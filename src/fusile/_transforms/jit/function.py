@@ -150,9 +150,10 @@ class Jitted:
         tensors, numbers, values = ([trace.script.values[name] for name in x] for x in replay.names)
         trace.forget()
         nodes = with_keepsakes(current_nodes(tensors))
+        done: list[Any] = []
         if symbolic:
             for x, node in zip(
-                symbolic, replay.rebuilt([x._node for x in symbolic], nodes, numbers)
+                symbolic, replay.rebuilt([x._node for x in symbolic], nodes, numbers, done)
             ):
                 x._node = node
             del node
@@ -168,7 +169,7 @@ class Jitted:
             settings.log(f"jit runs {self._name} as it is: it returns tensors inside objects")
         known.has_leaked |= bool(made)
         replay.check_apart(tensors)
-        return replay.run(tensors, nodes, numbers, values)
+        return replay.run(tensors, nodes, numbers, values, done)
 
 
 def _trace(

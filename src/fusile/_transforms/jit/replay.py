@@ -13,13 +13,14 @@ from fusile._base.dtypes import float32
 from fusile._base.errors import TraceError, error
 from fusile._graph.batching import EXAMPLE
 from fusile._graph.node import EXPONENTIAL, SPENT, SYMBOLIC, TRACKED, Kind, Node, mode, topological
+from fusile._graph.ordering import take_turn
 from fusile._graph.program import Outline
 from fusile._graph.sources import VARIABLE, data, scalar
 from fusile._graph.stabilise.traits import traits_of
 from fusile._graph.template import Template
 from fusile._runtime import plans
 from fusile._runtime.devices import device_for, moved
-from fusile._runtime.evaluation import BYTES_PER_TICK, account, evaluate
+from fusile._runtime.evaluation import BYTES_PER_TICK, account, evaluate, settle
 from fusile._runtime.liveness import is_unshared, under_reshapes
 from fusile._runtime.safekeeping import Precautions
 from fusile._tensor.live import Live
@@ -57,7 +58,8 @@ class Replay:
         self._nodes = [output.node for output in effects.outputs]
         self._is_lazy = any(x.node.flags & TRACKED and not x.is_leaf for x in effects.outputs)
         self._precautions = Precautions([] if self._is_lazy else self._nodes)
-        self._required = self._nodes + self._precautions.extras
+        self._ordered = trace.ordered
+        self._required = self._nodes + self._precautions.extras + self._ordered
         self._stand_ins = with_keepsakes([source.first for source in trace.sources])
         self._outline = outline = Outline([*self._stand_ins, *self._required])
         self._constants = [node.buffer for node in outline.inputs[len(self._stand_ins) :]]
@@ -93,23 +95,42 @@ class Replay:
         if self._effects.changes_inputs and len({id(base_of(x)) for x in tensors}) < len(tensors):
             raise Untraceable("it changes its inputs, and two of them share memory")
 
-    def rebuilt(self, outputs: Sequence[Node], nodes: list[Node], numbers: list[Any]) -> list[Node]:
-        """Traced values as pending nodes, on real inputs."""
+    def rebuilt(
+        self, outputs: Sequence[Node], nodes: list[Node], numbers: list[Any], done: list[Buffer]
+    ) -> list[Node]:
+        """Traced values as pending nodes, on real inputs.
+
+        `done` has the values of the ordered nodes if this call has run them, or else gets them.
+        """
         graph = self._graph if outputs is self._nodes else self._template(outputs)
         scalars = [scalar(numbers[k], x.dtype) for k, x in zip(self._positions, self._live)]
-        return graph([*nodes, *scalars, *graph.captured])
+        built = graph([*nodes, *scalars, *graph.captured])
+        for k, node in enumerate(built[len(outputs) :]):
+            take_turn(node)
+            if k == len(done):
+                evaluate([node])
+                done.append(node.buffer)
+            settle(node, done[k])
+        return built[: len(outputs)]
 
     def _template(self, outputs: Sequence[Node]) -> Template:
-        return Template([*self._stand_ins, *self._live], outputs, _is_inside)
+        return Template([*self._stand_ins, *self._live], [*outputs, *self._ordered], _is_inside)
 
     @functools.cached_property
     def _graph(self) -> Template:
         return self._template(self._nodes)
 
-    def run(self, tensors: list[Tensor], nodes: list[Node], numbers: list[Any], values: Any) -> Any:
+    def run(
+        self,
+        tensors: list[Tensor],
+        nodes: list[Node],
+        numbers: list[Any],
+        values: Any,
+        done: Sequence[Buffer] = (),
+    ) -> Any:
         """`nodes` is emptied, so that the old values can be overwritten."""
         mode.clock += self._ticks
-        if not self._is_lazy:
+        if not self._is_lazy and not done:
             inputs = [node.buffer for node in nodes] + self._constants
             kept = nodes if self._precautions.extras else []
             if not kept:
@@ -124,8 +145,9 @@ class Replay:
                 raise
             if (outputs := self._computed(buffers)) is not None:
                 return self._apply(tensors, outputs, values)
+            done = buffers[len(buffers) - len(self._ordered) :]
         # A result needs its history, for a gradient or to rescue a value that is out of range.
-        outputs = self.rebuilt(self._nodes, nodes, numbers)
+        outputs = self.rebuilt(self._nodes, nodes, numbers, list(done))
         if not self._is_lazy:
             evaluate(dict.fromkeys(outputs))
         result = self._apply(tensors, outputs, values)

@@ -59,6 +59,7 @@ class Trace:
         self.script = Script()
         self.sources: list[Source] = []
         self.cells: dict[int, Cells] = {}
+        self.ordered: list[Node] = []  # see `_graph/ordering.py`
         self._locals: list[weakref.ref[Tensor]] = []
         self._by_identity, self._recording = by_identity, mode.recording
         self._captured: dict[int, Source] = {}
