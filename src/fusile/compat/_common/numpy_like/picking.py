@@ -1,0 +1,85 @@
+"""Indexing, searching and sorting."""
+
+from typing import Any
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat._common.numpy_like.operands import (
+    Function,
+    alike,
+    as_tensor,
+    delivered,
+    on_tensor,
+)
+
+
+def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Tensor:
+    x = as_tensor(a)
+    return delivered(fs.take(fs.ravel(x) if axis is None else x, indices, axis or 0), out)
+
+
+def take_along_axis(a: Any, indices: Any, axis: int | None) -> Tensor:
+    x = as_tensor(a)
+    return fs.take_along_axis(fs.ravel(x) if axis is None else x, indices, axis or 0)
+
+
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None and y is None:
+        return fs.nonzero(as_tensor(condition))
+    return fs.where(as_tensor(condition, fs.bool), *alike(x, y))
+
+
+def flatnonzero(a: Any) -> Tensor:
+    return fs.nonzero(fs.ravel(as_tensor(a)))[0]
+
+
+def argwhere(a: Any) -> Tensor:
+    return fs.stack(fs.nonzero(as_tensor(a)), 1)
+
+
+def _sorting(function: Function) -> Function:
+    def ordered(a: Any, axis: int | None = -1, kind: Any = None) -> Tensor:
+        x = as_tensor(a)
+        return function(fs.ravel(x) if axis is None else x, axis or 0)
+
+    return ordered
+
+
+sort, argsort = _sorting(fs.sort), _sorting(fs.argsort)
+
+
+def put(a: Tensor, ind: Any, v: Any) -> None:
+    """The values repeat if they are too few."""
+    flat, places = fs.ravel(fs.array(a)), fs.ravel(as_tensor(ind))
+    values = fs.ravel(as_tensor(v))
+    flat[places] = values[fs.arange(places.size) % values.size]
+    a.copy_(fs.reshape(flat, a.shape))
+
+
+def fill_diagonal(a: Tensor, val: Any) -> None:
+    a[(fs.arange(min(a.shape)),) * max(a.ndim, 2)] = val
+
+
+def add_at(a: Tensor, slices: Any, value: Any) -> None:
+    """`a[slices] += value`, where an element that is picked again is added to again."""
+    places = fs.reshape(fs.arange(a.size), a.shape)[slices]
+    values = fs.broadcast_to(as_tensor(value, a.dtype), places.shape)
+    a.copy_(fs.reshape(fs.index_add(fs.ravel(a), 0, fs.ravel(places), fs.ravel(values)), a.shape))
+
+
+_ON_TENSORS = "nonzero diag diagonal trace tril triu".split()
+
+FUNCTIONS: dict[str, Function] = {
+    **{name: on_tensor(getattr(fs, name)) for name in _ON_TENSORS},
+    **{f.__name__: f for f in (take, take_along_axis, where, flatnonzero, argwhere)},
+    "put": put,
+    "fill_diagonal": fill_diagonal,
+    "sort": sort,
+    "argsort": argsort,
+    "msort": lambda a: sort(a, 0),
+    "partition": lambda a, kth, axis=-1: sort(a, axis),  # which is a partition at any place
+    "argpartition": lambda a, kth, axis=-1: argsort(a, axis),
+    "diagflat": lambda v, k=0: fs.diag(fs.ravel(as_tensor(v)), k),
+    "searchsorted": lambda a, v, side="left": fs.searchsorted(*alike(a, v), side),
+    "array_equal": lambda a1, a2: fs.array_equal(as_tensor(a1), as_tensor(a2)),
+}

@@ -1,0 +1,124 @@
+"""The elementwise functions. NumPy's ufunc of the same name says which dtypes each computes in."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat._common.numpy_like.operands import Function, alike, as_floats, as_tensor
+
+_AS_NAMED = """
+    absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_or
+    bitwise_xor ceil conj copysign cos cosh divide equal exp expm1 floor floor_divide greater
+    greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2 logaddexp
+    logical_and logical_not logical_or logical_xor maximum minimum multiply negative nextafter
+    not_equal positive power remainder sign signbit sin sinh sqrt square subtract tan tanh trunc
+"""
+_RENAMED = {
+    "abs": fs.abs,
+    "fabs": fs.abs,
+    "true_divide": fs.divide,
+    "mod": fs.remainder,
+    "rint": fs.round,
+    "invert": fs.bitwise_invert,
+    "bitwise_not": fs.bitwise_invert,
+    "left_shift": fs.bitwise_left_shift,
+    "right_shift": fs.bitwise_right_shift,
+}
+_FORMULAS: dict[str, Function] = {
+    "reciprocal": lambda x: fs.astype(fs.reciprocal(x), x.dtype),
+    "exp2": lambda x: fs.pow(2, x),
+    "cbrt": lambda x: fs.copysign(fs.pow(fs.abs(x), 1 / 3), x),
+    "deg2rad": lambda x: fs.multiply(x, math.pi / 180),
+    "radians": lambda x: fs.multiply(x, math.pi / 180),
+    "rad2deg": lambda x: fs.multiply(x, 180 / math.pi),
+    "degrees": lambda x: fs.multiply(x, 180 / math.pi),
+    "fmax": lambda a, b: fs.where(fs.isnan(b) | fs.greater(a, b), a, b),
+    "fmin": lambda a, b: fs.where(fs.isnan(b) | fs.less(a, b), a, b),
+    "fmod": lambda a, b: _with_sign_of(a, fs.remainder(abs(a), abs(b))),
+    "logaddexp2": lambda a, b: fs.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+}
+
+
+def _with_sign_of(model: Any, size: Tensor) -> Tensor:
+    return fs.where(fs.less(model, 0), -size, size)
+
+
+def _ufunc(name: str, function: Function) -> Function:
+    rule = getattr(np, name)
+    count = rule.nin
+
+    def ufunc(*args: Any, out: Any = None, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+        if len(args) != count:
+            if len(args) != count + 1 or out is not None:
+                raise TypeError(f"{name} takes {count} inputs and an output, got {len(args)}")
+            args, out = args[:count], args[count]
+        if dtype is not None or not _need_no_cast(args[0], args[-1]):
+            args = tuple(alike(*args, rule=rule, dtype=dtype))
+        if out is None:
+            return function(*args)
+        (out,) = out if isinstance(out, tuple) else (out,)
+        if casting == "unsafe":
+            return out.copy_(function(*args))
+        return function(*args, out=out)
+
+    return ufunc
+
+
+def _need_no_cast(a: Any, b: Any) -> bool:
+    """The usual cases, for speed: floats of one dtype, or floats with a Python number."""
+    if not isinstance(a, Tensor):
+        a, b = b, a
+    if not isinstance(a, Tensor) or (dtype := a.dtype).kind != "f":
+        return False
+    return type(b) is float or type(b) is int or (isinstance(b, Tensor) and b.dtype is dtype)
+
+
+def _with_out(formula: Function) -> Function:
+    return lambda *args, out=None: fs.conj(formula(*args), out=out)
+
+
+def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Tensor:
+    given = iter(alike(as_tensor(a), *[x for x in (a_min, a_max) if x is not None]))
+    x, low, high = (None if x is None else next(given) for x in (a, a_min, a_max))
+    return fs.clip(x, low, high, out=out)
+
+
+def around(a: Any, decimals: int = 0, out: Any = None) -> Tensor:
+    return fs.round(as_tensor(a), decimals, out=out)
+
+
+def nan_to_num(x: Any, **replacements: float) -> Tensor:
+    return fs.nan_to_num(as_tensor(x), **replacements)
+
+
+def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+    return fs.isclose(*alike(a, b), rtol, atol, equal_nan)
+
+
+def _sinc(x: Any) -> Tensor:
+    angle = fs.multiply(as_floats(x), math.pi)
+    return fs.where(angle == 0, 1, fs.sin(angle) / angle)
+
+
+UFUNCS = {
+    name: _ufunc(name, function)
+    for name, function in {
+        **{name: getattr(fs, name) for name in _AS_NAMED.split()},
+        **_RENAMED,
+        **{name: _with_out(formula) for name, formula in _FORMULAS.items()},
+    }.items()
+}
+FUNCTIONS: dict[str, Function] = {
+    **UFUNCS,
+    **{f.__name__: f for f in (clip, around, nan_to_num, isclose)},
+    "round_": around,
+    "round": around,
+    "fix": UFUNCS["trunc"],
+    "sinc": _sinc,
+    "real": lambda val: as_tensor(val)[...],
+    "imag": lambda val: fs.imag(as_tensor(val)),
+    "allclose": lambda *args, **options: fs.all(isclose(*args, **options)),
+}

@@ -1,0 +1,128 @@
+"""CuPy's array."""
+
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat._common import devices
+from fusile.compat._common.numpy_like import Array, picking
+from fusile.compat._common.numpy_like.array import device_of, on_host
+from fusile.compat._common.numpy_like.operands import Function, as_tensor
+from fusile.compat.cupy import cuda
+
+
+class ndarray(Array):
+    """Unlike CuPy's own, it mixes with NumPy's arrays, and `numpy.asarray` reads it."""
+
+    __slots__ = ()
+
+    @classmethod
+    def gpu(cls) -> int:
+        return cuda.get_device_id()
+
+    @classmethod
+    def of(cls, values: Any) -> "ndarray":
+        """A copy on the current device."""
+        return cls.adopt(cls.placed(fs.array(as_tensor(values))))
+
+    @property
+    def device(self) -> cuda.Device:  # type: ignore[override]
+        """Several numbers may stand for one real device, and the current one is preferred."""
+        real = device_of(self)
+        if real == "cpu" or real == devices.for_gpu(self.gpu()):
+            return cuda.Device()
+        return cuda.Device(devices.gpus().index(real))
+
+    @property
+    def flags(self) -> Any:
+        return _Flags(c_contiguous=self.is_contiguous(), f_contiguous=self.T.is_contiguous())
+
+    @property
+    def real(self) -> Any:
+        return self
+
+    def get(self, stream: Any = None, order: Any = "C", out: Any = None) -> Any:
+        if out is None:
+            return np.array(np.asarray(self), order=order)
+        _check_alike(self, out)
+        out[...] = np.asarray(self)
+        return out
+
+    def set(self, arr: Any, stream: Any = None) -> None:
+        _check_alike(self, arr)
+        self.copy_(arr)
+
+    def view(self, dtype: Any = None) -> Any:  # type: ignore[override]
+        """With another dtype it is a read-only copy of the bits."""
+        if dtype is None or self.dtype == dtype:
+            return self[...]
+        bits = self.of(np.asarray(self).view(dtype))
+        return self.adopt(fs.broadcast_to(bits[None], (2, *bits.shape))[0])
+
+    def reduced_view(self, dtype: Any = None) -> Any:
+        return (self.reshape(-1) if self.ndim > 1 and self.is_contiguous() else self).view(dtype)
+
+    def scatter_add(self, slices: Any, value: Any) -> None:
+        picking.add_at(self, slices, value)
+
+    def partition(self, kth: Any, axis: int = -1) -> None:
+        self.sort(axis)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
+        own = _own(ufunc.__name__) if method == "__call__" else None
+        if own is None or isinstance(options.get("out", (None,))[0], np.ndarray):
+            return Tensor.__array_ufunc__(self, ufunc, method, *inputs, **options)
+        if "out" in options:
+            (options["out"],) = options["out"]
+        return own(*inputs, **options)
+
+    def __array_function__(self, function: Function, types: Any, args: Any, options: Any) -> Any:
+        if function.__module__ == "numpy" and (own := _own(function.__name__)):
+            return own(*args, **options)
+        if function in (np.shape, np.ndim, np.size):
+            return function(np.broadcast_to(0, self.shape), *args[1:], **options)
+        return on_host(function, *args, **options)
+
+
+class _Flags(SimpleNamespace):
+    def __getitem__(self, name: str) -> bool:
+        return getattr(self, name.lower())
+
+
+def _own(name: str) -> Any:
+    return vars(sys.modules[__package__]).get(name)
+
+
+def _check_alike(array: ndarray, other: Any) -> None:
+    if not isinstance(other, np.ndarray) or other.dtype != array.dtype:
+        got = getattr(other, "dtype", type(other).__name__)
+        raise TypeError(f"expected a NumPy array of {array.dtype}, got {got}")
+    if other.shape != array.shape:
+        raise ValueError(f"expected an array of shape {array.shape}, got {other.shape}")
+
+
+def asnumpy(a: Any, stream: Any = None, order: Any = "C") -> Any:
+    return a.get(order=order) if isinstance(a, ndarray) else np.asarray(a, order=order)
+
+
+def scatter_add(a: ndarray, slices: Any, value: Any) -> None:
+    a.scatter_add(slices, value)
+
+
+def computed_by_numpy(source: Any, name: str) -> Function:
+    """A function that reads its arguments, and gives CuPy's arrays."""
+
+    def arrays(x: Any) -> Any:
+        if isinstance(x, tuple | list):
+            return tuple(map(arrays, x))
+        return ndarray.of(x) if isinstance(x, np.ndarray | np.generic) else x
+
+    def function(*args: Any, **options: Any) -> Any:
+        return arrays(on_host(getattr(source, name), *args, **options))
+
+    function.__name__ = name
+    return function

@@ -1,0 +1,38 @@
+"""`cupyx`: what CuPy has beyond NumPy."""
+
+import math
+import sys
+from typing import Any
+
+import fusile as fs
+from fusile.compat._common import paths
+from fusile.compat._common.numpy_like.operands import Function, as_floats
+from fusile.compat.cupy._array import ndarray, scatter_add
+
+__all__ = ["erf", "erfc", "expit", "ndtr", "rsqrt", "scatter_add", "solve_triangular"]
+
+
+def _of_floats(function: Function, name: str) -> Function:
+    return ndarray.offering(lambda x, out=None: fs.positive(function(as_floats(x)), out=out), name)
+
+
+_erfc = fs.elementwise("T x", "T y", "y = erfc(x)", "erfc")
+
+rsqrt = _of_floats(fs.rsqrt, "rsqrt")
+erf = _of_floats(fs.erf, "erf")
+erfc = _of_floats(_erfc, "erfc")
+expit = _of_floats(fs.sigmoid, "expit")
+ndtr = _of_floats(lambda x: _erfc(x * -math.sqrt(0.5)) / 2, "ndtr")
+
+
+def solve_triangular(
+    a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False, **hints: Any
+) -> Any:
+    if trans not in (0, "N"):
+        a, lower = a.T, not lower
+    return ndarray.adopt(
+        fs.linalg.solve_triangular(a, b, upper=not lower, unitriangular=unit_diagonal)
+    )
+
+
+paths.provide(sys.modules[__name__], sys.modules[__name__], "scipy.special", "scipy.linalg")
