@@ -179,3 +179,12 @@ def test_a_long_chain_needs_no_recursion(backend):
 def test_mistakes(action, kind, message):
     with pytest.raises(kind, match=message):
         action()
+
+
+def test_an_empty_part_of_a_concatenation_gets_its_gradient(backend):
+    empty, other = fs.ones((0, 2), requires_grad=True), fs.ones((1, 2), requires_grad=True)
+    for parts in ([empty, other], [other, empty], [empty, other.detach()], [empty, empty]):
+        empty.grad = None
+        fs.sum(fs.exp(fs.concat(parts))).backward()
+        assert empty.grad.shape == (0, 2)
+    assert fs.allclose(other.grad, 2 * fs.e)

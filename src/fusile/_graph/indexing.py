@@ -22,7 +22,7 @@ from fusile._graph.movement import (
     reshape,
     zeros_like,
 )
-from fusile._graph.node import Kind, Node, Primitive, Shape
+from fusile._graph.node import HISTORY, Kind, Node, Primitive, Shape
 from fusile._graph.sources import empty, iota, literal, scalar
 
 # Axes this short, such as the coordinates of a point, are unrolled.
@@ -64,11 +64,11 @@ def concat(parts: Sequence[Node], axis: int, write: Any = update) -> Node:
     first, start = parts[0], 0
     shape = (*first.shape[:axis], sum(x.shape[axis] for x in parts), *first.shape[axis + 1 :])
     result = empty(shape, first.dtype)
+    parts = [x for x in parts if x.shape[axis] or x.flags & HISTORY] or [first]
+    if len(parts) == 1:
+        return parts[0]
     for part in parts:
-        if part.shape[axis] == shape[axis]:
-            return part
-        if part.shape[axis]:
-            result = write(result, part, [(axis, 1)], [start_of(shape, axis, start)], "fill")
+        result = write(result, part, [(axis, 1)], [start_of(shape, axis, start)], "fill")
         start += part.shape[axis]
     return result
 
