@@ -202,7 +202,8 @@ from fusile._transforms.scanning import scan
 from fusile._transforms.trees import register_pytree_node
 
 # isort: split
-from fusile import autograd, data, linalg, nn, optim, random, recipes  # they use the names above
+# These use the names above.
+from fusile import autograd, data, distributed, linalg, nn, optim, random, recipes
 
 __version__ = "0.1.0"
 __array_api_version__ = _data_types.API_VERSIONS[-1]
@@ -307,6 +308,7 @@ __all__ = [
     "diag",
     "diagonal",
     "diff",
+    "distributed",
     "divide",
     "dot",
     "e",

@@ -147,12 +147,20 @@ class _Tracking(Affine):
 
 
 class _BatchNorm(_Tracking):
-    def forward(self, input: Tensor) -> Tensor:
+    def _checked(self, input: Tensor) -> Tensor:
         op = type(self).__name__
         x, allowed = as_tensor(op, input), (2, 3) if self._rank == 1 else (self._rank + 2,)
         if x.ndim not in allowed:
             message = f"expected {' or '.join(map(str, allowed))} dimensions, got shape {x.shape}"
             raise error(ValueError, op, message)
+        return x
+
+    def _normalise(self, input: Tensor, mean: Any, variance: Any, momentum: Any) -> Tensor:
+        fresh = self.training or mean is None
+        return batch_norm(input, mean, variance, self.weight, self.bias, fresh, momentum, self.eps)
+
+    def forward(self, input: Tensor) -> Tensor:
+        x = self._checked(input)
         mean, variance, seen = self.running_mean, self.running_var, self.num_batches_tracked
         if self.training and not self.track_running_stats:
             mean = variance = None
@@ -160,8 +168,7 @@ class _BatchNorm(_Tracking):
         momentum: Any = self.momentum
         if momentum is None:  # all batches count the same
             momentum = 1 / (seen + 1).double() if counts else 0.0
-        fresh = self.training or mean is None
-        y = batch_norm(x, mean, variance, self.weight, self.bias, fresh, momentum, self.eps)
+        y = self._normalise(x, mean, variance, momentum)
         if counts:
             seen.add_(1)
         return y

@@ -103,7 +103,12 @@ def squared_distances(x: Tensor, y: Tensor) -> Tensor:
     return fs.sum((x[..., :, None, :] - y[..., None, :, :]) ** 2, axis=-1)
 
 
+def lengths(x: Tensor) -> Tensor:
+    """Each row's, as a column to divide by: that of a row of zeros is 1."""
+    length = fs.sqrt(fs.sum(x**2, axis=-1, keepdims=True))
+    return fs.where(length == 0, 1, length)
+
+
 def directions(x: Tensor) -> Tensor:
     """Each row at unit length. A row of zeros stays so."""
-    length = fs.sqrt(fs.sum(x**2, axis=-1, keepdims=True))
-    return x / fs.where(length == 0, 1, length)
+    return x / lengths(x)

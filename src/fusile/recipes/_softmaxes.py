@@ -154,9 +154,7 @@ class AngularMarginSoftmax(nn.Module):
         self.in_features, self.num_classes = counts(
             op, in_features=in_features, num_classes=num_classes
         )
-        positive(op, scale=scale)
-        if not 0 <= margin < fs.pi:
-            raise error(ValueError, op, f"margin must be from 0 to pi radians, got {margin}")
+        check_margin(op, scale, margin)
         self.scale, self.margin, self.cosine_margin = scale, margin, cosine_margin
         self.weight = nn.Parameter(directions(fs.random.randn(num_classes, in_features)))
 
@@ -165,11 +163,7 @@ class AngularMarginSoftmax(nn.Module):
         op = "AngularMarginSoftmax"
         x, weight = directions(x), directions(self.weight)
         own = weight[indices(op, labels, self.num_classes)]
-        # Unlike acos(cosine), this has a finite slope where the two are parallel.
-        angle = 2 * fs.atan2(*[fs.linalg.vector_norm(v, axis=-1) for v in (x - own, x + own)])
-        angle = angle + self.margin
-        # Past pi the cosine would rise again, so it is mirrored to go on falling.
-        penalised = fs.where(angle < fs.pi, fs.cos(angle), -2 - fs.cos(angle)) - self.cosine_margin
+        penalised = with_margin(x, own, self.margin, self.cosine_margin)
         is_label = labels[..., None] == fs.arange(self.num_classes)
         logits = self.scale * fs.where(is_label, penalised[..., None], x @ weight.T)
         return reduced(op, fs.logsumexp(logits, -1) - self.scale * penalised, reduction)
@@ -178,3 +172,17 @@ class AngularMarginSoftmax(nn.Module):
     def log_prob(self, x: Tensor) -> Tensor:
         """Without the margins."""
         return fs.log_softmax(self.scale * directions(x) @ directions(self.weight).T, -1)
+
+
+def check_margin(op: str, scale: float, margin: float) -> None:
+    positive(op, scale=scale)
+    if not 0 <= margin < fs.pi:
+        raise error(ValueError, op, f"margin must be from 0 to pi radians, got {margin}")
+
+
+def with_margin(x: Tensor, own: Tensor, margin: float, cosine_margin: float) -> Tensor:
+    """`cos(θ + margin) - cosine_margin`, where θ is the angle between two unit rows."""
+    # Unlike acos(cosine), this has a finite slope where the two are parallel.
+    angle = 2 * fs.atan2(*[fs.linalg.vector_norm(v, axis=-1) for v in (x - own, x + own)]) + margin
+    # Past pi the cosine would rise again, so it is mirrored to go on falling.
+    return fs.where(angle < fs.pi, fs.cos(angle), -2 - fs.cos(angle)) - cosine_margin

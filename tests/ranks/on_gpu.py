@@ -1,0 +1,29 @@
+"""Collectives on a GPU's tensors: on a simulated GPU if there is no real one."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from checks import RANK, SIZE, close
+
+import fusile as fs
+from fusile import distributed as dist
+from fusile._backends.cuda import gpu, nvrtc
+
+with tempfile.TemporaryDirectory() as folder:
+    if len(fs.__array_namespace_info__().devices()) == 1:
+        sys.path.append(str(Path(__file__).parents[1]))
+        from simulated_gpu import Driver
+
+        driver = Driver(Path(folder))
+        gpu._library = lambda name: driver
+        nvrtc.cubin = lambda source, architecture: source.encode()
+
+    def step(x, count):
+        return dist.all_reduce(count), dist.all_gather(dist.all_reduce(x, "max"))
+
+    for function in (step, fs.jit(step)):
+        count, gathered = function(fs.asarray([RANK, -RANK]).cuda(), fs.asarray([1, 2]))
+        assert count.device == "cpu" and gathered.device == fs.ones(1).cuda().device
+        close(count, [SIZE, 2 * SIZE])
+        close(gathered, [SIZE - 1, 0] * SIZE)

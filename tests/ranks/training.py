@@ -1,0 +1,166 @@
+"""Training on several ranks, beside the same model in one process."""
+
+import copy
+from collections import namedtuple
+
+import numpy as np
+from checks import RANK, SIZE, close, own, raises, run
+
+import fusile as fs
+from fusile import distributed as dist
+from fusile import nn, optim
+from fusile._runtime import plans
+from fusile.data import DataLoader, TensorDataset
+
+F = nn.functional
+
+
+def network():
+    return nn.Sequential(nn.Linear(5, 6, bias=False), nn.BatchNorm1d(6), nn.Tanh(), nn.Linear(6, 4))
+
+
+def stepper(model, loss_of):
+    optimizer = optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+
+    def step(x, labels):
+        optimizer.zero_grad()
+        loss = loss_of(x, labels)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def batches(classes):
+    """The last leaves the third rank with nothing, and the one before it is uneven."""
+    return [(fs.random.randn(n, 5), fs.random.randint(0, classes, (n,))) for n in (6, 6, 5, 2)]
+
+
+def plans_of(function, *arguments):
+    run_plan, seen = plans.run, []
+    fs.eval(arguments)
+    plans.run = lambda *given: seen.append(run_plan(*given))
+    function(*arguments)
+    plans.run = run_plan
+    return len(seen)
+
+
+def data_parallel(transform):
+    single, data = network(), batches(4)
+    fs.manual_seed(RANK)
+    synced = dist.SyncBatchNorm.convert_sync_batchnorm(network())
+    model = dist.DistributedDataParallel(synced, bucket_cap_mb=110 / 2**20)
+    expected = stepper(single, lambda x, y: F.cross_entropy(single(x), y))
+    step = stepper(
+        model, lambda x, y: dist.global_mean(F.cross_entropy(model(x), y, reduction="none"))
+    )
+    step = transform(step)
+    for x, labels in data:
+        close(step(own(x), own(labels)), expected(x, labels))
+        for found, wanted in zip(model.parameters(), single.parameters(), strict=True):
+            close(found.grad, wanted.grad)
+    for name, value in single.state_dict().items():
+        close(model.module.state_dict()[name], value)
+    replicas = dist.all_gather(model.module[0].weight.detach()[None])
+    assert fs.all(replicas == replicas[0])
+    close(model.eval()(x), single.eval()(x))
+    model.train()
+    return plans_of(step, own(x).copy(), own(labels).copy())
+
+
+def check_data_parallel():
+    data_parallel(lambda step: step)
+
+
+def check_data_parallel_under_jit():
+    assert data_parallel(fs.jit) == 1
+
+
+def check_batch_norm():
+    """Of images whose mean is far larger than their spread."""
+    x = (1e6 + fs.random.randn(4, 3, 2, 2, dtype=fs.float64)).requires_grad_()
+    part, weights = own(x.detach()).copy().requires_grad_(), fs.random.randn(4, 3, 2, 2)
+    single, synced = (f(3, momentum=None).double() for f in (nn.BatchNorm2d, dist.SyncBatchNorm))
+    fs.sum(single(x) * weights).backward()
+    fs.sum(synced(part) * own(weights)).backward()
+    close(part.grad, own(x.grad), 1e-8)
+    close(synced.running_var, single.running_var, 1e-8)
+
+
+def check_accumulation():
+    single, (x, y) = nn.Linear(3, 2), fs.random.randn(2, SIZE, 3)
+    model = dist.DistributedDataParallel(copy.deepcopy(single))
+    with model.no_sync():
+        for _ in range(RANK + 1):  # no rank waits for another
+            (fs.sum(model(x[RANK]) ** 2) / (RANK + 1)).backward()
+    fs.sum(model(y[RANK]) ** 2).backward()
+    (fs.sum(single(x) ** 2 + single(y) ** 2) / SIZE).backward()
+    close(model.module.weight.grad, single.weight.grad)
+
+
+def check_unused_parameters():
+    branches = nn.ModuleList([nn.Linear(1, 1, bias=False) for _ in range(SIZE + 1)])
+    model = dist.DistributedDataParallel(branches)
+    branches[0](fs.ones(1)).backward()
+    assert [x.weight.grad is None for x in branches] == [False] + [True] * SIZE
+    with raises(RuntimeError, "find_unused_parameters"):
+        branches[RANK](fs.ones(1)).backward()
+    model.zero_grad()
+    model.find_unused_parameters = True
+    branches[RANK](fs.ones(1)).backward()
+    close([x.weight.grad.item() for x in branches], [1 / SIZE] * SIZE + [0])
+
+
+def sharded_head(transform, **options):
+    class Recogniser(nn.Module):
+        def __init__(self, head, **options):
+            super().__init__()
+            fs.manual_seed(1)
+            self.body, self.head = nn.Linear(5, 6), head(6, 11, 16.0, 0.4, 0.1, **options)
+
+        def forward(self, x, labels):
+            return self.head(self.body(x), labels)
+
+    single = Recogniser(fs.recipes.AngularMarginSoftmax)
+    model = dist.DistributedDataParallel(Recogniser(dist.ShardedAngularMarginSoftmax, **options))
+    expected, step = stepper(single, single), transform(stepper(model, model))
+    for x, labels in batches(11):
+        close(step(own(x), own(labels)), expected(x, labels))
+        close(model.module.head.weight.grad, own(single.head.weight.grad))
+        close(model.module.body.weight.grad, single.body.weight.grad)
+    with raises(IndexError, "11"):
+        step(x, fs.full((len(x),), 11))
+    return plans_of(step, own(x).copy(), own(labels).copy())
+
+
+def check_head():
+    sharded_head(lambda step: step)
+
+
+def check_head_under_jit():
+    assert sharded_head(fs.jit, max_batch=3) == 1
+
+
+def check_loader():
+    data = TensorDataset(fs.arange(13), fs.arange(26.0).reshape(13, 2))
+    whole = DataLoader(data, 6, shuffle=True)
+    expected = [rows for _ in range(2) for rows, _ in whole]
+    fs.manual_seed(RANK)
+    loader = dist.ShardedLoader(data, 6, shuffle=True, num_workers=2)
+    found = [batch for _ in range(2) for batch in loader]
+    assert len(loader) == 3
+    for (rows, values), wanted in zip(found, expected, strict=True):
+        close(dist.all_gather(rows), wanted)
+        close(values, data.tensors[1][rows])
+
+    pair = namedtuple("pair", "name noise")
+    stream = ({"k": k, "more": pair(str(k), fs.random.rand())} for k in range(SIZE + 1))
+    first, last = dist.ShardedLoader(stream, SIZE)
+    assert len(np.unique(dist.all_gather(first["more"].noise))) == SIZE
+    assert list(last["more"].name) == ([] if RANK else [str(SIZE)])
+    assert last["k"].tolist() == ([] if RANK else [SIZE])
+
+
+if __name__ == "__main__":
+    run(globals())
