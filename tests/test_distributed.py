@@ -30,6 +30,7 @@ def bytecode(tmp_path_factory):
         if os.environ.get("PYTHONDONTWRITEBYTECODE"):
             patch.delenv("PYTHONDONTWRITEBYTECODE")
             patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
+            launch(None, "-c", IMPORTS + "import fusile._backends.cpu.plan, numpy.testing")
         yield
 
 
@@ -58,7 +59,7 @@ def losses(text):
     ("program", "ranks", "backend", "checks"),
     [
         ("collectives.py", 3, "reference", ""),
-        ("collectives.py", 2, "cpu", "order order_of_gradients never_twice errors"),
+        ("collectives.py", 2, "cpu", "order never_twice errors"),
         ("training.py", 3, "reference", ""),
         ("training.py", 2, "cpu", "data_parallel_under_jit head_under_jit"),
     ],

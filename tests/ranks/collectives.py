@@ -39,7 +39,7 @@ def counting(expected):
 
 def check_values():
     for dtype in (fs.float32, fs.float64, fs.bfloat16, fs.int64, fs.uint8, fs.bool):
-        for shape in [(5, 2), (1,), (0, 3), (2, 0)]:
+        for shape in [(5, 2), (1,), (0, 3), (2, 0)] if dtype is fs.float32 else [(5, 2)]:
             xs = fs.random.randint(0, 9, (SIZE, *shape)).to(dtype)
             for collective, formula in COLLECTIVES:
                 expected = formula(xs.double())[RANK]

@@ -2,6 +2,7 @@
 
 import copy
 from collections import namedtuple
+from contextlib import contextmanager
 
 import numpy as np
 from checks import RANK, SIZE, close, own, raises, run
@@ -9,6 +10,7 @@ from checks import RANK, SIZE, close, own, raises, run
 import fusile as fs
 from fusile import distributed as dist
 from fusile import nn, optim
+from fusile._base import settings
 from fusile._runtime import plans
 from fusile.data import DataLoader, TensorDataset
 
@@ -33,8 +35,18 @@ def stepper(model, loss_of):
 
 
 def batches(classes):
-    """The last leaves the third rank with nothing, and the one before it is uneven."""
-    return [(fs.random.randn(n, 5), fs.random.randint(0, classes, (n,))) for n in (6, 6, 5, 2)]
+    """The last is uneven, and leaves a third rank with nothing."""
+    random, sizes = np.random.default_rng(0), (6, 6, 5, 2) if SIZE == 3 else (6, 6, 5)
+    found = [(random.standard_normal((n, 5), "f"), random.integers(0, classes, n)) for n in sizes]
+    return [tuple(map(fs.asarray, batch)) for batch in found]
+
+
+@contextmanager
+def on_numpy():
+    """The one process is no better a witness for being compiled."""
+    backend, settings.backend = settings.backend, "reference"
+    yield
+    settings.backend = backend
 
 
 def plans_of(function, *arguments):
@@ -51,7 +63,7 @@ def data_parallel(transform):
     fs.manual_seed(RANK)
     synced = dist.SyncBatchNorm.convert_sync_batchnorm(network())
     model = dist.DistributedDataParallel(synced, bucket_cap_mb=110 / 2**20)
-    expected = stepper(single, lambda x, y: F.cross_entropy(single(x), y))
+    expected = on_numpy()(stepper(single, lambda x, y: F.cross_entropy(single(x), y)))
     step = stepper(
         model, lambda x, y: dist.global_mean(F.cross_entropy(model(x), y, reduction="none"))
     )
@@ -64,7 +76,8 @@ def data_parallel(transform):
         close(model.module.state_dict()[name], value)
     replicas = dist.all_gather(model.module[0].weight.detach()[None])
     assert fs.all(replicas == replicas[0])
-    close(model.eval()(x), single.eval()(x))
+    with on_numpy():
+        close(model.eval()(x), single.eval()(x))
     model.train()
     return plans_of(step, own(x).copy(), own(labels).copy())
 
@@ -124,13 +137,13 @@ def sharded_head(transform, **options):
 
     single = Recogniser(fs.recipes.AngularMarginSoftmax)
     model = dist.DistributedDataParallel(Recogniser(dist.ShardedAngularMarginSoftmax, **options))
-    expected, step = stepper(single, single), transform(stepper(model, model))
+    expected, step = on_numpy()(stepper(single, single)), transform(stepper(model, model))
     for x, labels in batches(11):
         close(step(own(x), own(labels)), expected(x, labels))
         close(model.module.head.weight.grad, own(single.head.weight.grad))
         close(model.module.body.weight.grad, single.body.weight.grad)
-    with raises(IndexError, "11"):
-        step(x, fs.full((len(x),), 11))
+    with raises(IndexError, "11"), on_numpy():
+        step(x[:1], fs.asarray([11]))
     return plans_of(step, own(x).copy(), own(labels).copy())
 
 

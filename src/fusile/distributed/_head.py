@@ -44,9 +44,10 @@ class ShardedAngularMarginSoftmax(nn.Module):
             )
         self.scale, self.margin, self.cosine_margin = scale, margin, cosine_margin
         self.max_batch = None if max_batch is None else counts(_OP, max_batch=max_batch)[0]
-        self.classes = own = shares(self.num_classes)[rank()]
-        # Only these rows are ever computed, and they are the ones that one process would draw.
-        drawn = fs.random.randn(num_classes, in_features)[own.start : own.stop]
+        parts = shares(self.num_classes)
+        self.classes = parts[rank()]
+        # The rows that one process would draw. Those of the other ranks are never computed.
+        drawn = [fs.random.randn(len(part), in_features) for part in parts][rank()]
         self.weight = Shard(directions(drawn))
 
     @shaped(x="batch in_features", labels="batch")
