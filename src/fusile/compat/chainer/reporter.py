@@ -54,6 +54,11 @@ class Reporter:
         for name, observer in observers:
             self.add_observer(prefix + name, observer)
 
+    def add_links(self, name: str, link: Any) -> None:
+        """A link under this name, and those in it under their paths."""
+        self.add_observer(name, link)
+        self.add_observers(name, link.namedlinks(skipself=True))
+
     def report(self, values: Mapping[str, Any], observer: Any = None) -> None:
         if observer is not None and id(observer) not in self._observer_names:
             raise KeyError(f"the reporter has no observer that is this {type(observer).__name__}")

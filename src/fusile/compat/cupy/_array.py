@@ -83,8 +83,6 @@ class ndarray(Array):
     def __array_function__(self, function: Function, types: Any, args: Any, options: Any) -> Any:
         if function.__module__ == "numpy" and (own := _own(function.__name__)):
             return own(*args, **options)
-        if function in (np.shape, np.ndim, np.size):
-            return function(np.broadcast_to(0, self.shape), *args[1:], **options)
         return on_host(function, *args, **options)
 
 

@@ -45,6 +45,7 @@ _COMPARISONS = {
     "ge": "greater_equal",
 }
 _UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
+_OF_SHAPES = np.shape, np.ndim, np.size
 _OPERANDS = (Tensor, float, int, np.ndarray, np.generic, list, tuple)
 
 device_of: Function = Tensor.device.fget  # type: ignore[attr-defined]
@@ -192,11 +193,13 @@ def namespace(kind: type[Array]) -> dict[str, Function]:
 
 
 def on_host(function: Function, *args: Any, **options: Any) -> Any:
-    """Call a function of NumPy's with the values of any tensors."""
+    """Call a function of NumPy's with the values of any tensors, which it cannot write to."""
 
     def values(x: Any) -> Any:
         if type(x) in (list, tuple):
             return type(x)(map(values, x))
-        return np.asarray(x) if isinstance(x, Tensor) else x
+        if not isinstance(x, Tensor):
+            return x
+        return np.broadcast_to(0 if function in _OF_SHAPES else np.asarray(x), x.shape)
 
     return function(*values(args), **{name: values(x) for name, x in options.items()})

@@ -26,6 +26,19 @@ class Device:
     def __hash__(self) -> int:
         return hash(self.name)
 
+    # Up to Chainer 5, an updater's device was a number, which was negative for the CPU.
+    def __int__(self) -> int:
+        return int(self.name.partition(":")[2] or -1)
+
+    def __lt__(self, number: int) -> bool:
+        return int(self) < number
+
+    def __ge__(self, number: int) -> bool:
+        return int(self) >= number
+
+    def __gt__(self, number: int) -> bool:
+        return int(self) > number
+
     def create_context(self) -> Any:
         return contextlib.nullcontext()
 

@@ -82,7 +82,7 @@ def get_device_from_array(*arrays: Any) -> Any:
 def get_device(*args: Any) -> Any:
     """That of the first argument that is a GPU, its number or an array on it."""
     for x in args:
-        if isinstance(x, int | np.integer) and not isinstance(x, bool):
+        if isinstance(x, int | np.integer | _device.Device) and not isinstance(x, bool):
             return get_device_from_id(x)
         if isinstance(x, Device | ndarray):
             return getattr(x, "device", x)
@@ -92,7 +92,8 @@ def get_device(*args: Any) -> Any:
 def to_gpu(array: Any, device: Any = None, stream: Any = None) -> Any:
     if device is None or device is DummyDevice:
         device = Device()
-    return GpuDevice.from_device_id(device.id if isinstance(device, Device) else device).send(array)
+    number = int(device) if isinstance(device, Device | _device.Device) else device
+    return GpuDevice.from_device_id(number).send(array)
 
 
 def to_cpu(array: Any, stream: Any = None) -> Any:

@@ -1,0 +1,66 @@
+"""Datasets.
+
+_combined  made of other datasets
+_split     parts of a dataset
+_stored    images and lines that are in files
+_public    MNIST, CIFAR and the Penn Treebank
+"""
+
+import sys
+
+from fusile.compat._common import paths
+from fusile.compat.chainer.datasets._combined import (
+    ConcatenatedDataset,
+    DictDataset,
+    TransformDataset,
+    TupleDataset,
+)
+from fusile.compat.chainer.datasets._public import (
+    get_cifar10,
+    get_cifar100,
+    get_fashion_mnist,
+    get_kuzushiji_mnist,
+    get_mnist,
+    get_ptb_words,
+    get_ptb_words_vocabulary,
+)
+from fusile.compat.chainer.datasets._split import (
+    SubDataset,
+    get_cross_validation_datasets,
+    get_cross_validation_datasets_random,
+    split_dataset,
+    split_dataset_n,
+    split_dataset_n_random,
+    split_dataset_random,
+)
+from fusile.compat.chainer.datasets._stored import ImageDataset, LabeledImageDataset, TextDataset
+
+__all__ = [
+    "ConcatenatedDataset",
+    "DictDataset",
+    "ImageDataset",
+    "LabeledImageDataset",
+    "SubDataset",
+    "TextDataset",
+    "TransformDataset",
+    "TupleDataset",
+    "get_cifar10",
+    "get_cifar100",
+    "get_cross_validation_datasets",
+    "get_cross_validation_datasets_random",
+    "get_fashion_mnist",
+    "get_kuzushiji_mnist",
+    "get_mnist",
+    "get_ptb_words",
+    "get_ptb_words_vocabulary",
+    "split_dataset",
+    "split_dataset_n",
+    "split_dataset_n_random",
+    "split_dataset_random",
+]
+
+_PATHS = """
+    cifar concatenated_dataset dict_dataset fashion_mnist image_dataset kuzushiji_mnist mnist ptb
+    sub_dataset text_dataset transform_dataset tuple_dataset
+"""
+paths.provide(sys.modules[__name__], sys.modules[__name__], *_PATHS.split())

@@ -1,0 +1,29 @@
+"""What optimizers are made of.
+
+_hooks    the hooks of an optimizer or of a rule
+_rule     `UpdateRule`, which updates one parameter, and its hyperparameters
+_methods  `Optimizer` and `GradientMethod`
+"""
+
+from fusile.compat.chainer.optimizer._methods import GradientMethod, Optimizer
+from fusile.compat.chainer.optimizer._rule import Hyperparameter, HyperparameterProxy, UpdateRule
+from fusile.compat.chainer.optimizer_hooks import (
+    GradientClipping,
+    GradientHardClipping,
+    GradientNoise,
+    Lasso,
+    WeightDecay,
+)
+
+__all__ = [
+    "GradientClipping",
+    "GradientHardClipping",
+    "GradientMethod",
+    "GradientNoise",
+    "Hyperparameter",
+    "HyperparameterProxy",
+    "Lasso",
+    "Optimizer",
+    "UpdateRule",
+    "WeightDecay",
+]

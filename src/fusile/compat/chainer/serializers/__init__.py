@@ -1,0 +1,33 @@
+"""Checkpoints.
+
+_entries  saves into a dictionary of arrays, and loads from one
+npz       such a dictionary as an `.npz` archive
+hdf5      such a dictionary as an HDF5 file
+"""
+
+from fusile.compat.chainer.serializers import hdf5, npz
+from fusile.compat.chainer.serializers.hdf5 import (
+    HDF5Deserializer,
+    HDF5Serializer,
+    load_hdf5,
+    save_hdf5,
+)
+from fusile.compat.chainer.serializers.npz import (
+    DictionarySerializer,
+    NpzDeserializer,
+    load_npz,
+    save_npz,
+)
+
+__all__ = [
+    "DictionarySerializer",
+    "HDF5Deserializer",
+    "HDF5Serializer",
+    "NpzDeserializer",
+    "hdf5",
+    "load_hdf5",
+    "load_npz",
+    "npz",
+    "save_hdf5",
+    "save_npz",
+]

@@ -1,0 +1,71 @@
+"""The extensions that come with Chainer.
+
+_evaluator  runs a model on held-out data
+_logs       the log, as a file, a table and a plot
+_progress   the progress bar
+_shifts     schedules for a hyperparameter
+_snapshots  checkpoints
+_watching   small ones that observe, check or draw the model
+"""
+
+import sys
+
+from fusile.compat._common import paths
+from fusile.compat.chainer.training.extensions import _snapshots
+from fusile.compat.chainer.training.extensions._evaluator import Evaluator
+from fusile.compat.chainer.training.extensions._logs import LogReport, PlotReport, PrintReport
+from fusile.compat.chainer.training.extensions._progress import ProgressBar
+from fusile.compat.chainer.training.extensions._shifts import (
+    ExponentialShift,
+    InverseShift,
+    LinearShift,
+    MultistepShift,
+    PolynomialShift,
+    StepShift,
+    WarmupShift,
+)
+from fusile.compat.chainer.training.extensions._snapshots import snapshot, snapshot_object
+from fusile.compat.chainer.training.extensions._watching import (
+    DumpGraph,
+    FailOnNonNumber,
+    MicroAverage,
+    ParameterStatistics,
+    observe_lr,
+    observe_value,
+    unchain_variables,
+)
+
+dump_graph = DumpGraph
+snapshot_writers = _snapshot = _snapshots
+
+__all__ = [
+    "DumpGraph",
+    "Evaluator",
+    "ExponentialShift",
+    "FailOnNonNumber",
+    "InverseShift",
+    "LinearShift",
+    "LogReport",
+    "MicroAverage",
+    "MultistepShift",
+    "ParameterStatistics",
+    "PlotReport",
+    "PolynomialShift",
+    "PrintReport",
+    "ProgressBar",
+    "StepShift",
+    "WarmupShift",
+    "dump_graph",
+    "observe_lr",
+    "observe_value",
+    "snapshot",
+    "snapshot_object",
+    "snapshot_writers",
+    "unchain_variables",
+]
+
+_PATHS = """
+    computational_graph evaluator exponential_shift linear_shift log_report micro_average
+    parameter_statistics plot_report print_report progress_bar util value_observation
+"""
+paths.provide(sys.modules[__name__], sys.modules[__name__], *_PATHS.split())
