@@ -1,3 +1,5 @@
+import os
+import subprocess
 import sys
 
 import pytest
@@ -26,3 +28,14 @@ def install():
     _importing._finder.names.clear()
     compat._installed.clear()
     versions.chosen.update(eras)
+
+
+@pytest.fixture(scope="session")
+def bytecode(tmp_path_factory):
+    """Where it may not be kept beside the source, each new process would compile the library."""
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("PYTHONDONTWRITEBYTECODE"):
+            patch.delenv("PYTHONDONTWRITEBYTECODE")
+            patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
+            subprocess.run([sys.executable, "-c", "import fusile"], check=True)
+        yield

@@ -22,16 +22,7 @@ PROGRAMS = Path(__file__).parent / "ranks"
 MPIEXEC = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
 IMPORTS = "import sys, time, os; import fusile as fs; from fusile import distributed as dist\n"
 
-
-@pytest.fixture(scope="module", autouse=True)
-def bytecode(tmp_path_factory):
-    """Where it may not be kept beside the source, each rank would compile the library again."""
-    with pytest.MonkeyPatch.context() as patch:
-        if os.environ.get("PYTHONDONTWRITEBYTECODE"):
-            patch.delenv("PYTHONDONTWRITEBYTECODE")
-            patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
-            launch(None, "-c", IMPORTS + "import fusile._backends.cpu.plan, numpy.testing")
-        yield
+pytestmark = pytest.mark.usefixtures("bytecode")
 
 
 def launch(ranks, *arguments, **variables):

@@ -1,11 +1,14 @@
-"""The `fusile` command. Each subcommand is a module whose `add_to` sets a `run` function."""
+"""The `fusile` command. Each subcommand is a module whose `add_to` sets a `run` function.
+
+`check` reads files with `sources`, and follows their names with `uses`.
+"""
 
 import argparse
 import sys
 from collections.abc import Sequence
 
 from fusile import __version__
-from fusile._cli import cache, convert, info, run
+from fusile._cli import cache, check, convert, info, run
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -14,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"fusile {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (run, convert, info, cache):
+    for command in (run, check, convert, info, cache):
         command.add_to(commands)
     words = list(sys.argv[1:] if arguments is None else arguments)
     words, program = run.split(words) if words[:1] == ["run"] else (words, [])

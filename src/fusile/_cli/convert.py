@@ -41,12 +41,14 @@ def add_to(commands: argparse._SubParsersAction) -> None:
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, sizes = text.rpartition("=")
-    return name, tuple(int(n) for n in sizes.split(","))
+    if not all(n.strip().isdecimal() and int(n) for n in sizes.split(",")):
+        raise argparse.ArgumentTypeError(f"expected sizes such as data=1,3,224,224, got {text!r}")
+    return name, tuple(map(int, sizes.split(",")))
 
 
 def convert(options: argparse.Namespace) -> int:
     try:
-        _convert(options.sources, options.target, options.dialect, dict(options.shapes))
+        _convert(options.sources, options.target, options.dialect, options.shapes)
     except (ValueError, TypeError, RuntimeError, ImportError) as failure:
         print(f"fusile: {failure}", file=sys.stderr)
         return 1
@@ -57,6 +59,8 @@ def convert(options: argparse.Namespace) -> int:
 def _convert(sources: list[Path], target: Path, dialect: str | None, shapes: Any) -> None:
     if target.suffix not in (".safetensors", ".onnx"):
         raise ValueError(f"the target must end in .safetensors or .onnx, got {str(target)!r}")
+    if len(dict(shapes)) < len(shapes):
+        raise ValueError("each --shape needs a name of its own, as in --shape data=1,3,224,224")
     for source in sources:
         source.open("rb").close()
         if target.exists() and target.samefile(source):
@@ -65,7 +69,7 @@ def _convert(sources: list[Path], target: Path, dialect: str | None, shapes: Any
     if target.suffix == ".onnx":
         if not hasattr(converter, "export"):
             raise ValueError(f"a {name} checkpoint holds no model; load it and use fs.export_onnx")
-        converter.export(sources, target, shapes)
+        converter.export(sources, target, dict(shapes))
     elif len(sources) > 1:
         raise ValueError(f"a safetensors file has one source, got {len(sources)}")
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import builtins
+import functools
 import os
 import pkgutil
 import runpy
@@ -48,15 +49,22 @@ def run(options: argparse.Namespace) -> int:
             compat.install(name, version or None)
     except ValueError as failure:
         options.parser.error(str(failure))
+    except ImportError as failure:
+        options.parser.exit(1, f"fusile: {failure}\n")
     start = _starter(words, options.parser)
     sys.modules["__main__"] = main = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     try:
         start(vars(main))
-    except Exception as failure:
+    except SystemExit:
+        raise
+    except BaseException as failure:
         failure.with_traceback(_from_the_program(failure.__traceback__))
         sys.excepthook(type(failure), failure, failure.__traceback__)
-        return 1
+        if not isinstance(failure, KeyboardInterrupt):
+            return 1
+        sys.excepthook = lambda *reported: None
+        raise  # so that Python dies by the signal, and a shell's loop stops too
     return 0
 
 
@@ -67,10 +75,12 @@ def _starter(words: list[str], parser: argparse.ArgumentParser) -> Any:
     if first == "-m":
         _begin([first, *words[2:]], os.getcwd())
         return lambda _: as_module(words[1])
-    if first in ("-c", "-"):
-        _begin([first, *words[2 if first == "-c" else 1 :]], "")
-        source, name = (words[1], "<string>") if first == "-c" else (sys.stdin.read(), "<stdin>")
-        return lambda names: exec(compile(source, name, "exec", dont_inherit=True), names)
+    if first == "-c":
+        _begin([first, *words[2:]], "")
+        return lambda names: exec(compile(words[1], "<string>", "exec", dont_inherit=True), names)
+    if first == "-":
+        _begin(words, "")
+        return functools.partial(_run_file, sys.stdin.buffer.read(), "<stdin>")
     path = os.path.abspath(first)
     if os.path.exists(path) and pkgutil.get_importer(path) is not None:  # a folder or a zip file
         _begin(words, path)
@@ -81,12 +91,12 @@ def _starter(words: list[str], parser: argparse.ArgumentParser) -> Any:
     except OSError as failure:
         parser.exit(2, f"fusile: cannot open {first!r}: {failure.strerror}\n")
     _begin(words, os.path.dirname(os.path.realpath(path)))
+    return functools.partial(_run_file, contents, path)
 
-    def start(names: dict[str, Any]) -> None:
-        names.update(__file__=path, __cached__=None)
-        exec(compile(contents, path, "exec", dont_inherit=True), names)
 
-    return start
+def _run_file(contents: bytes, path: str, names: dict[str, Any]) -> None:
+    names.update(__file__=path, __cached__=None)
+    exec(compile(contents, path, "exec", dont_inherit=True), names)
 
 
 def _begin(arguments: list[str], folder: str) -> None:

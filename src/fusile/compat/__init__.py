@@ -23,11 +23,13 @@ def install(name: str, version: str | None = None) -> None:
     """Make a framework's module names import as its dialect, in this process and its workers.
 
     `name` is "chainer", which brings `cupy`, or "cudarray", "mxnet", "nnabla" or "torch".
-    `version` chooses an era: "0.1" for the PyTorch whose reductions kept their axis.
+    `version` chooses an era: "0.1" for the PyTorch whose reductions kept their axis. A later call
+    that names none keeps it.
     """
     name = "chainer" if name == "cupy" else name
     if name not in _importing.DIALECTS:
         raise ValueError(f"the dialects are {', '.join(_importing.DIALECTS)}; got {name!r}")
+    version = _installed.get(name) if version is None else version
     era = versions.era(name, version)
     _importing.provide(name)
     versions.chosen[name] = era

@@ -61,11 +61,19 @@ def resolve(name: str) -> ModuleType | None:
     return found if _is_ours(found := getattr(package, child, None)) else None
 
 
+def _original_name(module: ModuleType) -> str:
+    own = module.__name__.removeprefix(_ROOT)
+    for name, place in PLACES.items():
+        if name != place and f"{own}.".startswith(f"{place}."):
+            return name + own.removeprefix(place)
+    return own
+
+
 def _complete(module: ModuleType, seen: set[str]) -> None:
     """Any module may have others below it, and says what is missing in the dialect's words."""
     seen.add(module.__name__)
     vars(module).setdefault("__path__", [])
-    vars(module).setdefault("__getattr__", missing.names_of(module.__name__))
+    vars(module).setdefault("__getattr__", missing.names_of(_original_name(module)))
     for value in list(vars(module).values()):
         if _is_ours(value) and value.__name__ not in seen:
             _complete(value, seen)
