@@ -1,0 +1,49 @@
+"""The original's long module paths, such as `chainer.functions.array.broadcast`."""
+
+from fusile.compat._common import paths
+from fusile.compat.chainer import functions, initializers, links
+
+_FUNCTIONS = {
+    "activation": """clipped_relu crelu elu hard_sigmoid leaky_relu log_softmax lstm maxout prelu
+        relu rrelu selu sigmoid slstm softmax softplus swish tanh tree_lstm""",
+    "array": """broadcast cast concat copy depth2space diagonal dstack expand_dims flatten flip
+        fliplr flipud get_item hstack im2col moveaxis pad pad_sequence permutate repeat reshape
+        resize_images rollaxis scatter_add select_item separate space2depth spatial_transformer_grid
+        spatial_transformer_sampler split_axis squeeze stack swapaxes tile transpose
+        transpose_sequence vstack where""",
+    "connection": """bilinear convolution_2d convolution_nd deconvolution_2d deconvolution_nd
+        depthwise_convolution_2d dilated_convolution_2d embed_id linear n_step_gru n_step_lstm
+        n_step_rnn""",
+    "evaluation": "accuracy binary_accuracy classification_summary r2_score",
+    "loss": """absolute_error contrastive crf1d ctc hinge huber_loss mean_absolute_error
+        mean_squared_error negative_sampling sigmoid_cross_entropy softmax_cross_entropy
+        squared_error triplet vae""",
+    "math": """arctanh average basic_math batch_l2_norm_squared bias ceil cholesky clip cumprod
+        cumsum det einsum erf erfc exponential exponential_m1 fix floor fmod hyperbolic identity inv
+        linear_interpolate logarithm_1p logsumexp matmul maximum minimum minmax ndtr prod scale sign
+        sqrt square sum tensordot trigonometric""",
+    "noise": "dropout gaussian gumbel_softmax zoneout",
+    "normalization": """batch_normalization group_normalization l2_normalization layer_normalization
+        local_response_normalization""",
+    "pooling": """average_pooling_2d average_pooling_nd max_pooling_nd roi_max_pooling_2d
+        roi_pooling_2d spatial_pyramid_pooling_2d unpooling_2d unpooling_nd upsampling_2d""",
+    "rnn": "lstm n_step_gru n_step_lstm n_step_rnn slstm tree_lstm",
+    "util": "forget",
+}
+_LINKS = {
+    "activation": "maxout prelu swish",
+    "connection": """bias bilinear convolution_2d convolution_nd deconvolution_2d deconvolution_nd
+        depthwise_convolution_2d dilated_convolution_2d embed_id gru highway inception linear lstm
+        mlp_convolution_2d n_step_gru n_step_lstm n_step_rnn parameter scale""",
+    "loss": "crf1d hierarchical_softmax negative_sampling",
+    "model": "classifier",
+    "normalization": "batch_normalization group_normalization layer_normalization",
+    "rnn": "gru lstm n_step_gru n_step_lstm n_step_rnn",
+}
+
+
+def install() -> None:
+    for package, groups in [(functions, _FUNCTIONS), (links, _LINKS)]:
+        for group, names in groups.items():
+            paths.provide(package, package, *[f"{group}.{name}" for name in names.split()])
+    paths.provide(initializers, initializers, "constant", "normal", "orthogonal", "uniform")

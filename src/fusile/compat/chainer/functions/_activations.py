@@ -1,0 +1,103 @@
+"""Activations, and functions that add noise."""
+
+from typing import Any
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat.chainer import _arrays
+from fusile.compat.chainer._builtin import builtin, expect, formulas, same_shapes, tensor_of
+from fusile.compat.chainer.configuration import config
+from fusile.compat.chainer.variable import as_variable
+from fusile.nn import functional as nn
+
+
+def _clipped(x: Tensor, top: float) -> Tensor:
+    """The slope is 0 at both bounds."""
+    return fs.where(x >= top, top, fs.relu(x))
+
+
+def _per_channel(values: Tensor, x: Tensor) -> Tensor:
+    expect(
+        x.shape[1 : 1 + values.ndim] == values.shape, "the parameter must fit axis 1 on", x, values
+    )
+    return (
+        values.reshape(*values.shape, *[1] * (x.ndim - 1 - values.ndim)) if values.ndim else values
+    )
+
+
+def _prelu(x: Tensor, W: Tensor) -> Tensor:
+    return fs.where(x < 0, x * _per_channel(W, x), x)
+
+
+def _maxout(x: Tensor, pool_size: int, axis: int = 1) -> Tensor:
+    axis %= x.ndim
+    groups = x.reshape(*x.shape[:axis], -1, pool_size, *x.shape[axis + 1 :])
+    return fs.max(groups, axis + 1)
+
+
+def _selu(
+    x: Tensor, alpha: float = 1.6732632423543772, scale: float = 1.0507009873554805
+) -> Tensor:
+    return scale * _elu(x, alpha)
+
+
+def _elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return fs.where(x < 0, alpha * fs.expm1(x), x)
+
+
+TABLE = {
+    **formulas(
+        1,
+        relu=lambda x: fs.relu(x),
+        leaky_relu=lambda x, slope=0.2: nn.leaky_relu(x, slope),
+        clipped_relu=lambda x, z=20.0: _clipped(x, z),
+        relu6=lambda x: _clipped(x, 6.0),
+        crelu=lambda x, axis=1: fs.relu(fs.concat([x, -x], axis=axis)),
+        elu=_elu,
+        selu=_selu,
+        sigmoid=lambda x: fs.sigmoid(x),
+        hard_sigmoid=lambda x: _clipped(0.2 * x + 0.5, 1.0),
+        tanh=lambda x: fs.tanh(x),
+        softplus=lambda x, beta=1.0: fs.softplus(x) if beta == 1 else fs.softplus(beta * x) / beta,
+        softmax=lambda x, axis=1: fs.softmax(x, axis),
+        log_softmax=lambda x, axis=1: fs.log_softmax(x, axis),
+        maxout=_maxout,
+        rrelu=lambda x, l=1 / 8, u=1 / 3: nn.rrelu(x, l, u, config.train),  # noqa: E741
+        gumbel_softmax=lambda log_pi, tau=0.1, axis=1: nn.gumbel_softmax(log_pi, tau, dim=axis),
+    ),
+    **formulas(2, prelu=_prelu, swish=lambda x, beta: x * fs.sigmoid(_per_channel(beta, x) * x)),
+}
+
+
+@builtin(label="Dropout")
+def _dropped(x: Tensor, ratio: float, mask: Tensor | None) -> Tensor:
+    return nn.dropout(x, ratio) if mask is None else x * mask
+
+
+def dropout(x: Any, ratio: float = 0.5, *, mask: Any = None, return_mask: bool = False) -> Any:
+    y = x = as_variable(x)
+    if config.train:
+        if not 0 <= ratio < 1:
+            raise ValueError(f"the ratio of dropout must be from 0 to below 1, got {ratio}")
+        if return_mask and mask is None:
+            mask = _arrays.to_array(nn.dropout(fs.ones_like(x._data), ratio), x._on_gpu)
+        y = _dropped(x, ratio, None if mask is None else tensor_of(mask))
+    return (y, mask if config.train else None) if return_mask else y
+
+
+@builtin(3, label="Gaussian")
+def _drawn(mean: Tensor, ln_var: Tensor, eps: Tensor) -> Tensor:
+    same_shapes(mean, ln_var)
+    return mean + fs.exp(ln_var / 2) * eps
+
+
+def gaussian(mean: Any, ln_var: Any, *, eps: Any = None, return_eps: bool = False) -> Any:
+    if eps is None:
+        eps = fs.empty_like(tensor_of(ln_var)).normal_()
+    y = _drawn(mean, ln_var, eps)
+    return (y, _arrays.to_array(tensor_of(eps), y._on_gpu)) if return_eps else y
+
+
+@builtin(2)
+def zoneout(h: Tensor, x: Tensor, ratio: float = 0.5) -> Tensor:
+    return fs.where(fs.empty_like(x).uniform_() < ratio, h, x) if config.train else x

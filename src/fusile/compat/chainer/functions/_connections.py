@@ -1,0 +1,144 @@
+"""Products with weights: linear maps, embeddings and convolutions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat.chainer._builtin import builtin, expect, formulas
+from fusile.compat.chainer.utils import conv
+from fusile.nn import functional as nn
+
+Optional = Tensor | None
+
+_CONVOLUTIONS = {1: nn.conv1d, 2: nn.conv2d, 3: nn.conv3d}
+TRANSPOSED = {1: nn.conv_transpose1d, 2: nn.conv_transpose2d, 3: nn.conv_transpose3d}
+
+
+def per_axis(value: Any, rank: int) -> tuple[int, ...]:
+    found = tuple(value) if isinstance(value, tuple | list | np.ndarray) else (value,) * rank
+    expect(len(found) == rank, f"expected one number or {rank}, got {value}")
+    return found
+
+
+def rank_of(x: Tensor, wanted: int | None) -> int:
+    """How many axes follow the batch and the channels."""
+    fits = 1 <= x.ndim - 2 <= 3 if wanted is None else x.ndim - 2 == wanted
+    expect(fits, f"expected a batch, channels and {wanted or '1 to 3'} more axes", x)
+    return x.ndim - 2
+
+
+def rows(x: Tensor, batch_axes: int = 1) -> Tensor:
+    if x.ndim == batch_axes + 1:
+        return x
+    expect(0 < batch_axes < x.ndim, f"expected {batch_axes} batch axes and features", x)
+    return x.reshape(*x.shape[:batch_axes], math.prod(x.shape[batch_axes:]))
+
+
+@builtin(3)
+def linear(x: Tensor, W: Tensor, b: Optional = None, n_batch_axes: int = 1) -> Tensor:
+    return nn.linear(rows(x, n_batch_axes), W, b)
+
+
+@builtin(6)
+def bilinear(
+    e1: Tensor, e2: Tensor, W: Tensor, V1: Optional = None, V2: Optional = None, b: Optional = None
+) -> Tensor:
+    e1, e2 = rows(e1), rows(e2)
+    y = nn.bilinear(e1, e2, W.transpose(2, 0, 1), b)
+    if V1 is None and V2 is None and b is None:
+        return y
+    expect(not any(x is None for x in (V1, V2, b)), "V1, V2 and b are given together or not at all")
+    return y + e1 @ V1 + e2 @ V2
+
+
+@builtin(2, label="EmbedID")
+def embed_id(x: Tensor, W: Tensor, ignore_label: int | None = None) -> Tensor:
+    expect(x.dtype.kind == "i", "the identifiers must be signed integers", x)
+    if ignore_label is None:
+        return W[x]
+    is_kept = x != ignore_label
+    return fs.where(is_kept[..., None], W[fs.where(is_kept, x, 0)], 0)
+
+
+def _convolution(wanted: int | None) -> Any:
+    def formula(
+        x: Tensor,
+        W: Tensor,
+        b: Optional = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        cover_all: bool = False,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        rank = rank_of(x, wanted)
+        steps, margins, gaps = (per_axis(value, rank) for value in (stride, pad, dilate))
+        if cover_all:
+            x = conv.padded(x, steps, [0] * rank, True)
+        return _CONVOLUTIONS[rank](x, W, b, steps, margins, gaps, groups)
+
+    return formula
+
+
+def _deconvolution(wanted: int | None) -> Any:
+    def formula(
+        x: Tensor,
+        W: Tensor,
+        b: Optional = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        outsize: Any = None,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        rank = rank_of(x, wanted)
+        steps, margins, gaps = (per_axis(value, rank) for value in (stride, pad, dilate))
+        axes = zip(x.shape[2:], W.shape[2:], steps, margins, gaps)
+        usual = [conv.get_deconv_outsize(n, k, s, p, d=d) for n, k, s, p, d in axes]
+        lengths = [n if m is None else m for n, m in zip(usual, per_axis(outsize, rank))]
+        extras = [m - n for n, m in zip(usual, lengths)]
+        fits = all(abs(extra) < step for extra, step in zip(extras, steps))
+        expect(fits, f"no convolution turns the outsize {outsize} into the input's size", x, W)
+        y = TRANSPOSED[rank](x, W, b, steps, margins, [max(n, 0) for n in extras], groups, gaps)
+        return conv.cropped(y, [0] * rank, lengths).copy() if min(extras) < 0 else y
+
+    return formula
+
+
+RANKS = {"1d": 1, "2d": 2, "3d": 3, "nd": None}
+TABLE = formulas(
+    3,
+    **{f"convolution_{suffix}": _convolution(rank) for suffix, rank in RANKS.items()},
+    **{f"deconvolution_{suffix}": _deconvolution(rank) for suffix, rank in RANKS.items()},
+)
+
+
+def dilated_convolution_2d(
+    x: Any,
+    W: Any,
+    b: Any = None,
+    stride: Any = 1,
+    pad: Any = 0,
+    dilate: Any = 1,
+    cover_all: bool = False,
+) -> Any:
+    return TABLE["convolution_2d"](x, W, b, stride, pad, cover_all, dilate)
+
+
+@builtin(3)
+def depthwise_convolution_2d(
+    x: Tensor, W: Tensor, b: Optional = None, stride: Any = 1, pad: Any = 0
+) -> Tensor:
+    filters = W.swapaxes(0, 1).reshape(-1, 1, *W.shape[2:])
+    return nn.conv2d(x, filters, b, stride, pad, groups=W.shape[1])
+
+
+@builtin()
+def im2col(
+    x: Tensor, ksize: Any, stride: Any = 1, pad: Any = 0, cover_all: bool = False, dilate: Any = 1
+) -> Tensor:
+    sizes, steps, margins, gaps = (per_axis(n, rank_of(x, 2)) for n in (ksize, stride, pad, dilate))
+    return fs.flatten(conv.columns(x, sizes, steps, margins, gaps, cover_all), 1, 3).copy()

@@ -1,0 +1,88 @@
+"""Normalisation over batches, layers, groups and neighbouring channels."""
+
+import math
+from typing import Any
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat.chainer import _arrays
+from fusile.compat.chainer._builtin import builtin, expect
+from fusile.compat.chainer.variable import Variable
+from fusile.nn import functional as nn
+
+
+def _batch_norm(x: Tensor, axis: Any, per_channel: list[Any], *options: Any) -> Tensor:
+    """The engine's, for statistics of any shape. `per_channel` is mean, variance, gain and shift."""
+    shape = next(values.shape for values in per_channel if values is not None)
+    if axis is None:
+        kept = list(range(1, 1 + len(shape)))
+    else:
+        kept = [k for k in range(x.ndim) if k not in (axis if isinstance(axis, tuple) else [axis])]
+    fits = x.ndim > len(shape) and tuple(x.shape[k] for k in kept) == shape
+    expect(fits, f"the statistics have shape {shape}, which the input does not fit", x)
+    if kept == [1] and x.size > shape[0]:
+        return nn.batch_norm(x, *per_channel, *options)
+    last = list(range(-len(kept), 0))
+    moved = fs.moveaxis(x, kept, last)
+    rows = moved.reshape(-1, math.prod(shape))
+    flat = [None if values is None else values.ravel() for values in per_channel]
+    twice = fs.concat([rows, rows]) if len(rows) == 1 else rows  # whose variance is 0
+    y = nn.batch_norm(twice, *flat, *options)[: len(rows)]
+    return fs.moveaxis(y.reshape(moved.shape), last, kept).copy()
+
+
+def _writable(x: Any) -> Tensor | None:
+    return None if x is None else x._values() if isinstance(x, Variable) else _arrays.sharing(x)
+
+
+@builtin(3, promotes=True)
+def batch_normalization(
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    *,
+    eps: float = 2e-5,
+    running_mean: Any = None,
+    running_var: Any = None,
+    decay: float = 0.9,
+    axis: Any = None,
+) -> Tensor:
+    per_channel = [_writable(running_mean), _writable(running_var), gamma, beta]
+    return _batch_norm(x, axis, per_channel, True, 1 - decay, eps)
+
+
+@builtin(5, promotes=True)
+def fixed_batch_normalization(
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    eps: float = 2e-5,
+    axis: Any = None,
+) -> Tensor:
+    return _batch_norm(x, axis, [mean, var, gamma, beta], False, 0.0, eps)
+
+
+@builtin(3)
+def layer_normalization(x: Tensor, gamma: Tensor, beta: Tensor, eps: float = 1e-5) -> Tensor:
+    expect(x.ndim == 2, "expected a batch of vectors", x)
+    return nn.layer_norm(x, x.shape[1:], gamma, beta, eps)
+
+
+@builtin(3, promotes=True, label="GroupNormalization")
+def _group_norm(x: Tensor, gamma: Tensor, beta: Tensor, groups: int, eps: float) -> Tensor:
+    return nn.group_norm(x, groups, gamma, beta, eps)
+
+
+def group_normalization(x: Any, groups: int, gamma: Any, beta: Any, eps: float = 1e-5) -> Any:
+    return _group_norm(x, gamma, beta, groups, eps)
+
+
+@builtin()
+def local_response_normalization(
+    x: Tensor, n: int = 5, k: float = 2, alpha: float = 1e-4, beta: float = 0.75
+) -> Tensor:
+    size = n // 2 * 2 + 1
+    y = nn.local_response_norm(x[..., None] if x.ndim == 2 else x, size, alpha * size, beta, k)
+    return y.reshape(x.shape).copy()

@@ -1,0 +1,191 @@
+"""Pooling, unpooling and resampling."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat.chainer._builtin import builtin, choice, expect, formulas, tensor_of
+from fusile.compat.chainer.functions._connections import RANKS, TRANSPOSED, per_axis, rank_of
+from fusile.compat.chainer.utils import conv
+from fusile.nn import functional as nn
+
+_MAXIMA = {1: nn.max_pool1d, 2: nn.max_pool2d, 3: nn.max_pool3d}
+_AVERAGES = {1: nn.avg_pool1d, 2: nn.avg_pool2d, 3: nn.avg_pool3d}
+
+
+def _geometry(x: Tensor, wanted: int | None, ksize: Any, stride: Any, pad: Any) -> list[Any]:
+    given = ksize, ksize if stride is None else stride, pad
+    return [per_axis(value, rank_of(x, wanted)) for value in given]
+
+
+@builtin(label="MaxPooling")
+def _maxima(x: Tensor, rank: Any, window: Any, cover_all: bool, return_indices: bool) -> Any:
+    sizes, steps, margins = _geometry(x, rank, *window)
+    pool = _MAXIMA[len(sizes)]
+    if not return_indices and all(
+        p <= k / 2 and p + s <= k for k, s, p in zip(sizes, steps, margins)
+    ):
+        return pool(x, sizes, steps, margins, ceil_mode=cover_all)
+    x = conv.padded(x, steps, margins, cover_all, -math.inf)
+    if not return_indices:
+        return pool(x, sizes, steps)
+    y, found = pool(x, sizes, steps, return_indices=True)
+    within: Any = 0
+    for axis, (size, step) in enumerate(zip(sizes, steps), 2):
+        starts = step * fs.arange(y.shape[axis]).reshape(-1, *[1] * (y.ndim - axis - 1))
+        within = within * size + found // math.prod(x.shape[axis + 1 :]) % x.shape[axis] - starts
+    return y, within
+
+
+def _max_pooling(rank: int | None) -> Any:
+    def max_pooling(
+        x: Any,
+        ksize: Any,
+        stride: Any = None,
+        pad: Any = 0,
+        cover_all: bool = True,
+        return_indices: bool = False,
+    ) -> Any:
+        """The indices are places within each window."""
+        found = _maxima(x, rank, (ksize, stride, pad), cover_all, return_indices)
+        return (found[0], found[1].array) if return_indices else found
+
+    return max_pooling
+
+
+def _average_pooling(rank: int | None) -> Any:
+    def formula(x: Tensor, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: Any = 0) -> Any:
+        sizes, steps, margins = _geometry(x, rank, ksize, stride, pad)
+
+        def pooled(values: Tensor) -> Tensor:
+            padded = conv.padded(values, steps, margins, False, pad_value or 0)
+            return _AVERAGES[len(sizes)](padded, sizes, steps)
+
+        return pooled(x) / pooled(fs.ones_like(x[:1, :1])) if pad_value is None else pooled(x)
+
+    return formula
+
+
+def _unpooled_size(x: Tensor, geometry: Any, outsize: Any, cover_all: bool) -> list[int]:
+    usual = [conv.get_deconv_outsize(*axis, cover_all) for axis in zip(x.shape[2:], *geometry)]
+    return [n if m is None else m for n, m in zip(usual, per_axis(outsize, x.ndim - 2))]
+
+
+def _unpooling(rank: int | None) -> Any:
+    def formula(
+        x: Tensor,
+        ksize: Any,
+        stride: Any = None,
+        pad: Any = 0,
+        outsize: Any = None,
+        cover_all: bool = True,
+    ) -> Tensor:
+        sizes, steps, margins = geometry = _geometry(x, rank, ksize, stride, pad)
+        lengths, y = _unpooled_size(x, geometry, outsize, cover_all), x
+        if sizes == steps:
+            for axis, size in enumerate(sizes, 2):
+                y = fs.repeat(y, size, axis)
+        else:
+            ones = fs.ones((1, 1, *sizes), dtype=x.dtype)
+            y = TRANSPOSED[len(sizes)](x.reshape(-1, 1, *x.shape[2:]), ones, None, steps)
+            y = y.reshape(*x.shape[:2], *y.shape[2:])
+        return conv.cropped(y, margins, lengths).copy()
+
+    return formula
+
+
+TABLE = formulas(
+    1,
+    **{f"average_pooling_{suffix}": _average_pooling(rank) for suffix, rank in RANKS.items()},
+    **{f"unpooling_{suffix}": _unpooling(rank) for suffix, rank in RANKS.items()},
+) | {f"max_pooling_{suffix}": _max_pooling(rank) for suffix, rank in RANKS.items()}
+
+
+@builtin(2)
+def upsampling_2d(
+    x: Tensor,
+    indexes: Tensor,
+    ksize: Any,
+    stride: Any = None,
+    pad: Any = 0,
+    outsize: Any = None,
+    cover_all: bool = True,
+) -> Tensor:
+    """Puts each value back where max pooling found it."""
+    sizes, steps, margins = geometry = _geometry(x, 2, ksize, stride, pad)
+    places = fs.arange(math.prod(sizes)).reshape(*sizes, 1, 1)
+    windows = fs.where(indexes[:, :, None, None] == places, x[:, :, None, None], 0)
+    return conv.images(
+        windows, _unpooled_size(x, geometry, outsize, cover_all), steps, margins
+    ).copy()
+
+
+@builtin()
+def spatial_pyramid_pooling_2d(x: Tensor, pyramid_height: int, pooling: Any = None) -> Tensor:
+    choice("pooling", pooling, "max")
+    levels = []
+    for bins in (2**level for level in range(pyramid_height)):
+        sizes = [-(-n // bins) for n in x.shape[2:]]
+        margins = [(k * bins - n) // 2 for k, n in zip(sizes, x.shape[2:])]
+        padded = conv.padded(x, sizes, margins, True, -math.inf)
+        levels.append(nn.max_pool2d(padded, sizes).reshape(len(x), -1, 1, 1))
+    return fs.concat(levels, axis=1)
+
+
+def _region_maxima(x: Tensor, boxes: Any, images: Any, outsize: Any, inclusive: int) -> Tensor:
+    """`boxes` are whole (top, left, bottom, right). A bin outside the image is -inf."""
+    pooled = []
+    for image, box in zip(images, boxes):
+        spans = [(a, max(b + inclusive, a + 1)) for a, b in zip(box[:2], box[2:])]
+        widths = [(max(-a, 0), max(b - n, 0)) for (a, b), n in zip(spans, x.shape[2:])]
+        padded = fs.pad(x[image], [(0, 0), *widths], constant_values=-math.inf)
+        region = padded[:, *[slice(a + p, b + p) for (a, b), (p, _) in zip(spans, widths)]]
+        pooled.append(nn.adaptive_max_pool2d(region, outsize))
+    return fs.stack(pooled) if pooled else fs.zeros((0, x.shape[1], *outsize), dtype=x.dtype)
+
+
+def _whole(values: Any) -> Any:
+    return np.rint(values).astype(int).tolist()
+
+
+@builtin()
+def roi_pooling_2d(x: Tensor, rois: Any, outh: int, outw: int, spatial_scale: float) -> Tensor:
+    rois = np.asarray(tensor_of(rois))
+    boxes = _whole(rois[:, [2, 1, 4, 3]] * spatial_scale)
+    y = _region_maxima(x, boxes, _whole(rois[:, 0]), (outh, outw), 1)
+    return fs.where(y == -math.inf, 0, y)
+
+
+@builtin()
+def roi_max_pooling_2d(
+    x: Tensor, rois: Any, roi_indices: Any, outsize: Any, spatial_scale: float
+) -> Any:
+    boxes = _whole(np.asarray(tensor_of(rois)) * spatial_scale)
+    return _region_maxima(x, boxes, tensor_of(roi_indices).tolist(), per_axis(outsize, 2), 0)
+
+
+@builtin()
+def resize_images(
+    x: Tensor, output_shape: Any, *, mode: str = "bilinear", align_corners: bool = True
+) -> Tensor:
+    lengths = per_axis(output_shape, rank_of(x, 2))
+    if choice("mode", mode, "bilinear", "nearest") == "bilinear":
+        return nn.interpolate(x, lengths, mode=mode, align_corners=align_corners)
+    return nn.interpolate(x, lengths)
+
+
+@builtin()
+def spatial_transformer_grid(theta: Tensor, output_shape: Any) -> Tensor:
+    grid = nn.affine_grid(theta, (len(theta), 1, *output_shape), align_corners=True)
+    return fs.moveaxis(grid, 3, 1).copy()
+
+
+@builtin(2)
+def spatial_transformer_sampler(x: Tensor, grid: Tensor) -> Tensor:
+    expect(
+        grid.ndim == 4 and grid.shape[1] == 2, "the grid must be (batch, 2, height, width)", grid
+    )
+    return nn.grid_sample(x, fs.moveaxis(grid, 1, 3), align_corners=True)

@@ -1,0 +1,152 @@
+"""Reshaping, joining, splitting and indexing."""
+
+from typing import Any
+
+import numpy as np
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat.chainer import backend
+from fusile.compat.chainer._builtin import ALL, builtin, expect, formulas, tensor_of
+from fusile.compat.chainer.variable import Variable, as_variable
+
+
+def _plain(index: Any) -> Any:
+    if isinstance(index, list) and any(x is None or isinstance(x, slice) for x in index):
+        index = tuple(index)  # as NumPy used to read it
+    if isinstance(index, tuple):
+        return tuple(map(_plain, index))
+    return tensor_of(index) if isinstance(index, Variable | Tensor) else index
+
+
+def _split_axis(x: Tensor, indices_or_sections: Any, axis: int, force_tuple: bool = True) -> Any:
+    parts = fs.split(x, np.asarray(indices_or_sections).tolist(), axis)
+    return tuple(parts) if force_tuple or len(parts) > 1 else parts[0]
+
+
+def _rollaxis(x: Tensor, axis: int, start: int = 0) -> Tensor:
+    axis, start = (k + x.ndim if k < 0 else k for k in (axis, start))
+    return fs.moveaxis(x, axis, start - (axis < start))
+
+
+def _pad(x: Tensor, pad_width: Any, mode: str, **keywords: Any) -> Tensor:
+    return fs.pad(x, np.asarray(pad_width).tolist(), mode, **keywords)
+
+
+def _permutate(x: Tensor, indices: Any, axis: int = 0, inv: bool = False) -> Tensor:
+    order = tensor_of(indices)
+    return fs.take(x, fs.argsort(order) if inv else order, axis=axis)
+
+
+def _depth2space(X: Tensor, r: int) -> Tensor:
+    n, _, h, w = X.shape
+    return X.reshape(n, r, r, -1, h, w).transpose(0, 3, 4, 1, 5, 2).reshape(n, -1, h * r, w * r)
+
+
+def _space2depth(X: Tensor, r: int) -> Tensor:
+    n, c, h, w = X.shape
+    blocks = X.reshape(n, c, h // r, r, w // r, r)
+    return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(n, -1, h // r, w // r)
+
+
+def _pad_sequence(xs: list[Tensor], length: int | None = None, padding: float = 0) -> Tensor:
+    lengths = np.array(list(map(len, xs)))
+    length = lengths.max() if length is None else length
+    expect(length >= lengths.max(), f"a sequence is longer than the length {length}")
+    rows = fs.concat([*xs, fs.full((1, *xs[0].shape[1:]), padding, dtype=xs[0].dtype)])
+    steps, starts = np.arange(length), np.cumsum(lengths) - lengths
+    return rows[np.where(steps < lengths[:, None], starts[:, None] + steps, -1)]
+
+
+def _transpose_sequence(xs: list[Tensor]) -> tuple[Tensor, ...]:
+    if not xs:
+        return ()
+    lengths = np.array(list(map(len, xs)))
+    expect(not (np.diff(lengths) > 0).any(), "the sequences must be sorted, longest first")
+    steps, members = np.nonzero(np.arange(lengths[0])[:, None] < lengths)
+    rows = fs.concat(xs)[(np.cumsum(lengths) - lengths)[members] + steps]
+    return tuple(fs.split(rows, np.cumsum(np.bincount(steps))[:-1].tolist())) if len(rows) else ()
+
+
+def _select_item(x: Tensor, t: Tensor) -> Tensor:
+    expect(x.ndim == 2 and t.shape == x.shape[:1], "expected a matrix and an index per row", x, t)
+    return fs.take_along_axis(x, t[:, None], 1)[:, 0]
+
+
+def _dstack(xs: list[Tensor]) -> Tensor:
+    return fs.concat(
+        [x if x.ndim > 2 else x.reshape(*(1, 1, *x.shape)[-2:], 1) for x in xs], axis=2
+    )
+
+
+TABLE = {
+    **formulas(
+        1,
+        views=True,
+        reshape=lambda x, shape: fs.reshape(x, shape),
+        flatten=lambda x: x.ravel(),
+        transpose=lambda x, axes=None: fs.transpose(x, axes),
+        swapaxes=lambda x, axis1, axis2: fs.swapaxes(x, axis1, axis2),
+        moveaxis=lambda x, source, destination: fs.moveaxis(x, source, destination),
+        rollaxis=_rollaxis,
+        squeeze=lambda x, axis=None: fs.squeeze(x, axis),
+        expand_dims=lambda x, axis: fs.expand_dims(x, axis=axis),
+        broadcast_to=lambda x, shape: fs.broadcast_to(x, shape),
+        flip=lambda x, axis: fs.flip(x, axis=axis),
+        fliplr=lambda a: a[:, ::-1],
+        flipud=lambda a: a[::-1],
+        diagonal=lambda x, offset=0, axis1=0, axis2=1: fs.diagonal(x, offset, axis1, axis2),
+        get_item=lambda x, slices: x[_plain(slices)],
+        split_axis=_split_axis,
+        separate=lambda x, axis=0: tuple(fs.unstack(x, axis=axis)),
+    ),
+    **formulas(
+        1,
+        concat=lambda xs, axis=1: fs.concat(list(xs), axis=axis),
+        stack=lambda xs, axis=0: fs.stack(list(xs), axis=axis),
+        hstack=lambda xs: fs.hstack(list(xs)),
+        vstack=lambda xs: fs.vstack(list(xs)),
+        dstack=_dstack,
+        tile=lambda x, reps: fs.tile(x, reps),
+        repeat=lambda x, repeats, axis=None: fs.repeat(x, repeats, axis),
+        cast=lambda x, typ: x.astype(np.dtype(typ)),
+        pad=_pad,
+        permutate=_permutate,
+        depth2space=_depth2space,
+        space2depth=_space2depth,
+        pad_sequence=_pad_sequence,
+        transpose_sequence=_transpose_sequence,
+    ),
+    **formulas(2, select_item=_select_item),
+    **formulas(3, where=lambda condition, x, y: fs.where(condition, x, y)),
+}
+
+
+@builtin(ALL, promotes=True)
+def identity(*inputs: Tensor) -> Any:
+    return inputs[0] if len(inputs) == 1 else inputs
+
+
+@builtin(ALL, promotes=True)
+def broadcast(*args: Tensor) -> Any:
+    return args[0] if len(args) == 1 else tuple(x.copy() for x in fs.broadcast_arrays(*args))
+
+
+@builtin(2, label="ScatterAdd")
+def _scattered(a: Tensor, b: Tensor, slices: Any) -> Tensor:
+    places = fs.arange(a.size).reshape(a.shape)[_plain(slices)]
+    added = fs.broadcast_to(b, places.shape).ravel()
+    return fs.index_add(a.ravel(), 0, places.ravel(), added).reshape(a.shape)
+
+
+def scatter_add(a: Any, slices: Any, b: Any) -> Any:
+    return _scattered(a, b, slices)
+
+
+def copy(x: Any, dst: Any) -> Any:
+    return identity(x).to_device(backend.get_device(dst))
+
+
+def forget(func: Any, *xs: Any) -> Any:
+    """The engine decides for itself what to keep and what to compute again."""
+    return func(*map(as_variable, xs))

@@ -1,0 +1,71 @@
+"""Conditions on a function's inputs. They are plain values, so a failure does not quote them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusile.compat.chainer import _arrays
+
+
+class InvalidType(Exception):
+    """A function got inputs that it cannot take."""
+
+    def __init__(self, expect: Any = None, actual: Any = None, msg: str | None = None) -> None:
+        super().__init__(msg or (expect if actual is None else f"expected {expect}, got {actual}"))
+        self.expect, self.actual = expect, actual
+
+
+class TypeInfo(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+
+
+class TypeInfoTuple(tuple[Any, ...]):
+    def size(self) -> int:
+        return len(self)
+
+
+def get_types(data: Sequence[Any], name: str = "", accept_none: bool = False) -> TypeInfoTuple:
+    return TypeInfoTuple(
+        TypeInfo((), None) if x is None else TypeInfo(x.shape, x.dtype) for x in data
+    )
+
+
+def expect(*conditions: Any) -> None:
+    for k, holds in enumerate(conditions):
+        if not holds:
+            raise InvalidType(msg=f"condition {k + 1} of {len(conditions)} does not hold")
+
+
+def _argname(in_types: TypeInfoTuple, names: Sequence[str]) -> None:
+    if len(in_types) != len(names):
+        raise InvalidType(f"{len(names)} inputs", len(in_types))
+
+
+def expect_broadcast_shapes(*shapes: Sequence[int]) -> None:
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise InvalidType("shapes that broadcast", shapes) from None
+
+
+def same_types(*arrays: Any) -> bool:
+    return len(set(map(_arrays.is_on_gpu, arrays))) <= 1
+
+
+def eval(value: Any) -> Any:
+    return value
+
+
+def make_variable(value: Any, name: str) -> Any:
+    return value
+
+
+argname = _argname
+Variable = make_variable
+prod = math.prod
