@@ -1,0 +1,92 @@
+"""Modules that hold other modules, or parameters."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+from fusile.compat.torch._values import Parameter
+from fusile.compat.torch.nn._module import Module
+
+
+class _List(Module):
+    _table: ClassVar[str] = "_modules"
+    _kind: ClassVar[type] = Module
+
+    def __init__(self, modules: Iterable[Any] | None = None) -> None:
+        super().__init__()
+        self.extend(() if modules is None else modules)
+
+    def append(self, module: Any) -> Self:
+        self._register(self._table, str(len(self)), module, self._kind)
+        return self
+
+    def extend(self, modules: Iterable[Any]) -> Self:
+        for module in list(modules):
+            self.append(module)
+        return self
+
+    __iadd__ = extend
+
+    def __len__(self) -> int:
+        return len(vars(self)[self._table])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(vars(self)[self._table].values())
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
+
+    def __setitem__(self, index: int, module: Any) -> None:
+        self._register(self._table, list(vars(self)[self._table])[index], module, self._kind)
+
+
+class ModuleList(_List):
+    """A list whose modules are members."""
+
+
+class ParameterList(_List):
+    """A list whose parameters are members."""
+
+    _table, _kind = "_parameters", Parameter
+
+    def __init__(self, parameters: Iterable[Any] | None = None) -> None:
+        super().__init__(parameters)
+
+
+class Sequential(_List):
+    """Applies modules in order. They are numbered from 0, or named by a single dictionary."""
+
+    def __init__(self, *modules: Any) -> None:
+        Module.__init__(self)
+        is_named = len(modules) == 1 and isinstance(modules[0], Mapping)
+        for name, module in modules[0].items() if is_named else enumerate(modules):
+            self.add_module(str(name), module)
+
+    def forward(self, input: Any) -> Any:
+        for module in self._modules.values():
+            input = module(input)
+        return input
+
+
+class DataParallel(Module):
+    """Runs `module` on the whole batch, where it is."""
+
+    def __init__(
+        self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0
+    ) -> None:
+        super().__init__()
+        self.module, self.dim = module, dim
+        self.device_ids, self.output_device = list(device_ids or ()), output_device
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return self.module(*inputs, **kwargs)
+
+
+def data_parallel(
+    module: Module,
+    inputs: Any,
+    device_ids: Any = None,
+    output_device: Any = None,
+    dim: int = 0,
+    module_kwargs: Any = None,
+) -> Any:
+    return module(*inputs if isinstance(inputs, tuple) else (inputs,), **module_kwargs or {})

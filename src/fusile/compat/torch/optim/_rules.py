@@ -1,0 +1,90 @@
+"""The optimizers that update each parameter by itself."""
+
+from typing import Any
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat.torch.optim.optimizer import Delegating, required
+
+
+class _Adam(fs.optim.Adam):
+    """`eps` meets the second moment before its bias is corrected."""
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: Any, options: Any) -> None:
+        root = (1 - options["betas"][1] ** (state["step"] + 1)) ** 0.5
+        super()._update(parameter, grad, state, options | {"eps": options["eps"] / root})
+
+
+class _Added(fs.optim.Optimizer):
+    """A rule that the engine lacks."""
+
+    def __init__(self, params: Any, **options: Any) -> None:
+        super().__init__(params, options)
+
+
+class _ASGD(_Added):
+    _state_names = ("step", "eta", "mu", "ax")
+
+    def _prepare(self, parameter: Tensor, state: Any, options: Any) -> None:
+        self._add_state(parameter, state, "ax")
+        state.setdefault("eta", options["lr"])
+        state.setdefault("mu", 1)
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: Any, options: Any) -> None:
+        lr, shrink, eta = options["lr"], options["lambd"], state["eta"]
+        parameter -= eta * (grad + (options["weight_decay"] + shrink) * parameter)
+        state["ax"].copy_(state["mu"] * parameter + (1 - state["mu"]) * state["ax"])
+        step = state["step"] = state["step"] + 1
+        state["eta"] = lr / (1 + shrink * lr * step) ** options["alpha"]
+        state["mu"] = 1 / max(1, step - options["t0"])
+
+
+class _Rprop(_Added):
+    _state_names = ("step", "prev", "step_size")
+
+    def _prepare(self, parameter: Tensor, state: Any, options: Any) -> None:
+        self._add_state(parameter, state, "prev")
+        self._add_state(parameter, state, "step_size", start=options["lr"])
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: Any, options: Any) -> None:
+        (down, up), agreement, size = options["etas"], grad * state["prev"], state["step_size"]
+        scaled = fs.where(agreement < 0, down * size, fs.where(agreement > 0, up * size, size))
+        size.copy_(fs.clip(scaled, *options["step_sizes"]))
+        state["prev"].copy_(fs.where(agreement < 0, 0, grad))
+        state["step"] += 1
+        parameter -= fs.sign(state["prev"]) * size
+
+
+def _optimizer(name: str, rule: type, **defaults: Any) -> Any:
+    """`defaults` are its arguments after the parameters, in order."""
+
+    def __init__(self: Any, params: Any, *args: Any, **kwargs: Any) -> None:
+        options = defaults | dict(zip(defaults, args)) | kwargs
+        if max(len(args), len(options)) > len(defaults):
+            raise TypeError(f"{name} takes params, {', '.join(defaults)}")
+        Delegating.__init__(self, params, options)
+
+    return type(name, (Delegating,), {"__init__": __init__, "_rule": rule, "__module__": __name__})
+
+
+_MOMENTS: dict[str, Any] = {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0}
+
+SGD = _optimizer(
+    "SGD", fs.optim.SGD, lr=required, momentum=0, dampening=0, weight_decay=0, nesterov=False
+)
+Adam = _optimizer("Adam", _Adam, lr=1e-3, **_MOMENTS)
+Adamax = _optimizer("Adamax", fs.optim.Adamax, lr=2e-3, **_MOMENTS)
+Adagrad = _optimizer("Adagrad", fs.optim.Adagrad, lr=1e-2, lr_decay=0, weight_decay=0)
+Adadelta = _optimizer("Adadelta", fs.optim.Adadelta, lr=1.0, rho=0.9, eps=1e-6, weight_decay=0)
+RMSprop = _optimizer(
+    "RMSprop",
+    fs.optim.RMSprop,
+    lr=1e-2,
+    alpha=0.99,
+    eps=1e-8,
+    weight_decay=0,
+    momentum=0,
+    centered=False,
+)
+ASGD = _optimizer("ASGD", _ASGD, lr=1e-2, lambd=1e-4, alpha=0.75, t0=1e6, weight_decay=0)
+Rprop = _optimizer("Rprop", _Rprop, lr=1e-2, etas=(0.5, 1.2), step_sizes=(1e-6, 50))
