@@ -37,7 +37,7 @@ def check(options: argparse.Namespace) -> int:
     if not paths:
         options.parser.error("found no Python file or notebook")
     project, missing = uses.Project(), set()
-    files = {path: project.file(path) for path in paths.values()}
+    files = {path: project.checked(path) for path in paths.values()}
     for path, file in files.items():
         lines = {(cell, line, f"cannot be checked: {why}") for cell, line, why in file.problems}
         for cell, line, name, is_module in file.uses:

@@ -10,7 +10,8 @@ from __future__ import annotations
 import ast
 import builtins
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -44,10 +45,15 @@ class Project:
         self._files: dict[Path, File] = {}
         self.added: set[str] = set()  # names that the project itself gives a framework
 
+    def checked(self, path: Path) -> File:
+        file = self.file(path)
+        file.follow_functions()
+        return file
+
     def file(self, path: Path) -> File:
         if (path := path.resolve()) not in self._files:
             self._files[path] = File(self, path)  # first, since imports may go in circles
-            self._files[path].follow()
+            self._files[path].follow_top_level()
         return self._files[path]
 
     def member(self, owner: str | Path, name: str) -> Meanings:
@@ -81,20 +87,30 @@ class File(ast.NodeVisitor):
         self._unknown: list[Use] = []
         self._bound: set[str] = set()
 
-    def follow(self) -> None:
-        try:
+    def follow_top_level(self) -> None:
+        """That is all that a file which imports this one needs."""
+        with self._within_depth():
             for cell, tree in self._trees.items():
                 self._cell = cell
                 self.visit(tree)
-            self._functions.sort(key=lambda entry: not _sets_globals(entry[0]))
-            for entry in self._functions:  # it grows meanwhile
+        self._trees = {}
+
+    def follow_functions(self) -> None:
+        self._functions.sort(key=lambda entry: not _sets_globals(entry[0]))
+        for entry in self._functions:  # it grows meanwhile
+            with self._within_depth():
                 self._enter(*entry)
-        except RecursionError:
-            self.problems.append(sources.Problem(self._cell, 0, "it is nested too deeply"))
+        self._functions = []
         if self.stars and _FOREIGN not in self.stars:  # nothing else can have defined them
             unknown = [x for x in self._unknown if x.name not in self._bound]
             self.uses += [x._replace(name=f"{self.stars[-1]}.{x.name}") for x in unknown]
-        self._trees, self._functions = {}, []
+
+    @contextmanager
+    def _within_depth(self) -> Iterator[None]:
+        try:
+            yield
+        except RecursionError:
+            self.problems.append(sources.Problem(self._cell, 0, "it is nested too deeply"))
 
     def _meanings(self, node: ast.AST | None) -> Meanings:
         return (node and self.visit(node)) or _NOTHING
@@ -289,4 +305,4 @@ class File(ast.NodeVisitor):
 
 
 def _sets_globals(function: _Function) -> bool:
-    return any(isinstance(node, ast.Global) for node in ast.walk(function))
+    return any(isinstance(node, ast.Global) for node in ast.iter_child_nodes(function))
