@@ -52,7 +52,7 @@ def end_job_on_exception(rank: int) -> None:
     def hook(kind: type[BaseException], failure: BaseException, frames: Any) -> None:
         import traceback
 
-        if os.getpid() != process:
+        if os.getpid() != process or hasattr(sys, "ps1"):  # a worker, or a prompt
             return earlier(kind, failure, frames)
         with suppress(Exception):
             if earlier is sys.__excepthook__:  # in one write, so that two ranks' do not mix
