@@ -1,0 +1,44 @@
+"""What `fusile convert` needs: parameters from any of nnabla's files, and ONNX from an nnp."""
+
+from pathlib import Path
+from typing import Any
+
+import fusile as fs
+from fusile.compat._common import hdf5
+from fusile.compat.nnabla import _formats, parameter
+from fusile.compat.nnabla._graph.variable import Variable
+from fusile.compat.nnabla.utils.nnp_graph import NnpLoader
+
+
+def recognises(path: Path) -> bool:
+    contents = path.read_bytes()
+    if contents.startswith(hdf5.SIGNATURE):
+        return b"need_grad" in contents
+    if contents.startswith(_formats.nnp.SIGNATURE):
+        return b"nnp_version.txt" in contents or b".nntxt" in contents
+    return contents.startswith(b"\xc2\x0c")  # the tag of a parameter
+
+
+def read(path: Path) -> dict[str, Any]:
+    return {name: array for name, (array, _) in _formats.read_parameters(path).items()}
+
+
+def export(paths: list[Path], target: Path, shapes: dict[str, tuple[int, ...]]) -> None:
+    """The network of the first executor, or else the first one."""
+    if len(paths) != 1 or not paths[0].read_bytes().startswith(_formats.nnp.SIGNATURE):
+        raise ValueError("an nnabla model is one .nnp file; parameters alone hold no model")
+    loader = NnpLoader(paths[0])
+    batch = next((shape[0] for shape in shapes.values() if shape), None)
+    with parameter.parameter_scope("", {}):
+        name = loader.runtime_network_name()
+        example = loader.get_network(name, batch)
+        if unknown := shapes.keys() - {"", *example.inputs}:
+            raise ValueError(f"the inputs are {list(example.inputs)}, got {min(unknown)!r}")
+        names = list(example.inputs)
+        shapes = {names[0] if not key else key: x for key, x in shapes.items() if names}
+        inputs = [Variable(shapes.get(key, x.shape)) for key, x in example.inputs.items()]
+
+        def model(*given: Variable) -> list[Variable]:
+            return list(loader.build(name, batch, dict(zip(names, given))).outputs.values())
+
+        fs.export_onnx(model, inputs, target, input_names=names, output_names=[*example.outputs])

@@ -1,0 +1,177 @@
+"""Applies a function: at once to arrays, and to variables as a new node of their graph."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+import fusile as fs
+from fusile.compat.nnabla import context
+from fusile.compat.nnabla._graph.array import NdArray
+from fusile.compat.nnabla._graph.calls import Call, Fill, Op, Outline, Raw, by_type, outline
+from fusile.compat.nnabla._graph.operators import Operators
+from fusile.compat.nnabla._graph.runs import Run, Seen
+from fusile.compat.nnabla._graph.variable import Cell, Variable, as_variable
+
+_mode = SimpleNamespace(is_automatic=False)
+
+
+def get_auto_forward() -> bool:
+    return _mode.is_automatic
+
+
+def set_auto_forward(auto: bool) -> None:
+    """Whether each function also runs as it is built."""
+    _mode.is_automatic = bool(auto)
+
+
+@contextmanager
+def auto_forward(auto: bool = True) -> Iterator[None]:
+    before = get_auto_forward()
+    set_auto_forward(auto)
+    try:
+        yield
+    finally:
+        set_auto_forward(before)
+
+
+class Function:
+    """A node of a graph. Its outputs keep it alive, and it keeps its inputs alive."""
+
+    differentiated: Sequence[int] = ()  # the inputs that it takes gradients for
+    last: Run | Seen | None = None
+
+    def __init__(self, call: Any, inputs: list[Variable], known: Outline) -> None:
+        self.call, self.inputs, self._draws = call, inputs, known.draws
+        self.cells = [Cell(NdArray(shape)) for shape in known.shapes]
+        self.made: list[weakref.ref[Variable]] = []
+        self.draws = len(known.draws)
+        self.need_grad = any([x.need_grad for x in inputs])
+        self.rank: int = 1 + max([x.rank for x in inputs], default=0)
+        seed = self.arguments.get("seed", -1) if known.draws else -1
+        self._random: Any = fs.random if seed == -1 else fs.random.Generator(seed)
+
+    @property
+    def name(self) -> str:
+        return self.call.type_name
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {k: list(x) if type(x) is tuple else x for k, x in self.call.settings}
+
+    args = arguments
+
+    @property
+    def info(self) -> SimpleNamespace:
+        return SimpleNamespace(type_name=self.name, args=self.arguments, tags=[])
+
+    @property
+    def outputs(self) -> list[Variable]:
+        found = [reference() for reference in self.made]
+        return [self._output(k) if x is None else x for k, x in enumerate(found)]
+
+    def _output(self, position: int) -> Variable:
+        y = object.__new__(Variable)
+        y._cell, y._users, y._parent, y._position = self.cells[position], [], self, position
+        return y
+
+    def draw(self, position: int) -> Any:
+        kind, shape = self._draws[position]
+        return getattr(self._random, kind)(shape)
+
+    def run(self) -> None:
+        """By itself, on its inputs' present values."""
+        operands = [x.data._read() for x in self.inputs] + list(map(self.draw, range(self.draws)))
+        self.last = seen = Seen(operands, [])
+        seen.results.extend(self._results(operands))
+        states = [self.inputs[k].data for k in self.call.states]
+        for array, result in zip([cell.data for cell in self.cells] + states, seen.results):
+            array._write(result)
+
+    def _results(self, operands: list[Any]) -> list[fs.Tensor]:
+        return self.call(*operands)
+
+    def connect(self) -> list[Variable]:
+        reference = weakref.ref(self)
+        for x in self.inputs:
+            x._users.append(reference)
+            if len(x._users).bit_count() == 1 and len(x._users) > 32:  # now and then
+                x._users = [user for user in x._users if user() is not None]
+        outputs = list(map(self._output, range(len(self.cells))))
+        self.made = list(map(weakref.ref, outputs))
+        if get_auto_forward():
+            self.run()
+        return outputs
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def applied(node: Function, is_immediate: bool, outputs: Any = None) -> Any:
+    """`outputs` are arrays to put the results in."""
+    for cell, array in zip(node.cells, outputs or ()):
+        cell.data = array or cell.data
+    if is_immediate:
+        node.run()
+    results = [cell.data for cell in node.cells] if is_immediate else node.connect()
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _frozen(value: Any) -> Any:
+    """A setting as plain numbers and tuples."""
+    if value is None or type(value) in (int, float, bool, str):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return _frozen(value.tolist())
+    if isinstance(value, Operators):
+        raise TypeError(f"expected a number or a sequence of numbers, got {value!r}")
+    return tuple(map(_frozen, value)) if hasattr(value, "__iter__") else value
+
+
+def _input(op: Op, name: str, x: Any) -> Any:
+    if isinstance(x, Operators):
+        return x
+    if op.roles[name] is Raw and name != op.variadic and name != op.positional[0]:
+        return as_variable(x)  # indices may be lists or NumPy arrays
+    raise TypeError(
+        f"{op.type_name}: {name} must be a Variable or an NdArray, got {type(x).__name__}"
+    )
+
+
+def prepared(op: Op, args: Any, kwargs: Any) -> tuple[Call, list[Any], Outline]:
+    bound, names, inputs = op.bind(args, kwargs), [], []
+    for name in op.roles:
+        given = bound.pop(name)
+        for x in given if name == op.variadic else [] if given is None else [given]:
+            names.append(name)
+            inputs.append(_input(op, name, x))
+    settings, shapes = {k: _frozen(x) for k, x in bound.items()}, tuple([x.shape for x in inputs])
+    if op.fill is not None:
+        op.fill(settings, *shapes)
+    call = Call(op, tuple(settings.items()), tuple(names), context.device())
+    return call, inputs, outline(call, shapes)
+
+
+def function(type_name: str, fill: Fill | None = None) -> Callable[[Any], Any]:
+    """Makes one of nnabla's functions from a formula of tensors. See `calls.Raw` for its inputs."""
+
+    def decorate(formula: Any) -> Any:
+        op = Op(type_name, formula, fill)
+
+        @functools.wraps(formula)
+        def apply(*args: Any, n_outputs: Any = -1, outputs: Any = None, **kwargs: Any) -> Any:
+            call, inputs, known = prepared(op, args, kwargs)
+            node = Function(call, list(map(as_variable, inputs)), known)
+            return applied(node, NdArray in map(type, inputs), outputs)
+
+        vars(apply).update(op=op, __signature__=op.signature)
+        by_type[type_name] = apply
+        return apply
+
+    return decorate

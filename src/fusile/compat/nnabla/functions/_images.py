@@ -1,0 +1,193 @@
+"""Pooling, resizing and warping."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat.nnabla._graph.building import function
+from fusile.compat.nnabla._graph.calls import Shape
+from fusile.compat.nnabla.functions._settings import along, default
+from fusile.nn import functional as N
+
+_MAXIMA = {1: N.max_pool1d, 2: N.max_pool2d, 3: N.max_pool3d}
+_MEANS = {1: N.avg_pool1d, 2: N.avg_pool2d, 3: N.avg_pool3d}
+
+
+def _window(settings: dict[str, Any], x: Shape) -> None:
+    kernel = settings["kernel"] = tuple(map(int, settings["kernel"]))
+    default(settings, stride=kernel, pad=(0,) * len(kernel))
+
+
+def _on_planes(act: Callable[[Tensor], Tensor], x: Tensor, rank: int, channel_last: bool) -> Tensor:
+    """`act` gets (N, C, ...) with so many spatial axes."""
+    if not 1 <= rank <= min(3, x.ndim - channel_last):
+        raise ValueError(f"it cannot have {rank} spatial axes")
+    x = fs.moveaxis(x, -1, -rank - 1) if channel_last else x
+    y = act(x if x.ndim == rank + 2 else x.reshape(1, -1, *x.shape[-rank:]))
+    y = y.reshape(x.shape[:-rank] + y.shape[2:])
+    return fs.moveaxis(y, -rank - 1, -1) if channel_last else y
+
+
+def _pooled(
+    x: Tensor, kernel: Shape, stride: Shape, pad: Shape, ignore_border: bool, kind: str
+) -> Tensor:
+    """`kind` is "max", "sum", "mean", or "inner mean", which does not count the padding."""
+    sizes = [n + 2 * p for n, p in zip(x.shape[2:], pad, strict=True)]
+    windows = zip(sizes, kernel, stride, pad)  # the last starts within the input
+    extra = [max((n - p - 1) // s * s + k - n, 0) for n, k, s, p in windows]
+    extra = [0] * len(kernel) if ignore_border else extra
+    pool: Any = (_MAXIMA if kind == "max" else _MEANS)[len(kernel)]
+    if not any(extra) and kind != "sum" and all(2 * p <= k for p, k in zip(pad, kernel)):
+        options = {} if kind == "max" else {"count_include_pad": kind == "mean"}
+        return pool(x, kernel, stride, pad, **options)
+
+    def of(x: Tensor, pad: Shape, value: float = 0) -> Tensor:
+        widths = [(0, 0), (0, 0), *[(p, p + e) for p, e in zip(pad, extra)]]
+        return pool(fs.pad(x, widths, constant_values=value), kernel, stride)
+
+    if kind == "max":
+        return of(x, pad, -math.inf)
+    if kind == "sum":
+        return of(x, pad) * math.prod(kernel)
+    if kind == "mean":
+        return of(x, pad) / of(fs.ones((1, 1, *sizes)), (0,) * len(pad))
+    return of(x, pad) / of(fs.ones((1, 1, *x.shape[2:])), pad)
+
+
+def _pooling(type_name: str, kind: str) -> Any:
+    def pooling(
+        x: Tensor,
+        kernel: Shape,
+        stride: Any = None,
+        ignore_border: bool = True,
+        pad: Any = None,
+        channel_last: bool = False,
+    ) -> Tensor:
+        window = kernel, stride, pad, ignore_border, kind
+        return _on_planes(lambda x: _pooled(x, *window), x, len(kernel), channel_last)
+
+    return function(type_name, _window)(pooling)
+
+
+max_pooling, sum_pooling = _pooling("MaxPooling", "max"), _pooling("SumPooling", "sum")
+
+
+@function("AveragePooling", _window)
+def average_pooling(
+    x: Tensor,
+    kernel: Shape,
+    stride: Any = None,
+    ignore_border: bool = True,
+    pad: Any = None,
+    channel_last: bool = False,
+    including_pad: bool = True,
+) -> Tensor:
+    window = kernel, stride, pad, ignore_border, "mean" if including_pad else "inner mean"
+    return _on_planes(lambda x: _pooled(x, *window), x, len(kernel), channel_last)
+
+
+@function("GlobalAveragePooling")
+def global_average_pooling(x: Tensor) -> Tensor:
+    return fs.mean(x, axis=tuple(range(2, x.ndim)), keepdims=True)
+
+
+@function("Unpooling")
+def unpooling(x: Tensor, kernel: Shape, channel_last: bool = False) -> Tensor:
+    for axis, count in enumerate(kernel, -len(kernel) - channel_last):
+        x = fs.repeat(x, int(count), axis)
+    return x
+
+
+@function("Interpolate")
+def _interpolate(
+    x: Tensor,
+    output_size: Shape,
+    mode: str = "linear",
+    align_corners: bool = False,
+    half_pixel: bool = False,
+    half_pixel_for_nn: bool = False,
+    channel_last: bool = False,
+) -> Tensor:
+    if mode not in ("linear", "nearest"):
+        raise ValueError(f"the mode must be 'linear' or 'nearest', got {mode!r}")
+    for axis, new in enumerate(output_size, -len(output_size) - channel_last):
+        old, steps = x.shape[axis], np.arange(new, dtype=np.float32)
+        if mode == "nearest" and half_pixel_for_nn:
+            places = np.float32(old / new) * (steps + 0.5)
+        else:
+            scale = np.float32((old - 1) / max(new - 1, 1) if align_corners else old / new)
+            places = np.maximum(scale * (steps + 0.5) - 0.5, 0) if half_pixel else scale * steps
+        low = np.minimum(places.astype(np.int64), old - 1)
+        if mode == "linear":
+            share = along((places - low).astype(np.float32), axis, x.ndim)
+            below, above = (
+                fs.take(x, fs.asarray(k), axis) for k in (low, (low + 1).clip(0, old - 1))
+            )
+            x = below * (1 - share) + above * share
+        elif np.array_equal(low, np.arange(old).repeat(new // old)):
+            x = fs.repeat(x, new // old, axis)
+        else:
+            x = fs.take(x, fs.asarray(low), axis)
+    return x
+
+
+def interpolate(
+    x: Any,
+    scale: Any = None,
+    output_size: Any = None,
+    mode: str = "linear",
+    align_corners: bool = False,
+    half_pixel: bool = False,
+    half_pixel_for_nn: bool = False,
+    channel_last: bool = False,
+) -> Any:
+    if output_size is None:
+        if scale is None:
+            raise ValueError("interpolate needs a scale or an output_size")
+        sizes = x.shape[: x.ndim - channel_last][-len(scale) :]
+        output_size = [n * factor for n, factor in zip(sizes, scale)]
+    size = [int(n) for n in output_size]
+    return _interpolate(x, size, mode, align_corners, half_pixel, half_pixel_for_nn, channel_last)
+
+
+@function("AffineGrid")
+def affine_grid(theta: Tensor, size: Shape, align_corners: bool = False) -> Tensor:
+    return N.affine_grid(theta, (len(theta), 1, *size), bool(align_corners))
+
+
+@function("WarpByGrid")
+def warp_by_grid(
+    x: Tensor,
+    grid: Tensor,
+    mode: str = "linear",
+    padding_mode: str = "zero",
+    align_corners: bool = False,
+    channel_last: bool = False,
+) -> Tensor:
+    names = {"linear": "bilinear", "zero": "zeros", "repeat": "border", "reflect": "reflection"}
+    sample = functools.partial(
+        N.grid_sample,
+        grid=grid,
+        mode=names.get(mode, mode),
+        padding_mode=names.get(padding_mode, padding_mode),
+        align_corners=bool(align_corners),
+    )
+    return _on_planes(sample, x, x.ndim - 2, channel_last)
+
+
+def sampled(x: Tensor, columns: Tensor, rows: Tensor) -> Tensor:
+    """Of (N, C, H, W) at places in pixels, which are (N, h, w). The edges go on for ever."""
+    height, width = x.shape[2:]
+    grid = fs.stack([(2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1], axis=-1)
+    return N.grid_sample(x, grid, padding_mode="border", align_corners=False)
+
+
+@function("WarpByFlow")
+def warp_by_flow(data: Tensor, flow: Tensor) -> Tensor:
+    height, width = data.shape[2:]
+    return sampled(data, flow[:, 0] + fs.arange(width), flow[:, 1] + fs.arange(height)[:, None])

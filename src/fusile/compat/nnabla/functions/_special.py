@@ -1,0 +1,90 @@
+"""Constants, state, and gradients that are not the true ones."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat.nnabla._graph.building import function
+from fusile.compat.nnabla._graph.calls import Raw, Shape, State, through
+from fusile.compat.nnabla.functions._settings import default, whole_shape
+
+
+@function("Constant", whole_shape)
+def constant(val: float = 0, shape: Any = ()) -> Tensor:
+    return fs.full(shape, val, dtype=fs.float32)
+
+
+@function("Arange")
+def arange(start: float, stop: float, step: float = 1) -> Tensor:
+    if not step:
+        raise ValueError("the step cannot be 0")
+    count = max(math.ceil(np.float32(stop - start) / np.float32(step)), 0)
+    return start + step * fs.arange(count, dtype=fs.float32)
+
+
+@function("Linspace")
+def linspace(start: float, stop: float, num: int) -> Tensor:
+    return fs.linspace(start, stop, num, dtype=fs.float32)
+
+
+@function("EyeLike")
+def eye_like(x: Raw, k: int = 0) -> Tensor:
+    return fs.eye(*x.shape, k=k)
+
+
+@function("Assign")
+def assign(dst: State, src: Tensor) -> Tensor:
+    """Each forward pass writes `src` into `dst`."""
+    if dst.shape != src.shape:
+        raise ValueError("the shapes must be equal")
+    value = fs.stop_gradient(src)
+    dst.copy_(value)
+    return value
+
+
+@function("Sink")
+def sink(*x: Raw, one_input_grad: bool = True) -> Tensor:
+    """One root for several. `backward` starts from each input, with ones or with its `grad`."""
+    return fs.zeros(())
+
+
+@function("Unlink")
+def unlink(x: Tensor) -> Tensor:
+    return fs.stop_gradient(x)
+
+
+def _with_gradient(x: Tensor, change: Callable[..., Tensor], *bounds: Tensor) -> Tensor:
+    """`x`, whose gradient becomes `change(gradient, *bounds)`."""
+    same = fs.custom_vjp(lambda x, bounds: x)
+    same.defvjp(lambda x, bounds: (x, bounds), lambda bounds, g: (change(g, *bounds), None))
+    return same(x, bounds)
+
+
+@function("ClipGradByValue")
+def clip_grad_by_value(x: Tensor, min: Tensor, max: Tensor) -> Tensor:
+    return _with_gradient(x, fs.clip, min, max)
+
+
+def _every_axis(settings: dict[str, Any], x: Shape) -> None:
+    default(settings, clip_norm=1.0, axes=tuple(range(len(x))))
+
+
+@function("ClipGradByNorm", _every_axis)
+def clip_grad_by_norm(x: Tensor, clip_norm: Any = None, axes: Any = None) -> Tensor:
+    """The gradient is scaled to this norm, even from below."""
+    norm = fs.linalg.vector_norm
+    return _with_gradient(x, lambda g: clip_norm * g / norm(g, axis=axes, keepdims=True))
+
+
+@function("BinarySigmoid")
+def binary_sigmoid(x: Tensor) -> Tensor:
+    return through(fs.where(x > 0, 1.0, 0.0), fs.where(fs.abs(x) < 1, x / 2, 0))
+
+
+@function("BinaryTanh")
+def binary_tanh(x: Tensor) -> Tensor:
+    return through(fs.where(x > 0, 1.0, -1.0), fs.where(fs.abs(x) < 1, x, 0))

@@ -1,0 +1,244 @@
+"""Each solver's settings and formula."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat._common import updates
+from fusile.compat.nnabla.solvers._solver import Solver
+
+
+def _stepping(rule: Callable[..., Any]) -> Any:
+    """From a rule that gives a step to subtract."""
+
+    def stepped(g: Tensor, w: Tensor, *others: Any) -> tuple[Tensor, ...]:
+        step, *moments = rule(g, *others)
+        return w - step, *moments
+
+    return stepped
+
+
+def _shrinking(rule: Callable[..., Any]) -> Any:
+    """The same with one more number, which is the share of the parameter to subtract too."""
+    return lambda g, w, *others: _stepping(rule)(g, w - others[-1] * w, *others[:-1])
+
+
+def _momentum(g: Tensor, v: Tensor, lr: Any, keep: float) -> tuple[Tensor, Tensor]:
+    """The velocity is what is subtracted."""
+    v = keep * v + lr * g
+    return v, v
+
+
+def _ratio(rate: float, first: float) -> float:
+    return rate / first if first else 1.0
+
+
+class Sgd(Solver):
+    _rule = _stepping(updates.sgd)
+
+    def __init__(self, lr: float = 0.001) -> None:
+        super().__init__(lr=lr)
+
+
+class Momentum(Solver):
+    _moments, _rule = ("m",), _stepping(_momentum)
+
+    def __init__(self, lr: float = 0.001, momentum: float = 0.9) -> None:
+        super().__init__(lr=lr, momentum=momentum)
+
+
+class Nesterov(Momentum):
+    _rule = _stepping(updates.nesterov)
+
+
+class SgdW(Solver):
+    _moments, _rule, _is_fused = ("m",), _shrinking(_momentum), True
+
+    def __init__(self, lr: float = 0.001, momentum: float = 0.9, wd: float = 1e-4) -> None:
+        super().__init__(lr=lr, momentum=momentum, wd=wd)
+
+    def _numbers(self, t: int) -> tuple[float, ...]:
+        return self._rate, self.info["momentum"], self._decay * _ratio(self._rate, self._first_rate)
+
+
+class Adagrad(Solver):
+    _moments, _rule = ("v",), _stepping(updates.adagrad)
+
+    def __init__(self, lr: float = 0.01, eps: float = 1e-8) -> None:
+        super().__init__(lr=lr, eps=eps)
+
+
+class Adadelta(Solver):
+    _moments, _rule = ("e_sqr_grad", "e_sqr_delta"), _stepping(updates.adadelta)
+
+    def __init__(self, lr: float = 1.0, decay: float = 0.95, eps: float = 1e-6) -> None:
+        super().__init__(lr=lr, decay=decay, eps=eps)
+
+
+class RMSprop(Solver):
+    _moments, _rule = ("v",), _stepping(updates.rmsprop)
+
+    def __init__(self, lr: float = 0.001, decay: float = 0.9, eps: float = 1e-8) -> None:
+        super().__init__(lr=lr, decay=decay, eps=eps)
+
+
+class RMSpropGraves(Solver):
+    _moments, _rule = ("n", "g", "d"), _stepping(updates.graves)
+
+    def __init__(
+        self, lr: float = 1e-4, decay: float = 0.95, momentum: float = 0.9, eps: float = 1e-4
+    ) -> None:
+        super().__init__(lr=lr, decay=decay, momentum=momentum, eps=eps)
+
+
+class _WithBetas(Solver):
+    _moments: tuple[str, ...] = ("mean", "var")
+
+    def _numbers(self, t: int) -> tuple[float, ...]:
+        beta1, beta2, eps = (self.info[name] for name in ("beta1", "beta2", "eps"))
+        is_corrected = self.info.get("bias_correction", True)
+        rate = updates.corrected(self._rate, beta1, beta2, t) if is_corrected else self._rate
+        return rate, beta1, beta2, eps
+
+
+class Adam(_WithBetas):
+    _rule = _stepping(updates.adam)
+
+    def __init__(
+        self, alpha: float = 0.001, beta1: float = 0.9, beta2: float = 0.999, eps: float = 1e-8
+    ) -> None:
+        super().__init__(alpha=alpha, beta1=beta1, beta2=beta2, eps=eps)
+
+
+class AdamW(_WithBetas):
+    _rule, _is_fused = _shrinking(updates.adam), True
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        wd: float = 1e-4,
+    ) -> None:
+        super().__init__(alpha=alpha, beta1=beta1, beta2=beta2, eps=eps, wd=wd)
+
+    def _numbers(self, t: int) -> tuple[float, ...]:
+        return *super()._numbers(t), self._decay * _ratio(self._rate, self._first_rate)
+
+
+def _bounded(g: Tensor, m: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    """Adam whose rate for each element is clipped. A third moment is the greatest `v` so far."""
+    *peaks, rate, beta1, beta2, eps, low, high = others
+    m, v = updates.blend(m, g, beta1), updates.blend(v, g * g, beta2)
+    peaks = [fs.maximum(peak, v) for peak in peaks]
+    return fs.clip(rate / (fs.sqrt([v, *peaks][-1]) + eps), low, high) * m, m, v, *peaks
+
+
+class _Bounded(_WithBetas):
+    _rule = _stepping(_bounded)
+
+    def _numbers(self, t: int) -> tuple[float, ...]:
+        if "final_lr" not in self.info:
+            return *super()._numbers(t), -math.inf, math.inf
+        final = self.info["final_lr"] * _ratio(self._rate, self._first_rate)
+        age = self.info["gamma"] * t
+        return *super()._numbers(t), final * age / (age + 1), final * (age + 1) / age
+
+
+class AMSGRAD(_Bounded):
+    _moments = "m", "v", "v_hat"
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        bias_correction: bool = False,
+    ) -> None:
+        super().__init__(
+            alpha=alpha, beta1=beta1, beta2=beta2, eps=eps, bias_correction=bias_correction
+        )
+
+
+class AdaBound(_Bounded):
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        final_lr: float = 0.1,
+        gamma: float = 0.001,
+    ) -> None:
+        super().__init__(
+            alpha=alpha, beta1=beta1, beta2=beta2, eps=eps, final_lr=final_lr, gamma=gamma
+        )
+
+
+class AMSBound(AdaBound):
+    _moments = AMSGRAD._moments
+
+    def __init__(self, *args: Any, bias_correction: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args[:6], **kwargs)
+        self.info["bias_correction"] = bool(args[6] if args[6:] else bias_correction)
+
+
+def _adamax(g: Tensor, m: Tensor, u: Tensor, *numbers: float) -> tuple[Tensor, ...]:
+    rate, beta1, beta2, eps = numbers
+    m, u = updates.blend(m, g, beta1), fs.maximum(beta2 * u, fs.abs(g))
+    return rate * m / (u + eps), m, u
+
+
+class Adamax(Solver):
+    _moments, _rule = ("m", "u"), _stepping(_adamax)
+
+    def __init__(
+        self, alpha: float = 0.002, beta1: float = 0.9, beta2: float = 0.999, eps: float = 1e-8
+    ) -> None:
+        super().__init__(alpha=alpha, beta1=beta1, beta2=beta2, eps=eps)
+
+    def _numbers(self, t: int) -> tuple[float, ...]:
+        return self._rate / (1 - self.info["beta1"] ** t), *super()._numbers(t)[1:]
+
+
+def _lion(g: Tensor, m: Tensor, lr: float, beta1: float, beta2: float) -> tuple[Tensor, Tensor]:
+    return lr * fs.sign(updates.blend(m, g, beta1)), updates.blend(m, g, beta2)
+
+
+class Lion(Solver):
+    _moments, _rule, _is_fused = ("m",), _shrinking(_lion), True
+
+    def __init__(self, lr: float = 1e-4, beta1: float = 0.9, beta2: float = 0.99) -> None:
+        super().__init__(lr=lr, beta1=beta1, beta2=beta2)
+
+    def _numbers(self, t: int) -> tuple[float, ...]:
+        return *super()._numbers(t), self._rate * self._decay
+
+
+def _lars(g: Tensor, w: Tensor, v: Tensor, *numbers: float) -> tuple[Tensor, Tensor]:
+    """Momentum whose step is in proportion to the parameter's norm."""
+    lr, keep, trust, eps, decay = numbers
+    size = fs.linalg.vector_norm(w)
+    pull = fs.linalg.vector_norm(g) + decay * size
+    share = fs.where(size < eps, 1, trust * size / fs.where(pull < eps, pull + eps, pull))
+    return _stepping(_momentum)(g + decay * w, w, v, lr * share, keep)
+
+
+class Lars(Solver):
+    _moments, _rule, _is_fused = ("v",), _lars, True
+
+    def __init__(
+        self,
+        lr: float = 0.001,
+        momentum: float = 0.9,
+        coefficient: float = 0.001,
+        eps: float = 1e-6,
+    ) -> None:
+        super().__init__(lr=lr, momentum=momentum, coefficient=coefficient, eps=eps)
+
+    def _numbers(self, t: int) -> tuple[float, ...]:
+        return *super()._numbers(t), self._decay
