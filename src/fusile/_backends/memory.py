@@ -2,58 +2,22 @@
 
 import ctypes
 import itertools
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fusile._base.devices import CPU
-from fusile._base.dtypes import DType
+from fusile._base.dtypes import ALL, HALVES, DType
 from fusile._graph.node import Shape
 
 ALIGNMENT = 64
 POOL_BYTES = 1 << 29  # the most that is kept idle
 _PAGE = 4096
+_SMALL = 1024  # blocks up to this size are not counted
 _stagger = itertools.cycle(range(0, _PAGE, 5 * ALIGNMENT))
+_NUMBERS = {t: np.ctypeslib.as_ctypes_type(t).from_address for t in ALL - HALVES}
 
-
-class _Pool:
-    def __init__(self) -> None:
-        self.idle: dict[int, list[tuple[Any, int]]] = {}
-        self.idle_bytes = 0
-
-    def take(self, size: int) -> tuple[Any, int]:
-        try:
-            block = self.idle[size].pop()
-        except (KeyError, IndexError):
-            return self._allocate(size)
-        self.idle_bytes -= size
-        return block
-
-    def give(self, size: int, block: tuple[Any, int]) -> None:
-        if self.idle_bytes + size > POOL_BYTES:
-            self.clear()
-        if size <= POOL_BYTES:
-            self.idle.setdefault(size, []).append(block)
-            self.idle_bytes += size
-
-    def clear(self) -> None:
-        self.idle, self.idle_bytes = {}, 0
-
-    def _allocate(self, size: int) -> tuple[Any, int]:
-        # Large arrays start at different places in a page, so that they do not share cache sets.
-        offset = next(_stagger) if size >= 4 * _PAGE else 0
-        try:
-            memory = np.empty(size + offset + ALIGNMENT, np.uint8)
-        except (MemoryError, ValueError, OverflowError):
-            if not self.idle:
-                raise MemoryError(f"cannot allocate {size:,} bytes") from None
-            self.clear()
-            return self._allocate(size)
-        address = memory.__array_interface__["data"][0]
-        return memory, address + -address % ALIGNMENT + offset
-
-
-_pool = _Pool()
+Block: TypeAlias = tuple[Any, int]  # what owns the memory, and an address in it
 
 
 def rounded_up(nbytes: int) -> int:
@@ -61,20 +25,76 @@ def rounded_up(nbytes: int) -> int:
     return nbytes + -nbytes % max(ALIGNMENT, 1 << nbytes.bit_length() >> 4)
 
 
+class _Shelf:
+    """The idle blocks of one large size."""
+
+    idle_bytes = 0  # on all shelves
+
+    def __init__(self, size: int) -> None:
+        self._size, self._blocks = size, list[Block]()
+
+    def pop(self) -> Block:
+        block = self._blocks.pop()
+        _Shelf.idle_bytes -= self._size
+        return block
+
+    def append(self, block: Block) -> None:
+        if self._size <= POOL_BYTES:
+            if _Shelf.idle_bytes + self._size > POOL_BYTES:
+                _release_idle()
+            self._blocks.append(block)
+            _Shelf.idle_bytes += self._size
+
+
+_large: dict[int, _Shelf] = {}
+_small: list[list[Block]] = [[] for _ in range(_SMALL // ALIGNMENT + 1)]
+
+
+def _release_idle() -> None:
+    for shelf in list(_large.values()):
+        shelf._blocks.clear()
+    _Shelf.idle_bytes = 0
+
+
+def _allocate(size: int) -> Block:
+    # Large arrays start at different places in a page, so that they do not share cache sets.
+    offset = next(_stagger) if size >= 4 * _PAGE else 0
+    try:
+        memory = np.empty(size + offset + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError, OverflowError):
+        if _Shelf.idle_bytes <= 0:
+            raise MemoryError(f"cannot allocate {size:,} bytes") from None
+        _release_idle()
+        return _allocate(size)
+    address = memory.__array_interface__["data"][0]
+    return memory, address + -address % ALIGNMENT + offset
+
+
 class Buffer:
     """The bytes of one array, in C order."""
 
-    __slots__ = ("_block", "_size", "address")
+    __slots__ = ("_block", "_shelf", "address")
     device = CPU
 
     def __init__(self, nbytes: int) -> None:
-        self._size = size = rounded_up(nbytes)
-        self._block = _pool.take(size)
-        self.address: int = self._block[1]
+        shelf: Any
+        if nbytes <= _SMALL:
+            shelf = _small[(nbytes + ALIGNMENT - 1) // ALIGNMENT]
+        else:
+            size = rounded_up(nbytes)
+            shelf = _large.get(size) or _large.setdefault(size, _Shelf(size))
+        try:
+            self._block = block = shelf.pop()
+        except IndexError:
+            self._block = block = _allocate(rounded_up(nbytes))
+        self._shelf = shelf
+        self.address: int = block[1]
 
-    def __del__(self, give: Any = _pool.give) -> None:
-        if hasattr(self, "_size") and hasattr(self, "address"):
-            give(self._size, self._block)
+    def __del__(self) -> None:
+        try:  # noqa: SIM105
+            self._shelf.append(self._block)
+        except (AttributeError, TypeError):  # it has no shelf, or Python is shutting down
+            pass
 
     @classmethod
     def within(cls, owner: Any, address: int) -> "Buffer":
@@ -88,6 +108,11 @@ class Buffer:
         buffer = cls(array.size * dtype.itemsize)
         np.copyto(buffer.array(array.shape, dtype, writable=True), array, "unsafe")
         return buffer
+
+    def item(self, dtype: DType) -> Any:
+        """The first element, as a Python number."""
+        number = _NUMBERS.get(dtype)
+        return number(self.address).value if number else self.array((), dtype).item()
 
     def array(self, shape: Shape, dtype: DType, offset: int = 0, writable: bool = False) -> Any:
         """A NumPy view, which keeps this buffer alive."""

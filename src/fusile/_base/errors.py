@@ -18,12 +18,21 @@ class TraceError(RuntimeError):
     """A value was needed while `jit`, `vmap` or `scan` was tracing, when it has none."""
 
 
-def user_site() -> Site:
-    """The innermost call that is not fusile's own."""
-    frame = sys._getframe(2)
-    while frame.f_code.co_filename.startswith(_OURS) and frame.f_back is not None:
-        frame = frame.f_back
-    return frame.f_code, frame.f_lasti
+_is_ours: dict[str, bool] = {}  # by file
+
+
+def user_site(depth: int = 2) -> Site:
+    """The innermost call that is not fusile's own. So many frames, with this one, surely are."""
+    frame = sys._getframe(depth)
+    while True:
+        code = frame.f_code
+        try:
+            is_ours = _is_ours[code.co_filename]
+        except KeyError:
+            is_ours = _is_ours[code.co_filename] = code.co_filename.startswith(_OURS)
+        if not is_ours or (caller := frame.f_back) is None:
+            return code, frame.f_lasti
+        frame = caller
 
 
 def locate(site: Site) -> tuple[str, int]:

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fusile._base.devices import in_use
 from fusile._base.errors import error
-from fusile._graph.elementwise import SHIELD, SHIELDED, WHERE, on_device
+from fusile._graph.elementwise import ADD, SHIELD, SHIELDED, WHERE, on_device
 from fusile._graph.movement import expand, sum_to, zeros_like
-from fusile._graph.node import WATCH_FLAGS, Kind, Node, Patch, changed_mode, mode, topological
+from fusile._graph.node import WATCH_FLAGS, Kind, Node, Patch, changed_mode, mode
 from fusile._graph.ordering import in_turn, turns
 from fusile._graph.sources import VARIABLE
 
 # Nodes in order, each with the inputs it had: evaluating a node may make it forget them.
 Tape: TypeAlias = list[tuple[Node, tuple[Node, ...]]]
 
+_MAP = Kind.MAP
 _turn = 0
 
 
@@ -36,15 +37,26 @@ def watching() -> Iterator[int]:
 
 def record(outputs: Sequence[Node], flags: int) -> Tape:
     """The history of `outputs` that carries any of `flags`."""
+    tape = _history(outputs, flags)
+    if turns and len(ordered := in_turn([node for node, _ in tape])) > 1:
+        return _history([*ordered, *outputs], flags)
+    return tape
 
-    def marked(node: Node) -> list[Node]:
-        return [x for x in node.inputs if x.flags & flags]
 
-    roots = [node for node in outputs if node.flags & flags]
-    order = topological(roots, marked)
-    if turns and len(ordered := in_turn(order)) > 1:
-        order = topological(ordered + roots, marked)
-    return [(node, node.inputs) for node in order]
+def _history(outputs: Sequence[Node], flags: int) -> Tape:
+    tape: Tape = []
+    seen = set()
+    # Like `topological`, which is slower: every gradient pays for this.
+    stack: list[tuple[Any, Any, Iterator[Node]]] = [(None, None, iter(outputs))]
+    while stack:
+        for node in stack[-1][2]:
+            if node.flags & flags and node not in seen:
+                seen.add(node)
+                stack.append((node, node.inputs, iter(node.inputs)))
+                break
+        else:
+            tape.append(stack.pop()[:2])
+    return tape[:-1]
 
 
 class _Share(NamedTuple):
@@ -59,8 +71,11 @@ class _Share(NamedTuple):
     origin: Node | None
 
     def repaired(self) -> Node:
-        value, origin = self
-        return value if origin is None or origin is value else SHIELD(origin, value)
+        return _repaired(*self)
+
+
+def _repaired(value: Node, origin: Node | None) -> Node:
+    return value if origin is None or origin is value else SHIELD.of_two(origin, value)
 
 
 class _Cotangent:
@@ -73,6 +88,15 @@ class _Cotangent:
         self.patches: list[Patch] = []
         self.by_result: dict[int, Node] = {}
         self.shielded = False
+
+    @classmethod
+    def of(cls, total: "Node | _Cotangent | None") -> "_Cotangent":
+        if type(total) is cls:
+            return total
+        parts = cls()
+        if total is not None:
+            parts.add(total, None)
+        return parts
 
     def add(self, part: Any, origin: Node | None) -> None:
         self.shielded |= origin is not None
@@ -109,6 +133,10 @@ class _Cotangent:
         self.shares, self.patches = [_Share(value, value if self.shielded else None)], []
 
 
+# The cotangents so far. One that is a plain sum, as most are, is just its node.
+Pending: TypeAlias = dict[Node, Node | _Cotangent | None]
+
+
 def backpropagate(
     tape: Tape,
     outputs: Sequence[Node],
@@ -116,35 +144,44 @@ def backpropagate(
     is_target: Callable[[Node], bool],
 ) -> dict[Node, Node]:
     """The cotangent of each variable on the tape that `is_target` accepts."""
-    pending = {node: _Cotangent() for node, _ in tape}
+    pending: Pending = dict.fromkeys([node for node, _ in tape])
     for node, seed in zip(outputs, seeds):
         if node in pending:
-            pending[node].add(seed, None)
+            _add(pending, node, seed, None)
     found = {}
     for node, inputs in reversed(tape):
         parts = pending.pop(node)
-        wanted = [x in pending for x in inputs]
-        if node.hooks and (parts.shares or parts.patches):
-            parts.pass_through(node)
-        if parts.by_result:
-            _send(node, inputs, wanted, parts.by_result, parts.shielded, pending)
-        elif not parts.shares and not parts.patches:
+        if parts is None:
             continue
+        if type(parts) is Node and not node.hooks:
+            value, origin = parts, None
+        else:
+            parts = _Cotangent.of(parts)
+            if parts.by_result:
+                _send(node, inputs, parts.by_result, parts.shielded, pending)
+                continue
+            if node.hooks:
+                parts.pass_through(node)
+            value, origin = parts.total(node)
+        if node.op.kind is _MAP:
+            _send_elementwise(node, inputs, value, origin, pending)
         elif node.op is VARIABLE and is_target(node):
-            found[node] = on_device(parts.total(node).repaired(), node.device)
-        elif node.op.kind is Kind.MAP:
-            _send_elementwise(node, inputs, wanted, parts.total(node), pending)
-        elif any(wanted):
-            _send(node, inputs, wanted, parts.total(node).repaired(), parts.shielded, pending)
+            found[node] = on_device(_repaired(value, origin), node.device)
+        else:
+            shielded = type(parts) is _Cotangent and parts.shielded
+            _send(node, inputs, _repaired(value, origin), shielded, pending)
     return found
 
 
-def _pull(node: Node, inputs: Sequence[Node], wanted: list[bool], g: Any) -> Iterator[Any]:
-    if node.op.pullback is None:
-        raise error(NotImplementedError, node.op.name, "has no gradient", node.site)
-    for x, want, part in zip(inputs, wanted, node.op.pullback(g, node, inputs, wanted)):
-        if want and part is not None:
-            yield x, _placed(part, node) if type(part) is Node else part
+def _add(pending: Pending, x: Node, part: Any, origin: Node | None, shielded: bool = False) -> None:
+    total = pending[x]
+    is_plain = origin is None and type(part) is Node and not shielded and not in_use
+    if is_plain and type(total) is not _Cotangent:
+        pending[x] = part if total is None else ADD.of_two(total, part)
+    else:
+        pending[x] = total = _Cotangent.of(total)
+        total.shielded |= shielded
+        total.add(part, origin)
 
 
 def _placed(gradient: Node, forward: Node) -> Node:
@@ -153,34 +190,32 @@ def _placed(gradient: Node, forward: Node) -> Node:
     return gradient
 
 
-def _send(
-    node: Node,
-    inputs: Sequence[Node],
-    wanted: list[bool],
-    g: Any,
-    shielded: bool,
-    pending: dict[Node, _Cotangent],
-) -> None:
-    for x, part in _pull(node, inputs, wanted, g):
-        pending[x].shielded |= shielded
-        pending[x].add(part, part if shielded and type(part) is Node else None)
+def _send(node: Node, inputs: Sequence[Node], g: Any, shielded: bool, pending: Pending) -> None:
+    wanted = [x in pending for x in inputs]
+    if True not in wanted:
+        return
+    if node.op.pullback is None:
+        raise error(NotImplementedError, node.op.name, "has no gradient", node.site)
+    for x, want, part in zip(inputs, wanted, node.op.pullback(g, node, inputs, wanted)):
+        if want and type(part) is Node:
+            _add(pending, x, _placed(part, node), part if shielded else None, shielded)
+        elif want and part is not None:
+            _add(pending, x, part, None, shielded)
 
 
 def _send_elementwise(
-    node: Node,
-    inputs: Sequence[Node],
-    wanted: list[bool],
-    g: _Share,
-    pending: dict[Node, _Cotangent],
+    node: Node, inputs: Sequence[Node], g: Node, origin: Node | None, pending: Pending
 ) -> None:
-    shields = node.op is SHIELD or (node.op is WHERE and node.attrs == SHIELDED)
-    if shields or (g.origin is not None and any(x.dtype is not node.dtype for x in inputs)):
-        value = g.repaired()
-        parts = [(x, _Share(part, part)) for x, part in _pull(node, inputs, wanted, value)]
-    else:
-        parts = [(x, _Share(part, g.origin)) for x, part in _pull(node, inputs, wanted, g.value)]
-    for x, share in parts:
-        if x.shape != node.shape or share.value.shape != node.shape:
-            value = _placed(sum_to(expand(share.repaired(), node.shape), x.shape), node)
-            share = _Share(value, None if share.origin is None else value)
-        pending[x].add(*share)
+    op: Any = node.op
+    restarts = op is SHIELD or (op is WHERE and node.attrs == SHIELDED)
+    if restarts or (origin is not None and any(x.dtype is not node.dtype for x in inputs)):
+        restarts, g = True, _repaired(g, origin)
+    for x, slope in zip(inputs, op.slopes):
+        if slope is None or x not in pending or (part := slope(g, node, *inputs)) is None:
+            continue
+        own = part if restarts else origin
+        _placed(part, node)
+        if x.shape != node.shape or part.shape != node.shape:
+            part = _placed(sum_to(expand(_repaired(part, own), node.shape), x.shape), node)
+            own = None if own is None else part
+        _add(pending, x, part, own)

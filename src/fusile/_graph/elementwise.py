@@ -60,21 +60,39 @@ class Map(Primitive):
         self.result = result
 
     def __call__(self, *operands: Any, attrs: Any = None) -> Node:
-        a, b = operands[0], operands[-1]
-        dtype = a.dtype if type(a) is Node else b.dtype
-        if type(a) is not Node or type(b) is not Node:
-            operands = tuple([x if type(x) is Node else literal(x, dtype) for x in operands])
-            a, b = operands[0], operands[-1]
-        if dtype in HALVES:
-            wide = self(*[cast(x, float32) for x in operands], attrs=attrs)
-            return cast(wide, dtype) if self.result is None else wide
-        shape = a.shape
-        if b.shape and b.shape != shape:
-            shape = broadcast_shapes(self.name, shape, b.shape)
-        node = Node(self, operands, shape, dtype if self.result is None else self.result, attrs)
+        if len(operands) == 1:
+            return self.of_one(operands[0], attrs)
+        if len(operands) == 2:
+            return self.of_two(operands[0], operands[1], attrs)
+        shape = broadcast_shapes(self.name, *[x.shape for x in operands])
+        return Node(self, operands, shape, operands[0].dtype, attrs)
+
+    def of_one(self, x: Node, attrs: Any = None) -> Node:
+        if x.dtype in HALVES:
+            return self._in_float32([x], attrs)
+        node = Node(self, (x,), x.shape, x.dtype if self.result is None else self.result, attrs)
         if self.marks:
             node.flags |= self.marks & mode.recording
         return node
+
+    def of_two(self, a: Any, b: Any, attrs: Any = None) -> Node:
+        if type(b) is not Node:
+            b = literal(b, a.dtype)
+        elif type(a) is not Node:
+            a = literal(a, b.dtype)
+        dtype, shape = a.dtype, a.shape
+        if dtype in HALVES:
+            return self._in_float32([a, b], attrs)
+        if b.shape and b.shape != shape:
+            shape = broadcast_shapes(self.name, shape, b.shape) if shape else b.shape
+        node = Node(self, (a, b), shape, dtype if self.result is None else self.result, attrs)
+        if self.marks:
+            node.flags |= self.marks & mode.recording
+        return node
+
+    def _in_float32(self, operands: Sequence[Node], attrs: Any) -> Node:
+        wide = self(*[cast(x, float32) for x in operands], attrs=attrs)
+        return cast(wide, operands[0].dtype) if self.result is None else wide
 
     def _pullback(self, g: Node, y: Node, inputs: Sequence[Node], wanted: Sequence[bool]) -> Any:
         """The cotangents have the result's shape: the caller sums over what was broadcast."""

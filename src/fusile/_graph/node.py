@@ -25,7 +25,7 @@ EXPONENTIAL = 8  # is derived from `exp`, so stabilising may know a form for it
 WATCH_FLAGS = tuple(16 << k for k in range(26))  # one for each `grad` that is running
 HISTORY = TRACKED | SPENT | sum(WATCH_FLAGS)
 
-NEVER = math.inf
+NEVER = 1 << 62  # on the clock
 
 
 class Mode(threading.local):
@@ -113,8 +113,8 @@ PRIMITIVES: dict[str, Any] = {}
 
 def _operator(name: str, swap: bool = False) -> Callable[[Node, Any], Node]:
     if swap:
-        return lambda self, other: PRIMITIVES[name](other, self)
-    return lambda self, other: PRIMITIVES[name](self, other)
+        return lambda self, other: PRIMITIVES[name].of_two(other, self)
+    return lambda self, other: PRIMITIVES[name].of_two(self, other)
 
 
 class Node:
@@ -165,7 +165,7 @@ class Node:
         self.dtype = dtype
         self.attrs = attrs
         self.flags: int = flags
-        self.born: float = born  # when the oldest pending work behind it was asked for
+        self.born: int = born  # when the oldest pending work behind it was asked for
         # None if it was made from no data, and so can join tensors on any device.
         self.device: str | None = attrs if op.places else device
         self.buffer: Any = None

@@ -39,6 +39,7 @@ class Template:
                 entries.append(_entry(node, tuple([position[x] for x in node.inputs])))
                 self._sites.append(node.site)
         self._key = tuple(entries), tuple([position[x] for x in outputs])
+        self._hash: int | None = None
 
     def __call__(self, inputs: Sequence[Node]) -> list[Node]:
         nodes, allowed = list(inputs), mode.recording | SPENT | TRACKED
@@ -54,7 +55,9 @@ class Template:
         return isinstance(other, Template) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        if self._hash is None:
+            self._hash = hash(self._key)
+        return self._hash
 
 
 def _entry(node: Node, inputs: tuple[int, ...]) -> _Entry:

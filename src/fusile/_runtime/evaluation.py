@@ -1,34 +1,39 @@
 """Computes pending nodes: when they are read, and when too much work has piled up."""
 
 from collections.abc import Iterable, Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from fusile._backends.memory import Buffer
+from fusile._base import settings
 from fusile._base.devices import CPU, in_use
 from fusile._base.dtypes import DType
 from fusile._base.errors import TraceError, error
-from fusile._graph.growth import SMALLEST_STREAMED, kept_outputs
+from fusile._graph.failures import Failure
 from fusile._graph.movement import RESHAPE
 from fusile._graph.node import EXPONENTIAL, NEVER, SPENT, SYMBOLIC, TRACKED, Kind, Node, mode
-from fusile._graph.program import Outline, Program
-from fusile._graph.sources import SCALAR, Several, data, is_leaf, results
+from fusile._graph.program import Outline
+from fusile._graph.sources import SCALAR, data, is_leaf
 from fusile._graph.stabilise.traits import traits_of
 from fusile._runtime import plans
-from fusile._runtime.devices import device_for, moved
-from fusile._runtime.liveness import survey
+from fusile._runtime.devices import moved
+from fusile._runtime.fingerprints import fingerprint
+from fusile._runtime.jobs import BYTES_PER_TICK, Job
+from fusile._runtime.liveness import is_unshared, references_at
 from fusile._runtime.safekeeping import Precautions
 
-# The clock ticks once for each op, and once for this many bytes of new arrays.
-BYTES_PER_TICK = 1 << 17
 # Work that has been pending for this many ticks is evaluated. It depends on the program alone, and
 # a step that starts from evaluated tensors starts afresh, so each step is cut in the same places.
 BUDGET = 2048
 # Writes are evaluated sooner: a loop of them then repeats one small plan.
 WRITE_BUDGET = 128
 WORTH_DONATING = 1 << 20  # in bytes, where a write in place costs a plan of its own
+CACHED_WORDS = 10 * plans.CACHED_NODES  # of the fingerprints whose jobs are remembered
+
+_ALIAS = Kind.ALIAS
+_jobs: dict[tuple[Any, ...], Job] = {}
+_remembered_words = 0
 
 
 def from_array(array: Any, dtype: DType) -> Node:
@@ -44,35 +49,47 @@ def to_array(node: Node) -> Any:
     return node.buffer.array(node.shape, node.dtype)
 
 
+def to_number(node: Node) -> Any:
+    """Its one element."""
+    if node.buffer is None:
+        evaluate([node])
+    return node.buffer.item(node.dtype)
+
+
 def account(node: Node, budget: int = BUDGET) -> None:
     """Count an op that the user asked for, and evaluate it if its work is overdue."""
     mode.clock = now = mode.clock + 1
     if node.born > now:
         node.born = now
     elif now - node.born > budget and not node.flags & SYMBOLIC:
-        _evaluate([], [node])
+        _evaluate([node], 0)
 
 
 def evaluate(nodes: Iterable[Node]) -> None:
-    required = [node for node in nodes if node.buffer is None and not _borrow_buffer(node)]
-    if any(node.flags & SYMBOLIC for node in required):
-        raise error(
-            TraceError,
-            "read",
-            "this tensor has no value while jit, vmap or scan is tracing, so Python cannot print "
-            "it, branch on it or take a shape from it; use fs.where, or return it",
-        )
+    required = []
+    for node in nodes:
+        if node.buffer is None and not _borrow_buffer(node):
+            required.append(node)
+            if node.flags & SYMBOLIC:
+                message = (
+                    "this tensor has no value while jit, vmap or scan is tracing, so Python cannot "
+                    "print it, branch on it or take a shape from it; use fs.where, or return it"
+                )
+                raise error(TraceError, "read", message)
+    if len(required) > 1:
+        required = list(dict.fromkeys(required))
     if in_use:  # each device's results are computed there
         for device in dict.fromkeys(node.device or CPU for node in required):
-            _evaluate([x for x in required if (x.device or CPU) is device and x.buffer is None], [])
+            if own := [x for x in required if (x.device or CPU) is device and x.buffer is None]:
+                _evaluate(own, len(own))
     elif required:
-        _evaluate(required, [])
+        _evaluate(required, len(required))
 
 
 def _borrow_buffer(node: Node) -> bool:
     """Give a node its value without a plan, if it is a number or has an evaluated node's bytes."""
     source = node
-    while source.op is RESHAPE or source.op.kind is Kind.ALIAS:
+    while source.op is RESHAPE or source.op.kind is _ALIAS:
         inputs = source.inputs
         if source.buffer is not None:
             break
@@ -87,64 +104,82 @@ def _borrow_buffer(node: Node) -> bool:
     return True
 
 
-def _evaluate(required: Sequence[Node], optional: Sequence[Node]) -> None:
-    outline = Outline([*required, *optional])
-    held, donated = survey(outline)
-    asked = set(required)
-    kept = [node for node in held if node not in asked and type(node.attrs) is not Several]
-    groups = [node for node in held if type(node.attrs) is Several]
-    precautions, keepsakes = Precautions([*required, *_losing_inputs(outline, kept)]), {}
-    if precautions.extras and sum(node.nbytes for node in donated) >= WORTH_DONATING:
-        # A rescue needs the old inputs, so it has to come first.
-        keepsakes = precautions.keepsakes(iter(plans.compute(precautions.extras)))
-        precautions = Precautions([])
-        needed = {x.buffer for keepsake in keepsakes.values() for x in keepsake.operands}
-        donated = [node for node in donated if node.buffer not in needed]
-    elif precautions.extras:
-        donated = []
-    parts = [part for group in groups for part in results(group)]
-    structure = outline.structure([*required, *precautions.extras], kept + parts, donated)
-    plan = plans.plan_for(structure, device_for(outline))
-    stored = [*required, *compress(kept, plan.kept)]
+def _evaluate(roots: Sequence[Node], required: int) -> None:
+    """All of the roots are required, or there is one, which is kept unless it is streamed."""
+    nodes, pending, words = fingerprint(roots)
+    key = (settings.backend, required, *words)
+    job, outline = _jobs.get(key), None
+    if job is None or mode.observer is not None:
+        job = Job(nodes, pending, words[len(words) - len(pending) :], required)
+        outline, job.outline = job.outline, None
+        if job.is_reusable:
+            _remember(key, job)
+        if mode.observer is None:
+            outline = None  # or its nodes would look as if they were still wanted
+    plan, inputs, scalars, extras, keepsakes = job.plan, job.inputs, job.scalars, job.extras, None
+    if job.overwritable:
+        dead, keepsakes = _dead_inputs(job, nodes, outline)
+        if dead:
+            (plan, inputs, scalars), extras = job.overwriting(dead), slice(0, 0)
+    arrays, numbers = [nodes[k].buffer for k in inputs], [nodes[k].attrs for k in scalars]
     outputs: list[Buffer] = []
     try:
-        plans.run(plan, outline, outputs)
+        if outline is None:
+            plan.run(arrays, numbers, outputs)
+        else:
+            plans.run(plan, outline, outputs, arrays, numbers)
+    except Failure as failure:
+        raise failure.at(plans.sites(Outline(roots))[failure.position]) from None
     finally:
-        if outputs or not stored:
-            extras = slice(len(required), len(required) + len(precautions.extras))
-            if precautions.extras:
-                keepsakes = precautions.keepsakes(iter(outputs[extras]))
+        if outputs or not job.stored:
+            if extras.stop > extras.start:
+                guarded = [nodes[k] for k in job.guarded]
+                keepsakes = job.precautions.keepsakes(guarded, iter(outputs[extras]))
                 del outputs[extras]
-            for node, keepsake in keepsakes.items():
-                node.keepsake = keepsake
-            _age(outline)
-            buffers = iter(outputs)
-            for node in stored:
-                settle(node, next(buffers))
-                mode.clock += node.nbytes // BYTES_PER_TICK
-            for group in groups if outputs else ():
-                settle(group, tuple([next(buffers) for _ in group.attrs[0]]))
+            _take_results(job, nodes, outputs, keepsakes)
 
 
-def _losing_inputs(outline: Outline, kept: list[Node]) -> list[Node]:
-    """The exponentials among `kept` that will be stored, and then have no history."""
-    history = TRACKED | mode.watching
-    found = [node for node in kept if node.flags & EXPONENTIAL and not node.flags & history]
-    if all(node.size < SMALLEST_STREAMED for node in found):
-        return found
-    return list(compress(found, kept_outputs(Program.of(outline.structure([], found)))))
+def _remember(key: tuple[Any, ...], job: Job) -> None:
+    global _remembered_words
+    _remembered_words += len(key)
+    if _remembered_words > CACHED_WORDS or len(_jobs) >= plans.CACHED_PLANS:
+        _jobs.clear()
+        _remembered_words = len(key)
+    _jobs[key] = job
 
 
-def _age(outline: Outline) -> None:
-    """Restart the budget, and notice what no longer leads to a tensor that wants a gradient."""
-    for node in outline.position:
-        node.born = NEVER
-        if node.flags & TRACKED and not is_leaf(node):
-            behind = 0
-            for source in node.inputs:
-                behind |= source.flags
-            if not behind & TRACKED:
-                spend(node, behind & SPENT)
+def _dead_inputs(job: Job, nodes: list[Node], outline: Any) -> tuple[tuple[int, ...], Any]:
+    """Those that may be overwritten. A rescue needs the old values, so keepsakes come first."""
+    own = 0 if outline is None else 2  # an outline's references to an input
+    dead = [k for k, uses in job.overwritable.items() if references_at(nodes, k) == uses + own]
+    dead = [k for k in dead if is_unshared(nodes[k])]
+    if job.extras.start == job.extras.stop:
+        return tuple(dead), None
+    if sum(nodes[k].nbytes for k in dead) < WORTH_DONATING:
+        return (), None
+    guarded = [nodes[k] for k in job.guarded]
+    precautions, extras = Precautions.of(guarded)
+    keepsakes = precautions.keepsakes(guarded, iter(plans.compute(extras)))
+    return tuple([k for k in dead if is_unshared(nodes[k])]), keepsakes
+
+
+def _take_results(job: Job, nodes: list[Node], outputs: list[Buffer], keepsakes: Any) -> None:
+    for k in keepsakes or ():
+        nodes[job.guarded[k]].keepsake = keepsakes[k]
+    for k in job.tracked:  # notice what no longer leads to a tensor that wants a gradient
+        behind = 0
+        for source in nodes[k].inputs:
+            behind |= source.flags
+        if not behind & TRACKED:
+            spend(nodes[k], behind & SPENT)
+    for k, buffer in zip(job.stored, outputs):
+        settle(nodes[k], buffer)
+    if job.ticks:
+        mode.clock += job.ticks
+    if job.groups and outputs:
+        buffers = iter(outputs[len(job.stored) :])
+        for k in job.groups:
+            settle(nodes[k], tuple([next(buffers) for _ in nodes[k].attrs[0]]))
 
 
 def spend(node: Node, mark: int = SPENT) -> None:
@@ -157,6 +192,6 @@ def spend(node: Node, mark: int = SPENT) -> None:
 def settle(node: Node, buffer: Any) -> None:
     node.buffer = moved(buffer, node) if in_use else buffer
     node.born = NEVER
-    watched = node.flags & mode.watching
-    if not watched and (is_leaf(node) or not node.flags & TRACKED):
+    flags = node.flags
+    if not flags or (not flags & mode.watching and (not flags & TRACKED or is_leaf(node))):
         node.inputs = ()

@@ -1,6 +1,6 @@
 """Gives exponentials their keepsakes as they are evaluated. See `stabilise/keepsakes.py`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from fusile._backends.memory import Buffer
 from fusile._base.dtypes import bool_
@@ -10,27 +10,33 @@ from fusile._runtime import plans
 
 
 class Precautions:
-    def __init__(self, nodes: Iterable[Node]) -> None:
-        found = ((x, precaution(x)) for x in nodes if x.flags & EXPONENTIAL)
-        self._each: dict[Node, Precaution] = {x: taken for x, taken in found if taken}
-        self.extras = [x for taken in self._each.values() for x in taken.extras]
+    """It knows nodes by their positions, so it serves any graph that is built alike."""
 
-    def outcome(self, extras: Iterator[Buffer]) -> tuple[dict[Node, Keepsake], list[Node]]:
+    def __init__(self, each: dict[int, Precaution]) -> None:
+        self._each = {k: taken.without_graph() for k, taken in each.items()}
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node]) -> tuple["Precautions", list[Node]]:
+        """Also the extra values that have to be computed."""
+        found = ((k, precaution(x)) for k, x in enumerate(nodes) if x.flags & EXPONENTIAL)
+        each = {k: taken for k, taken in found if taken}
+        return cls(each), [x for taken in each.values() for x in taken.extras]
+
+    def outcome(self, extras: Iterator[Buffer]) -> tuple[dict[int, Keepsake], list[int]]:
         """The keepsakes that the computed extras make, and the nodes that were not safe."""
         keepsakes, unsafe = {}, []
-        for node, taken in self._each.items():
-            buffers = [next(extras) for _ in taken.extras]
+        for k, taken in self._each.items():
             if taken.recipe:
-                keepsakes[node] = taken.keepsake(buffers)
-            elif not buffers[0].array((), bool_):
-                unsafe.append(node)
+                keepsakes[k] = taken.keepsake(extras)
+            elif not next(extras).item(bool_):
+                unsafe.append(k)
         return keepsakes, unsafe
 
-    def keepsakes(self, extras: Iterator[Buffer]) -> dict[Node, Keepsake]:
+    def keepsakes(self, nodes: Sequence[Node], extras: Iterator[Buffer]) -> dict[int, Keepsake]:
         """The nodes must still have their inputs."""
         keepsakes, unsafe = self.outcome(extras)
-        rescues = [rescue(node) for node in unsafe]
-        parts = iter(plans.compute([x for taken in rescues for x in taken.extras]))
-        for node, taken in zip(unsafe, rescues):
-            keepsakes[node] = taken.keepsake([next(parts) for _ in taken.extras])
+        if unsafe:
+            rescues = {k: rescue(nodes[k]) for k in unsafe}
+            parts = iter(plans.compute([x for taken in rescues.values() for x in taken.extras]))
+            keepsakes |= {k: taken.keepsake(parts) for k, taken in rescues.items()}
         return keepsakes

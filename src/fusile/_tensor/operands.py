@@ -16,7 +16,7 @@ from fusile._graph.elementwise import broadcast_shapes, cast
 from fusile._graph.indexing import concat
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import SYMBOLIC, Node, Shape
-from fusile._graph.sources import scalar
+from fusile._graph.sources import SCALAR, scalar
 from fusile._runtime.evaluation import from_array
 from fusile._tensor.live import Live
 from fusile._tensor.storage import TensorBase, read, wrap, write
@@ -57,6 +57,8 @@ def fit_number(op: str, value: Any, dtype: DType) -> Any:
 
 
 def number_node(op: str, value: Any, dtype: DType) -> Node:
+    if type(value) is float and dtype is float32 and -_FLOAT32_MAX < value < _FLOAT32_MAX:
+        return Node(SCALAR, (), (), dtype, value)  # the usual case comes first, for speed
     if dtype in HALVES:
         return cast(number_node(op, value, float32), dtype)
     if type(value) is Live:
@@ -165,6 +167,9 @@ def deliver(op: str, node: Node, out: Tensor | None = None) -> Tensor:
         return wrap(node)
     if not isinstance(out, TensorBase):
         raise error(TypeError, op, f"out must be a tensor, got {type(out).__name__}")
+    if node.dtype is out.dtype and node.shape == out.shape:
+        write(out, node)
+        return out
     if _rank(node.dtype) > _rank(out.dtype):
         raise error(TypeError, op, f"cannot write a {node.dtype} result into {out.dtype}")
     if node.shape != out.shape and broadcast_shapes(op, node.shape, out.shape) != out.shape:

@@ -15,9 +15,9 @@ from fusile._base.devices import CPU
 from fusile._base.dtypes import DType
 from fusile._base.errors import error, user_site
 from fusile._graph.elementwise import on_device
-from fusile._graph.node import HISTORY, SPENT, TRACKED, Node, Shape, changed_mode, mode
+from fusile._graph.node import EXPONENTIAL, HISTORY, SPENT, TRACKED, Node, Shape, changed_mode, mode
 from fusile._graph.sources import VARIABLE, detach, redirect, variable
-from fusile._graph.stabilise.rewrites import stabilised
+from fusile._graph.stabilise.rewrites import ALWAYS_EXAMINED, stabilised
 from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account, from_array, to_array
 from fusile._tensor.sharing import Alias
 from fusile._tensor.views import (
@@ -32,6 +32,8 @@ from fusile._tensor.views import (
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
+
+_new = object.__new__
 
 
 class TensorBase:
@@ -74,7 +76,7 @@ class TensorBase:
 def hold(node: Node, tensor: Any = None) -> Tensor:
     """Make a base that points at `node`, as it is."""
     if tensor is None:
-        tensor = object.__new__(TensorBase._result_type)
+        tensor = _new(TensorBase._result_type)
     tensor._node = node
     tensor._alias = tensor._base = tensor._cells = None
     tensor._trace = trace = mode.trace
@@ -87,16 +89,13 @@ def wrap(node: Node) -> Tensor:
     """The result of an op that the user asked for."""
     if node.flags & HISTORY and not mode.recording & HISTORY:  # an operand, passed on as it is
         node = detach(node)
-    node = stabilised(node)
-    _note(node, BUDGET)
-    return hold(node)
-
-
-def _note(node: Node, budget: int) -> None:
+    if node.flags & EXPONENTIAL or node.op in ALWAYS_EXAMINED:
+        node = stabilised(node)
     if node.site is None and node.buffer is None:
-        node.site = user_site()
+        node.site = user_site(3)
         if node.inputs:
-            account(node, budget)
+            account(node, BUDGET)
+    return hold(node)
 
 
 def base_of(tensor: Tensor) -> Tensor:
@@ -188,8 +187,8 @@ def write(tensor: Tensor, value: Node) -> None:
     """Replace the tensor's elements. `value` has its shape and dtype."""
     base, view = (tensor, ()) if tensor._base is None else (tensor._base, tensor._view)
     old = read(base)
-    history = old.flags & (TRACKED | SPENT | mode.watching)
-    detached = any(type(step) is Detached for step in view)
+    history = old.flags and old.flags & (TRACKED | SPENT | mode.watching)
+    detached = view and type(view[0]) is Detached
     unseen = history and (detached or not history & mode.recording)
     leaf = history and is_leaf(base, old)
     if leaf and not unseen and mode.recording & TRACKED:
@@ -198,10 +197,11 @@ def write(tensor: Tensor, value: Node) -> None:
     sources, value = [old], stabilised(value)
     if old.device is not None and value.device is not old.device:
         value = on_device(value, old.device)
-    for step in view[:-1]:
-        sources.append(step.read(sources[-1]))
-    for step in reversed(view):
-        value = step.write(sources.pop(), value)
+    if view:
+        for step in view[:-1]:
+            sources.append(step.read(sources[-1]))
+        for step in reversed(view):
+            value = step.write(sources.pop(), value)
     if leaf:
         value = as_leaf(base, value)
     elif unseen:  # gradients go on as if nothing had been written
@@ -211,12 +211,15 @@ def write(tensor: Tensor, value: Node) -> None:
         value = detach(value)
     repoint(base, value)
     del old, sources  # or the old value would look as if it were still wanted
-    _note(value, WRITE_BUDGET if view and not value.flags & HISTORY else BUDGET)
+    if value.site is None and value.buffer is None:
+        value.site = user_site(3)
+        if value.inputs:
+            account(value, WRITE_BUDGET if view and not value.flags & HISTORY else BUDGET)
 
 
 def view_of(tensor: Tensor, step: Step, replacing: bool = False) -> Tensor:
     """A view through one more step, or through `step` in place of the last."""
-    view = object.__new__(TensorBase._result_type)
+    view = _new(TensorBase._result_type)
     view._base = base = base_of(tensor)
     steps = () if tensor._base is None else tensor._view[: -1 if replacing else None]
     hidden = base._node.flags & (TRACKED | mode.watching) and not mode.recording & HISTORY

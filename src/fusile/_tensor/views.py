@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,23 +17,29 @@ from fusile._graph.node import Node, Shape
 from fusile._graph.sources import detach, iota
 
 Strides: TypeAlias = tuple[int, ...]
+Steps: TypeAlias = tuple[tuple[int, int], ...]
 
 
-@dataclass(frozen=True)
 class Strided:
     """Any mix of basic indexing, flipping, transposing, and adding or removing unit axes.
 
     Such steps compose into one, so `x.T[i][j] = v` writes a single window of `x`.
     """
 
-    source: Shape
-    ranges: tuple[range, ...]  # what is taken of each source axis
-    axes: tuple[int | None, ...]  # the source axis behind each axis, or None for a new one
-    shape: Shape
+    __slots__ = ("_known_window", "axes", "ranges", "shape", "source")
 
-    @classmethod
-    def whole(cls, shape: Shape) -> Strided:
-        return cls(shape, tuple(map(range, shape)), tuple(range(len(shape))), shape)
+    def __init__(
+        self, source: Shape, ranges: tuple[range, ...], axes: tuple[int | None, ...], shape: Shape
+    ) -> None:
+        self.source, self.shape = source, shape
+        self.ranges = ranges  # what is taken of each source axis
+        self.axes = axes  # the source axis behind each axis, or None for a new one
+        self._known_window: Any = None
+
+    @staticmethod
+    @lru_cache(1024)
+    def whole(shape: Shape) -> Strided:
+        return Strided(shape, tuple(map(range, shape)), tuple(range(len(shape))), shape)
 
     def permuted(self, order: Sequence[int]) -> Strided:
         axes = tuple([self.axes[a] for a in order])
@@ -61,28 +67,24 @@ class Strided:
                 ranges[axis] = taken if isinstance(taken, range) else range(taken, taken + 1)
         return Strided(self.source, tuple(ranges), tuple(axes), tuple(shape))
 
-    @cached_property
-    def _window(self) -> tuple[Shape, list[tuple[int, int]], list[Node], list[int]]:
-        steps, starts = [], []
-        for axis, (taken, n) in enumerate(zip(self.ranges, self.source)):
-            if taken != range(n):
-                steps.append((axis, taken.step if len(taken) > 1 else 1))
-                starts.append(start_of(self.source, axis, taken.start if taken else 0))
-        sizes = tuple(map(len, self.ranges))
-        moved = iter([a for a in self.axes if a is not None and sizes[a] != 1])
-        return sizes, steps, starts, [a if n == 1 else next(moved) for a, n in enumerate(sizes)]
+    def _window(self) -> tuple[Shape, Steps, list[Node], Shape]:
+        if self._known_window is None:
+            sizes, steps, firsts, order = _geometry(self.source, self.ranges, self.axes)
+            starts = [start_of(self.source, axis, first) for (axis, _), first in zip(steps, firsts)]
+            self._known_window = sizes, steps, starts, order
+        return self._known_window
 
     def read(self, x: Node) -> Node:
-        sizes, steps, starts, order = self._window
+        sizes, steps, starts, order = self._window()
         return reshape(permute(window(x, sizes, steps, starts), order), self.shape)
 
     def write(self, x: Node, value: Node) -> Node:
-        sizes, steps, starts, order = self._window
+        sizes, steps, starts, order = self._window()
         value = permute(reshape(value, tuple([sizes[a] for a in order])), inverse(order))
         return update(x, value, steps, starts, "set")
 
     def of_array(self, array: Any) -> Any:
-        sizes, _, _, order = self._window
+        sizes, _, _, order = self._window()
         key = [slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in self.ranges]
         key = [taken if n else slice(0) for taken, n in zip(key, sizes)]
         return array[(*key, ...)].transpose(order).reshape(self.shape, copy=False)
@@ -91,7 +93,20 @@ class Strided:
         return tuple(0 if a is None else source[a] * self.ranges[a].step for a in self.axes)
 
 
-@dataclass(frozen=True)
+@lru_cache(4096)
+def _geometry(
+    source: Shape, ranges: tuple[range, ...], axes: tuple[int | None, ...]
+) -> tuple[Shape, Steps, Shape, Shape]:
+    """A window's sizes, its steps and their starts, and then the order of its axes."""
+    parts = [(a, taken) for a, taken in enumerate(ranges) if taken != range(source[a])]
+    steps = tuple([(a, taken.step if len(taken) > 1 else 1) for a, taken in parts])
+    sizes = tuple(map(len, ranges))
+    moved = iter([a for a in axes if a is not None and sizes[a] != 1])
+    order = tuple([a if n == 1 else next(moved) for a, n in enumerate(sizes)])
+    return sizes, steps, tuple([taken.start if taken else 0 for _, taken in parts]), order
+
+
+@dataclass(slots=True)
 class Reshaped:
     shape: Shape
 
@@ -110,7 +125,7 @@ class Reshaped:
         return strides
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Expanded:
     shape: Shape
 
@@ -131,7 +146,7 @@ class Expanded:
         return (0,) * (len(self.shape) - len(shape)) + kept
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Diagonal:
     """The diagonal of the last two axes, which have the same length."""
 
@@ -153,7 +168,7 @@ class Diagonal:
         return (*source[:-2], source[-2] + source[-1])
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Detached:
     shape: Shape
 

@@ -86,7 +86,7 @@ class Body:
         """On addresses in the memory of one device."""
         plan, count = plans.plan_for(self._structure, memory.device), self.carries
         given = [(memory.within(None, at), x) for at, x in zip(inputs, self._inputs)]
-        scalars = [buffer.array((), x.dtype).item() for buffer, x in given if x.op is SCALAR]
+        scalars = [buffer.item(x.dtype) for buffer, x in given if x.op is SCALAR]
         state, walked, constants = self.split([buffer for buffer, x in given if x.op is not SCALAR])
         sources = [(buffer.address, x.nbytes) for buffer, x in zip(walked, self._inputs[count:])]
         targets = [(at, x.nbytes) for at, x in zip(outputs, self.outputs)]

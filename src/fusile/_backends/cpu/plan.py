@@ -35,7 +35,7 @@ class CpuPlan:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.schedule = plan = schedule(program)
-        self.kept = plan.kept
+        self.kept, self._count = plan.kept, len(plan.steps)
         self._frames = Frames(plan)
         self._code: dict[ir.Code, Any] = {}
         self._steps: list[_Segment | ir.HostCall] = []
@@ -86,8 +86,8 @@ class CpuPlan:
                     with around():
                         self._run_step(single, frame, memory)
         finally:
-            if frame[_FINISHED] == len(self.schedule.steps) and not frame[_STATUS]:
-                outputs += [buffers[k] for k in self._frames.results]
+            if frame[_FINISHED] == self._count and not frame[_STATUS]:
+                outputs += map(buffers.__getitem__, self._frames.results)
 
     def _run_step(self, step: _Segment | ir.HostCall, frame: Any, memory: Buffer) -> None:
         if type(step) is not _Segment:

@@ -83,6 +83,9 @@ class DeviceBuffer:
         if self._size:  # whatever still uses it is ahead of its next user in the stream
             self._gpu.idle.setdefault(self._size, []).append(self.address)
 
+    def item(self, dtype: DType) -> Any:
+        return self.array((), dtype).item()
+
     def array(self, shape: Shape, dtype: DType) -> Any:
         """A read-only copy on the host."""
         array = np.empty(shape, dtype)

@@ -5,6 +5,7 @@ operands, which are often in memory anyway. Any other value is checked as it is 
 is well inside its dtype's range it has lost nothing, and otherwise s and m are computed too.
 """
 
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -44,7 +45,11 @@ class Precaution(NamedTuple):
     recipe: Template | None
     extras: list[Node]
 
-    def keepsake(self, buffers: list[Any]) -> Keepsake:
+    def without_graph(self) -> "Precaution":
+        return Precaution(self.recipe, [placeholder(x.shape, x.dtype) for x in self.extras])
+
+    def keepsake(self, buffers: Iterator[Any]) -> Keepsake:
+        """It takes a buffer for each of the extras."""
         assert self.recipe
         operands = [
             data(buffer, x.shape, x.dtype, _gpu_of(buffer))

@@ -21,12 +21,12 @@ from fusile._graph.stabilise.structure import (
 from fusile._graph.stabilise.traits import CONCENTRATED, Traits, traits_of
 
 # These may be rewritten even if no exponential is involved.
-_ALWAYS_EXAMINED = frozenset([maps.LOG, maps.SQRT, maps.POWER, CAST, RESHAPE])
+ALWAYS_EXAMINED = frozenset([maps.LOG, maps.SQRT, maps.POWER, CAST, RESHAPE])
 
 
 def stabilised(node: Node) -> Node:
     """The node to use for one that has just been built."""
-    if not node.flags & EXPONENTIAL and node.op not in _ALWAYS_EXAMINED:
+    if not node.flags & EXPONENTIAL and node.op not in ALWAYS_EXAMINED:
         return node
     if node.site is not None or not node.inputs or not mode.recording & EXPONENTIAL:
         return node

@@ -14,7 +14,7 @@ from fusile._base.dtypes import INTEGERS, bfloat16, bool_, float32, int64
 from fusile._base.errors import error
 from fusile._graph.node import SYMBOLIC
 from fusile._runtime.devices import gpu
-from fusile._runtime.evaluation import evaluate, to_array
+from fusile._runtime.evaluation import evaluate, to_array, to_number
 from fusile._tensor import gradients
 from fusile._tensor.functions.arguments import Operand, placed
 from fusile._tensor.functions.creation import chosen
@@ -54,9 +54,10 @@ def tolist(self: Tensor) -> Any:
 
 
 def _only_element(op: str, x: Tensor, failure: type[Exception]) -> Any:
-    if x.size != 1:
+    node = read(x)
+    if node.shape and node.size != 1:
         raise error(failure, op, f"needs a tensor with one element, got shape {x.shape}")
-    return to_array(read(x)).item()
+    return to_number(node)
 
 
 def item(self: Tensor) -> Any:

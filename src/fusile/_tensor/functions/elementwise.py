@@ -48,6 +48,8 @@ if TYPE_CHECKING:
 
 
 def _unary(name: str, formula: Formula, domain: Domain, doc: str) -> Function:
+    formula = getattr(formula, "of_one", formula)
+
     def function(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
         node = read(x) if isinstance(x, TensorBase) else as_node(name, x)
         if domain.get(node.dtype) is not node.dtype:
@@ -68,6 +70,10 @@ def _pair(op: str, a: Operand, b: Operand, domain: Domain) -> tuple[Node, Node]:
             x = read(a)
             if x.dtype in FLOATS and domain.get(x.dtype) is x.dtype:
                 return x, number_node(op, b, x.dtype)
+    elif (type(a) is float or type(a) is int) and isinstance(b, TensorBase):
+        y = read(b)
+        if y.dtype in FLOATS and domain.get(y.dtype) is y.dtype:
+            return number_node(op, a, y.dtype), y
     if domain is TRUTH:
         return as_node(op, a, bool_), as_node(op, b, bool_)
     x, y = promoted(op, a, b, floating=domain is FLOATING)
@@ -75,6 +81,8 @@ def _pair(op: str, a: Operand, b: Operand, domain: Domain) -> tuple[Node, Node]:
 
 
 def _binary(name: str, formula: Formula, domain: Domain, doc: str, pair: Any = _pair) -> Function:
+    formula = getattr(formula, "of_two", formula)
+
     def function(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
         a, b = pair(name, x1, x2, domain)
         try:

@@ -21,7 +21,7 @@ def rounded_once(formula: Formula) -> Formula:
 
 
 def or_logical(arithmetic: Map, logical: Map) -> Formula:
-    return lambda a, b: (logical if a.dtype is bool_ else arithmetic)(a, b)
+    return lambda a, b: (logical if a.dtype is bool_ else arithmetic).of_two(a, b)
 
 
 def to_whole(rounding: Map) -> Formula:

@@ -20,7 +20,8 @@ from fusile._graph.stabilise.traits import traits_of
 from fusile._graph.template import Template
 from fusile._runtime import plans
 from fusile._runtime.devices import device_for, moved
-from fusile._runtime.evaluation import BYTES_PER_TICK, account, evaluate, settle
+from fusile._runtime.evaluation import account, evaluate, settle
+from fusile._runtime.jobs import BYTES_PER_TICK
 from fusile._runtime.liveness import is_unshared, under_reshapes
 from fusile._runtime.safekeeping import Precautions
 from fusile._tensor.live import Live
@@ -57,15 +58,15 @@ class Replay:
         self._signatures = [source.signature for source in trace.sources]
         self._nodes = [output.node for output in effects.outputs]
         self._is_lazy = any(x.node.flags & TRACKED and not x.is_leaf for x in effects.outputs)
-        self._precautions = Precautions([] if self._is_lazy else self._nodes)
+        self._precautions, self._extras = Precautions.of([] if self._is_lazy else self._nodes)
         self._ordered = trace.ordered
-        self._required = self._nodes + self._precautions.extras + self._ordered
+        self._required = self._nodes + self._extras + self._ordered
         self._stand_ins = with_keepsakes([source.first for source in trace.sources])
         self._outline = outline = Outline([*self._stand_ins, *self._required])
         self._constants = [node.buffer for node in outline.inputs[len(self._stand_ins) :]]
         self._ticks = len(outline.entries) + sum(x.nbytes for x in self._nodes) // BYTES_PER_TICK
         self._plans: dict[tuple[int, ...], Plan] = {}
-        self._reusable = [] if self._precautions.extras else self._overwritten_sources()
+        self._reusable = [] if self._extras else self._overwritten_sources()
         self._live = _live_scalars([*self._required, *escaped])
         numbers = {x: _fitted(trace, x) for x in [*outline.scalars, *self._live]}
         self._positions = [list(numbers).index(x) for x in self._live]
@@ -132,7 +133,7 @@ class Replay:
         mode.clock += self._ticks
         if not self._is_lazy and not done:
             inputs = [node.buffer for node in nodes] + self._constants
-            kept = nodes if self._precautions.extras else []
+            kept = nodes if self._extras else []
             if not kept:
                 nodes.clear()
             plan = self._plan(tensors)
@@ -171,7 +172,7 @@ class Replay:
         if unsafe:
             return None
         outputs = []
-        for output, buffer in zip(self._effects.outputs, buffers):
+        for k, (output, buffer) in enumerate(zip(self._effects.outputs, buffers)):
             traced = output.node
             node = data(
                 moved(buffer, traced) if in_use else buffer,
@@ -182,7 +183,7 @@ class Replay:
             if output.is_leaf:
                 node.op, node.flags = VARIABLE, TRACKED
             elif traced.flags & (SPENT | EXPONENTIAL):
-                node.traits, node.keepsake = traits_of(traced), keepsakes.get(traced)
+                node.traits, node.keepsake = traits_of(traced), keepsakes.get(k)
                 node.flags = traced.flags & (SPENT | EXPONENTIAL)
             outputs.append(node)
         return outputs

@@ -1,0 +1,74 @@
+"""All that decides how a pending graph is evaluated, in one quick walk.
+
+Every read pays for this walk, so it is written for speed. An `Outline` is made only for a
+fingerprint that is new.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from fusile._base.dtypes import bool_
+from fusile._graph.node import EXPONENTIAL, NEVER, SPENT, TRACKED, Kind, Node, mode
+from fusile._graph.sources import LITERAL, SCALAR, literal
+from fusile._graph.stabilise.traits import traits_of
+
+_ALIAS, _RESULT = Kind.ALIAS, Kind.RESULT
+_UNITS = (1, -1)  # the only numbers that a keepsake's recipe tells apart
+
+
+def fingerprint(roots: Sequence[Node]) -> tuple[list[Node], list[Node], list[Any]]:
+    """The nodes, roots first; those that are operations still to be done; and the key.
+
+    The key ends with the reference count of each of the latter. Their budget starts afresh.
+    """
+    nodes, pending = list(roots), []
+    numbers = {node: k for k, node in enumerate(nodes)} if len(nodes) > 1 else {nodes[0]: 0}
+    key: list[Any] = []
+    count, mask = len(nodes), TRACKED | SPENT | EXPONENTIAL | mode.watching
+    sources: Sequence[Node]
+    for node in nodes:
+        # Another thread may be evaluating the node. It sets the buffer first, so read it last.
+        op, sources, flags = node.op, node.inputs, node.flags
+        if flags:
+            if flags & EXPONENTIAL:
+                key.append(node.traits if node.traits is not None else traits_of(node))
+            flags = node.flags & mask
+        if op is SCALAR:
+            key += (node.dtype, node.buffer is None, node.attrs in _UNITS and node.attrs)
+            continue
+        kind = op.kind
+        if kind is _RESULT and sources and sources[0].buffer is not None:
+            node.buffer = sources[0].buffer[node.attrs]
+        if node.buffer is None:
+            node.born = NEVER
+            pending.append(node)
+            if kind is _ALIAS:
+                key += (op, flags, node.attrs is None)
+                sources = sources[:1]
+            else:
+                key += (op, node.shape, node.dtype, node.attrs, flags, node.device, len(sources))
+        else:
+            literal_bytes = op is LITERAL and node.attrs
+            key += (not sources, node.shape, node.dtype, flags, node.device, literal_bytes)
+            if not flags & EXPONENTIAL:
+                continue
+            key.append(node.keepsake and node.keepsake.recipe)
+            sources = node.keepsake.operands if node.keepsake else ()
+        for node in sources:
+            number = numbers.setdefault(node, count)
+            if number == count:
+                nodes.append(node)
+                count += 1
+            key.append(number)
+    node = sources = None  # type: ignore[assignment]
+    key += map(sys.getrefcount, pending)
+    return nodes, pending, key
+
+
+def _unreferenced() -> int:
+    roots = [literal(0, bool_)]
+    return fingerprint(roots)[2][-1] - 1
+
+
+UNREFERENCED = _unreferenced()  # the count of a node that only the walk refers to
