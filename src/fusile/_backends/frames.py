@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import operator
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +30,8 @@ class Frame(enum.IntEnum):
     HEADER = 11
 
 
-_MEMORY_OFFSET = 8 * Frame.MEMORY
+_MEMORY_OFFSET, _HEADER_BYTES, _FINISHED = 8 * Frame.MEMORY, 8 * Frame.HEADER, int(Frame.FINISHED)
+_address = operator.attrgetter("address")
 
 
 class Frames:
@@ -44,6 +46,7 @@ class Frames:
         scalars = "".join(_FORMATS.get(slab.dtype, "q") for slab in schedule.scalars)
         words = Frame.HEADER - Frame.MEMORY + len(arrays)
         self._pack = struct.Struct(f"={words}q{scalars}").pack_into
+        self._refill = struct.Struct(f"={len(arrays)}q{scalars}").pack_into
         self._type = ctypes.c_int64 * (Frame.HEADER + len(self._slots))
         self.nbytes = ctypes.sizeof(self._type)
 
@@ -62,5 +65,10 @@ class Frames:
     def make(self, memory: Sequence[int], buffers: Sequence[Any], scalars: Sequence[Any]) -> Any:
         """`memory` is the end of the header."""
         frame = self._type()
-        self._pack(frame, _MEMORY_OFFSET, *memory, *[x.address for x in buffers], *scalars)
+        self._pack(frame, _MEMORY_OFFSET, *memory, *map(_address, buffers), *scalars)
         return frame
+
+    def refill(self, frame: Any, buffers: Sequence[Any], scalars: Sequence[Any]) -> None:
+        """For another run with the same memory, after one that succeeded."""
+        frame[_FINISHED] = 0
+        self._refill(frame, _HEADER_BYTES, *map(_address, buffers), *scalars)

@@ -6,6 +6,7 @@ any other primitive computes them in float32 and rounds the result.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from fusile._base.devices import CPU
 from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, DType, bool_, float32, float64
 from fusile._base.errors import error
 from fusile._graph.movement import pad_batched
-from fusile._graph.node import EXPONENTIAL, Kind, Node, Primitive, Shape, mode
+from fusile._graph.node import EXPONENTIAL, SHAPES_REMEMBERED, Kind, Node, Primitive, Shape, mode
 from fusile._graph.sources import literal
 from fusile._graph.threefry import threefry
 
 
+@lru_cache(SHAPES_REMEMBERED)
 def broadcast_shapes(op: str, *shapes: Shape) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:
@@ -128,7 +130,8 @@ FLAT_AT_ZERO = "flat at zero"
 
 def where(condition: Node, a: Any, b: Any, attrs: Any = None) -> Node:
     dtype = a.dtype if type(a) is Node else b.dtype
-    a, b = (x if type(x) is Node else literal(x, dtype) for x in (a, b))
+    a = a if type(a) is Node else literal(a, dtype)
+    b = b if type(b) is Node else literal(b, dtype)
     shape = broadcast_shapes("where", condition.shape, a.shape, b.shape)
     return Node(WHERE, (condition, a, b), shape, dtype, attrs)
 

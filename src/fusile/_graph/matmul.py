@@ -1,5 +1,6 @@
 """The matrix product, of operands with two or more axes whose leading axes broadcast."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ def matmul(a: Node, b: Node) -> Node:
 
 def as_rows(x: Node) -> Node:
     """Fold the leading axes into the rows."""
-    return reshape(x, (int(np.prod(x.shape[:-1])), x.shape[-1]))
+    return reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
 def _pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Sequence[bool]) -> Any:

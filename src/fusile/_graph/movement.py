@@ -1,12 +1,13 @@
 """Reshape, permute and expand, and the helpers that line batched operands up."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from fusile._base.dtypes import DType
-from fusile._graph.node import PRIMITIVES, Kind, Node, Primitive, Shape
+from fusile._graph.node import PRIMITIVES, SHAPES_REMEMBERED, Kind, Node, Primitive, Shape
 from fusile._graph.sources import iota, literal
 
 
@@ -15,10 +16,13 @@ def reshape(x: Node, shape: Shape) -> Node:
 
 
 def permute(x: Node, axes: Sequence[int]) -> Node:
-    axes = tuple(axes)
-    if axes == tuple(range(len(axes))):
-        return x
-    return Node(PERMUTE, (x,), tuple([x.shape[a] for a in axes]), x.dtype, axes)
+    shape = _permuted(x.shape, axes := tuple(axes))
+    return x if shape is None else Node(PERMUTE, (x,), shape, x.dtype, axes)
+
+
+@lru_cache(SHAPES_REMEMBERED)
+def _permuted(shape: Shape, axes: Shape) -> Shape | None:
+    return None if axes == tuple(range(len(axes))) else tuple([shape[a] for a in axes])
 
 
 def expand(x: Node, shape: Shape) -> Node:
@@ -38,7 +42,8 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
 
 def transpose(x: Node) -> Node:
     """Swap the last two axes."""
-    return move_axis(x, x.ndim - 1, x.ndim - 2)
+    last = len(x.shape) - 1
+    return permute(x, (*range(last - 1), last, last - 1))
 
 
 def full(shape: Shape, value: Any, dtype: DType) -> Node:
@@ -58,9 +63,13 @@ def sum_to(x: Node, shape: Shape) -> Node:
     """Undo a broadcast from `shape`, by summing."""
     if x.shape == shape:
         return x
-    padded = (1,) * (x.ndim - len(shape)) + shape
-    axes = tuple(a for a, n in enumerate(padded) if n != x.shape[a])
-    return reshape(PRIMITIVES["sum"](x, axes), shape)
+    return reshape(PRIMITIVES["sum"](x, _broadcast_axes(shape, x.shape)), shape)
+
+
+@lru_cache(SHAPES_REMEMBERED)
+def _broadcast_axes(shape: Shape, larger: Shape) -> Shape:
+    padded = (1,) * (len(larger) - len(shape)) + shape
+    return tuple([a for a, n in enumerate(padded) if n != larger[a]])
 
 
 def batch_size(inputs: Sequence[Node], batched: Sequence[bool]) -> int:

@@ -25,6 +25,7 @@ EXPONENTIAL = 8  # is derived from `exp`, so stabilising may know a form for it
 WATCH_FLAGS = tuple(16 << k for k in range(26))  # one for each `grad` that is running
 HISTORY = TRACKED | SPENT | sum(WATCH_FLAGS)
 
+SHAPES_REMEMBERED = 4096  # by each rule for shapes: looking one up is quicker than working it out
 NEVER = 1 << 62  # on the clock
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from fusile._graph.elementwise import (
 )
 from fusile._graph.indexing import flip, shift
 from fusile._graph.movement import expand, inverse, permute, reshape
-from fusile._graph.node import Kind, Node, Primitive
+from fusile._graph.node import SHAPES_REMEMBERED, Kind, Node, Primitive, Shape
 from fusile._graph.sources import iota
 
 
@@ -28,6 +29,13 @@ def identity(combine: str, dtype: DType) -> Any:
     """The value that combining with changes nothing."""
     least, greatest = extremes(dtype)
     return {"add": 0, "multiply": 1, "maximum": least, "minimum": greatest}[combine]
+
+
+@lru_cache(SHAPES_REMEMBERED)
+def _reduced(shape: Shape, axes: Shape) -> tuple[Shape, Shape]:
+    """The axes that have more than one element, and the shape that is left."""
+    left = tuple([1 if a in axes else n for a, n in enumerate(shape)])
+    return tuple([a for a in axes if shape[a] != 1]), left
 
 
 class Reduction(Primitive):
@@ -52,12 +60,11 @@ class Reduction(Primitive):
         self.combine, self.ufunc, self.running = combine, ufunc, running
 
     def __call__(self, x: Node, axes: Sequence[int]) -> Node:
-        axes = tuple([a for a in axes if x.shape[a] != 1])
+        axes, shape = _reduced(x.shape, tuple(axes))
         if not axes:
             return x
         if x.dtype in HALVES:
             return cast(self(cast(x, float32), axes), x.dtype)
-        shape = tuple([1 if a in axes else n for a, n in enumerate(x.shape)])
         return Node(self, (x,), x.shape if self.running else shape, x.dtype, axes)
 
     def _reference(self, node: Node, x: Any) -> Any:

@@ -168,6 +168,10 @@ def _picks(tensor: Tensor, items: list[Any], writing: bool) -> _Picks:
 
 
 def getitem(tensor: Tensor, key: Any) -> Tensor:
+    if type(key) is int and tensor._base is None:  # a loop over rows comes first, for speed
+        shape = tensor._node.shape
+        if shape and 0 <= key < shape[0]:
+            return view_of(tensor, Strided.row(shape, key))
     items, advanced = _parse(key, tensor.ndim)
     if not advanced:
         return _view(tensor, items)

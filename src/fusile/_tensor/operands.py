@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
 _DEFAULT_DTYPE = {bool: bool_, int: int64, float: float32}
-_FLOAT32_MAX = float(np.finfo(float32).max)
+FLOAT32_MAX = float(np.finfo(float32).max)
 
 
 def number_kind(x: Any) -> type | None:
@@ -44,7 +44,7 @@ def fit_number(op: str, value: Any, dtype: DType) -> Any:
     """The Python number that a kernel receives for `value`."""
     if dtype in FLOATS:
         value = float(value)
-        if dtype is not float64 and abs(value) > _FLOAT32_MAX:
+        if dtype is not float64 and abs(value) > FLOAT32_MAX:
             with np.errstate(over="ignore"):
                 return float(np.float32(value))
         return value
@@ -57,7 +57,7 @@ def fit_number(op: str, value: Any, dtype: DType) -> Any:
 
 
 def number_node(op: str, value: Any, dtype: DType) -> Node:
-    if type(value) is float and dtype is float32 and -_FLOAT32_MAX < value < _FLOAT32_MAX:
+    if type(value) is float and dtype is float32 and -FLOAT32_MAX < value < FLOAT32_MAX:
         return Node(SCALAR, (), (), dtype, value)  # the usual case comes first, for speed
     if dtype in HALVES:
         return cast(number_node(op, value, float32), dtype)
@@ -117,6 +117,12 @@ def as_tensor(op: str, x: Any) -> Tensor:
 
 def promoted(op: str, *operands: Any, floating: bool = False) -> list[Node]:
     """The operands as nodes of their common dtype, which is a float type if `floating`."""
+    if len(operands) == 2 and not floating:  # the usual case comes first, for speed
+        a, b = operands
+        if isinstance(a, TensorBase) and isinstance(b, TensorBase):
+            pair = [read(a), read(b)]
+            if pair[0].dtype is pair[1].dtype:
+                return pair
     nodes: list[Any] = []
     dtype, kinds = None, []
     for x in operands:

@@ -65,7 +65,7 @@ class TensorBase:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._node.shape if self._base is None else self._view[-1].shape)
 
     @property
     def size(self) -> int:

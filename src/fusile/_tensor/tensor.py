@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 
 from fusile._base import dtypes
+from fusile._graph import elementwise as maps
 from fusile._tensor import backward as _backward
 from fusile._tensor import gradients, indexing, storage
 from fusile._tensor.functions import (
@@ -23,7 +24,7 @@ from fusile._tensor.functions import (
     sorting,
     statistics,
 )
-from fusile._tensor.functions.operators import all_forms, forward
+from fusile._tensor.functions.operators import all_forms, arithmetic, forward
 
 
 class Tensor(storage.TensorBase):
@@ -96,10 +97,10 @@ class Tensor(storage.TensorBase):
     __hash__ = object.__hash__
 
     # Operators
-    __add__, __radd__, __iadd__ = all_forms(elementwise.add)
-    __sub__, __rsub__, __isub__ = all_forms(elementwise.subtract)
-    __mul__, __rmul__, __imul__ = all_forms(elementwise.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = all_forms(elementwise.divide)
+    __add__, __radd__, __iadd__ = arithmetic(elementwise.add, maps.ADD)
+    __sub__, __rsub__, __isub__ = arithmetic(elementwise.subtract, maps.SUBTRACT)
+    __mul__, __rmul__, __imul__ = arithmetic(elementwise.multiply, maps.MULTIPLY)
+    __truediv__, __rtruediv__, __itruediv__ = arithmetic(elementwise.divide, maps.DIVIDE)
     __floordiv__, __rfloordiv__, __ifloordiv__ = all_forms(elementwise.floor_divide)
     __mod__, __rmod__, __imod__ = all_forms(elementwise.remainder)
     __pow__, __rpow__, __ipow__ = all_forms(elementwise.pow)

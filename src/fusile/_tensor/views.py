@@ -36,14 +36,25 @@ class Strided:
         self.axes = axes  # the source axis behind each axis, or None for a new one
         self._known_window: Any = None
 
+    def __eq__(self, other: object) -> bool:
+        mine = self.source, self.ranges, self.axes
+        return type(other) is Strided and mine == (other.source, other.ranges, other.axes)
+
     @staticmethod
     @lru_cache(1024)
     def whole(shape: Shape) -> Strided:
         return Strided(shape, tuple(map(range, shape)), tuple(range(len(shape))), shape)
 
+    @staticmethod
+    def row(shape: Shape, index: int) -> Strided:
+        whole = Strided.whole(shape)
+        return Strided(
+            shape, (range(index, index + 1), *whole.ranges[1:]), whole.axes[1:], shape[1:]
+        )
+
     def permuted(self, order: Sequence[int]) -> Strided:
-        axes = tuple([self.axes[a] for a in order])
-        return Strided(self.source, self.ranges, axes, tuple([self.shape[a] for a in order]))
+        axes = tuple(map(self.axes.__getitem__, order))
+        return Strided(self.source, self.ranges, axes, tuple(map(self.shape.__getitem__, order)))
 
     def with_unit_axes(self, shape: Shape) -> Strided:
         others = iter([axis for axis, n in zip(self.axes, self.shape) if n != 1])
@@ -70,12 +81,14 @@ class Strided:
     def _window(self) -> tuple[Shape, Steps, list[Node], Shape]:
         if self._known_window is None:
             sizes, steps, firsts, order = _geometry(self.source, self.ranges, self.axes)
-            starts = [start_of(self.source, axis, first) for (axis, _), first in zip(steps, firsts)]
+            starts = []
+            for axis, first in firsts:
+                starts.append(start_of(self.source, axis, first))
             self._known_window = sizes, steps, starts, order
         return self._known_window
 
     def read(self, x: Node) -> Node:
-        sizes, steps, starts, order = self._window()
+        sizes, steps, starts, order = self._known_window or self._window()
         return reshape(permute(window(x, sizes, steps, starts), order), self.shape)
 
     def write(self, x: Node, value: Node) -> Node:
@@ -96,14 +109,14 @@ class Strided:
 @lru_cache(4096)
 def _geometry(
     source: Shape, ranges: tuple[range, ...], axes: tuple[int | None, ...]
-) -> tuple[Shape, Steps, Shape, Shape]:
+) -> tuple[Shape, Steps, Steps, Shape]:
     """A window's sizes, its steps and their starts, and then the order of its axes."""
     parts = [(a, taken) for a, taken in enumerate(ranges) if taken != range(source[a])]
     steps = tuple([(a, taken.step if len(taken) > 1 else 1) for a, taken in parts])
     sizes = tuple(map(len, ranges))
     moved = iter([a for a in axes if a is not None and sizes[a] != 1])
     order = tuple([a if n == 1 else next(moved) for a, n in enumerate(sizes)])
-    return sizes, steps, tuple([taken.start if taken else 0 for _, taken in parts]), order
+    return sizes, steps, tuple([(a, taken.start if taken else 0) for a, taken in parts]), order
 
 
 @dataclass(slots=True)

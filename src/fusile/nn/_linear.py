@@ -18,7 +18,7 @@ __all__ = ["Bilinear", "Linear", "bilinear", "linear"]
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last axis of `input`."""
     input, weight = as_tensor("linear", input), as_tensor("linear", weight)
-    if weight.ndim not in (1, 2) or input.shape[-1:] != weight.shape[-1:]:
+    if len(shape := weight.shape) not in (1, 2) or input.shape[-1:] != shape[-1:]:
         message = f"an input of shape {input.shape} does not fit a weight of shape {weight.shape}"
         raise error(ValueError, "linear", message)
     product = fs.matmul(input, weight.T)

@@ -21,6 +21,7 @@ from fusile._graph.program import Program
 from fusile._graph.sources import Several
 
 INTERRUPTIBLE_WORK = 200_000_000  # in cycles; longer runs leave this thread free to see Ctrl-C
+KEPT_BYTES = 1 << 14  # a plan that needs no more keeps its memory between runs
 _PAGE = 4096
 
 
@@ -52,6 +53,7 @@ class CpuPlan:
         temporaries = _whole_pages(plan.temporary_bytes)
         self.memory_bytes = temporaries + self._threads * each
         self._layout = (temporaries, each, scratch)
+        self._spare: list[tuple[Any, Buffer]] = []  # a frame with its memory
 
     def _function(self, loop: ir.Code) -> int:
         if loop not in self._code:
@@ -73,9 +75,15 @@ class CpuPlan:
         outputs: list[Buffer],
         around: Callable[[], Any] | None = None,
     ) -> None:
-        memory = Buffer(self.memory_bytes)
-        buffers = [*inputs, *map(Buffer, self._frames.sizes)]
-        frame = self._frames.make((memory.address, *self._layout), buffers, scalars)
+        frames = self._frames
+        buffers = [*inputs, *map(Buffer, frames.sizes)]
+        try:
+            frame, memory = spare = self._spare.pop()
+            frames.refill(frame, buffers, scalars)
+        except IndexError:
+            memory = Buffer(self.memory_bytes)
+            frame = frames.make((memory.address, *self._layout), buffers, scalars)
+            spare = frame, memory
         try:
             if around is None:
                 for step in self._steps:
@@ -87,7 +95,9 @@ class CpuPlan:
                         self._run_step(single, frame, memory)
         finally:
             if frame[_FINISHED] == self._count and not frame[_STATUS]:
-                outputs += map(buffers.__getitem__, self._frames.results)
+                outputs += map(buffers.__getitem__, frames.results)
+                if self.memory_bytes <= KEPT_BYTES:
+                    self._spare.append(spare)
 
     def _run_step(self, step: _Segment | ir.HostCall, frame: Any, memory: Buffer) -> None:
         if type(step) is not _Segment:

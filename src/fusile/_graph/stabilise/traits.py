@@ -1,6 +1,7 @@
 """Which nodes have a form, and what it is good for. It takes no new nodes to find out."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from fusile._graph import elementwise as maps
@@ -32,19 +33,30 @@ class Traits(NamedTuple):
     factors: int = 0  # how many numbers of unknown size are multiplied in s
 
 
+_made = cache(Traits)  # there are few, and making a named tuple is slow
+
+
 def traits_of(node: Node) -> Traits | None:
     if not node.flags & EXPONENTIAL:
         return None
     if node.traits is None:
-        for x in topological([node], _unknown_inputs) if _unknown_inputs(node) else [node]:
-            found = _derive(x) if x.inputs else None
-            if found is None or found.dilution > THINNEST:
-                x.flags &= ~EXPONENTIAL
-            else:
-                x.traits = found
-    if node.traits and not node.inputs and node.keepsake is None:
-        return node.traits._replace(single=False, factors=LOOSE)  # it is its own s
-    return node.traits
+        for source in node.inputs:
+            if source.flags & EXPONENTIAL and source.traits is None:
+                for x in topological([source], _unknown_inputs):
+                    _learn(x)
+        _learn(node)
+    traits = node.traits
+    if traits and not node.inputs and node.keepsake is None:
+        return _made(False, traits.bounded, traits.dilution, LOOSE)  # it is its own s
+    return traits
+
+
+def _learn(node: Node) -> None:
+    found = _derive(node) if node.inputs else None
+    if found is None or found.dilution > THINNEST:
+        node.flags &= ~EXPONENTIAL
+    else:
+        node.traits = found
 
 
 def _unknown_inputs(node: Node) -> list[Node]:
@@ -54,7 +66,7 @@ def _unknown_inputs(node: Node) -> list[Node]:
 def _derive(node: Node) -> Traits | None:
     op, inputs = node.op, node.inputs
     if op is maps.EXP:
-        return Traits(bounded=bool(shifted_axes(inputs[0])))
+        return _made(bounded=bool(shifted_axes(inputs[0])))
     if op in _ORIGINS:
         return _ORIGINS[op]
     if op is maps.MULTIPLY:
@@ -107,21 +119,26 @@ def _product(inputs: Sequence[Node], dilution: int) -> Traits | None:
     a, b = traits_of(x), traits_of(y)
     factors = _factors(a) + _factors(b)
     if a and b:
-        # An exponential that can overflow makes the whole worth following again.
-        unbounded = [t.dilution for t in (a, b) if not t.bounded]
-        thinness = min(unbounded, default=max(a.dilution, b.dilution))
-        return Traits(a.single and b.single, not unbounded, thinness, factors)
+        return _of_both(a, b, factors)
     known, plain = (a, y) if a else (b, x)
     if known is None:
         return None
     thinness = known.dilution + (0 if is_scalar(plain) else dilution)
-    return Traits(known.single, known.bounded, thinness, factors)
+    return _made(known.single, known.bounded, thinness, factors)
+
+
+@cache
+def _of_both(a: Traits, b: Traits, factors: int) -> Traits:
+    """An exponential that can overflow makes the whole worth following again."""
+    unbounded = [t.dilution for t in (a, b) if not t.bounded]
+    thinness = min(unbounded, default=max(a.dilution, b.dilution))
+    return Traits(a.single and b.single, not unbounded, thinness, factors)
 
 
 def _ratio(node: Node) -> Traits | None:
     above, below = map(traits_of, node.inputs)
     if above and normalised_axes(node):
-        return Traits(True, True, 0, _factors(above) + 1)
+        return _made(True, True, 0, _factors(above) + 1)
     found = _product(node.inputs, BY_PRODUCT)
     return found._replace(single=True, bounded=False) if found and below else found
 
@@ -138,21 +155,21 @@ def _addition(node: Node) -> Traits | None:
 
 
 def _choice(options: Sequence[Node], dilution: int = BY_SUM) -> Traits | None:
-    known = [t for t in map(traits_of, options) if t]
-    if not known:
+    single, bounded, thinness, factors, plain, is_diluted = True, True, -1, 0, 0, False
+    for x in options:
+        if t := traits_of(x):
+            single, bounded = single and t.single, bounded and t.bounded
+            thinness, factors = max(thinness, t.dilution), max(factors, t.factors)
+        elif x.op is not EMPTY:
+            plain, is_diluted = plain + 1, is_diluted or not is_scalar(x)
+    if thinness < 0:
         return None
-    plain = [x for x in options if not x.flags & EXPONENTIAL and x.op is not EMPTY]
-    return Traits(
-        all(t.single for t in known),
-        all(t.bounded for t in known),
-        max(t.dilution for t in known) + (0 if all(map(is_scalar, plain)) else dilution),
-        max(len(plain), *[t.factors for t in known]),
-    )
+    return _made(single, bounded, thinness + dilution * is_diluted, max(plain, factors))
 
 
 def _summed(terms: Traits | None) -> Traits | None:
     """After the shift, a sum of bare exponentials is between 1 and their number."""
-    return terms and terms._replace(single=False, factors=LOOSE if terms.factors else 1)
+    return terms and _made(False, terms.bounded, terms.dilution, LOOSE if terms.factors else 1)
 
 
 def _is_shifted_sum(node: Node) -> bool:

@@ -69,9 +69,12 @@ def reduced_axes(
     if aliases:
         keepdims = aliases.pop("keepdim", False) or keepdims
         axis = axis_or_dim(op, axis, aliases)
-    if type(axis) is int and 0 <= axis < len(x.shape):
-        return (axis,), keepdims
-    return tuple(sorted(as_axes(op, axis, len(x.shape)))), keepdims
+    rank = len(x.shape)
+    if axis is None:
+        return tuple(range(rank)), keepdims
+    if type(axis) is int and -rank <= axis < rank:
+        return (axis % rank,), keepdims
+    return tuple(sorted(as_axes(op, axis, rank))), keepdims
 
 
 def unpacked(values: tuple[Any, ...]) -> Any:

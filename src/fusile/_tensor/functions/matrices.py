@@ -42,9 +42,9 @@ def _product(a: Node, b: Node) -> Node:
 def matmul(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
     """`x1 @ x2`. Leading axes broadcast, and a vector counts as a row or a column."""
     a, b = promoted("matmul", x1, x2)
-    _check_inner("matmul", a, b)
-    if a.ndim > 1 and b.ndim > 1:
+    if len(a.shape) > 1 and len(b.shape) > 1 and a.shape[-1] == b.shape[-2]:
         return deliver("matmul", _product(a, b), out)
+    _check_inner("matmul", a, b)
     rows = a if a.ndim > 1 else reshape(a, (1, a.size))
     columns = b if b.ndim > 1 else reshape(b, (b.size, 1))
     shape = a.shape[:-1] + (b.shape[:-2] + b.shape[-1:] if b.ndim > 1 else ())

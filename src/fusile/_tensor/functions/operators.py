@@ -7,11 +7,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from fusile._base.dtypes import float32, float64
 from fusile._base.errors import error
+from fusile._graph.elementwise import Map, broadcast_shapes
+from fusile._graph.node import Node
+from fusile._graph.sources import SCALAR
 from fusile._tensor.functions import elementwise, statistics
 from fusile._tensor.functions.arguments import Function
 from fusile._tensor.functions.matrices import matmul
-from fusile._tensor.storage import TensorBase
+from fusile._tensor.operands import FLOAT32_MAX
+from fusile._tensor.storage import TensorBase, read, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -61,6 +66,30 @@ def in_place(function: Function) -> Operator:
 
 def all_forms(function: Function) -> tuple[Operator, Operator, Operator]:
     return forward(function), reflected(function), in_place(function)
+
+
+def arithmetic(function: Function, op: Map) -> tuple[Operator, Operator, Operator]:
+    """`all_forms`, with a shorter way for floats of one dtype. Most of a program's ops take it."""
+
+    def form(general: Operator, swapped: bool) -> Operator:
+        def method(self: Tensor, other: Any) -> Tensor:
+            a = read(self)
+            dtype = a.dtype
+            if dtype is not float32 and dtype is not float64:
+                return general(self, other)
+            if type(other) is float and -FLOAT32_MAX < other < FLOAT32_MAX:
+                b, shape = Node(SCALAR, (), (), dtype, other), a.shape
+            elif isinstance(other, TensorBase) and (b := read(other)).dtype is dtype:
+                shape = a.shape
+                if shape != b.shape:
+                    shape = broadcast_shapes(op.name, *(b.shape, shape)[:: 1 if swapped else -1])
+            else:
+                return general(self, other)
+            return wrap(Node(op, (b, a) if swapped else (a, b), shape, dtype))
+
+        return method
+
+    return form(forward(function), False), form(reflected(function), True), in_place(function)
 
 
 def divide_with_remainder(a: Any, b: Any) -> tuple[Tensor, Tensor]:

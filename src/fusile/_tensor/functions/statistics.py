@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from fusile._base.dtypes import FLOATS, UNSIGNED, DType, bool_, canonical, int64, uint64
@@ -22,7 +23,7 @@ from fusile._graph.elementwise import (
 )
 from fusile._graph.indexing import concat, narrow
 from fusile._graph.movement import expand, full, reshape
-from fusile._graph.node import Node, mode, without_forms
+from fusile._graph.node import SHAPES_REMEMBERED, Node, Shape, mode, without_forms
 from fusile._graph.reductions import (
     CUMULATIVE_PROD,
     CUMULATIVE_SUM,
@@ -59,8 +60,13 @@ if TYPE_CHECKING:
 
 def _finish(op: str, node: Node, axes: Sequence[int], keepdims: bool, out: Tensor | None) -> Tensor:
     if not keepdims:
-        node = reshape(node, tuple([n for a, n in enumerate(node.shape) if a not in axes]))
+        node = reshape(node, _without(node.shape, tuple(axes)))
     return wrap(node) if out is None else deliver(op, node, out)
+
+
+@lru_cache(SHAPES_REMEMBERED)
+def _without(shape: Shape, axes: Shape) -> Shape:
+    return tuple([n for a, n in enumerate(shape) if a not in axes])
 
 
 def accumulated(op: str, reduction: Reduction, x: Node, axes: Sequence[int], dtype: Any) -> Node:
