@@ -65,7 +65,7 @@ def test_new_rates_and_batch_sizes_compile_nothing(
     monkeypatch.setattr(settings, "cache_dir", tmp_path)
     monkeypatch.setattr("fusile._runtime.plans._plans", type(fs._runtime.plans._plans)())
     monkeypatch.setattr("fusile._runtime.evaluation._jobs", {})
-    code.code_for.cache_clear()
+    code._loaded.clear()
     (step, optimizer), counts = classifier(wrap, make_optimizer, width), []
     for k, size in enumerate([33, 37, 48, 64, 100, 128, 199, 256, 377, 500][::order]):
         optimizer.param_groups[0]["lr"] = 0.1 / (k + 1)

@@ -4,7 +4,7 @@ import ctypes
 import enum
 import operator
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fusile._base.dtypes import bool_, float32, float64, uint64
@@ -31,7 +31,7 @@ class Frame(enum.IntEnum):
 
 
 _MEMORY_OFFSET, _HEADER_BYTES, _FINISHED = 8 * Frame.MEMORY, 8 * Frame.HEADER, int(Frame.FINISHED)
-_address = operator.attrgetter("address")
+address_of = operator.attrgetter("address")
 
 
 class Frames:
@@ -65,10 +65,10 @@ class Frames:
     def make(self, memory: Sequence[int], buffers: Sequence[Any], scalars: Sequence[Any]) -> Any:
         """`memory` is the end of the header."""
         frame = self._type()
-        self._pack(frame, _MEMORY_OFFSET, *memory, *map(_address, buffers), *scalars)
+        self._pack(frame, _MEMORY_OFFSET, *memory, *map(address_of, buffers), *scalars)
         return frame
 
-    def refill(self, frame: Any, buffers: Sequence[Any], scalars: Sequence[Any]) -> None:
+    def refill(self, frame: Any, addresses: Iterable[int], scalars: Sequence[Any]) -> None:
         """For another run with the same memory, after one that succeeded."""
         frame[_FINISHED] = 0
-        self._refill(frame, _HEADER_BYTES, *map(_address, buffers), *scalars)
+        self._refill(frame, _HEADER_BYTES, *addresses, *scalars)

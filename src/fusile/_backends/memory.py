@@ -128,7 +128,7 @@ class Buffer:
 class Host:
     """What a `Gpu` offers, for code that works on addresses."""
 
-    device, within, copy = CPU, Buffer.within, ctypes.memmove
+    device, allocate, within, copy = CPU, Buffer, Buffer.within, ctypes.memmove
 
 
 class _Export:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fusile._graph.node import EXPONENTIAL, HISTORY, SPENT, TRACKED, Node, mode, topological
-from fusile._graph.sources import IDENTITY, VARIABLE, is_leaf
+from fusile._graph.sources import IDENTITY, VARIABLE, is_leaf, redirect
 
 
 class _Entry(NamedTuple):
@@ -41,14 +41,16 @@ class Template:
         self._key = tuple(entries), tuple([position[x] for x in outputs])
         self._hash: int | None = None
 
-    def __call__(self, inputs: Sequence[Node]) -> list[Node]:
+    def __call__(self, inputs: Sequence[Node], known: dict[int, Node] | None = None) -> list[Node]:
+        """`known` has the values of some outputs, by position. Their gradients are still built."""
         nodes, allowed = list(inputs), mode.recording | SPENT | TRACKED
+        values = {self._key[1][k]: value for k, value in known.items()} if known else {}
         for entry, site in zip(self._key[0], self._sites):
             op, sources, shape, dtype, attrs, stopped, own, traits = entry
             node = Node(op, tuple([nodes[k] for k in sources]), shape, dtype, attrs)
             node.flags = node.flags & ~stopped | own & allowed
             node.site, node.traits = site, traits
-            nodes.append(node)
+            nodes.append(redirect(values[len(nodes)], node) if len(nodes) in values else node)
         return [nodes[k] for k in self._key[1]]
 
     def __eq__(self, other: object) -> bool:

@@ -30,7 +30,7 @@ def survey(
     uses = Counter([x for inputs in followed for x in inputs])
     held = {node for node in pending if references[node] > uses[node]}
     history = TRACKED | mode.watching
-    kept, overwritten, has_history = [], [], False
+    kept, overwritten, has_history = [], list[Node](), False
     for node, inputs in zip(reversed(pending), reversed(followed)):
         kind = node.op.kind
         if node.flags & history:

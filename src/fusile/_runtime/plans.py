@@ -113,3 +113,20 @@ def compute(nodes: Sequence[Node]) -> list[Buffer]:
         outline = Outline(nodes)
         run(plan_for(outline.structure(nodes), device_for(outline)), outline, outputs)
     return outputs
+
+
+def repeat(
+    plan: Plan, outline: Outline, memory: Any, turns: Sequence[Sequence[int]], scalars: Any
+) -> None:
+    """Run a plan for each list of addresses in `memory`: of its inputs, then of its outputs."""
+    if mode.observer is None and hasattr(plan, "repeat") and turns:
+        try:
+            return plan.repeat(turns, scalars)
+        except Failure as failure:
+            raise failure.at(sites(outline)[failure.position]) from None
+    count = len(plan.program.inputs)
+    for addresses in turns:
+        found: list[Buffer] = []
+        run(plan, outline, found, [memory.within(None, at) for at in addresses[:count]], scalars)
+        for at, buffer, node in zip(addresses[count:], found, plan.program.required):
+            memory.copy(at, buffer.address, node.nbytes)

@@ -61,7 +61,7 @@ class TensorBase:
     @property
     def device(self) -> str:
         """Where the elements are."""
-        return (self if self._base is None else self._base)._node.device or CPU
+        return device_of(self)
 
     @property
     def ndim(self) -> int:
@@ -71,6 +71,11 @@ class TensorBase:
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)
+
+
+def device_of(tensor: TensorBase) -> str:
+    """The engine asks this, since a subclass may give `device` another meaning."""
+    return (tensor if tensor._base is None else tensor._base)._node.device or CPU
 
 
 def hold(node: Node, tensor: Any = None) -> Tensor:

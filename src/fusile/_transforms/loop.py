@@ -8,16 +8,29 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fusile._backends.memory import Host
-from fusile._base.dtypes import FLOATS
+from fusile._base.dtypes import FLOATS, DType
 from fusile._graph.batching import batch_all, example, is_example, symbolic_order
+from fusile._graph.elementwise import ADD, CAST
 from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
-from fusile._graph.movement import EXPAND, RESHAPE, batch_size, expand, move_axis, zeros_like
+from fusile._graph.matmul import MATMUL, as_rows, matmul
+from fusile._graph.movement import (
+    EXPAND,
+    PERMUTE,
+    RESHAPE,
+    batch_size,
+    expand,
+    move_axis,
+    transpose,
+    zeros_like,
+)
 from fusile._graph.node import (
+    HISTORY,
     SYMBOLIC,
     TRACKED,
     Kind,
     Node,
     Primitive,
+    Shape,
     changed_mode,
     mode,
     topological,
@@ -25,10 +38,13 @@ from fusile._graph.node import (
 from fusile._graph.program import Outline
 from fusile._graph.sources import (
     EMPTY,
+    IDENTITY,
     IOTA,
     LITERAL,
     SCALAR,
+    VARIABLE,
     bundle,
+    is_leaf,
     placeholder,
     results,
     scalar,
@@ -47,28 +63,31 @@ _NEVER_HOISTED = (LITERAL, IOTA, EMPTY, EXPAND, RESHAPE)  # a kernel gets these 
 class Body:
     """The attrs of a loop. Its inputs are the carries, the arrays it walks along, and constants.
 
-    Its results are the last carries and the stacked entries. If it `saves`, the carries that each
-    step began with follow, for the gradient.
+    Its results are the last carries and the stacked entries. Those that are `saved` for the
+    gradient are the carries that each step began with, and then its costly values.
     """
 
     def __init__(
         self,
         graph: Template,
-        inputs: list[Node],
+        inputs: tuple[tuple[Shape, DType, bool], ...],
         counts: tuple[int, int],
         steps: range,
-        saves: bool,
+        saved: tuple[int, ...] | None,
     ) -> None:
-        self.graph, self.steps, self.saves = graph, steps, saves
+        """Each input is a shape, a dtype, and whether it is a Python number."""
+        self.graph, self.steps, self.saved = graph, steps, saved
         self.carries, self.arrays = counts
         with changed_mode(recording=SYMBOLIC):
             self._inputs = [
-                scalar(0, x.dtype) if x.op is SCALAR else placeholder(x.shape, x.dtype)
-                for x in inputs
+                scalar(0, dtype) if is_number else placeholder(shape, dtype)
+                for shape, dtype, is_number in inputs
             ]
             self.outputs = graph(self._inputs)
-        self._outline = Outline([*self._inputs, *self.outputs])
-        self._structure = self._outline.structure(self.outputs)
+            # Each is written straight to its own place, even if it is an input or is repeated.
+            apart = [Node(CAST, (x,), x.shape, x.dtype, k) for k, x in enumerate(self.outputs)]
+        self._outline = Outline([*self._inputs, *apart])
+        self._structure = self._outline.structure(apart)
         self._key = (self._structure, counts, steps)
         self._hash = hash(self._key)
 
@@ -84,21 +103,30 @@ class Body:
 
     def run(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         """On addresses in the memory of one device."""
-        plan, count = plans.plan_for(self._structure, memory.device), self.carries
-        given = [(memory.within(None, at), x) for at, x in zip(inputs, self._inputs)]
-        scalars = [buffer.item(x.dtype) for buffer, x in given if x.op is SCALAR]
-        state, walked, constants = self.split([buffer for buffer, x in given if x.op is not SCALAR])
-        sources = [(buffer.address, x.nbytes) for buffer, x in zip(walked, self._inputs[count:])]
-        targets = [(at, x.nbytes) for at, x in zip(outputs, self.outputs)]
-        for t in self.steps:
-            entries = [memory.within(None, start + t * size) for start, size in sources]
-            found: list[Any] = []
-            plans.run(plan, self._outline, found, [*state, *entries, *constants], scalars)
-            state = found[:count]
-            for (start, size), entry in zip(targets[count:], found[count:]):
-                memory.copy(start + t * size, entry.address, size)
-        for (start, size), last in zip(targets, state):
-            memory.copy(start, last.address, size)
+        given, count = list(zip(inputs, self._inputs)), self.carries
+        scalars = [memory.within(None, at).item(x.dtype) for at, x in given if x.op is SCALAR]
+        state, walked, constants = self.split([(at, x) for at, x in given if x.op is not SCALAR])
+        if not self.steps:
+            for target, (at, x) in zip(outputs, state):
+                memory.copy(target, at, x.nbytes)
+            return
+        # The carries go back and forth between their results and a spare set.
+        spare = [memory.allocate(x.nbytes) for _, x in state]
+        pair = np.array([outputs[:count], [buffer.address for buffer in spare]], np.int64)
+        new = pair[np.arange(len(self.steps))[::-1] % 2]
+        old = np.concatenate([np.array([[at for at, _ in state]], np.int64), new[:-1]])
+        stacks = list(zip(outputs, self.outputs))[count:]
+        columns = old, self._along(walked), self._along(constants, 0), new, self._along(stacks)
+        plan = plans.plan_for(self._structure, memory.device)
+        plans.repeat(plan, self._outline, memory, np.hstack(columns).tolist(), scalars)
+
+    def _along(self, arrays: list[tuple[int, Node]], pace: int = 1) -> Any:
+        """The address of each array's entry, for each step."""
+        sizes = np.array([pace * x.nbytes for _, x in arrays], np.int64)
+        return np.array([at for at, _ in arrays], np.int64) + np.outer(self.steps, sizes)
+
+
+_remembered_body = functools.lru_cache(256)(Body)
 
 
 def _on_arrays(node: Node, *values: Any) -> list[Any]:
@@ -133,18 +161,42 @@ def close_loop(
     def is_inside(node: Node) -> bool:
         return node in varying or (node.op in _NEVER_HOISTED and node.buffer is None)
 
-    graph = Template([*carries, *picks], outputs, is_inside)
-    inputs = [*initial, *[x.inputs[0] for x in picks], *graph.captured]
-    saves = any(x.flags & mode.recording & (TRACKED | mode.watching) for x in inputs)
-    if saves and outputs[len(outputs) - len(carries) :] != carries:
-        graph = Template([*carries, *picks], outputs + carries, is_inside)
-    counts = len(carries), len(picks)
-    body = Body(graph, [*carries, *picks, *graph.captured], counts, steps, saves)
-    shapes = [x.shape for x in carries] + [
-        (len(steps), *x.shape) for x in body.outputs[counts[0] :]
-    ]
-    types = [(shape, x.dtype) for shape, x in zip(shapes, body.outputs)]
-    return results(several(LOOP, inputs, types, body))[: len(outputs)]
+    # An entry is stacked once, and one that is only picked from an array is that array.
+    count, history = len(carries), mode.recording & (TRACKED | mode.watching)
+    entries = [*outputs[:count], *map(_unaliased, outputs[count:])]
+    stacked = [x for x in dict.fromkeys(entries[count:]) if not is_example(x, owner)]
+    graph = Template([*carries, *picks], entries[:count] + stacked, is_inside)
+    inputs, saved = [*initial, *[x.inputs[0] for x in picks], *graph.captured], None
+    if any(x.flags & history for x in inputs):
+        costly = [x for x in order if x in varying and x.flags & history and _is_worth_saving(x)]
+        stacked = list(dict.fromkeys(stacked + carries + costly))
+        saved = tuple([count + stacked.index(x) for x in carries + costly])
+        graph = Template([*carries, *picks], entries[:count] + stacked, is_inside)
+        inputs[count + len(picks) :] = graph.captured
+    kinds = tuple([(x.shape, x.dtype, x.op is SCALAR) for x in carries + picks + graph.captured])
+    # Bodies are equal if their values are, so one that has another inside cannot be looked up.
+    make = Body if any(x.op.kind is Kind.HOST for x in varying) else _remembered_body
+    body = make(graph, kinds, (count, len(picks)), steps, saved)
+    types = [(x.shape, x.dtype) for x in carries]
+    types += [((len(steps), *x.shape), x.dtype) for x in stacked]
+    found = results(several(LOOP, inputs, types, body))
+    stacks = dict(zip(stacked, found[count:]))
+    return found[:count] + [stacks.get(x) or x.inputs[0] for x in entries[count:]]
+
+
+def _unaliased(node: Node) -> Node:
+    """Less what only passes a value on, with all of its history."""
+    while (node.op is IDENTITY or (node.op is VARIABLE and not is_leaf(node))) and node.inputs:
+        if node.hooks or (node.flags ^ node.inputs[0].flags) & HISTORY & mode.recording:
+            break
+        node = node.inputs[0]
+    return node
+
+
+def _is_worth_saving(node: Node) -> bool:
+    """A product that is no larger than its operands costs less to keep than to compute again."""
+    is_product = node.op is MATMUL or node.op.kind is Kind.COMPOSITE
+    return is_product and node.size <= sum(x.size for x in node.inputs)
 
 
 def _too_large_to_hoist(nodes: list[Node], varying: set[Node]) -> set[Node]:
@@ -162,47 +214,74 @@ def _loop(step: Step, initial: Sequence[Node], steps: range) -> list[Node]:
     return close_loop(initial, carries, outputs, owner, steps)
 
 
-def _saved_carries(node: Node, inputs: Sequence[Node]) -> list[Node]:
+def _saved(node: Node, inputs: Sequence[Node]) -> tuple[list[Node], dict[int, Node]]:
+    """The carries that each step began with, and some of the body's outputs by position."""
     body = node.attrs[1]
     initial, arrays, constants = body.split(inputs)
+    if body.saved is not None:
+        found, count = results(node), body.carries
+        return [found[k] for k in body.saved[:count]], {k: found[k] for k in body.saved[count:]}
 
     def step(carries: list[Node], pick: Callable[[Node], Node]) -> list[Node]:
         return body.graph([*carries, *map(pick, arrays), *constants])[: body.carries] + carries
 
-    found = results(node) if body.saves else _loop(step, initial, body.steps)
-    return found[len(found) - body.carries :]
+    return _loop(step, initial, body.steps)[body.carries :], {}
 
 
 def _pullback(g: dict[int, Node], node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
     """A loop the other way, which carries the cotangents and sums those of the constants."""
-    body = node.attrs[1]
+    body, owner = node.attrs[1], object()
     initial, arrays, constants = body.split(inputs)
-    saved = _saved_carries(node, inputs)
+    began, costly = _saved(node, inputs)
     watched = [x.dtype in FLOATS for x in initial] + list(wanted[body.carries :])
     of_carries, of_arrays, of_constants = (
         list(compress(*pair)) for pair in zip(body.split(range(len(inputs))), body.split(watched))
     )
-    places = of_carries + of_constants + of_arrays
+    places = of_carries + of_arrays + of_constants
+    operands = [example(x, owner) for x in began + arrays] + constants
 
-    def step(carries: list[Node], pick: Callable[[Node], Node]) -> list[Node]:
-        operands = [*map(pick, saved), *map(pick, arrays), *constants]
+    def forward(variables: list[Node]) -> list[Node]:
+        replaced = dict(zip(places, variables))
+        known = {k: example(x, owner) for k, x in costly.items()}
+        return body.graph([replaced.get(k, x) for k, x in enumerate(operands)], known)
 
-        def forward(variables: list[Node]) -> list[Node]:
-            replaced = dict(zip(places, variables))
-            return body.graph([replaced.get(k, x) for k, x in enumerate(operands)])
-
-        linear = Linearisation(forward, [operands[k] for k in places])
-        seeds = {k: pick(x) for k, x in g.items() if k >= body.carries}
-        seeds |= zip(of_carries, carries)
-        parts = linear.pull([seeds.get(k) for k in range(len(linear.outputs))])
-        for k in range(len(of_carries), len(carries)):
-            parts[k] = carries[k] + parts[k]
-        return parts
-
+    linear = Linearisation(forward, [operands[k] for k in places])
     start = [g.get(k) or zeros_like(inputs[k]) for k in of_carries]
-    start += [zeros_like(inputs[k]) for k in of_constants]
-    found = dict(zip(places, _loop(step, start, body.steps[::-1])))
+    carries = stand_ins(start)
+    seeds = {k: example(x, owner) for k, x in g.items() if k >= body.carries}
+    seeds |= zip(of_carries, carries)
+    parts = dict(zip(places, linear.pull([seeds.get(k) for k in range(len(linear.outputs))])))
+
+    # A weight's gradient is one product over all steps, so the loop only stacks its factors.
+    factors = {k: pairs for k in of_constants if (pairs := _as_products(parts[k]))}
+    summed = [k for k in of_constants if k not in factors]
+    start += [zeros_like(inputs[k]) for k in summed]
+    carries += (totals := stand_ins(start[len(carries) :]))
+    outputs = [parts[k] for k in of_carries] + [x + parts[k] for x, k in zip(totals, summed)]
+    outputs += [parts[k] for k in of_arrays]
+    outputs += [x for pairs in factors.values() for pair in pairs for x in pair]
+    each = iter(close_loop(start, carries, outputs, owner, body.steps[::-1]))
+    found = dict(zip(of_carries + summed + of_arrays, each))
+    for k, pairs in factors.items():
+        first, *rest = [matmul(transpose(as_rows(next(each))), as_rows(next(each))) for _ in pairs]
+        found[k] = sum(rest, first)
     return [found.get(k) for k in range(len(inputs))]
+
+
+def _as_products(node: Node, depth: int = 4) -> list[tuple[Node, Node]]:
+    """Pairs of matrices (a, b), if `node` is the sum of their `a.T @ b`."""
+    node = _unaliased(node)
+    if node.ndim != 2 or not node.inputs or not depth:
+        return []
+    if node.op is MATMUL and node.attrs is None:
+        a, b = node.inputs
+        return [(a.inputs[0] if a.op is PERMUTE and a.inputs else transpose(a), b)]
+    if node.op is PERMUTE:
+        return [(b, a) for a, b in _as_products(node.inputs[0], depth - 1)]
+    if node.op is ADD and all(x.shape == node.shape for x in node.inputs):
+        left, right = (_as_products(x, depth - 1) for x in node.inputs)
+        return left + right if left and right else []
+    return []
 
 
 def _batch(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:

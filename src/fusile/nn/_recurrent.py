@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
-from fusile._graph import node
 from fusile.nn._cells import RULES, Recurrent, State, plain_mode
 from fusile.nn._dropout import dropout
 from fusile.nn._linear import linear
@@ -23,8 +22,8 @@ _SHORTEST_SCAN = 8
 def _over_time(
     step: Callable[[State, State], tuple[State, Tensor]], state: State, xs: State, reverse: bool
 ) -> tuple[State, Tensor]:
-    """Under `jit` the steps are unrolled and planned together. Without it, that is slow."""
-    if node.mode.trace is None and len(xs[0]) >= _SHORTEST_SCAN:
+    """A few steps cost less Python unrolled than traced."""
+    if len(xs[0]) >= _SHORTEST_SCAN:
         return fs.scan(step, state, xs, reverse=reverse)
     order, outputs = -1 if reverse else 1, []
     for x in list(zip(*map(fs.unstack, xs)))[::order]:

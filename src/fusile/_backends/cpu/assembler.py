@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ _ELEMENTS = {bool_: "i1", float32: "float", float64: "double"}
 _SUFFIXES = {"float": "f32", "double": "f64"}
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     """Half floats are held as their 16 bits."""
     element = _ELEMENTS.get(dtype) or f"i{8 * dtype.itemsize}"
@@ -28,7 +30,9 @@ def type_suffix(dtype: DType, lanes: int = 1) -> str:
 
 def _operator(signed: str, unsigned: str, floating: str, swap: bool = False) -> Any:
     def apply(self: Value, other: Any) -> Value:
-        a, b = self.code.align(*((other, self) if swap else (self, other)))
+        a, b = (other, self) if swap else (self, other)
+        if type(other) is not Value or other.lanes != self.lanes:
+            a, b = self.code.align(a, b)
         op = floating if a.dtype in FLOATS else signed if a.dtype in SIGNED else unsigned
         return a.code.emit(bool_ if "cmp" in op else a.dtype, a.lanes, f"{op} {a}, {b.name}")
 
@@ -48,7 +52,7 @@ class Value:
         return type_name(self.dtype, self.lanes)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{type_name(self.dtype, self.lanes)} {self.name}"
 
     def like(self, number: Any) -> Value:
         return self.code.constant(number, self.dtype, self.lanes)
@@ -180,7 +184,7 @@ class Function:
     def align(self, *operands: Any) -> list[Value]:
         """Give values and Python numbers one width, and the numbers the values' dtype."""
         values = [x for x in operands if isinstance(x, Value)]
-        lanes, dtype = max(x.lanes for x in values), values[0].dtype
+        lanes, dtype = max([x.lanes for x in values]), values[0].dtype
         return [
             self.splat(x, lanes) if isinstance(x, Value) else self.constant(x, dtype, lanes)
             for x in operands

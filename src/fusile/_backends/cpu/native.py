@@ -1,12 +1,15 @@
 """Turns LLVM IR into machine code, and loads it into the process."""
 
+import ctypes
 import functools
 import itertools
 import os
 import threading
+from collections.abc import Iterable
 from typing import Any
 
-from fusile._backends.cpu.target import Target, host
+from fusile._backends.cpu.target import Target
+from fusile._base import settings
 
 _libraries = itertools.count()
 _lock = threading.RLock()
@@ -27,13 +30,16 @@ def _llvm() -> Any:
     return llvm
 
 
-@functools.cache
-def _machine(target: Target) -> Any:
+def _new_machine(target: Target) -> Any:
     return (
         _llvm()
         .Target.from_triple(target.triple)
         .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
     )
+
+
+_machine = functools.cache(_new_machine)
+_idle_machines: dict[Target, list[Any]] = {}  # each serves one thread at a time
 
 
 @functools.cache
@@ -48,19 +54,76 @@ def toolchain() -> str:
 
 
 def compile_object(source: str, target: Target, optimise: bool = False) -> bytes:
-    """Our own IR is already vectorised, and only needs its variables put in registers."""
+    return compile_objects([(source, optimise)], target)[0]
+
+
+def compile_objects(sources: Iterable[tuple[str, bool]], target: Target) -> list[bytes]:
+    """Each source comes with whether to optimise it. They compile while the next are written."""
     with _lock:
-        llvm, machine = _llvm(), _machine(target)
-        module = llvm.parse_assembly(source, llvm.create_context())
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
-        module.verify()
-        builder = _pass_builder(target, 2 if optimise else 0)
-        passes = (
-            builder.getModulePassManager() if optimise else llvm.create_new_module_pass_manager()
+        room, jobs = threading.Semaphore(settings.threads), []
+        try:
+            for source, optimise in sources:
+                jobs.append(_Emission(_module(source, target, optimise), target, room))
+        finally:
+            for job in jobs:
+                job.wait()
+        return [job.result() for job in jobs]
+
+
+def _module(source: str, target: Target, optimise: bool) -> Any:
+    """Our own IR is already vectorised, and only needs its variables put in registers."""
+    llvm = _llvm()
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(_machine(target).target_data)
+    module.verify()
+    builder = _pass_builder(target, 2 if optimise else 0)
+    passes = builder.getModulePassManager() if optimise else llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.run(module, builder)
+    return module
+
+
+class _Emission:
+    """Machine code that another thread is generating."""
+
+    def __init__(self, module: Any, target: Target, room: threading.Semaphore) -> None:
+        self._module, self._target, self._room = module, target, room
+        self._buffer, self._problem = None, ctypes.c_char_p()
+        self._thread: threading.Thread | None = threading.Thread(
+            target=self._run, name="fusile llvm"
         )
-        passes.add_sroa_pass()
-        passes.run(module, builder)
-        return bytes(machine.emit_object(module))
+        try:
+            self._thread.start()
+        except RuntimeError:  # Python is shutting down, or has no threads left
+            self._thread = None
+            self._run()
+
+    def _run(self) -> None:
+        # llvmlite takes one lock for all calls. LLVM needs none where threads share no context
+        # and no machine, so the long call goes to the function that llvmlite wraps.
+        wrapped = _llvm().ffi.lib.LLVMPY_TargetMachineEmitToMemory
+        emit = getattr(wrapped, "_cfn", wrapped)
+        idle = _idle_machines.setdefault(self._target, [])
+        with self._room:
+            try:
+                machine = idle.pop()
+            except IndexError:
+                machine = _new_machine(self._target)
+            self._buffer = emit(machine, self._module, 1, ctypes.byref(self._problem))
+            idle.append(machine)
+
+    def wait(self) -> None:
+        if self._thread is not None:
+            self._thread.join()
+
+    def result(self) -> bytes:
+        if not self._buffer:
+            raise RuntimeError(f"LLVM could not generate code: {self._problem.value!r}")
+        library = _llvm().ffi.lib
+        start, size = library.LLVMPY_GetBufferStart, library.LLVMPY_GetBufferSize
+        code = ctypes.string_at(start(self._buffer), size(self._buffer))
+        library.LLVMPY_DisposeMemoryBuffer(self._buffer)
+        return code
 
 
 def _pass_builder(target: Target, level: int) -> Any:
@@ -78,7 +141,3 @@ class Loaded:
                 builder.export_symbol(name)
             self._library = builder.link(_process(), f"fusile{next(_libraries)}")
             self.addresses: dict[str, int] = {name: self._library[name] for name in names}
-
-
-def load(source: str, *names: str) -> Loaded:
-    return Loaded(compile_object(source, host()), *names)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fusile._backends import reference
 from fusile._backends.cpu import code, matmul, pool, tables
-from fusile._backends.frames import Frame, Frames
+from fusile._backends.frames import Frame, Frames, address_of
 from fusile._backends.memory import Buffer, Host
 from fusile._compiler import ir
 from fusile._compiler.schedule import schedule
@@ -38,14 +38,13 @@ class CpuPlan:
         self.schedule = plan = schedule(program)
         self.kept, self._count = plan.kept, len(plan.steps)
         self._frames = Frames(plan)
-        self._code: dict[ir.Code, Any] = {}
+        kernels = [step for step in plan.steps if isinstance(step, ir.Kernel)]
+        loops = [step.code for kernel in kernels for step in kernel.passes]
+        self._code = code.load([code.DRIVER, *loops, *plan.spare])
         self._steps: list[_Segment | ir.HostCall] = []
         for kind, steps in itertools.groupby(plan.steps, type):
             run: list[Any] = list(steps)
             self._steps += run if kind is ir.HostCall else [self._segment(run)]
-        for loop in plan.spare:
-            code.code_for(loop)
-        kernels = [step for step in plan.steps if isinstance(step, ir.Kernel)]
         self._threads = pool.threads_for(max((kernel.tasks for kernel in kernels), default=1))
         scratch = _whole_pages(plan.scratch_bytes)
         multiplies = any(isinstance(loop, ir.Matmul) for loop in self._code)
@@ -56,8 +55,6 @@ class CpuPlan:
         self._spare: list[tuple[Any, Buffer]] = []  # a frame with its memory
 
     def _function(self, loop: ir.Code) -> int:
-        if loop not in self._code:
-            self._code[loop] = code.code_for(loop)
         return self._code[loop].addresses["kernel"]
 
     def _segment(self, kernels: Sequence[ir.Kernel]) -> _Segment:
@@ -79,7 +76,7 @@ class CpuPlan:
         buffers = [*inputs, *map(Buffer, frames.sizes)]
         try:
             frame, memory = spare = self._spare.pop()
-            frames.refill(frame, buffers, scalars)
+            frames.refill(frame, map(address_of, buffers), scalars)
         except IndexError:
             memory = Buffer(self.memory_bytes)
             frame = frames.make((memory.address, *self._layout), buffers, scalars)
@@ -98,6 +95,15 @@ class CpuPlan:
                 outputs += map(buffers.__getitem__, frames.results)
                 if self.memory_bytes <= KEPT_BYTES:
                     self._spare.append(spare)
+
+    def repeat(self, turns: Sequence[Sequence[int]], scalars: Sequence[Any]) -> None:
+        """Run once for each list of addresses: of the inputs, then of outputs that are all new."""
+        memory, frames = Buffer(self.memory_bytes), self._frames
+        frame = frames.make((memory.address, *self._layout), [memory] * len(turns[0]), scalars)
+        for addresses in turns:
+            frames.refill(frame, addresses, scalars)
+            for step in self._steps:
+                self._run_step(step, frame, memory)
 
     def _run_step(self, step: _Segment | ir.HostCall, frame: Any, memory: Buffer) -> None:
         if type(step) is not _Segment:

@@ -8,7 +8,6 @@ import threading
 from typing import Any
 
 from fusile._backends.cpu import code, driver
-from fusile._backends.cpu.target import host
 from fusile._base import settings
 
 _WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
@@ -22,7 +21,7 @@ def _never_freed(x: Any) -> Any:
 
 @functools.cache
 def _driver() -> tuple[Any, Any]:
-    loaded = _never_freed(code.load(driver.driver_source(host()), "the driver", "run", "work"))
+    loaded = _never_freed(code.load([code.DRIVER])[code.DRIVER])
     run = ctypes.CFUNCTYPE(None, _WORD, _WORD, _POINTER, _WORD)(loaded.addresses["run"])
     return run, ctypes.CFUNCTYPE(None, _WORD, _WORD)(loaded.addresses["work"])
 

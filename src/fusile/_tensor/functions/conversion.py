@@ -21,7 +21,7 @@ from fusile._tensor.functions.creation import chosen
 from fusile._tensor.functions.data_types import API_VERSIONS
 from fusile._tensor.indexing import getitem
 from fusile._tensor.operands import as_node
-from fusile._tensor.storage import hold, read, shared_array, wrap
+from fusile._tensor.storage import device_of, hold, read, shared_array, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -147,11 +147,11 @@ def to_dlpack(
     copy: bool | None = None,
 ) -> Any:
     """The consumer shares the tensor's elements, unless `copy`."""
-    if self.device is not CPU and (dl_device is None or tuple(dl_device) != _DLPACK_CPU):
+    if device_of(self) is not CPU and (dl_device is None or tuple(dl_device) != _DLPACK_CPU):
         from fusile._backends.cuda.dlpack import export
 
         evaluate([node := read(self)])
-        buffer = gpu(self.device).copy_of(node.buffer, node.nbytes) if copy else node.buffer
+        buffer = gpu(device_of(self)).copy_of(node.buffer, node.nbytes) if copy else node.buffer
         return export(buffer, node.shape, node.dtype)
     if self.dtype is bfloat16:
         raise error(BufferError, "__dlpack__", "bfloat16 cannot be exported; cast it to float32")
@@ -162,7 +162,7 @@ def to_dlpack(
 
 
 def dlpack_device(self: Tensor) -> tuple[int, int]:
-    return _DLPACK_CPU if self.device is CPU else (DLPACK_CUDA, number_of(self.device))
+    return _DLPACK_CPU if device_of(self) is CPU else (DLPACK_CUDA, number_of(device_of(self)))
 
 
 def get_state(self: Tensor) -> tuple[Any, bool, dict[str, Any]]:

@@ -19,7 +19,7 @@ from fusile._tensor.functions.arguments import Function, Operand, named, placed
 from fusile._tensor.gradients import plain, set_requires_grad
 from fusile._tensor.live import plain as pinned
 from fusile._tensor.operands import as_int, as_node, as_shape, fit_number, fitted, number_kind
-from fusile._tensor.storage import TensorBase, sharing, wrap
+from fusile._tensor.storage import TensorBase, device_of, sharing, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -53,7 +53,7 @@ def asarray(
     """
     dtype = chosen("asarray", dtype)
     reusable = isinstance(obj, TensorBase) and not copy and (dtype is None or dtype is obj.dtype)
-    reusable = reusable and (device is None or obj.device is opened("asarray", device))
+    reusable = reusable and (device is None or device_of(obj) is opened("asarray", device))
     if reusable and (not requires_grad or obj.requires_grad):
         return obj
     if copy is not False:
@@ -105,6 +105,10 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
     return asarray(array, device=device, copy=copy)
 
 
+def _device_like(model: TensorBase | Node) -> str | None:
+    return device_of(model) if isinstance(model, TensorBase) else model.device
+
+
 def _constant(name: str, value: int, doc: str) -> Function:
     def function(
         shape: Any, *sizes: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
@@ -127,7 +131,7 @@ def _constant_like(name: str, value: int, doc: str) -> Function:
     ) -> Tensor:
         model = x if isinstance(x, TensorBase) else as_node(name, x)
         node = expand(literal(value, chosen(name, dtype, model.dtype)), model.shape)
-        return created(name, node, device or model.device, requires_grad)
+        return created(name, node, device or _device_like(model), requires_grad)
 
     return named(function, name, doc)
 
@@ -170,7 +174,7 @@ def full_like(
     """`fill_value` everywhere, with the shape and dtype of `x`."""
     model = x if isinstance(x, TensorBase) else as_node("full_like", x)
     node = _filled("full_like", model.shape, fill_value, chosen("full_like", dtype, model.dtype))
-    return created("full_like", node, device or model.device, requires_grad)
+    return created("full_like", node, device or _device_like(model), requires_grad)
 
 
 def _bound(value: Any) -> Any:

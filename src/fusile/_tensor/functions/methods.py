@@ -47,7 +47,7 @@ def set_data(self: Tensor, value: Operand) -> None:
         storage.hold(node, self)
     self._alias = None
     device = node.device or CPU
-    retyped = node.dtype is not self.dtype or device is not self.device
+    retyped = node.dtype is not self.dtype or device is not storage.device_of(self)
     storage.repoint(self, storage.as_leaf(self, node) if leaf else node)
     if retyped and (grad := gradients.get_grad(self)) is not None:
         gradients.set_grad(self, astype(grad, node.dtype, device=device))
@@ -84,7 +84,7 @@ def to(
     """Convert to a dtype, a device, or those of another tensor. It copies only if it must."""
     for target in targets:
         if isinstance(target, TensorBase):
-            dtype, device = target.dtype, target.device
+            dtype, device = target.dtype, storage.device_of(target)
         elif isinstance(target, str) and target not in np.sctypeDict:
             device = target
         else:
