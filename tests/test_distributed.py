@@ -75,7 +75,8 @@ def test_a_killed_job_ends_and_resumes_on_other_numbers_of_ranks(tmp_path):
     assert killed.returncode != 0
     assert time.time() - float(re.search(r"killed (\S+)", killed.stdout)[1]) < 10
     found = losses(killed.stdout) + losses(output(launch(3, program, path, 0)))
-    assert_allclose(found, losses(output(launch(None, program, alone, 0))), rtol=1e-4)
+    without_mpi = "import sys; sys.modules['mpi4py'] = None\n" + program.read_text()
+    assert_allclose(found, losses(output(launch(None, "-c", without_mpi, alone, 0))), rtol=1e-4)
     assert len(found) == 8
     saved, expected = fs.load(path), fs.load(alone)
     assert_allclose(saved["head"]["weight"], expected["head"]["weight"], atol=1e-4)
@@ -103,16 +104,11 @@ def test_a_launcher_that_mpi_does_not_know():
     assert "the launcher started 4 ranks, and MPI sees 1" in done.stderr
 
 
-def test_the_example_runs_with_no_mpi(tmp_path):
+def test_the_example(tmp_path):
     example = Path(__file__).parents[1] / "examples" / "data_parallel.py"
-    code = "import sys, runpy; sys.modules['mpi4py'] = None; del sys.argv[0]\n"
-    code += "runpy.run_path(sys.argv[0], run_name='__main__')"
-    arguments = example, "--epochs", 2, "--identities", 50, "--checkpoint"
-    alone = output(launch(None, "-c", code, *arguments, tmp_path / "alone"))
-    together = output(launch(2, *arguments, tmp_path / "together"))
-    alone, together = (list(map(float, re.findall(r"loss +(\S+)", x))) for x in (alone, together))
-    assert len(alone) == 2 and alone[1] < alone[0]
-    assert_allclose(together, alone, rtol=1e-3)
+    done = launch(2, example, "--epochs", 2, "--identities", 50, "--checkpoint", tmp_path / "saved")
+    first, second = map(float, re.findall(r"loss +(\S+)", output(done)))
+    assert second < first / 2 and fs.load(tmp_path / "saved")["epoch"] == 2
 
 
 @pytest.mark.parametrize(

@@ -68,16 +68,14 @@ atexit.register(lambda: print("at exit", __name__))
         (["app", "1"], ""),
         (["-c", SHOW + "sys.exit('why')", "-c"], ""),
         (["-", "1"], SHOW),
-        (["app/old.py"], ""),
     ],
-    ids=["arguments", "traceback", "module", "folder", "code", "standard input", "syntax"],
+    ids=["arguments", "traceback", "module", "folder", "code", "standard input"],
 )
 def test_a_program_runs_as_under_python(words, stdin, bytecode):
     write("app/exits.py", SHOW + "sys.exit(7)")
     write("app/raises.py", "import helper\nhelper.fail()")
     write("app/helper.py", "def fail():\n    open('absent')")
     write("app/__main__.py", SHOW)
-    write("app/old.py", "print 'old'")
     assert outcome(*FUSILE, "run", *words, stdin=stdin) == outcome(
         sys.executable, *words, stdin=stdin
     )

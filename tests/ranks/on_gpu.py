@@ -22,8 +22,9 @@ with tempfile.TemporaryDirectory() as folder:
     def step(x, count):
         return dist.all_reduce(count), dist.all_gather(dist.all_reduce(x, "max"))
 
+    x = fs.asarray([RANK, -RANK]).cuda()
     for function in (step, fs.jit(step)):
-        count, gathered = function(fs.asarray([RANK, -RANK]).cuda(), fs.asarray([1, 2]))
-        assert count.device == "cpu" and gathered.device == fs.ones(1).cuda().device
+        count, gathered = function(x, fs.asarray([1, 2]))
+        assert (count.device, gathered.device) == ("cpu", x.device)
         close(count, [SIZE, 2 * SIZE])
         close(gathered, [SIZE - 1, 0] * SIZE)

@@ -35,8 +35,8 @@ def stepper(model, loss_of):
 
 
 def batches(classes):
-    """The last is uneven, and leaves a third rank with nothing."""
-    random, sizes = np.random.default_rng(0), (6, 6, 5, 2) if SIZE == 3 else (6, 6, 5)
+    """All are uneven on two ranks. On three, the last leaves one with nothing."""
+    random, sizes = np.random.default_rng(0), (6, 5, 2) if SIZE == 3 else (5, 5)
     found = [(random.standard_normal((n, 5), "f"), random.integers(0, classes, n)) for n in sizes]
     return [tuple(map(fs.asarray, batch)) for batch in found]
 
@@ -59,10 +59,12 @@ def plans_of(function, *arguments):
 
 
 def data_parallel(transform):
-    single, data = network(), batches(4)
-    fs.manual_seed(RANK)
-    synced = dist.SyncBatchNorm.convert_sync_batchnorm(network())
-    model = dist.DistributedDataParallel(synced, bucket_cap_mb=110 / 2**20)
+    with on_numpy():
+        single, data = network(), batches(4)
+        fs.manual_seed(RANK)
+        synced = dist.SyncBatchNorm.convert_sync_batchnorm(network())
+        model = dist.DistributedDataParallel(synced, bucket_cap_mb=110 / 2**20)
+        fs.eval(single.state_dict(), model.state_dict())
     expected = on_numpy()(stepper(single, lambda x, y: F.cross_entropy(single(x), y)))
     step = stepper(
         model, lambda x, y: dist.global_mean(F.cross_entropy(model(x), y, reduction="none"))
@@ -131,6 +133,7 @@ def sharded_head(transform, **options):
             super().__init__()
             fs.manual_seed(1)
             self.body, self.head = nn.Linear(5, 6), head(6, 11, 16.0, 0.4, 0.1, **options)
+            on_numpy()(fs.eval)(self.state_dict())
 
         def forward(self, x, labels):
             return self.head(self.body(x), labels)
