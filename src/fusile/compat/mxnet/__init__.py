@@ -1,0 +1,29 @@
+"""MXNet 1.9.1's classic API. The public modules have the original's names. Besides those:
+
+_operators   is the one table behind `nd`, `sym` and `F`
+_namespaces  turns it into their functions
+_fluent      and into the operators and methods of NDArray and Symbol
+_tape        says what is being recorded
+_scopes      keeps the current context, names and attributes
+_conversion  serves `fusile convert`
+"""
+
+from fusile.compat.mxnet import (
+    attribute,
+    autograd,
+    base,
+    context,
+    contrib,
+    executor,
+    name,
+    ndarray,
+    operator,
+    random,
+    recordio,
+    symbol,
+)
+from fusile.compat.mxnet.attribute import AttrScope
+from fusile.compat.mxnet.base import MXNetError, __version__
+from fusile.compat.mxnet.context import Context, cpu, cpu_pinned, current_context, gpu
+
+nd, sym, rnd = ndarray, symbol, random

@@ -1,0 +1,202 @@
+"""Recording, and the gradients of what was recorded."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import fusile as fs
+from fusile import Tensor
+from fusile.compat.mxnet._tape import Variable, state, variables_behind
+from fusile.compat.mxnet.base import MXNetError
+from fusile.compat.mxnet.ndarray._array import NDArray, recorded
+
+
+def is_recording() -> bool:
+    return state.is_recording
+
+
+def is_training() -> bool:
+    return state.is_training
+
+
+def set_recording(is_recording: bool) -> bool:
+    before, state.is_recording = state.is_recording, bool(is_recording)
+    return before
+
+
+def set_training(train_mode: bool) -> bool:
+    before, state.is_training = state.is_training, bool(train_mode)
+    return before
+
+
+class _Scope:
+    """None leaves recording as it is. One scope may be entered many times."""
+
+    def __init__(self, records: bool | None, trains: bool) -> None:
+        self._records, self._trains = records, trains
+        self._entered: list[Any] = []
+
+    @contextlib.contextmanager
+    def _changed(self) -> Iterator[None]:
+        records = state.is_recording if self._records is None else self._records
+        before = set_recording(records), set_training(self._trains)
+        is_hidden = self._records and not fs.is_grad_enabled()  # as in a custom operator
+        try:
+            with fs.enable_grad() if is_hidden else contextlib.nullcontext():
+                yield
+        finally:
+            state.is_recording, state.is_training = before
+
+    def __enter__(self) -> None:
+        self._entered.append(change := self._changed())
+        change.__enter__()
+
+    def __exit__(self, *failure: object) -> None:
+        self._entered.pop().__exit__(None, None, None)
+
+
+def record(train_mode: bool = True) -> _Scope:
+    return _Scope(True, train_mode)
+
+
+def pause(train_mode: bool = False) -> _Scope:
+    return _Scope(False, train_mode)
+
+
+def train_mode() -> _Scope:
+    return _Scope(None, True)
+
+
+def predict_mode() -> _Scope:
+    return _Scope(None, False)
+
+
+def _listed(x: Any) -> list[Any]:
+    return list(x) if isinstance(x, list | tuple) else [x]
+
+
+def mark_variables(variables: Any, gradients: Any, grad_reqs: Any = "write") -> None:
+    variables = _listed(variables)
+    requests = [grad_reqs] * len(variables) if isinstance(grad_reqs, str) else grad_reqs
+    for x, gradient, request in zip(variables, _listed(gradients), requests, strict=True):
+        x._collect(gradient, request)
+
+
+def seeded(heads: Sequence[Tensor], weights: Sequence[Any]) -> tuple[list[Tensor], list[Tensor]]:
+    """The heads that have a gradient, and their own gradients, which are ones unless given."""
+    if len(weights) != len(heads):
+        raise MXNetError(f"got {len(weights)} head gradients for {len(heads)} heads")
+    roots, seeds = [], []
+    for y, weight in zip(heads, weights):
+        if weight is not None and weight.size != y.size:
+            raise MXNetError(f"a head of shape {y.shape} got a gradient of {weight.shape}")
+        if y.requires_grad:
+            roots.append(y)
+            seeds.append(fs.ones_like(y) if weight is None else weight._tensor.reshape(y.shape))
+    return roots, seeds
+
+
+def _prepared(heads: Any, head_grads: Any) -> tuple[list[Any], list[Tensor], list[Tensor]]:
+    heads = _listed(heads)
+    if not all(y._entry for y in heads):
+        raise MXNetError(
+            "the array is not in a recorded graph; compute it from an array with attach_grad() "
+            "under autograd.record(), and pass retain_graph=True to go through a graph twice"
+        )
+    weights = [None] * len(heads) if head_grads is None else _listed(head_grads)
+    return [y._entry for y in heads], *seeded([y._tensor for y in heads], weights)
+
+
+def deliver(buffer: NDArray, gradient: Tensor | None, request: str) -> None:
+    """None is a gradient of zeros."""
+    if request == "write":
+        buffer._tensor[...] = 0 if gradient is None else gradient
+    elif gradient is not None:
+        buffer._tensor += gradient
+
+
+def backward(
+    heads: Any, head_grads: Any = None, retain_graph: bool = False, train_mode: bool = True
+) -> None:
+    entries, roots, seeds = _prepared(heads, head_grads)
+    if roots:
+        fs.autograd.backward(roots, seeds, retain_graph=True)
+        if not retain_graph:
+            fs.autograd.release(*roots)
+    for variable in variables_behind(entries, frees=not retain_graph):
+        deliver(variable.grad, variable.tensor.grad, variable.request)
+        variable.tensor.grad, variable.is_fresh = None, True
+
+
+def grad(
+    heads: Any,
+    variables: Any,
+    head_grads: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> Any:
+    """The gradients for these variables. Their buffers stay as they are."""
+    entries, roots, seeds = _prepared(heads, head_grads)
+    wanted, reached = _listed(variables), set(variables_behind(entries, frees=False))
+    if not all(isinstance(x._entry, Variable) and x._entry in reached for x in wanted):
+        raise MXNetError("each variable needs attach_grad(), and the heads must depend on it")
+    tensors = [x._tensor for x in wanted]
+    found: Any = [None] * len(wanted)
+    if roots:
+        found = fs.autograd.grad(roots, tensors, seeds, True, create_graph, allow_unused=True)
+    if not retain_graph and not create_graph:
+        variables_behind(entries, frees=True)
+        fs.autograd.release(*roots)
+    entries += [x._entry for x in _listed(head_grads) if x is not None and x._entry]
+    entry = entries if create_graph else None
+    results = [
+        NDArray(fs.zeros_like(x._tensor) if g is None else g, x.ctx, entry)
+        for x, g in zip(wanted, found)
+    ]
+    return results[0] if isinstance(variables, NDArray) else results
+
+
+class Function:
+    """An operator with a `forward` and a `backward` of the user's own, which are not recorded."""
+
+    saved_tensors: tuple[Any, ...] = ()
+
+    def save_for_backward(self, *args: Any) -> None:
+        self.saved_tensors = args
+
+    def forward(self, *inputs: Any) -> Any:
+        raise NotImplementedError
+
+    def backward(self, *output_grads: Any) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, *inputs: Any) -> Any:
+        with pause(state.is_training):
+            result = self.forward(*inputs)
+        arrays = [x for x in inputs if isinstance(x, NDArray)]
+        if not state.is_recording or not arrays:
+            return result
+        values, tensors = [y._tensor for y in _listed(result)], [x._tensor for x in arrays]
+        found, entry = recorded(arrays, with_rule, values, tensors, self.backward)
+        outputs = [NDArray(y, arrays[0].ctx, entry) for y in found]
+        return outputs[0] if isinstance(result, NDArray) else type(result)(outputs)
+
+
+def with_rule(values: Sequence[Tensor], inputs: Sequence[Tensor], rule: Any) -> list[Tensor]:
+    """The values, as results of `inputs`. `rule` turns their gradients into those, as NDArrays."""
+    return list(_Ruled.apply(values, rule, *inputs))
+
+
+class _Ruled(fs.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        values, ctx.rule, *_ = args
+        ctx.is_training = state.is_training
+        return tuple(map(fs.stop_gradient, values))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        with pause(ctx.is_training):
+            found = _listed(ctx.rule(*map(NDArray, gradients)))
+        return None, None, *[None if g is None else g._tensor for g in found]

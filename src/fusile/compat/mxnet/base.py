@@ -1,0 +1,20 @@
+"""The error that operators raise, and the types that count as numbers."""
+
+import numpy as np
+
+__all__ = ["MXNetError", "integer_types", "mx_real_t", "numeric_types", "string_types"]
+
+__version__ = "1.9.1"
+
+numeric_types = (float, int, np.generic)
+integer_types = (int, np.int32, np.int64)
+string_types = (str,)
+mx_real_t = np.float32
+
+
+class MXNetError(RuntimeError):
+    """An operator, a graph or a file was not as it has to be."""
+
+
+class NotImplementedForSymbol(MXNetError):
+    """Only an NDArray can do this."""

@@ -1,0 +1,79 @@
+"""Calls of an operator, or of a whole symbol, on arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fusile import Tensor
+from fusile.compat.mxnet._namespaces import sorted_arguments
+from fusile.compat.mxnet._operators import Operator
+from fusile.compat.mxnet._tape import state
+from fusile.compat.mxnet.base import MXNetError
+from fusile.compat.mxnet.context import Context
+from fusile.compat.mxnet.ndarray._array import NDArray, recorded
+
+
+def invoke(operator: Operator, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    out = kwargs.pop("out", None)
+    kwargs.pop("name", None)
+    arrays, named = sorted_arguments(operator, NDArray, args, kwargs)
+    if not arrays and not named:
+        return _create(operator, kwargs, out)
+    options = operator.parse(kwargs)
+    names = operator.input_names(options)
+    if names:
+        unnamed = [x for x in names if x not in named]
+        if len(arrays) < len(unnamed):
+            raise operator.error(f"the input {unnamed[len(arrays)]} is missing")
+        if named or len(arrays) > len(names):  # the options may leave some of them unused
+            named.update(zip(unnamed, arrays))
+            arrays = [named[x] for x in names]
+    else:
+        arrays += named.values()
+    return _results(_copies, arrays, out, operator, options)
+
+
+def _copies(tensors: list[Tensor], operator: Operator, options: Any) -> list[Tensor]:
+    return [y.copy() for y in operator(tensors, options, state.is_training)]
+
+
+def _results(function: Callable[..., Any], arrays: Sequence[NDArray], out: Any, *more: Any) -> Any:
+    tensors, entry = recorded(arrays, function, [x._tensor for x in arrays], *more)
+    ctx = arrays[0]._ctx if arrays else None
+    return _delivered([NDArray(y, ctx, entry) for y in tensors], out)
+
+
+def _delivered(results: list[NDArray], out: Any) -> Any:
+    if out is None:
+        return results[0] if len(results) == 1 else results
+    targets = out if isinstance(out, list | tuple) else [out]
+    if len(targets) != len(results):
+        raise MXNetError(f"out has {len(targets)} arrays, for {len(results)} results")
+    for target, result in zip(targets, results):
+        target._receive(result)
+    return out
+
+
+def _create(operator: Operator, given: dict[str, Any], out: Any) -> Any:
+    if operator.inputs:
+        raise operator.error(f"the input {operator.inputs[0]} is missing")
+    if given.get("stype") in (None, "default"):
+        given.pop("stype", None)
+    for name in ("shape", "dtype") if isinstance(out, NDArray) else ():
+        if name in operator.readers and given.get(name) in (None, ()):
+            given[name] = getattr(out, name)
+    ctx = given.get("ctx") or Context.current
+    if not isinstance(ctx, Context):
+        raise operator.error(f"ctx must be a Context, got {ctx!r}")
+    tensors = operator([], operator.parse(given), state.is_training)
+    return _delivered([NDArray(y.to(ctx.device, copy=True), ctx) for y in tensors], out)
+
+
+class CachedOp:
+    """A symbol as a function from arrays, in the order of `list_inputs()`, to a list of them."""
+
+    def __init__(self, sym: Any, flags: Any = ()) -> None:
+        self._program = sym._compiled()
+
+    def __call__(self, *args: NDArray) -> list[NDArray]:
+        found = _results(self._program, args, None, state.is_training)
+        return found if isinstance(found, list) else [found]

@@ -1,0 +1,218 @@
+"""RecordIO: a file of byte strings, and the header that gives each a label.
+
+A record is a mark, a length and the bytes, padded to four. Where the bytes hold the mark at a
+multiple of four, the record is split into parts there, and the mark is left out.
+"""
+
+import io
+import numbers
+import os
+import struct
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from fusile.compat._common import files, missing
+from fusile.compat.mxnet.base import MXNetError
+
+__all__ = [
+    "IRHeader",
+    "MXIndexedRecordIO",
+    "MXRecordIO",
+    "pack",
+    "pack_img",
+    "unpack",
+    "unpack_img",
+]
+
+_MARK = 0xCED7230A
+_MARK_BYTES = struct.pack("<I", _MARK)
+_LENGTH_BITS = 29
+_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
+_HEADER = struct.Struct("<IfQQ")
+
+
+class MXRecordIO:
+    """Reads or writes records in turn. A reader may be shared with forked workers."""
+
+    is_open = False
+
+    def __init__(self, uri: Any, flag: str) -> None:
+        if flag not in ("r", "w"):
+            raise ValueError(f"the flag must be 'r' or 'w', got {flag!r}")
+        self.uri, self.flag, self.writable = os.fsdecode(uri), flag, flag == "w"
+        self.open()
+
+    def open(self) -> None:
+        self._position = 0
+        self._attach()
+
+    def _attach(self) -> None:
+        try:
+            self._file = open(self.uri, self.flag + "b")  # noqa: SIM115
+        except OSError as cause:
+            raise MXNetError(f"cannot open {self.uri!r}: {cause.strerror}") from cause
+        self.is_open, self.pid = True, os.getpid()
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self._file.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def reset(self) -> None:
+        self.close()
+        self.open()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.writable:
+            raise MXNetError("a RecordIO file that is being written cannot be pickled")
+        return {key: value for key, value in vars(self).items() if key != "_file"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, is_open=False)
+        if state["is_open"]:
+            self._attach()
+
+    def tell(self) -> int:
+        return self._position
+
+    def write(self, buf: bytes) -> None:
+        if len(buf := bytes(buf)) >> _LENGTH_BITS:
+            raise MXNetError(f"a record must be shorter than 512 MiB, got {len(buf)} bytes")
+        marks = (4 * np.flatnonzero(np.frombuffer(buf, "<u4", len(buf) // 4) == _MARK)).tolist()
+        kinds = [_FIRST, *[_MIDDLE] * (len(marks) - 1), _LAST] if marks else [_WHOLE]
+        for kind, start, end in zip(kinds, [0, *[k + 4 for k in marks]], [*marks, len(buf)]):
+            head = struct.pack("<II", _MARK, kind << _LENGTH_BITS | end - start)
+            self._position += self._file.write(head + buf[start:end] + bytes(-end % 4))
+
+    def read(self) -> bytes | None:
+        """The next record, or None after the last."""
+        if self.pid != os.getpid():  # a forked process shares its parent's place in the file
+            self._attach()
+        size, position = os.fstat(self._file.fileno()).st_size, self._position
+        if position == size:
+            return None
+        parts: list[bytes] = []
+        while True:
+            if not 0 <= position <= size - 8:
+                self._fail(position)
+            self._file.seek(position)
+            mark, word = struct.unpack("<II", self._file.read(8))
+            kind, length = divmod(word, 1 << _LENGTH_BITS)
+            expected = (_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST)
+            if mark != _MARK or kind not in expected or position + 8 + length > size:
+                self._fail(position)
+            parts.append(self._file.read(length))
+            position += 8 + length + -length % 4
+            if kind in (_WHOLE, _LAST):
+                self._position = position
+                return _MARK_BYTES.join(parts)
+
+    def _fail(self, position: int) -> NoReturn:
+        cause = f"it is cut short or damaged, or is not RecordIO: no record is at byte {position}"
+        raise MXNetError(f"cannot read {self.uri!r}: {cause}")
+
+
+class MXIndexedRecordIO(MXRecordIO):
+    """Each line of the index has a key, and its record's position."""
+
+    def __init__(self, idx_path: Any, uri: Any, flag: str, key_type: Any = int) -> None:
+        self.idx_path, self.key_type = idx_path, key_type
+        super().__init__(uri, flag)
+
+    def open(self) -> None:
+        self.idx: dict[Any, int] = {}
+        self.keys: list[Any] = []
+        if not self.writable:
+            self._read_index()
+        super().open()
+
+    def _read_index(self) -> None:
+        try:
+            with open(self.idx_path, encoding="utf-8-sig") as lines:
+                for line in filter(None, map(str.strip, lines)):
+                    key, position = line.rsplit(None, 1)
+                    self._note(key, int(position))
+        except ValueError as cause:
+            name = files.name_of(self.idx_path)
+            raise MXNetError(f"cannot read {name!r} as keys and positions: {cause}") from None
+
+    def _note(self, key: Any, position: int) -> None:
+        self.keys.append(key := self.key_type(key))
+        self.idx[key] = position
+
+    def close(self) -> None:
+        if self.is_open and self.writable:
+            files.write(self.idx_path, [f"{k}\t{self.idx[k]}\n".encode() for k in self.keys])
+        super().close()
+
+    def seek(self, idx: Any) -> None:
+        self._position = self.idx[idx]
+
+    def read_idx(self, idx: Any) -> bytes | None:
+        self.seek(idx)
+        return self.read()
+
+    def write_idx(self, idx: Any, buf: bytes) -> None:
+        position = self.tell()
+        self.write(buf)
+        self._note(idx, position)
+
+
+class IRHeader(NamedTuple):
+    """If the label is an array, the flag is its length."""
+
+    flag: int
+    label: Any
+    id: int
+    id2: int
+
+
+def pack(header: Any, s: bytes) -> bytes:
+    _, label, *ids = header
+    if isinstance(label, numbers.Number):
+        return _HEADER.pack(0, label, *ids) + s
+    label = np.asarray(label, "<f4")
+    return _HEADER.pack(label.size, 0, *ids) + label.tobytes() + s
+
+
+def unpack(s: bytes) -> tuple[IRHeader, bytes]:
+    reader = files.Reader(s, "the record", MXNetError)
+    header = IRHeader(*_HEADER.unpack(reader.take(_HEADER.size)))
+    if header.flag:
+        header = header._replace(label=reader.array([header.flag], "<f4"))
+    return header, s[reader.position :]
+
+
+def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
+    """The channels are blue, green and red, as in OpenCV."""
+    image, encoded = missing.extra("PIL.Image", "images"), io.BytesIO()
+    pixels = _swapped(np.clip(np.asarray(img), 0, 255).astype(np.uint8))
+    if img_fmt.lower() == ".png":
+        image.fromarray(pixels).save(encoded, "PNG", compress_level=min(quality, 9))
+    else:
+        kind = image.registered_extensions()[img_fmt.lower()]
+        image.fromarray(pixels).save(encoded, kind, quality=quality)
+    return pack(header, encoded.getvalue())
+
+
+def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
+    """`iscolor` is 1 for three channels, 0 for grey, and -1 for what the image has."""
+    header, encoded = unpack(s)
+    try:
+        image = missing.extra("PIL.Image", "images").open(io.BytesIO(encoded))
+        if iscolor >= 0 or image.mode not in ("L", "RGB", "RGBA"):
+            image = image.convert("RGB" if iscolor else "L")
+        return header, _swapped(np.array(image))
+    except OSError as cause:
+        raise MXNetError(f"the record does not hold a whole image: {cause}") from None
+
+
+def _swapped(pixels: Any) -> Any:
+    """Exchanges red and blue."""
+    if pixels.ndim == 2 or pixels.shape[2] == 1:
+        return pixels.reshape(pixels.shape[:2])
+    return pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
