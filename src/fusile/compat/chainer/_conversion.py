@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from fusile.compat._common.hdf5 import SIGNATURE as _HDF5
 from fusile.compat.chainer.serializers import hdf5, npz
 
-_ZIP, _HDF5 = b"PK", b"\x89HDF\r\n\x1a\n"
+_ZIP = b"PK"
 
 
 def _starts_with(path: Path, *marks: bytes) -> bool:

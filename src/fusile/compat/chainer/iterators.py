@@ -108,9 +108,8 @@ class SerialIterator(Iterator):
         return _Place(position, epoch, epoch > place.epoch, order), indices
 
     def serialize(self, serializer: Any) -> None:
-        *counts, order = self._state
-        counts = [serializer(name, x) for name, x in zip(_Place._fields, counts)]
-        self._state = _Place(*counts, order if order is None else serializer("order", order))
+        fields = self._state._asdict().items()
+        self._state = _Place._make(x if x is None else serializer(name, x) for name, x in fields)
         with contextlib.suppress(KeyError):  # older snapshots lack it
             detail = serializer("previous_epoch_detail", self._previous_epoch_detail)
             self._previous_epoch_detail = detail

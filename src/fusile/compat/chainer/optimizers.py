@@ -3,8 +3,8 @@
 import inspect
 import math
 import sys
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import fusile as fs
 from fusile import Tensor
@@ -17,7 +17,7 @@ from fusile.compat.chainer.optimizer import (
 )
 
 
-def _given(defaults: dict[str, Any], args: Any, options: dict[str, Any]) -> dict[str, Any]:
+def _given(defaults: Mapping[str, Any], args: Any, options: dict[str, Any]) -> dict[str, Any]:
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     signature = inspect.Signature([inspect.Parameter(name, kind) for name in defaults])
     return signature.bind_partial(*args, **options).arguments
@@ -25,8 +25,8 @@ def _given(defaults: dict[str, Any], args: Any, options: dict[str, Any]) -> dict
 
 class _Rule(UpdateRule):
     is_elementwise = True
-    _defaults: ClassVar[dict[str, Any]]
-    _names: Sequence[str] = ()  # of the state
+    _defaults: Mapping[str, Any]
+    _names: Sequence[str]  # of the state
 
     def __init__(self, parent_hyperparam: Any = None, *args: Any, **options: Any) -> None:
         if parent_hyperparam is None:
@@ -52,7 +52,7 @@ class _Rule(UpdateRule):
 
 
 class SGDRule(_Rule):
-    _defaults = {"lr": 0.01}
+    _defaults, _names = {"lr": 0.01}, ()
 
     def _step(self, g: Tensor, w: Tensor) -> Any:
         return updates.sgd(g, self.hyperparam.lr)
@@ -104,7 +104,7 @@ class RMSpropRule(_Rule):
 
 
 class RMSpropGravesRule(_Rule):
-    _defaults = {"lr": 1e-4, "alpha": 0.95, "momentum": 0.9, "eps": 1e-4}
+    _defaults = {"lr": 1e-4, "alpha": 0.95, "momentum": 0.9, "eps": 1e-4}  # noqa: RUF012
     _names = "n", "g", "delta"
 
     def _step(self, g: Tensor, n: Tensor, m: Tensor, v: Tensor, w: Tensor) -> Any:
@@ -202,7 +202,7 @@ class _Method(GradientMethod):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__()
         given = _given(self._arguments, args, options)
-        vars(self.hyperparam).update(self._rule._defaults | self._fixed | given)
+        vars(self.hyperparam).update({**self._rule._defaults, **self._fixed, **given})
 
     def create_update_rule(self) -> UpdateRule:
         return self._rule(self.hyperparam)

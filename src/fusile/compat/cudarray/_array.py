@@ -50,7 +50,7 @@ class ndarray(Array):
     def placed(cls, x: Tensor) -> Tensor:
         return super().placed(x) if _IS_NARROW else x
 
-    def view(self) -> Any:  # type: ignore[override]
+    def view(self) -> Any:
         return self[...]
 
     def __getitem__(self, key: Any) -> Any:
@@ -64,7 +64,7 @@ class ndarray(Array):
         dtype = bool if dtype is None and type(self) is _Truths else dtype
         return super().__array__(dtype, copy is not False)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """NumPy's functions give NumPy's arrays, but its scalars are only numbers."""
         if isinstance(inputs[0], np.generic) and method == "__call__" and not options:
             return self.adopt(ufuncs.UFUNCS[ufunc.__name__](*inputs))

@@ -1,25 +1,28 @@
-"""Random arrays. Without a size, the result is a number."""
+"""Random arrays. On the NumPy back end the stream is NumPy's own, which `seed` then restarts."""
 
 from typing import Any
 
 import numpy as np
 
 import fusile as fs
-from fusile.compat.cudarray._array import float_, ndarray
+from fusile.compat.cudarray._array import BACKEND, ndarray
+
+_stream: Any = np.random if BACKEND == "numpy" else fs.random
 
 
 def seed(val: Any = None) -> None:
-    fs.random.seed(None if val is None else int(val))
+    _stream.seed(None if val is None else int(val))
 
 
 def normal(loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-    return _drawn(fs.random.normal(loc, scale, size, dtype=np.dtype(float_)), size)
+    return _array_or_number(_stream.normal(loc, scale, size), size)
 
 
 def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-    return _drawn(fs.random.uniform(low, high, size, dtype=np.dtype(float_)), size)
+    return _array_or_number(_stream.uniform(low, high, size), size)
 
 
-def _drawn(values: fs.Tensor, size: Any) -> Any:
-    is_number = size is None and not values.shape
-    return float(values) if is_number else ndarray.adopt(ndarray.placed(values))
+def _array_or_number(values: Any, size: Any) -> Any:
+    if size is None and not getattr(values, "shape", ()):
+        return float(values)
+    return ndarray.adopt(ndarray.placed(fs.asarray(values)))

@@ -8,6 +8,7 @@ linalg, random, testing, _cupyx
 NumPy's functions come from `_common.numpy_like`.
 """
 
+# ruff: noqa: F401
 import sys as _sys
 from typing import Any as _Any
 

@@ -56,7 +56,7 @@ class ndarray(Array):
         _check_alike(self, arr)
         self.copy_(arr)
 
-    def view(self, dtype: Any = None) -> Any:  # type: ignore[override]
+    def view(self, dtype: Any = None) -> Any:
         """With another dtype it is a read-only copy of the bits."""
         if dtype is None or self.dtype == dtype:
             return self[...]
@@ -72,7 +72,7 @@ class ndarray(Array):
     def partition(self, kth: Any, axis: int = -1) -> None:
         self.sort(axis)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         own = _own(ufunc.__name__) if method == "__call__" else None
         if own is None or isinstance(options.get("out", (None,))[0], np.ndarray):
             return Tensor.__array_ufunc__(self, ufunc, method, *inputs, **options)

@@ -108,6 +108,10 @@ def _by_numpy(name: str) -> Function:
     return draw
 
 
+def seed(seed: Any = None) -> None:
+    _shared.seed(seed)
+
+
 def get_random_state() -> RandomState:
     return _shared
 

@@ -1,4 +1,4 @@
-"""The class that an array library's own derives from: a tensor that behaves as NumPy's arrays do."""
+"""The base of an array library's own class: a tensor that behaves as NumPy's arrays do."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -48,7 +48,7 @@ _UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "in
 _OF_SHAPES = np.shape, np.ndim, np.size
 _OPERANDS = (Tensor, float, int, np.ndarray, np.generic, list, tuple)
 
-device_of: Function = Tensor.device.fget  # type: ignore[attr-defined]
+device_of: Function = Tensor.device.fget  # for libraries whose `device` is another thing
 
 
 class Array(Tensor):
@@ -139,7 +139,7 @@ class Array(Tensor):
     def flatten(self, order: str = "C") -> Any:  # type: ignore[override]
         return self.adopt(fs.array(shapes.ravel(self, order)))
 
-    def clip(self, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Any:
+    def clip(self, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Any:  # type: ignore[override]
         result = ufuncs.clip(
             self, bounds.pop("min", a_min), bounds.pop("max", a_max), out, **bounds
         )

@@ -67,7 +67,7 @@ def add_at(a: Tensor, slices: Any, value: Any) -> None:
     a.copy_(fs.reshape(fs.index_add(fs.ravel(a), 0, fs.ravel(places), fs.ravel(values)), a.shape))
 
 
-_ON_TENSORS = "nonzero diag diagonal trace tril triu".split()
+_ON_TENSORS = ["nonzero", "diag", "diagonal", "trace", "tril", "triu"]
 
 FUNCTIONS: dict[str, Function] = {
     **{name: on_tensor(getattr(fs, name)) for name in _ON_TENSORS},
@@ -80,6 +80,6 @@ FUNCTIONS: dict[str, Function] = {
     "partition": lambda a, kth, axis=-1: sort(a, axis),  # which is a partition at any place
     "argpartition": lambda a, kth, axis=-1: argsort(a, axis),
     "diagflat": lambda v, k=0: fs.diag(fs.ravel(as_tensor(v)), k),
-    "searchsorted": lambda a, v, side="left": fs.searchsorted(*alike(a, v), side),
+    "searchsorted": on_tensor(fs.searchsorted),
     "array_equal": lambda a1, a2: fs.array_equal(as_tensor(a1), as_tensor(a2)),
 }

@@ -7,10 +7,11 @@ from fusile import Tensor
 from fusile.compat._common.numpy_like.operands import Function, alike, as_tensor, delivered
 
 
-def _pair(a: Any, b: Any) -> list[Any]:
+def _pair(a: Any, b: Any) -> tuple[Any, Any]:
     if isinstance(a, Tensor) and isinstance(b, Tensor) and a.dtype is b.dtype:
-        return [a, b]
-    return alike(a, b)
+        return a, b
+    a, b = alike(a, b)
+    return a, b
 
 
 def _product(function: Function) -> Function:
@@ -42,7 +43,7 @@ FUNCTIONS: dict[str, Function] = {
     "matmul": _product(fs.matmul),
     "outer": _product(lambda a, b: fs.outer(fs.ravel(a), fs.ravel(b))),
     "vdot": _product(lambda a, b: fs.dot(fs.ravel(a), fs.ravel(b))),
-    "tensordot": lambda a, b, axes=2: fs.tensordot(*_pair(a, b), axes),
+    "tensordot": lambda a, b, axes=2: fs.tensordot(*_pair(a, b), axes=axes),
     "cross": lambda a, b, axis=-1: fs.linalg.cross(*_pair(a, b), axis=axis),
     "inner": inner,
     "kron": kron,

@@ -104,7 +104,10 @@ FUNCTIONS: dict[str, Function] = {
     "nanmean": _total(_nan_mean, as_floats),
     "var": _spread(fs.var),
     "std": _spread(fs.std),
-    **{x: _extreme(getattr(fs, x)) for x in "max min amax amin argmax argmin any all".split()},
+    **{
+        x: _extreme(getattr(fs, x))
+        for x in ["max", "min", "amax", "amin", "argmax", "argmin", "any", "all"]
+    },
     "nanmax": _ignoring_nan(fs.max, -math.inf),
     "nanmin": _ignoring_nan(fs.min, math.inf),
     "nanargmax": _extreme(fs.argmax, _nan_as(-math.inf)),

@@ -53,7 +53,8 @@ def _at_least(ndim: int, a: Any) -> Tensor:
     x = as_tensor(a)
     if x.ndim >= ndim:
         return x
-    return fs.reshape(x, ((1, 1, *x.shape)[-2:] + (1,))[ndim == 1 : 2 + (ndim == 3)])
+    rows, columns = (1, 1, *x.shape)[-2:]
+    return fs.reshape(x, (rows, columns, 1)[:ndim])
 
 
 def _all_at_least(ndim: int, *arys: Any) -> Any:
@@ -113,14 +114,25 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) ->
     dst.copy_(src if where is None else fs.where(where, as_tensor(src, dst.dtype), dst))
 
 
-_ON_TENSORS = "transpose swapaxes expand_dims squeeze broadcast_to flip roll pad".split()
+_ON_TENSORS = [
+    "transpose",
+    "swapaxes",
+    "expand_dims",
+    "squeeze",
+    "broadcast_to",
+    "flip",
+    "roll",
+    "pad",
+]
 _ARRANGING: list[Function] = [reshape, ravel, rollaxis, moveaxis, tile, repeat, rot90, meshgrid]
 _JOINING: list[Function] = [concatenate, stack, hstack, vstack, dstack, column_stack]
+_PARTING: list[Function] = [split, array_split]
 
 FUNCTIONS: dict[str, Function] = {
     **{name: on_tensor(getattr(fs, name)) for name in _ON_TENSORS},
-    **{f.__name__: f for f in (*_ARRANGING, *_JOINING, split, array_split, copyto)},
+    **{f.__name__: f for f in _ARRANGING + _JOINING + _PARTING},
     **{f"atleast_{n}d": functools.partial(_all_at_least, n) for n in (1, 2, 3)},
+    "copyto": copyto,
     "broadcast_arrays": lambda *args: list(fs.broadcast_arrays(*map(as_tensor, args))),
     "flipud": lambda m: fs.flip(as_tensor(m), 0),
     "fliplr": lambda m: fs.flip(as_tensor(m), 1),

@@ -90,12 +90,13 @@ def around(a: Any, decimals: int = 0, out: Any = None) -> Tensor:
     return fs.round(as_tensor(a), decimals, out=out)
 
 
-def nan_to_num(x: Any, **replacements: float) -> Tensor:
+def nan_to_num(x: Any, **replacements: Any) -> Tensor:
     return fs.nan_to_num(as_tensor(x), **replacements)
 
 
 def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
-    return fs.isclose(*alike(a, b), rtol, atol, equal_nan)
+    a, b = alike(a, b)
+    return fs.isclose(a, b, rtol, atol, equal_nan)
 
 
 def _sinc(x: Any) -> Tensor:

@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-import shutil
-import sys
 import tempfile
 from collections.abc import Callable
 from typing import Any
 
+from fusile.compat._common import downloads
+
 _dataset_root = os.environ.get("CHAINER_DATASET_ROOT") or os.path.expanduser("~/.chainer/dataset")
-_PATIENCE = 60  # seconds of silence
 
 
 def get_dataset_root() -> str:
@@ -46,21 +45,7 @@ def cache_or_load_file(
 
 def cached_download(url: str) -> str:
     name = hashlib.md5(url.encode(), usedforsecurity=False).hexdigest()
-    path = os.path.join(_dataset_root, "_dl_cache", name)
+    path = os.path.join(get_dataset_directory("_dl_cache"), name)
     if not os.path.exists(path):
-        write_whole(path, lambda target: _download(url, target))
+        downloads.fetch(url, path)
     return path
-
-
-def _download(url: str, path: str) -> None:
-    import http.client  # these two are slow to import
-    import urllib.request
-
-    print(f"Downloading {url}", file=sys.stderr)
-    try:
-        with urllib.request.urlopen(url, timeout=_PATIENCE) as source, open(path, "wb") as file:
-            shutil.copyfileobj(source, file)
-            if file.tell() != int(source.headers.get("Content-Length", file.tell())):
-                raise OSError("it was cut short")
-    except (OSError, http.client.HTTPException) as failure:
-        raise OSError(f"cannot download {url}: {failure}") from None

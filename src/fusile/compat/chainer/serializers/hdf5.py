@@ -1,19 +1,16 @@
 """A checkpoint as an HDF5 file. It needs h5py."""
 
-import io
 from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import files, missing
+from fusile.compat._common import files, hdf5, missing
 from fusile.compat.chainer.serializers._entries import (
     DictionarySerializer,
     NpzDeserializer,
     entries_of,
     is_none,
 )
-
-_BEST_RATIO = 1100  # that deflate can reach
 
 
 class _Writer:
@@ -43,30 +40,15 @@ class HDF5Deserializer(NpzDeserializer):
 
 
 def _entries(group: Any) -> dict[str, Any]:
-    h5py, found = missing.extra("h5py", "hdf5"), {}
-    limit = _BEST_RATIO * group.file.id.get_filesize()
-
-    def take(name: str, item: Any) -> None:
-        if not isinstance(item, h5py.Dataset):
-            return
-        if item.shape is None:
-            found[name] = np.asarray(None)
-        elif item.external or item.is_virtual or item.nbytes > limit:
-            raise ValueError(f"the elements of {name!r} are not in the file")
-        else:
-            found[name] = np.asarray(item[()])
-
-    group.visititems(take)
-    return found
+    found = hdf5.datasets(group).items()
+    return {name: np.asarray(None if x.shape is None else x[()]) for name, x in found}
 
 
 def save_hdf5(filename: Any, obj: Any, compression: Any = 4) -> None:
-    contents = io.BytesIO()
-    with missing.extra("h5py", "hdf5").File(contents, "w") as file:
+    with hdf5.writing(filename) as file:
         writer = _Writer(file, compression)
         for name, entry in entries_of(obj).items():
             writer[name] = entry
-    files.write(filename, [contents.getbuffer()])
 
 
 def load_hdf5(filename: Any, obj: Any) -> None:
@@ -75,9 +57,5 @@ def load_hdf5(filename: Any, obj: Any) -> None:
 
 def read(path: Any) -> dict[str, Any]:
     """Every entry, by its name."""
-    h5py, whole = missing.extra("h5py", "hdf5"), files.Reader.of(path)
-    try:
-        with h5py.File(io.BytesIO(whole.take(whole.left)), "r") as file:
-            return _entries(file)
-    except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as failure:
-        whole.fail(f"it is not an HDF5 file, or is cut short or damaged ({failure})")
+    with hdf5.reading(files.Reader.of(path)) as file:
+        return _entries(file)

@@ -137,9 +137,12 @@ class ParallelUpdater(StandardUpdater):
         for name, model in self._copies().items():
             trainer.reporter.add_links(name, model)
 
+    def _shares(self, batch: Any) -> list[Any]:
+        return [batch[first :: len(self._models)] for first in range(len(self._models))]
+
     def _learn(self, batch: Any, optimizer: Any) -> None:
-        for first, (name, model) in enumerate(self._models.items()):
-            arrays = self.converter(batch[first :: len(self._models)], self._devices[name])
+        for share, (name, model) in zip(self._shares(batch), self._models.items()):
+            arrays = self.converter(share, self._devices[name])
             with backend.using_device(self._devices[name]):
                 loss = convert.called_with(self.loss_func or model, arrays)
             model.cleargrads()
@@ -151,4 +154,43 @@ class ParallelUpdater(StandardUpdater):
             model.copyparams(optimizer.target)
 
 
-paths.provide(sys.modules[__name__], sys.modules[__name__], "standard_updater", "parallel_updater")
+class MultiprocessParallelUpdater(ParallelUpdater):
+    """Each copy has an iterator of its own. Here they all run in one process."""
+
+    def __init__(
+        self,
+        iterators: Any,
+        optimizer: Any,
+        converter: Any = convert.concat_examples,
+        devices: Any = None,
+        auto_new_epoch: bool = True,
+    ) -> None:
+        if isinstance(devices, dict):
+            devices = [devices["main"], *[x for name, x in devices.items() if name != "main"]]
+        if devices is None or len(devices) != len(iterators):
+            raise ValueError(f"expected a device for each of {len(iterators)} iterators")
+        names = ["main", *map(str, range(1, len(devices)))]
+        named = dict(zip(names, devices))
+        super().__init__(
+            iterators[0], optimizer, converter, None, named, None, None, auto_new_epoch
+        )
+        self._iterators = dict(zip(names, iterators))
+        # The gradients are added, and Chainer makes up for that in the hyperparameters.
+        kind = type(optimizer).__name__
+        if kind in ("Adam", "AdaGrad", "RMSprop"):
+            optimizer.eps *= len(devices)
+        elif kind in ("RMSpropGraves", "AdaDelta"):
+            optimizer.eps *= len(devices) ** 2
+        elif hasattr(optimizer, "lr"):
+            optimizer.lr /= len(devices)
+
+    @staticmethod
+    def available() -> bool:
+        return True
+
+    def _shares(self, batch: Any) -> list[Any]:
+        return [batch, *[each.next() for each in list(self._iterators.values())[1:]]]
+
+
+_PATHS = "standard_updater", "parallel_updater", "multiprocess_parallel_updater"
+paths.provide(sys.modules[__name__], sys.modules[__name__], *_PATHS)

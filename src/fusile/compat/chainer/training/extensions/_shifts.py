@@ -43,7 +43,7 @@ class _Shift(Extension):
 
     def serialize(self, serializer: Any) -> None:
         if self._last_value is not None:
-            self._last_value = float(self._last_value)  # type: ignore[assignment]
+            self._last_value = float(self._last_value)
         serialize_attributes(self, serializer, "_t", "_last_value")
 
 
