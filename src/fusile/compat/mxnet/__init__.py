@@ -5,6 +5,9 @@ _namespaces  turns it into their functions
 _fluent      and into the operators and methods of NDArray and Symbol
 _tape        says what is being recorded
 _scopes      keeps the current context, names and attributes
+_registry    finds initializers, optimizers and metrics by name
+_recurrence  is what the cells of `rnn` and `gluon.rnn` share
+_datasets    finds the files that the original would download
 _conversion  serves `fusile convert`
 """
 
@@ -27,3 +30,23 @@ from fusile.compat.mxnet.base import MXNetError, __version__
 from fusile.compat.mxnet.context import Context, cpu, cpu_pinned, current_context, gpu
 
 nd, sym, rnd = ndarray, symbol, random
+
+# isort: split
+from fusile.compat.mxnet import (  # noqa: E402 (these are built on those above)
+    callback,
+    gluon,
+    image,
+    initializer,
+    io,
+    kvstore,
+    lr_scheduler,
+    metric,
+    model,
+    module,
+    optimizer,
+    rnn,
+    test_utils,
+    visualization,
+)
+
+img, init, kv, mod, viz = image, initializer, kvstore, module, visualization

@@ -2,6 +2,7 @@
 
 from fusile.compat.mxnet import ndarray as _ndarray
 from fusile.compat.mxnet import symbol as _symbol
+from fusile.compat.mxnet.contrib import text as text
 
 nd = ndarray = _ndarray.contrib
 sym = symbol = _symbol.contrib

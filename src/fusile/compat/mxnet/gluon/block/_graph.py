@@ -1,0 +1,82 @@
+"""A traced block, and nests of its inputs and outputs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fusile.compat.mxnet import ndarray as nd
+from fusile.compat.mxnet import symbol as sym
+from fusile.compat.mxnet.gluon.parameter._parameter import is_known
+
+_LEAF = object()
+
+
+def flattened(nest: Any) -> tuple[list[Any], Any]:
+    """The arrays or symbols in nested lists, and an outline of all else."""
+    leaves = []
+
+    def outline(x: Any) -> Any:
+        if isinstance(x, nd.NDArray | sym.Symbol):
+            is_group = isinstance(x, sym.Symbol) and len(x) > 1
+            leaves.extend(x if is_group else [x])
+            return [_LEAF] * len(x) if is_group else _LEAF
+        return [outline(part) for part in x] if isinstance(x, list | tuple) else x
+
+    return leaves, outline(nest)
+
+
+def rebuilt(outline: Any, leaves: Iterator[Any]) -> Any:
+    if outline is _LEAF:
+        return next(leaves)
+    return [rebuilt(part, leaves) for part in outline] if isinstance(outline, list) else outline
+
+
+class Graph:
+    """What `function` computes from arguments with this outline, and from these parameters."""
+
+    def __init__(self, function: Any, params: Any, count: int, outline: Any) -> None:
+        self.outline = outline
+        self.inputs = [sym.var(f"data{k}" if count > 1 else "data") for k in range(count)]
+        outputs, self._results = flattened(function(*rebuilt(outline, iter(self.inputs))))
+        self.output = outputs[0] if len(outputs) == 1 else sym.Group(outputs)
+        places = {x.name: k for k, x in enumerate(self.inputs)}
+        names = self.output.list_inputs()
+        if unknown := [name for name in names if name not in places and name not in params]:
+            raise AssertionError(
+                f"the graph uses {unknown}, which are neither inputs nor parameters of the block; "
+                "is a layer in a plain list, and so not a child?"
+            )
+        self._sources = [places[name] if name in places else params[name] for name in names]
+        self.params = {name: params[name] for name in names if name not in places}
+        self._run: Any = None
+
+    def infer_shapes(self, arrays: Sequence[Any]) -> None:
+        """Give each parameter the shape that its operator implies, where there is one."""
+        known = {x.name: array.shape for x, array in zip(self.inputs, arrays)}
+        waiting = [x for x in self.params.values() if not is_known(x.shape)]
+        while waiting:
+            known |= {name: x.shape for name, x in self.params.items() if is_known(x.shape)}
+            found = _inferred(self.output, known)[0]
+            for param in waiting:
+                if is_known(found[param.name]):
+                    param.shape = found[param.name]
+                elif param._multiplies is not None and (
+                    x := _inferred(param._multiplies, known)[1]
+                ):
+                    param.shape = param.shape[0], x[-1]
+            if not any(is_known(x.shape) for x in waiting):
+                break
+            waiting = [x for x in waiting if not is_known(x.shape)]
+
+    def __call__(self, arrays: Sequence[Any]) -> Any:
+        if self._run is None:
+            self._run = nd.CachedOp(self.output)
+        ctx = arrays[0].context
+        outputs = self._run(*[arrays[x] if type(x) is int else x.data(ctx) for x in self._sources])
+        return rebuilt(self._results, iter(outputs))
+
+
+def _inferred(symbol: Any, known: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The shapes of a symbol's variables, and of its first output."""
+    names = symbol.list_arguments() + symbol.list_auxiliary_states()
+    args, outputs, auxs = symbol.infer_shape_partial(**{x: known[x] for x in names if x in known})
+    return dict(zip(names, args + auxs)), outputs[0]

@@ -1,0 +1,89 @@
+"""Batches. They are put together on the host, so that each enters a graph as one array."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import fusile as fs
+from fusile.compat.mxnet import ndarray as nd
+from fusile.compat.mxnet.gluon.data import sampler as samplers
+from fusile.compat.mxnet.gluon.data.dataset import ArrayDataset
+
+
+def default_batchify_fn(data: Sequence[Any]) -> Any:
+    if isinstance(data[0], tuple):
+        return [default_batchify_fn(field) for field in zip(*data)]
+    if isinstance(data[0], nd.NDArray):
+        stacked = np.stack([x.asnumpy() for x in data])
+        return nd.array(stacked, data[0].context, stacked.dtype)
+    stacked = np.asarray(data)
+    return nd.array(stacked, dtype=stacked.dtype)
+
+
+default_mp_batchify_fn = default_batchify_fn
+
+
+def _rows(column: Any, indices: Sequence[int]) -> Any:
+    if isinstance(column, nd.NDArray):
+        return nd.array(np.asarray(column._tensor)[indices], column.context, column.dtype)
+    if isinstance(column, np.ndarray) and column.dtype != object:
+        return nd.array(column[indices], dtype=column.dtype)
+    return default_batchify_fn([column[k] for k in indices])
+
+
+class DataLoader:
+    """Workers are threads."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        sampler: Any = None,
+        last_batch: str | None = None,
+        batch_sampler: Any = None,
+        batchify_fn: Callable[[Any], Any] | None = None,
+        num_workers: int = 0,
+        pin_memory: bool = False,
+        pin_device_id: int = 0,
+        prefetch: int | None = None,
+        thread_pool: bool = False,
+        timeout: float = 120,
+        auto_reload: bool = False,
+    ) -> None:
+        if batch_sampler is not None:
+            if shuffle or any(x is not None for x in (batch_size, sampler, last_batch)):
+                raise ValueError(
+                    "batch_sampler replaces batch_size, shuffle, sampler and last_batch"
+                )
+        elif batch_size is None:
+            raise ValueError("a DataLoader needs a batch_size or a batch_sampler")
+        elif sampler is not None and shuffle:
+            raise ValueError("a sampler sets the order, so it does not go with shuffle=True")
+        else:
+            kind = samplers.RandomSampler if shuffle else samplers.SequentialSampler
+            order = kind(len(dataset)) if sampler is None else sampler
+            batch_sampler = samplers.BatchSampler(order, batch_size, last_batch or "keep")
+        self._dataset, self._batch_sampler = dataset, batch_sampler
+        self._batchify_fn, self._num_workers = (
+            batchify_fn or default_batchify_fn,
+            max(num_workers, 0),
+        )
+
+    def _batch(self, indices: Sequence[Any]) -> Any:
+        if type(self._dataset) is ArrayDataset and self._batchify_fn is default_batchify_fn:
+            fields = [_rows(column, list(indices)) for column in self._dataset._data]
+            return fields if fields[1:] else fields[0]
+        return self._batchify_fn([self._dataset[k] for k in indices])
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._num_workers:
+            return map(self._batch, self._batch_sampler)
+        batches: Any = list(self._batch_sampler)
+        return iter(
+            fs.data.DataLoader(batches, None, collate_fn=self._batch, num_workers=self._num_workers)
+        )
+
+    def __len__(self) -> int:
+        return len(self._batch_sampler)

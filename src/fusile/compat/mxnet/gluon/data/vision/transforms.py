@@ -1,0 +1,170 @@
+"""What is done to each picture. It is (height, width, channels), or a batch of such."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fusile.compat._common import missing
+from fusile.compat.mxnet import image
+from fusile.compat.mxnet import ndarray as nd
+from fusile.compat.mxnet.gluon.block import Block, HybridBlock
+from fusile.compat.mxnet.gluon.nn import Sequential
+from fusile.compat.mxnet.image._pixels import like, saturated
+
+
+class Compose(Sequential):
+    def __init__(self, transforms: Sequence[Any]) -> None:
+        super().__init__()
+        self.add(*transforms)
+
+
+class RandomApply(Block):
+    def __init__(self, transforms: Any, p: float = 0.5) -> None:
+        super().__init__()
+        self.transforms, self.p = transforms, p
+
+    def forward(self, x: Any) -> Any:  # type: ignore[override]
+        return self.transforms(x) if random.random() < self.p else x
+
+
+class Cast(HybridBlock):
+    def __init__(self, dtype: Any = "float32") -> None:
+        super().__init__()
+        self._dtype = dtype
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.cast(x, dtype=self._dtype)
+
+
+class _OnArrays(HybridBlock):
+    """Hybrid by type, as in the original, but never traced."""
+
+    def _apply(self, x: Any) -> Any:
+        raise NotImplementedError
+
+    def forward(self, x: Any) -> Any:  # type: ignore[override]
+        if not isinstance(x, nd.NDArray):
+            missing.feature(f"mxnet.gluon's {type(self).__name__} of a {type(x).__name__}")
+        return self._apply(x)
+
+
+class ToTensor(_OnArrays):
+    def _apply(self, x: Any) -> Any:
+        return like(x, np.moveaxis(x.asnumpy(), -1, -3).astype(np.float32) / 255)
+
+
+class Normalize(_OnArrays):
+    """For what `ToTensor` gives."""
+
+    def __init__(self, mean: Any = 0.0, std: Any = 1.0) -> None:
+        super().__init__()
+        self._mean, self._std = (np.reshape(x, (-1, 1, 1)) for x in (mean, std))
+
+    def _apply(self, x: Any) -> Any:
+        mean, std = (nd.array(y, x.context, x.dtype) for y in (self._mean, self._std))
+        return (x - mean) / std
+
+
+def _pair(size: Any) -> Any:
+    return (size, size) if np.isscalar(size) else size
+
+
+class Resize(_OnArrays):
+    """A size is (width, height). One number with `keep_ratio` is that of the shorter side."""
+
+    def __init__(self, size: Any, keep_ratio: bool = False, interpolation: int = 1) -> None:
+        super().__init__()
+        self._size, self._keep, self._interpolation = size, keep_ratio, interpolation
+
+    def _apply(self, x: Any) -> Any:
+        if self._keep and np.isscalar(self._size):
+            return image.resize_short(x, self._size, self._interpolation)
+        return image.imresize(x, *_pair(self._size), self._interpolation)
+
+
+class CropResize(_OnArrays):
+    def __init__(
+        self, x: int, y: int, width: int, height: int, size: Any = None, interpolation: Any = None
+    ) -> None:
+        super().__init__()
+        self._args = x, y, width, height, _pair(size), 1 if interpolation is None else interpolation
+
+    def _apply(self, x: Any) -> Any:
+        return image.fixed_crop(x, *self._args)
+
+
+class CenterCrop(_OnArrays):
+    def __init__(self, size: Any, interpolation: int = 1) -> None:
+        super().__init__()
+        self._args = _pair(size), interpolation
+
+    def _apply(self, x: Any) -> Any:
+        return image.center_crop(x, *self._args)[0]
+
+
+class RandomResizedCrop(_OnArrays):
+    def __init__(
+        self,
+        size: Any,
+        scale: Any = (0.08, 1.0),
+        ratio: Any = (3 / 4, 4 / 3),
+        interpolation: int = 1,
+    ) -> None:
+        super().__init__()
+        self._args = _pair(size), scale, ratio, interpolation
+
+    def _apply(self, x: Any) -> Any:
+        return image.random_size_crop(x, *self._args)[0]
+
+
+class RandomFlipLeftRight(_OnArrays):
+    _axis = -2
+
+    def _apply(self, x: Any) -> Any:
+        return like(x, np.flip(x.asnumpy(), self._axis)) if random.random() < 0.5 else x
+
+
+class RandomFlipTopBottom(RandomFlipLeftRight):
+    _axis = -3
+
+
+class RandomColorJitter(_OnArrays):
+    """Unlike the augmenters that it applies, it keeps the dtype."""
+
+    def __init__(
+        self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0
+    ) -> None:
+        super().__init__()
+        jitter = image.ColorJitterAug(brightness, contrast, saturation)
+        self._change: Any = image.RandomOrderAug(jitter.ts + [image.HueJitterAug(hue)] * bool(hue))
+
+    def _apply(self, x: Any) -> Any:
+        return like(x, saturated(self._change(x).asnumpy(), x.dtype))
+
+
+class RandomBrightness(RandomColorJitter):
+    def __init__(self, brightness: float) -> None:
+        super().__init__(brightness=brightness)
+
+
+class RandomContrast(RandomColorJitter):
+    def __init__(self, contrast: float) -> None:
+        super().__init__(contrast=contrast)
+
+
+class RandomSaturation(RandomColorJitter):
+    def __init__(self, saturation: float) -> None:
+        super().__init__(saturation=saturation)
+
+
+class RandomHue(RandomColorJitter):
+    def __init__(self, hue: float) -> None:
+        super().__init__(hue=hue)
+
+
+class RandomLighting(RandomColorJitter):
+    def __init__(self, alpha: float) -> None:
+        super().__init__()
+        self._change = image.LightingAug(alpha)

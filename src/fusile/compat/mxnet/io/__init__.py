@@ -1,0 +1,32 @@
+"""Iterators over batches, for Module.
+
+_batches  batches, their descriptions, and the iterators over arrays or other iterators
+_files    the iterators over files
+"""
+
+import sys
+
+from fusile.compat._common import paths
+from fusile.compat.mxnet.io._batches import (
+    DataBatch,
+    DataDesc,
+    DataIter,
+    NDArrayIter,
+    PrefetchingIter,
+    ResizeIter,
+)
+from fusile.compat.mxnet.io._files import CSVIter, ImageRecordIter, MNISTIter
+
+__all__ = [
+    "CSVIter",
+    "DataBatch",
+    "DataDesc",
+    "DataIter",
+    "ImageRecordIter",
+    "MNISTIter",
+    "NDArrayIter",
+    "PrefetchingIter",
+    "ResizeIter",
+]
+
+paths.provide(sys.modules[__name__], sys.modules[__name__], "io")

@@ -1,0 +1,118 @@
+"""Iterators, Module, the cells for symbols, and the store."""
+
+import mxnet as mx
+import numpy as np
+from mxnet import nd, sym
+
+
+def wave(*shape, phase=0):
+    return nd.array(np.sin(phase + 1.7 * np.arange(np.prod(shape)) ** 1.1).reshape(shape))
+
+
+class Waves(mx.init.Initializer):
+    def _init_weight(self, name, array):
+        array[:] = 0.5 * wave(*array.shape, phase=len(name))
+
+
+def flat(*tables):
+    return np.concatenate([x[k].asnumpy().ravel() for x in tables for k in sorted(x)])
+
+
+def classifier():
+    slow = sym.var("a_weight", lr_mult=0.3, wd_mult=2)
+    hidden = sym.BatchNorm(
+        sym.FullyConnected(sym.var("data"), slow, num_hidden=3, name="a"), name="n"
+    )
+    return sym.SoftmaxOutput(sym.FullyConnected(hidden, num_hidden=2, name="b"), name="softmax")
+
+
+def case_iterators():
+    def passes(batches):
+        rows = []
+        for _ in range(3):
+            rows += [[*b.data[0].asnumpy(), b.pad] for b in batches] + [[-1] * 4]
+            batches.reset()
+        return np.float32(rows)
+
+    rolling = mx.io.NDArrayIter(np.arange(7), None, 3, last_batch_handle="roll_over")
+    named = mx.io.NDArrayIter({"z": wave(4, 2), "y": wave(4)}, [wave(4), wave(4, 1)], 2)
+    return {
+        "rolling": passes(rolling),
+        "resized": passes(mx.io.ResizeIter(mx.io.NDArrayIter(np.arange(4), np.arange(4), 3), 3)),
+        "named": [f"{name} {shape}" for name, shape in named.provide_data + named.provide_label],
+    }
+
+
+def case_module_over_two_contexts():
+    data, found = mx.io.NDArrayIter(wave(14, 3), wave(14) > 0, 6), {}
+    for count in 1, 2:
+        module = mx.mod.Module(classifier(), context=[mx.cpu(k) for k in range(count)])
+        options = {"learning_rate": 0.3, "wd": 0.1, "momentum": 0.5}
+        module.fit(data, data, num_epoch=2, initializer=Waves(), optimizer_params=options)
+        found[f"params{count}"] = flat(*module.get_params())
+        found[f"predicted{count}"] = module.predict(data).asnumpy()
+        found[f"score{count}"] = np.float32(module.score(data, "ce")[0][1])
+        data.reset()
+    return found
+
+
+def case_feed_forward():
+    data = mx.io.NDArrayIter(wave(8, 3), wave(8) > 0, 4)
+    model = mx.model.FeedForward.create(
+        classifier(), data, num_epoch=2, initializer=Waves(), learning_rate=0.2
+    )
+    return {"params": flat(model.arg_params), "predicted": model.predict(wave(5, 3).asnumpy())}
+
+
+def case_buckets():
+    cells = mx.rnn.SequentialRNNCell()
+    cells.add(mx.rnn.LSTMCell(2, prefix="one_"))
+    cells.add(mx.rnn.ResidualCell(mx.rnn.GRUCell(2, prefix="two_")))
+
+    def network(length):
+        vectors = sym.Embedding(sym.var("data"), input_dim=5, output_dim=2)
+        hidden = cells.unroll(length, vectors, merge_outputs=True)[0].reshape((-1, 2))
+        labels = sym.var("softmax_label").reshape((-1,))
+        out = sym.SoftmaxOutput(sym.FullyConnected(hidden, num_hidden=5), labels, name="softmax")
+        return out, ["data"], ["softmax_label"]
+
+    sentences, _ = mx.rnn.encode_sentences(["ab", "cab", "d", "dba"], invalid_label=0)
+    data = mx.rnn.BucketSentenceIter(sentences, 2, [2, 3], invalid_label=0)
+    module = mx.mod.BucketingModule(network, data.default_bucket_key)
+    module.bind(data.provide_data, data.provide_label)
+    module.init_params(Waves())
+    module.init_optimizer(optimizer="adam", optimizer_params={"learning_rate": 0.1})
+    for batch in sorted(data, key=lambda x: x.bucket_key) * 2:
+        module.forward_backward(batch)
+        module.update()
+    args = module.get_params()[0]
+    score = np.float32(module.score(data, mx.metric.Perplexity(0))[0][1])
+    return {"params": flat(args), "names": sorted(cells.unpack_weights(args)), "score": score}
+
+
+def case_fused_cell_and_its_parts():
+    fused, found = mx.rnn.FusedRNNCell(2, 2, "lstm", bidirectional=True, forget_bias=3), {}
+    for name, cell in ("fused", fused), ("parts", fused.unfuse()):
+        module = mx.mod.Module(
+            cell.unroll(3, sym.var("data"), merge_outputs=True)[0], label_names=None
+        )
+        module.bind([("data", (2, 3, 1))], for_training=False)
+        if cell is fused:
+            module.init_params(Waves())
+            gates = fused.unpack_weights(module.get_params()[0])
+        else:
+            module.set_params(cell.pack_weights(gates), {})
+        found[name] = module.predict(wave(2, 3, 1)).asnumpy()
+    return found
+
+
+def case_store():
+    store, out = mx.kv.create("local"), [nd.zeros(2), nd.zeros(2, mx.cpu(1))]
+    store.init(["a", "b"], [wave(2), nd.ones(2)])
+    store.push("a", [nd.ones(2), wave(2, phase=1).as_in_context(mx.cpu(1))])
+    store.pull("a", out)
+    total = out[1].asnumpy()
+    store.set_optimizer(mx.optimizer.SGD(learning_rate=0.5))
+    store.push("b", wave(2))
+    store.pull("b", out)
+    return {"total": total, "updated": out[0].asnumpy()}
