@@ -25,6 +25,7 @@ from fusile.compat.torch import (
     autograd,
     cuda,
     distributions,
+    multiprocessing,
     nn,
     optim,
     serialization,
@@ -67,16 +68,9 @@ def numel(input: Any) -> int:
     return input.numel()
 
 
-def get_num_threads() -> int:
-    return _threads[0]
-
-
 def set_num_threads(count: int) -> None:
-    """It is only remembered, since FUSILE_NUM_THREADS sizes the engine's pool."""
-    _threads[0] = count
+    """It changes nothing: FUSILE_NUM_THREADS sizes the engine's pool."""
 
-
-_threads = [1]
 
 backends = ModuleType(f"{__name__}.backends")
 cudnn = ModuleType(f"{backends.__name__}.cudnn", "Its switches change nothing.")

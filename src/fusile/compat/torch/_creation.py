@@ -11,7 +11,7 @@ import fusile as fs
 from fusile.compat.torch import _storage
 from fusile.compat.torch._calling import deliver
 from fusile.compat.torch._ops.table import sizes_of
-from fusile.compat.torch._values import BY_NAME, DTYPES, Tensor, gpu, name_of, tensor_of
+from fusile.compat.torch._values import BY_NAME, DTYPES, Tensor, gpu, name_of, tensor_of, tied_to
 
 _default: dict[str, Any] = {"kind": BY_NAME["torch.FloatTensor"], "seed": 0}
 
@@ -82,7 +82,7 @@ def from_numpy(ndarray: Any) -> Tensor:
         raise RuntimeError(f"from_numpy needs a NumPy array, got {type(ndarray).__name__}")
     if ndarray.dtype not in DTYPES.values():
         raise RuntimeError(f"no type of tensor holds {ndarray.dtype}; convert it with astype")
-    return tensor_of(fs.asarray(ndarray if ndarray.ndim else ndarray.reshape(1), copy=False))
+    return tensor_of(tied_to(ndarray if ndarray.ndim else ndarray.reshape(1)))
 
 
 def is_tensor(obj: Any) -> bool:

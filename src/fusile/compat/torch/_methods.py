@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import copy
 import math
+import mmap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -230,6 +231,20 @@ class _OfTensors(Tensor):
     def apply_(self, callable: Callable[[Any], Any]) -> Tensor:
         values = list(map(callable, self._t.reshape(-1).tolist()))
         return self.copy_(self.new(values).view_as(self))
+
+    def share_memory_(self) -> Tensor:
+        """Move the elements to where processes that are forked from now on share them."""
+        if self._t.size and self._t.device == "cpu" and not self.is_shared():
+            array = np.ndarray(self._t.shape, self._t.dtype, mmap.mmap(-1, self._t.nbytes))
+            array[...] = self._t
+            self._rebind(fs.asarray(array, copy=False))
+        return self
+
+    def is_shared(self) -> bool:
+        owner = self.numpy()
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        return isinstance(owner, mmap.mmap)
 
     def pin_memory(self) -> Tensor:
         return self

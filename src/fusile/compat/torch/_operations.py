@@ -1,18 +1,18 @@
 """Turns the table of operations into `torch`'s functions, and into methods and operators."""
 
-import numbers
 from collections.abc import Iterable
 from typing import Any
 
 import fusile as fs
 from fusile.compat.torch._calling import Function, are_variables, deliver, lifted, run
 from fusile.compat.torch._ops import OPS, pointwise
-from fusile.compat.torch._ops.table import Op
-from fusile.compat.torch._values import Tensor, Value, Variable
+from fusile.compat.torch._ops.table import NUMBERS, Op
+from fusile.compat.torch._values import Tensor, Value
 from fusile.compat.torch.autograd import _stochastic
 
 FUNCTIONS: dict[str, Function] = {}
 _COMPARISONS = ("eq", "ne", "gt", "ge", "lt", "le")
+_PAIRED_IN_ORDER = {f"{name}_" for name in ("add", "sub", "mul", "div", "pow", *_COMPARISONS)}
 _OPERATORS = {"truediv": "div", "div": "div", "floordiv": "div", "mod": "remainder"}
 _OPERATORS |= {name: name for name in ("add", "sub", "mul", "pow", "matmul")}
 
@@ -55,9 +55,6 @@ def _in_place(name: str, function: Function) -> Function:
     return _named(call, name)
 
 
-_PAIRED_IN_ORDER = {f"{name}_" for name in ("add", "sub", "mul", "div", "pow", *_COMPARISONS)}
-
-
 def _in_order(target: Value, other: Value) -> Value:
     """A target cannot grow, so an operand with as many elements is paired in order."""
     mine, theirs = target._t.shape, other._t.shape
@@ -67,11 +64,11 @@ def _in_order(target: Value, other: Value) -> Value:
 
 
 def _reshaping(name: str) -> Function:
-    def call(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        tensor = self.data if isinstance(self, Variable) else self
-        if isinstance(self, Variable) and self.requires_grad and not self._t.is_leaf:
+    def call(self: Any, *args: Any, **kwargs: Any) -> Value:
+        if self._is_variable and not self._t.is_leaf:
             self._t, self._data = OPS[name].function(self._t, *args, **kwargs), None
         else:
+            tensor = self.data if self._is_variable else self
             tensor._rebind(OPS[name].function(tensor._t, *args, **kwargs))
         return self
 
@@ -97,7 +94,7 @@ def _function(name: str, entry: Op, method: Function) -> Function:
 
 def _operator(method: Function, swapped: bool = False) -> Function:
     def operator(self: Value, other: Any) -> Any:
-        if not isinstance(other, Value | numbers.Real):
+        if not isinstance(other, (Value, NUMBERS)):
             return NotImplemented
         return method(other, self) if swapped else method(self, other)
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 import fusile as fs
-from fusile.compat.torch._values import DTYPES, Tensor, gpu, tensor_of
+from fusile.compat.torch._values import DTYPES, Tensor, gpu, tensor_of, tied_to
 
 _BYTE_ORDERS = {"native": "=", "little": "<", "big": ">"}
 
@@ -96,7 +96,7 @@ def tensor_on(storage: Storage, offset: int = 0, size: Any = None, stride: Any =
         raise RuntimeError(f"a tensor of size {shape} does not fit in {len(array)} elements")
     strides = [step * array.itemsize if n > 1 else 0 for n, step in zip(shape, steps)]
     view = np.ndarray(stored, array.dtype, array, offset * array.itemsize, strides)
-    elements = fs.asarray(view, copy=False).to(storage._device)
+    elements = tied_to(view).to(storage._device)
     return tensor_of(elements if stored == shape else elements.expand(shape))
 
 

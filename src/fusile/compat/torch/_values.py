@@ -83,6 +83,7 @@ class Tensor(Value):
     _dtype: ClassVar[Any]
     is_cuda: ClassVar[bool]
     _followers: Sequence[weakref.ref[Variable]] = ()
+    _on_rebind: Write | None = None  # tells whatever else holds the elements
 
     def __new__(cls, *args: Any, device: int | None = None) -> Any:
         place = gpu(device) if cls.is_cuda else "cpu"
@@ -93,9 +94,11 @@ class Tensor(Value):
 
     def _rebind(self, elements: fs.Tensor) -> None:
         followers = [(x, x._t.requires_grad) for x in self._variables()]
-        self._t = elements
+        self._t = elements = elements.detach() if elements.requires_grad else elements
+        if self._on_rebind is not None:
+            self._on_rebind(elements)
         for variable, _ in followers:
-            variable._t = elements.detach()
+            variable._t = elements
         for variable, had_gradient in followers:
             if had_gradient:
                 variable.requires_grad = True
@@ -141,6 +144,14 @@ def tensor_of(t: fs.Tensor) -> Any:
     tensor = object.__new__(class_of(t))
     tensor._t = t
     return tensor
+
+
+def tied_to(array: Any) -> fs.Tensor:
+    """It shares the array's elements, and is transposed as the array is."""
+    if array.flags.c_contiguous:
+        return fs.asarray(array, copy=False)
+    order = np.argsort([-abs(step) for step in array.strides], kind="stable")
+    return fs.asarray(array.transpose(order), copy=False).permute(np.argsort(order).tolist())
 
 
 def variable_of(t: fs.Tensor, volatile: bool = False) -> Any:

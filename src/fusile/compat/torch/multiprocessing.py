@@ -1,4 +1,4 @@
-"""Python's own `multiprocessing`. Tensors reach another process as copies."""
+"""Python's own `multiprocessing`. A tensor that is sent to another process is copied."""
 
 import multiprocessing
 from typing import Any

@@ -62,7 +62,8 @@ class Checkpoint:
 
     def _pickles(self) -> Any:
         """The elements come last, so the object's pickle is skimmed for their types first."""
-        file, declared = io.BytesIO(self._contents), {}
+        file = io.BytesIO(self._contents)
+        declared: dict[Any, tuple[Any, ...]] = {}
         if (unpickle(file), unpickle(file)) != (MAGIC_NUMBER, PROTOCOL_VERSION):
             raise Refused("its version is unknown")
         if unpickle(file).get("little_endian") is False:

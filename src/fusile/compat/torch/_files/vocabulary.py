@@ -85,7 +85,7 @@ def _scalar(dtype: _Dtype, data: Any) -> Any:
 
 def _defaultdict(factory: Any = None) -> Any:
     if not any(factory is x for x in (None, dict, list, int, float, set)):
-        raise Refused("a defaultdict in it has a factory that is not allowed")
+        raise Refused("it holds a defaultdict whose factory is not allowed")
     return defaultdict(factory)
 
 
@@ -176,7 +176,7 @@ def restore(target: Any, state: Any) -> None:
         data, gradient, _, requires_grad, volatile = _exactly(state, tuple)
         Variable.__init__(target, data, _exactly(requires_grad, bool), _exactly(volatile, bool))
         if gradient is not None:
-            target.grad = _exactly(gradient, Variable)
+            target.grad = _exactly(gradient, Variable, *_TENSORS.values())
     elif isinstance(target, Tensor):
         target.set_(_tensor(*_exactly(state, tuple)))
     elif type(target) is _Dtype:

@@ -35,8 +35,8 @@ _NAMES: dict[Any, str] = {
 def _original_name(obj: Any) -> str | None:
     if obj in _NAMES:
         return _NAMES[obj]
-    if isinstance(obj, type) and vars(nn).get(obj.__name__) is obj:
-        return f"torch.nn\n{obj.__name__}"
+    if isinstance(obj, type) and obj is vars(nn).get(name := obj.__name__):
+        return f"torch.nn\n{name}"
     if isinstance(obj, type) and issubclass(obj, Tensor | _storage.Storage | Size):
         return f"{obj.__module__}\n{obj.__name__}"
     return None

@@ -8,6 +8,7 @@ from fusile import Tensor
 from fusile.compat.torch._values import is_first_era, name_of
 
 Function = Callable[..., Any]
+NUMBERS: Any = (float, int, numbers.Real)  # the last is slow to check
 
 
 class Op(NamedTuple):
@@ -39,16 +40,16 @@ def same_type(first: Tensor, *others: Tensor) -> None:
 
 
 def number_for(x: Tensor, number: Any) -> Any:
-    if not isinstance(number, numbers.Real):
+    if not isinstance(number, NUMBERS):
         raise TypeError(f"expected a number or a {name_of(x)}, got {type(number).__name__}")
-    return number if x.dtype.kind == "f" or isinstance(number, int) else int(number)  # type: ignore[call-overload]
+    return number if x.dtype.kind == "f" or isinstance(number, int) else int(number)
 
 
 def fitted(x: Tensor, other: Tensor, in_place: bool = False) -> Tensor:
     """`other`, ready to meet `x`. What does not broadcast is paired in order, as all was in 0.1."""
     if x.shape == other.shape:
         return other
-    if not is_first_era():
+    if not is_first_era() and not (in_place and other.ndim > x.ndim):
         pairs = zip(x.shape[::-1], other.shape[::-1])
         if all(n == m or m == 1 or (n == 1 and not in_place) for n, m in pairs):
             return other

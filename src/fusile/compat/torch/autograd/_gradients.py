@@ -55,7 +55,8 @@ def backward(
     if not pairs:
         raise RuntimeError("none of the Variables requires a gradient")
     retain = retain_variables if retain_graph is None else retain_graph
-    fs.autograd.backward(*zip(*pairs), retain, create_graph)  # type: ignore[call-arg]
+    tracked, gradients = zip(*pairs)
+    fs.autograd.backward(tracked, gradients, retain, create_graph)
 
 
 def grad(

@@ -31,12 +31,12 @@ class _Tap(Function):
     """The same values, whose gradients pass through `change`."""
 
     @staticmethod
-    def forward(ctx: Any, change: Any, *values: Any) -> Any:  # type: ignore[override]
+    def forward(ctx: Any, change: Any, *values: Any) -> Any:
         ctx.change = change
         return tuple(x.clone() for x in values)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, *gradients: Any) -> Any:
         return None, *ctx.change(gradients)
 
 
@@ -48,7 +48,8 @@ def _tapped(values: tuple[Any, ...], change: Callable[..., Any]) -> tuple[Any, .
 
 def call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A backward hook sees the gradients of the whole module's inputs and outputs."""
-    hooks, seen = list(module._backward_hooks.values()), []
+    hooks = list(module._backward_hooks.values())
+    seen: list[Any] = []
 
     def at_inputs(gradients: Any) -> Any:
         for hook in hooks:

@@ -15,7 +15,7 @@ _EPSILON = 1e-12
 def _binary_cross_entropy(input: Tensor, target: Tensor, weight: Any, reduction: str) -> Tensor:
     terms = (target - 1) * fs.log(1 - input + _EPSILON) - target * fs.log(input + _EPSILON)
     terms = terms if weight is None else terms * weight
-    return {"mean": fs.mean, "sum": fs.sum, "none": fs.positive}[reduction](terms)  # type: ignore[operator]
+    return {"mean": fs.mean, "sum": fs.sum, "none": fs.positive}[reduction](terms)
 
 
 def _multilabel_margin_loss(input: Tensor, target: Tensor, reduction: str) -> Tensor:
@@ -89,7 +89,7 @@ def loss(name: str) -> Callable[..., Tensor]:
     names = (*operands, *defaults)
 
     def compute(*args: Any, **kwargs: Any) -> Tensor:
-        given = defaults | dict(zip(names, args)) | kwargs
+        given: dict[str, Any] = defaults | dict(zip(names, args)) | kwargs
         if len(args) > len(names) or given.keys() != set(names):
             raise TypeError(f"{name} takes {', '.join(names)}")
         *inputs, target = map(given.pop, operands)

@@ -228,6 +228,9 @@ class Module:
     def half(self) -> Self:
         return self._apply(lambda x: x.half())
 
+    def share_memory(self) -> Self:
+        return self._apply(lambda x: x.share_memory_())
+
     def _describe(self) -> str:
         return ""
 

@@ -1,6 +1,7 @@
 """The base class of optimizers, and that of those whose rules are the engine's."""
 
 import copy
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, ClassVar
@@ -105,7 +106,10 @@ class _Translated(MutableMapping):
         if isinstance(key, Variable):
             return _Translated(self._entries[key._t])
         found = self._entries[key]
-        return tensor_of(found) if isinstance(found, fs.Tensor) else found
+        if isinstance(found, fs.Tensor):
+            found = tensor_of(found)
+            found._on_rebind = functools.partial(self._entries.__setitem__, key)
+        return found
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(key, Variable):

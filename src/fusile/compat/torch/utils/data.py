@@ -11,7 +11,8 @@ from fusile.compat._common import paths
 from fusile.compat.torch._calling import lifted
 from fusile.compat.torch._values import Value, tensor_of
 
-Dataset, ConcatDataset, BatchSampler = fs.data.Dataset, fs.data.ConcatDataset, fs.data.BatchSampler
+Dataset = fs.data.Dataset
+ConcatDataset, BatchSampler = fs.data.ConcatDataset, fs.data.BatchSampler
 SequentialSampler, RandomSampler = fs.data.SequentialSampler, fs.data.RandomSampler
 SubsetRandomSampler = fs.data.SubsetRandomSampler
 WeightedRandomSampler = fs.data.WeightedRandomSampler
@@ -80,7 +81,9 @@ class DataLoaderIter:
         is_plain = getattr(type(dataset), "__getitem__", None) is TensorDataset.__getitem__
         if is_plain and loader.collate_fn is default_collate:
             dataset, options = _Rows(dataset), {"batch_size": None, "sampler": batches}
-        self._batches = iter(fs.data.DataLoader(dataset, num_workers=workers, **options))
+        self._batches: Iterator[Any] = iter(
+            fs.data.DataLoader(dataset, num_workers=workers, **options)
+        )
         self._sampler = batches
 
     def __iter__(self) -> Iterator[Any]:
