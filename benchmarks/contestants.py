@@ -1,7 +1,6 @@
 """Who races, and how each turns a workload into a step.
 
-A step does the work once, waits for it, and returns the results. To add a peer that needs its own
-source for a workload, give it a `prepare` that holds that source, and name the workload in `only`.
+A step does the work once, waits for it, and returns the results.
 """
 
 import functools
@@ -12,7 +11,10 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from benchmarks.workloads import Task, Workload
+import numpy as np
+
+import benchmarks.networks  # noqa: F401
+from benchmarks.workloads import WORKLOADS, Normal, Task, Workload
 
 Step: TypeAlias = Callable[[], list[Any]]
 
@@ -25,14 +27,14 @@ DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # or "cuda"
 class Contestant:
     package: str
     prepare: Callable[[Workload], Step]
-    only: frozenset[str] | None = None  # the workloads that it can run, if not all
+    has_layers: bool = True
 
     @property
     def is_installed(self) -> bool:
         return importlib.util.find_spec(self.package) is not None
 
     def enters(self, workload: str) -> bool:
-        return self.only is None or workload in self.only
+        return self.has_layers or not WORKLOADS[workload].is_network
 
 
 def _formula_on(workload: Workload, library: Any, **renamed: Any) -> Callable[..., Any]:
@@ -55,6 +57,23 @@ def _adam_step(library: Any, formula: Callable[..., Any], learned: list[Any]) ->
     return train
 
 
+def _network_step(library: Any, workload: Workload) -> tuple[Callable[..., Any], list[Any]]:
+    """PyTorch and fusile share this source. It also gives the parameters."""
+    model, rng = workload.formula(library).to(DEVICE), np.random.default_rng(1)
+    with library.no_grad():
+        for _, x in sorted(model.named_parameters()):
+            drawn = Normal(tuple(x.shape), x[0].numel() ** -0.5).draw(rng)
+            x.copy_(library.tensor(drawn, device=DEVICE))
+    learned = list(model.parameters())
+    if workload.task is Task.VALUE:
+        return library.no_grad()(model.eval().__call__), learned
+
+    def loss(*inputs: Any) -> Any:
+        return library.nn.functional.cross_entropy(model(inputs[-2]), inputs[-1])
+
+    return _adam_step(library, loss, learned), learned
+
+
 def _torch(workload: Workload, compiled: bool) -> Step:
     import torch
 
@@ -73,8 +92,12 @@ def _torch(workload: Workload, compiled: bool) -> Step:
         return results
 
     wrap = torch.compile if compiled else lambda function: function
-    if workload.task is Task.TRAINING:
-        train = wrap(_adam_step(torch, formula, learned))
+    if workload.is_network or workload.task is Task.TRAINING:
+        train = wrap(
+            _network_step(torch, workload)[0]
+            if workload.is_network
+            else _adam_step(torch, formula, learned)
+        )
         return lambda: finished([train(*fixed)])
     formula, learned = wrap(formula), [x.requires_grad_() for x in learned]
 
@@ -150,7 +173,11 @@ def _fusile(workload: Workload, compiled: bool) -> Step:
         take_along_axis=fs.take_along_axis,
     )
     learned, fixed = ([fs.asarray(x, device=DEVICE) for x in part] for part in workload.inputs())
-    if workload.task is Task.TRAINING:
+    if workload.is_network:
+        run, learned = _network_step(fs, workload)
+        fs.eval(learned)
+        function, inputs = lambda *inputs: [run(*inputs)], fixed
+    elif workload.task is Task.TRAINING:
         train = _adam_step(fs, formula, learned)
         function, inputs = lambda *inputs: [train(*inputs)], fixed
     else:
@@ -168,7 +195,7 @@ def _fusile(workload: Workload, compiled: bool) -> Step:
 CONTESTANTS = {
     "torch": Contestant("torch", functools.partial(_torch, compiled=False)),
     "torch.compile": Contestant("torch", functools.partial(_torch, compiled=True)),
-    "jax.jit": Contestant("jax", _jax),
+    "jax.jit": Contestant("jax", _jax, has_layers=False),
     "fusile": Contestant("fusile", functools.partial(_fusile, compiled=False)),
     "fusile.jit": Contestant("fusile", functools.partial(_fusile, compiled=True)),
 }

@@ -2,11 +2,14 @@
 
 import enum
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+SCALE = int(os.environ.get("BENCHMARK_SCALE", "1"))  # multiplies each workload's work
 
 
 class Task(enum.Enum):
@@ -41,6 +44,7 @@ class Workload:
     task: Task
     learned: list[Normal]
     fixed: list[Normal | Labels]
+    is_network: bool = False  # then `formula` takes a library, and gives a module for `fixed`
 
     def inputs(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The learned and the fixed inputs, which are the same in every process."""
@@ -70,24 +74,24 @@ def standardised(xp, x, axis):
     return centred / xp.sqrt(xp.mean(centred**2, axis=axis, keepdims=True) + 1e-5)
 
 
-@workload([Normal((2048, 2000), 3)], [Labels((2048, 1), 2000)])
+@workload([Normal((2048 * SCALE, 2000), 3)], [Labels((2048 * SCALE, 1), 2000)])
 def cross_entropy(xp, logits, labels):
     return xp.mean(log_sum_exp(xp, logits, 1) - xp.take_along_axis(logits, labels, 1))
 
 
-@workload([Normal((4096, 768)), Normal((768,)), Normal((768,))], [Normal((4096, 768))])
+@workload([Normal((4096 * SCALE, 768)), Normal((768,)), Normal((768,))], [Normal((4096 * SCALE, 768))])
 def layer_norm(xp, x, gain, bias, target):
     return xp.mean((gain * standardised(xp, x, 1) + bias - target) ** 2)
 
 
 @workload(
-    [Normal((32, 48, 28, 28)), Normal((48, 1, 1)), Normal((48, 1, 1))], [Normal((32, 48, 28, 28))]
+    [Normal((32 * SCALE, 48, 28, 28)), Normal((48, 1, 1)), Normal((48, 1, 1))], [Normal((32 * SCALE, 48, 28, 28))]
 )
 def batch_norm(xp, x, gain, bias, target):
     return xp.mean((gain * standardised(xp, x, (0, 2, 3)) + bias - target) ** 2)
 
 
-@workload([Normal((2048, 1024)), Normal((2048, 1024)), Normal((1024,))], [])
+@workload([Normal((2048 * SCALE, 1024)), Normal((2048 * SCALE, 1024)), Normal((1024,))], [])
 def gated_gelu(xp, x, gate, bias):
     h = gate + bias
     gelu = h * (1 + xp.tanh(math.sqrt(2 / math.pi) * (h + 0.044715 * h**3))) / 2
@@ -95,8 +99,8 @@ def gated_gelu(xp, x, gate, bias):
 
 
 @workload(
-    [Normal((16384, 16)), Normal((16384, 16, 3)), Normal((16384, 16, 3), 0.3)],
-    [Normal((16384, 1, 3))],
+    [Normal((16384 * SCALE, 16)), Normal((16384 * SCALE, 16, 3)), Normal((16384 * SCALE, 16, 3), 0.3)],
+    [Normal((16384 * SCALE, 1, 3))],
 )
 def mixture_density(xp, logits, means, log_stds, points):
     z = (points - means) * xp.exp(-log_stds)
@@ -104,13 +108,13 @@ def mixture_density(xp, logits, means, log_stds, points):
     return xp.mean(log_sum_exp(xp, logits, 1) - log_sum_exp(xp, components, 1))
 
 
-@workload([Normal((2500, 3)), Normal((4000,))], [Normal((4000, 3))])
+@workload([Normal((2500 * SCALE, 3)), Normal((4000,))], [Normal((4000, 3))])
 def kernel_sum(xp, x, charges, y):
     squared_distances = xp.sum((x[:, None] - y[None]) ** 2, axis=2)
     return xp.mean(xp.sum(charges * xp.exp(-squared_distances), axis=1) ** 2)
 
 
-@workload([Normal((40, 48, 24)), Normal((24, 24))], [])
+@workload([Normal((40, 48 * SCALE, 24)), Normal((24, 24))], [])
 def crf_partition(xp, emissions, transitions):
     scores = emissions[0]
     for t in range(1, emissions.shape[0]):
@@ -119,21 +123,21 @@ def crf_partition(xp, emissions, transitions):
 
 
 @workload(
-    [Normal((16, 48, 96)), Normal((16, 80, 96)), Normal((96,), 0.2), Normal((16, 80, 32))], []
+    [Normal((16 * SCALE, 48, 96)), Normal((16 * SCALE, 80, 96)), Normal((96,), 0.2), Normal((16 * SCALE, 80, 32))], []
 )
 def additive_attention(xp, queries, keys, direction, values):
     scores = xp.sum(direction * xp.tanh(queries[:, :, None] + keys[:, None]), axis=3)
     return xp.mean((xp.exp(scores - log_sum_exp(xp, scores, 2)) @ values) ** 2)
 
 
-@workload([], [Normal((1024, 1024)), Normal((1024, 1024))], Task.VALUE)
+@workload([], [Normal((1024 * SCALE, 1024)), Normal((1024, 1024))], Task.VALUE)
 def matmul(xp, a, b):
     return a @ b
 
 
 @workload(
     [Normal(shape, 0.05) for shape in [(384, 512), (384,), (128, 384), (128,), (10, 128), (10,)]],
-    [Normal((128, 512)), Labels((128, 1), 10)],
+    [Normal((128 * SCALE, 512)), Labels((128 * SCALE, 1), 10)],
     Task.TRAINING,
 )
 def mlp_training(xp, w1, b1, w2, b2, w3, b3, x, labels):
