@@ -60,7 +60,6 @@ def test_hooks_see_every_use_and_may_replace_the_gradient():
 def test_released_results_are_constants():
     w = leaf(2)
     state = w * w
-    later = state * 3
     loss = state.sum()
     loss.backward()
     fs.autograd.release(loss)
@@ -68,8 +67,12 @@ def test_released_results_are_constants():
     w.grad = None
     (state * w).sum().backward()
     assert w.grad.tolist() == [4]
+    grown, w.grad = fs.exp(w), None
+    product = grown * w  # which stabilising builds from the exponent
+    fs.autograd.release(grown)
+    product.backward()
+    assert_allclose(w.grad, np.exp([2]))
     assert (w * 2).detach_().requires_grad is False
-    del later
 
 
 class Cube(fs.autograd.Function):

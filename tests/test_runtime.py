@@ -102,3 +102,46 @@ def test_a_row_is_written_in_place():
         write(fs.ones(1000))
         assert np.asarray(x).ctypes.data == address
     assert float(x.sum()) == 2000
+
+
+@pytest.mark.parametrize("wrap", WRAPS)
+def test_an_optimizer_updates_in_place_unless_the_old_values_are_wanted(wrap):
+    (step, optimizer), x = classifier(wrap, optim.Adam, 400), fs.ones((4, 400))
+    weight, labels = optimizer.param_groups[0]["params"][0], fs.asarray([1, 2, 3, 4])
+    tensors = [weight, *[optimizer.state[weight][k] for k in ("exp_avg", "exp_avg_sq")]]
+
+    def addresses():
+        return {np.asarray(x).ctypes.data for x in tensors}
+
+    for _ in range(2):
+        step(x, labels)
+    before, start = addresses(), weight.numpy()
+    step(x, labels)
+    assert addresses() == before
+    assert not np.array_equal(weight, start)
+
+    start = [x.numpy() for x in tensors]
+    shown, pending = np.asarray(tensors[1]), weight.detach() * 1
+    step(x, labels)
+    assert np.array_equal(pending, start[0]) and np.array_equal(shown, start[1])
+
+    start = [x.numpy() for x in tensors]
+    with pytest.raises(IndexError):
+        step(x, labels * 10)
+    assert all(map(np.array_equal, tensors, start))
+
+
+def test_a_write_by_checked_indices_is_in_place_and_a_bad_one_changes_nothing():
+    cache = fs.asarray(np.zeros((64, 1000), "float32"))
+    address = np.asarray(cache).ctypes.data
+
+    @fs.jit
+    def remember(positions, value):
+        cache[positions] = value
+
+    for k in 1, 2:
+        remember(fs.asarray([k]), 1.0)
+    with pytest.raises(IndexError):
+        remember(fs.asarray([64]), 1.0)
+    assert np.asarray(cache).ctypes.data == address
+    assert np.flatnonzero(np.asarray(cache).any(1)).tolist() == [1, 2]

@@ -94,3 +94,24 @@ def test_dlpack_shares_unless_told_to_copy():
     assert_array_equal(array, np.arange(1, 7).reshape(2, 3))
     assert_array_equal(twin, copied)
     assert_array_equal(copied + 1, exported)
+
+
+def test_a_small_view_of_a_shared_tensor_does_not_touch_the_rest():
+    array = np.zeros((100, 3), np.float32)
+    x = fs.asarray(array, copy=False)
+    whole, before = x._node, x[5] + 1
+    array[5] = 2
+    x[6] = x[5] * 2
+    assert (x[6].numpy(copy=False).tolist(), x._node) == ([4, 4, 4], whole)
+    assert (float(x.sum()), before.tolist()) == (18, [1, 1, 1])
+
+
+def test_single_elements_are_written_in_place_unless_the_old_ones_are_wanted():
+    x = fs.asarray(np.zeros((2, 3), np.int8))
+    x[1, -1] = 7
+    assert x._node.buffer is not None
+    shown, earlier = np.asarray(x), x + 0
+    x[0, 0] = 1
+    assert (shown.sum(), int(earlier.sum()), x.tolist()) == (7, 7, [[1, 0, 0], [0, 0, 7]])
+    with pytest.raises(OverflowError):
+        x[0, 0] = 300

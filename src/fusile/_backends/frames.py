@@ -43,6 +43,10 @@ class Frames:
         arrays = schedule.inputs + fresh
         self._slots = {slab: k for k, slab in enumerate(arrays + schedule.scalars, Frame.HEADER)}
         self.results = [self._slots[slab] - Frame.HEADER for slab in schedule.outputs]
+        self.reusable = {
+            self._slots[source] - Frame.HEADER: self._slots[result] - Frame.HEADER
+            for source, result in schedule.reusable.items()
+        }
         scalars = "".join(_FORMATS.get(slab.dtype, "q") for slab in schedule.scalars)
         words = Frame.HEADER - Frame.MEMORY + len(arrays)
         self._pack = struct.Struct(f"={words}q{scalars}").pack_into

@@ -114,6 +114,9 @@ class Buffer:
         number = _NUMBERS.get(dtype)
         return number(self.address).value if number else self.array((), dtype).item()
 
+    def set_item(self, position: int, dtype: DType, number: Any) -> None:
+        _NUMBERS[dtype](self.address + position * dtype.itemsize).value = number
+
     def array(self, shape: Shape, dtype: DType, offset: int = 0, writable: bool = False) -> Any:
         """A NumPy view, which keeps this buffer alive."""
         interface = {

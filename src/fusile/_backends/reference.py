@@ -1,6 +1,6 @@
 """Runs a program one node at a time with NumPy. It is the oracle for the generated kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import Any
 
@@ -29,6 +29,8 @@ def compute(node: Node, *arrays: Any) -> Any:
 
 
 class ReferencePlan:
+    reusable: Collection[int] = ()
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.kept = kept_outputs(program)
@@ -47,6 +49,7 @@ class ReferencePlan:
         scalars: Sequence[Any],
         outputs: list[Buffer],
         around: Any = None,
+        dead: Sequence[int] = (),
     ) -> None:
         program = self.program
         values = {x: buffer.array(x.shape, x.dtype) for x, buffer in zip(program.inputs, inputs)}

@@ -2,16 +2,17 @@
 
 `schedule` runs these steps in order:
 
-simplify   tidies the graph, and hands each `contraction` to the matrix kernel
-placement  chooses which values are stored, and which are computed where they are used
-lowering   makes a `stage`, one loop nest, for each stored value, by `inlining` the others
-passes     merges stages that can share a loop nest
-grouping   gathers passes that can run tile by tile into kernels
-streaming  repeats the stages of huge values, so that none of them leaves its kernel
-kernels    cuts each kernel into tiles and tasks (`tiling`), and adds up what tasks share
-loops      gives each pass its size-free loop, with an axis for `vectors`, and its arguments
-routines   makes a kernel of a user's scalar code
-memory     lays out the arrays between kernels
+simplify     tidies the graph, and hands each `contraction` to the matrix kernel
+placement    chooses which values are stored, and which are computed where they are used
+lowering     makes a `stage`, one loop nest, for each stored value, by `inlining` the others
+passes       merges stages that can share a loop nest
+grouping     gathers passes that can run tile by tile into kernels
+streaming    repeats the stages of huge values, so that none of them leaves its kernel
+kernels      cuts each kernel into tiles and tasks (`tiling`), and adds up what tasks share
+loops        gives each pass its size-free loop, with an axis for `vectors`, and its arguments
+routines     makes a kernel of a user's scalar code
+overwriting  finds the results that can take the place of an input
+memory       lays out the arrays between kernels
 
 The result is in `ir`. Both merging steps use `clusters`, and every tuned number is in `thresholds`.
 """

@@ -191,11 +191,12 @@ def _candidates(passes: Sequence[Stage], streamed: set[Slab]) -> Iterator[tuple[
     writer: dict[Slab, int] = {}
     pairs = []
     for k, stage in enumerate(passes):
-        for slab in () if stage.host else dict.fromkeys(stage.reads + stage.writes):
+        is_apart = stage.host or stage.is_fenced
+        for slab in () if is_apart else dict.fromkeys(stage.reads + stage.writes):
             earlier = [writer[slab], *users[slab][-2:]] if slab in writer else users[slab][-2:]
             pairs += [(other, k, slab) for other in dict.fromkeys(earlier) if slab.shape]
             users[slab].append(k)
-        writer.update((slab, k) for slab in stage.writes if not stage.host)
+        writer.update((slab, k) for slab in stage.writes if not is_apart)
     pairs.sort(key=lambda pair: (pair[2] not in streamed, -pair[2].nbytes))
     yield from pairs
     yield from pairs  # a merge may have removed what stood between two others
@@ -206,7 +207,7 @@ def _join_small(groups: list[Group]) -> list[Group]:
     joined: list[Group] = []
     after_small = False
     for group in groups:
-        is_small = group.wanted_tasks == 1 and not group.lead.host
+        is_small = group.wanted_tasks == 1 and not group.lead.host and not group.lead.is_fenced
         if is_small and after_small and _has_room(joined[-1], group):
             start = max(joined[-1].passes) + 1
             group.passes = dict(enumerate(group.stages, start))

@@ -180,5 +180,6 @@ class Schedule:
     kept: list[bool]  # which of the program's optional outputs are among them
     temporary_bytes: int
     scratch_bytes: int  # for each thread
-    overwrites_input: bool
+    reusable: dict[Slab, Slab]  # for an input, the output that may be given its memory
+    point_of_no_return: int  # the first step that may write over an input
     spare: list[Loop]  # what the same program would also need at other sizes

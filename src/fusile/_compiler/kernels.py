@@ -18,15 +18,18 @@ from fusile._graph.routine import ROUTINE
 class Kernels:
     def __init__(self, groups: Sequence[Group]) -> None:
         self.steps: list[Kernel | HostCall] = []
+        self.stages: list[list[Stage]] = []  # of each step that the compiler wrote
         self.scratch_bytes = 0
         self._status = Slab((3,), int64, Role.STATUS)
         self._reducers: dict[tuple[str, DType], None] = {}
         users = Counter(slab for group in groups for slab in group.slabs)
         for group in groups:
-            if group.lead.host and group.lead.host[0].op is ROUTINE:
-                self.steps.append(routine_kernel(*group.lead.host, self._status))
-            elif group.lead.host:
-                self.steps.append(HostCall(*group.lead.host))
+            if host := group.lead.host:
+                is_kernel = host[0].op is ROUTINE
+                self.steps.append(
+                    routine_kernel(*host, self._status) if is_kernel else HostCall(*host)
+                )
+                self.stages.append([])
             else:
                 own = {s for s in group.written if users[s] == 1 and s.role is Role.TEMPORARY}
                 self._add(group, own)
@@ -62,6 +65,7 @@ class Kernels:
         self.steps.append(
             Kernel(tiling.grid, passes, group.work, reads, writes, group.is_library_product)
         )
+        self.stages.append(stages)
         for stage in afterwards:
             self._add(Group.of(0, stage, group.machine), set())
 

@@ -1,5 +1,6 @@
 """Merges stages over the same domain into passes, where they share values in registers."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from fusile._compiler import thresholds
 from fusile._compiler.clusters import Clusters
 from fusile._compiler.ir import Write
 from fusile._compiler.stage import Access, Expr, Expressions, Role, Slab, Stage, dependencies
+from fusile._graph.movement import inverse
 
 _SIBLINGS = 8  # how many earlier readers of an array are tried for each reader
 
@@ -79,7 +81,23 @@ def merge_stages(stages: Sequence[Stage], expressions: Expressions) -> list[Stag
         for slab in {slab for stage in stage_slabs for slab in stage.reads + stage.writes}
     )
     passes = [_joined(drafts[k], users, expressions) if k in drafts else stages[k] for k in order]
-    return [stage for stage in passes if stage.effects or stage.host]
+    return [_in_memory_order(x, expressions) for x in passes if x.effects or x.host]
+
+
+def _in_memory_order(stage: Stage, expressions: Expressions) -> Stage:
+    """With its axes ordered as in its full-sized arrays, if those agree, as `x @ w.T` needs."""
+    rank, orders = len(stage.extents), set()
+    if stage.alone or rank < 2:
+        return stage
+    for access in stage.loads + [effect.target for effect in stage.effects]:
+        steps = sorted([(abs(stride), axis) for axis, stride in access.flat().axes])
+        if len(steps) == rank:
+            pairs = itertools.pairwise(steps)
+            overlaps = any(stride * stage.extents[a] > wider for (stride, a), (wider, _) in pairs)
+            orders.add(() if overlaps else tuple([axis for _, axis in reversed(steps)]))
+    if len(orders) != 1 or list(order := orders.pop()) == sorted(order):
+        return stage
+    return stage.rewritten(expressions, inverse(order))
 
 
 def _candidates(stages: Sequence[Stage]) -> Iterator[tuple[int, int, Slab]]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fusile._compiler import thresholds
 from fusile._compiler.simplify import keeps_axes
-from fusile._graph.indexing import GATHER, TINY_AXIS, WINDOW
+from fusile._graph.indexing import CHECK_INDEX, GATHER, TINY_AXIS, WINDOW
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import Kind, Node, topological
 from fusile._graph.reductions import Reduction
@@ -46,9 +46,11 @@ class _Expression(NamedTuple):
     reads: frozenset[Node]
 
 
-def place(outputs: Sequence[Node], inlined: set[Node]) -> Placement:
-    """The nodes in `inlined` are not stored by choice."""
+def place(outputs: Sequence[Node], inlined: set[Node], checks_first: bool = False) -> Placement:
+    """The nodes in `inlined` are not stored by choice. `checks_first` stores checked indices."""
     placement = Placement(_writes_last(topological(outputs, lambda node: node.inputs)))
+    if checks_first:
+        placement.dense.update(x for x in placement.order if x.op is CHECK_INDEX)
     _place_required(placement, outputs)
     shared, repeats = _reuse(placement)
     expressions: dict[Node, _Expression] = {}

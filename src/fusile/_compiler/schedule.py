@@ -4,14 +4,14 @@ from fusile._compiler.ir import Schedule
 from fusile._compiler.kernels import Kernels
 from fusile._compiler.lowering import Lowering
 from fusile._compiler.memory import pack
+from fusile._compiler.overwriting import first_safe_step, reusable_inputs
 from fusile._compiler.placement import place, under_reshapes
 from fusile._compiler.simplify import simplify, without_units
 from fusile._compiler.stage import Expressions, Role, Slab
 from fusile._compiler.streaming import fuse
 from fusile._compiler.thresholds import CPU, Machine
 from fusile._graph.growth import kept_outputs, streamed_nodes
-from fusile._graph.indexing import CHECK_INDEX
-from fusile._graph.node import Kind, Node, changed_mode
+from fusile._graph.node import Node, changed_mode
 from fusile._graph.program import Program
 
 
@@ -19,20 +19,31 @@ def schedule(program: Program, machine: Machine = CPU) -> Schedule:
     kept = kept_outputs(program)
     with changed_mode(recording=0):
         roots = simplify(program.required + [x for x, keep in zip(program.optional, kept) if keep])
+    # An input is overwritten only if nothing still wants it, and nothing can fail after that.
+    if program.donated and all(kept):
+        found = _schedule(program, machine, roots, kept, set(program.donated))
+        if found is not None:
+            return found
+    return _schedule(program, machine, roots, kept, set())  # type: ignore[return-value]
+
+
+def _schedule(
+    program: Program, machine: Machine, roots: list[Node], kept: list[bool], donated: set[Node]
+) -> Schedule | None:
     outputs = [under_reshapes(node) for node in roots]
     inputs = {x: Slab(without_units(x.shape), x.dtype, Role.INPUT, node=x) for x in program.inputs}
     scalars = {x: Slab((), x.dtype, Role.SCALAR, node=x) for x in program.scalars}
+    protected = {*outputs, *scalars, *inputs} - (donated - set(outputs))
     inlined: set[Node] = set()
     while True:
-        placement, expressions = place(roots, inlined), Expressions()
-        # An input is overwritten only if nothing can fail halfway, and nothing still wants it.
-        can_fail = any(x.op is CHECK_INDEX or x.op.kind is Kind.HOST for x in placement.order)
-        donated = set() if can_fail or not all(kept) else set(program.donated)
-        protected = {*outputs, *scalars, *inputs} - (donated - set(outputs))
+        placement, expressions = place(roots, inlined, checks_first=bool(donated)), Expressions()
         lowering = Lowering(placement, expressions, inputs | scalars, protected, machine)
         results = [lowering.homes[node] for node in outputs]
         for slab in results:
             slab.role = Role.OUTPUT if slab.role is Role.TEMPORARY else slab.role
+        for stage in lowering.stages if donated else ():
+            stage.is_fenced = stage.can_fail
+            stage.alone |= stage.can_fail
         streamed = {
             x for x in streamed_nodes(placement.order) if x.nbytes >= machine.streamed_bytes
         }
@@ -43,7 +54,11 @@ def schedule(program: Program, machine: Machine = CPU) -> Schedule:
             break
         inlined |= regretted
     kernels = Kernels(groups)
-    steps = kernels.steps
+    steps, safe = kernels.steps, first_safe_step(kernels.stages)
+    overwriting = [k for k, x in enumerate(steps) if any(s.role is Role.INPUT for s in x.writes)]
+    if overwriting and safe and (overwriting[0] < safe or machine.runs_on_after_failure):
+        return None
+    reusable, first = reusable_inputs(steps, kernels.stages, results)
     temporaries = [[s for s in x.reads + x.writes if s.role is Role.TEMPORARY] for x in steps]
     return Schedule(
         steps,
@@ -53,6 +68,7 @@ def schedule(program: Program, machine: Machine = CPU) -> Schedule:
         kept,
         pack(temporaries),
         kernels.scratch_bytes,
-        any(slab.role is Role.INPUT for step in steps for slab in step.writes),
+        reusable if all(kept) else {},
+        min([first, *overwriting]),
         kernels.spare_loops(),
     )

@@ -151,6 +151,7 @@ class Stage:
     alone: bool = False  # its loop cannot take other effects
     is_matmul: bool = False  # the last three axes are rows, columns and terms
     is_generic: bool = False  # its code may not depend on its extents at all
+    is_fenced: bool = False  # it has a kernel to itself
     group: int | None = None  # stages of different groups are kept apart; see `streaming`
     host: tuple[Node, list[Slab], list[Slab]] | None = None  # a library call
 
@@ -172,6 +173,10 @@ class Stage:
     def writes(self) -> list[Slab]:
         slabs = self.host[2] if self.host else [effect.target.slab for effect in self.effects]
         return list(dict.fromkeys(slabs))  # type: ignore[arg-type]
+
+    @cached_property
+    def can_fail(self) -> bool:
+        return any(x.op == "check_index" for x in self.values)
 
     @cached_property
     def cost(self) -> int:

@@ -29,6 +29,10 @@ MATMUL_GRAIN = (32, 64, 256)  # the shortest tile of rows, columns and terms
 CONTIGUOUS_RUN = 256  # the shortest tile along the innermost axis
 REUSED_RUN = 2048  # the longest, if every row reads the same data along it
 
+# Writing over inputs
+REUSED_BYTES = 1 << 15  # the smallest result for which that is worth looking into
+UNCANCELLED_WORK = 1_000_000_000  # the most that may follow, since Ctrl-C has to wait for it
+
 # Reductions across tasks keep a partial result for each
 PARTIAL_BYTES = 1 << 24
 PARTIAL_WORK = 2  # the least work for each byte of partial results, if threads need them,
@@ -51,6 +55,7 @@ class Machine(NamedTuple):
     streamed_bytes: int = 0  # a smaller value is not worth computing twice
     has_blas: bool = False  # a library's product beats a fused one
     has_atomics: bool = False  # scattered sums may land in any order
+    runs_on_after_failure: bool = False  # a failed check is seen only at the end
 
 
 CPU = Machine(
@@ -77,4 +82,5 @@ GPU = Machine(
     streamed_bytes=1 << 27,
     has_blas=True,
     has_atomics=True,
+    runs_on_after_failure=True,
 )

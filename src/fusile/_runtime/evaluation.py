@@ -112,7 +112,7 @@ def _evaluate(roots: Sequence[Node], required: int) -> None:
     if job is None or mode.observer is not None:
         job = Job(nodes, pending, words[len(words) - len(pending) :], required)
         outline, job.outline = job.outline, None
-        if job.is_reusable:
+        if job.is_general:
             _remember(key, job)
         if mode.observer is None:
             outline = None  # or its nodes would look as if they were still wanted
@@ -121,11 +121,12 @@ def _evaluate(roots: Sequence[Node], required: int) -> None:
         dead, keepsakes = _dead_inputs(job, nodes, outline)
         if dead:
             (plan, inputs, scalars), extras = job.overwriting(dead), slice(0, 0)
+    spare = job.reusable and plan is job.plan and _spare_inputs(job, nodes)
     arrays, numbers = [nodes[k].buffer for k in inputs], [nodes[k].attrs for k in scalars]
     outputs: list[Buffer] = []
     try:
         if outline is None:
-            plan.run(arrays, numbers, outputs)
+            plan.run(arrays, numbers, outputs, None, spare or ())
         else:
             plans.run(plan, outline, outputs, arrays, numbers)
     except Failure as failure:
@@ -161,6 +162,12 @@ def _dead_inputs(job: Job, nodes: list[Node], outline: Any) -> tuple[tuple[int, 
     precautions, extras = Precautions.of(guarded)
     keepsakes = precautions.keepsakes(guarded, iter(plans.compute(extras)))
     return tuple([k for k in dead if is_unshared(nodes[k])]), keepsakes
+
+
+def _spare_inputs(job: Job, nodes: list[Node]) -> list[int]:
+    """The plan's inputs whose memory its results may have."""
+    dead = [(place, k) for place, k, uses in job.reusable if references_at(nodes, k) == uses]
+    return [place for place, k in dead if is_unshared(nodes[k])]
 
 
 def _take_results(job: Job, nodes: list[Node], outputs: list[Buffer], keepsakes: Any) -> None:

@@ -29,7 +29,7 @@ class Job:
         self.outline: Any = Outline(nodes[: required or 1])
         outline, roots = self.outline, nodes[:required]
         references = {node: n - UNREFERENCED for node, n in zip(pending, counts)}
-        held, overwritable = survey(list(outline.position), references)
+        held, uses, overwritten = survey(list(outline.position), references)
         asked = set(roots)
         kept = [node for node in held if node not in asked and type(node.attrs) is not Several]
         groups = [node for node in held if type(node.attrs) is Several]
@@ -57,14 +57,17 @@ class Job:
         self.ticks = sum(nodes[k].nbytes // BYTES_PER_TICK for k in self.stored)
         self.groups, self.tracked = numbered(groups), numbered(tracked)
         self.guarded, self.extras = numbered(guarded), slice(required, required + len(extras))
-        self.overwritable = {numbers[x]: uses for x, uses in overwritable.items()}
-        self._positions = {numbers[x]: outline.position[x] for x in overwritable}
+        self.overwritable = {numbers[x]: uses[x] for x in overwritten}
+        self._positions = {numbers[x]: outline.position[x] for x in overwritten}
+        # Each is a position among the plan's inputs, then among the nodes, and a count.
+        reusable = [] if extras else [(k, outline.inputs[k]) for k in self.plan.reusable]
+        self.reusable = [(k, numbers[x], uses[x]) for k, x in reusable if x in uses]
         # Precautions may look behind an input, and another thread may have evaluated a node.
         looks_behind = any(x.flags & EXPONENTIAL for x in guarded) and any(
             x.flags & EXPONENTIAL and x.inputs for x in outline.inputs
         )
         is_stale = not references.keys().isdisjoint(outline.inputs)
-        self.is_reusable = len(nodes) == known and not looks_behind and not is_stale
+        self.is_general = len(nodes) == known and not looks_behind and not is_stale
 
     def overwriting(self, dead: tuple[int, ...]) -> tuple[Plan, list[int], list[int]]:
         """A plan without the extras, and its inputs and scalars."""

@@ -7,34 +7,38 @@ references than the graph being evaluated accounts for is held by a tensor or by
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from fusile._base.dtypes import bool_
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import TRACKED, Kind, Node, mode
-from fusile._graph.sources import data
+from fusile._graph.sources import data, is_leaf
 
 _COSTLY = (Kind.REDUCE, Kind.MATMUL, Kind.COMPOSITE, Kind.HOST, Kind.RESULT)
 _FREE = (EXPAND, PERMUTE, RESHAPE)
 
 
-def survey(
-    order: Sequence[Node], references: dict[Node, int]
-) -> tuple[list[Node], dict[Node, int]]:
-    """The pending nodes that are worth keeping, and the inputs that a write could overwrite.
+class Survey(NamedTuple):
+    kept: list[Node]  # the pending nodes that are worth keeping
+    # The inputs that may turn out to be dead, each with the count at which nothing else holds it.
+    uses: dict[Node, int]
+    overwritten: list[Node]  # those of them that a write lands in
 
-    `references` has the count of each pending node. Each of those inputs comes with the count at
-    which nothing else holds it.
-    """
+
+def survey(order: Sequence[Node], references: dict[Node, int]) -> Survey:
+    """`references` has the count of each pending node."""
     pending = [node for node in order if node in references]
     followed = [x.inputs[:1] if x.op.kind is Kind.ALIAS else x.inputs for x in pending]
     uses = Counter([x for inputs in followed for x in inputs])
     held = {node for node in pending if references[node] > uses[node]}
     history = TRACKED | mode.watching
     kept, overwritten, has_history = [], list[Node](), False
+    reached = set(held)  # by a gradient that may yet be asked for
     for node, inputs in zip(reversed(pending), reversed(followed)):
         kind = node.op.kind
-        if node.flags & history:
+        if node in reached and node.flags & (mode.watching if is_leaf(node) else history):
             has_history = True
+            reached.update(inputs)
             if kind in _COSTLY:  # or the backward pass would compute it again
                 held.add(node)
         if kind is Kind.WRITE:
@@ -45,8 +49,9 @@ def survey(
             held.update(inputs)
         else:
             kept.append(node)
-    bases = [] if has_history else map(under_reshapes, overwritten)
-    return kept[::-1], {x: uses[x] for x in bases if x.buffer is not None and x not in held}
+    free = {} if has_history else {x: n for x, n in uses.items() if x.buffer and x not in held}
+    bases = dict.fromkeys(map(under_reshapes, overwritten))
+    return Survey(kept[::-1], free, [x for x in bases if x in free])
 
 
 def references_at(nodes: list[Node], k: int) -> int:

@@ -93,13 +93,14 @@ def run(
     outputs: list[Buffer],
     inputs: Sequence[Buffer] | None = None,
     scalars: Sequence[Any] | None = None,
+    dead: Sequence[int] = (),
 ) -> None:
     """The inputs and the scalars are the outline's own, unless others are given."""
     inputs = [node.buffer for node in outline.inputs] if inputs is None else inputs
     scalars = [node.attrs for node in outline.scalars] if scalars is None else scalars
     try:
         if mode.observer is None:
-            plan.run(inputs, scalars, outputs)
+            plan.run(inputs, scalars, outputs, None, dead)
         else:
             mode.observer(plan, outline, inputs, scalars, outputs)
     except Failure as failure:

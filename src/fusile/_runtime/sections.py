@@ -5,7 +5,7 @@ each place, so each turn of the loop is cut in the same way.
 """
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import compress
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -33,6 +33,8 @@ class _Section(NamedTuple):
 
 
 class SectionedPlan:
+    reusable: Collection[int] = ()
+
     def __init__(self, program: Program, plan_for: Callable[[Structure], Plan]) -> None:
         self.program, self.kept = program, kept_outputs(program)
         self._outputs = program.required + list(compress(program.optional, self.kept))
@@ -72,6 +74,7 @@ class SectionedPlan:
         scalars: Sequence[Any],
         outputs: list[Buffer],
         around: Any = None,
+        dead: Sequence[int] = (),
     ) -> None:
         values = dict(zip([*self.program.inputs, *self.program.scalars], [*inputs, *scalars]))
         for section in self._sections:

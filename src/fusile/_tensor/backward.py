@@ -16,6 +16,7 @@ from fusile._graph.autodiff import Tape, backpropagate, record
 from fusile._graph.movement import full
 from fusile._graph.node import SPENT, SYMBOLIC, TRACKED, Node, changed_mode, mode
 from fusile._graph.sources import is_leaf, variable
+from fusile._graph.stabilise.forms import parts_in_use
 from fusile._runtime.evaluation import evaluate, spend
 from fusile._tensor import storage
 from fusile._tensor.gradients import cells_of, enable_grad, get_grad, plain, set_grad
@@ -94,7 +95,10 @@ def release(*tensors: Tensor) -> None:
     """Make constants of these results, and of every result that they were computed from."""
     with enable_grad():
         roots = [read(base_of(x)) for x in _paired("release", tensors, None)[0]]
-    _spend(record(roots, TRACKED | SPENT), 0)
+    tape = record(roots, TRACKED | SPENT)
+    if parts := [part for node, _ in tape if node.forms for part in parts_in_use(node)]:
+        tape = record(roots + parts, TRACKED | SPENT)
+    _spend(tape, 0)
 
 
 def _paired(op: str, tensors: Any, weights: Any) -> tuple[list[Tensor], list[Any]]:

@@ -7,16 +7,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fusile._base.dtypes import INTEGERS, bool_, int64, uint64
+from fusile._base.devices import CPU
+from fusile._base.dtypes import HALVES, INTEGERS, bool_, int64, uint64
 from fusile._base.errors import error
 from fusile._graph.elementwise import MINIMUM, SHIELDED, cast, where
 from fusile._graph.indexing import checked, gather, gathered_shape, out_of_range, scatter
 from fusile._graph.movement import RESHAPE, inverse, permute, reshape
-from fusile._graph.node import SYMBOLIC, Node, mode
-from fusile._graph.sources import IOTA, scalar
+from fusile._graph.node import SYMBOLIC, Kind, Node, mode
+from fusile._graph.sources import DATA, IOTA, scalar
 from fusile._runtime.evaluation import from_array, to_array
-from fusile._tensor.operands import as_node, assign, fitted
-from fusile._tensor.storage import TensorBase, last_strided, read, view_of, wrap, write
+from fusile._tensor.operands import as_node, assign, fit_number, fitted
+from fusile._tensor.storage import (
+    TensorBase,
+    is_sole_owner,
+    last_strided,
+    read,
+    view_of,
+    wrap,
+    write,
+)
 from fusile._tensor.views import Strided
 
 if TYPE_CHECKING:
@@ -180,6 +189,8 @@ def getitem(tensor: Tensor, key: Any) -> Tensor:
 
 
 def setitem(tensor: Tensor, key: Any, value: Any) -> None:
+    if (type(value) is float or type(value) is int) and _write_element(tensor, key, value):
+        return
     items, advanced = _parse(key, tensor.ndim)
     if not advanced:
         view = _view(tensor, items)
@@ -194,6 +205,24 @@ def setitem(tensor: Tensor, key: Any, value: Any) -> None:
     shape = gathered_shape(view.shape, axes, indices)
     node = fitted("setitem", node, tuple(shape[a] for a in order), tensor.dtype)
     write(view, scatter(read(view), permute(node, inverse(order)), axes, indices, "set"))
+
+
+def _write_element(tensor: Tensor, key: Any, number: float) -> bool:
+    """Straight into memory that nothing else can see, as a loop that fills a tensor needs."""
+    key = key if type(key) is tuple else (key,)
+    if not is_sole_owner(tensor) or tensor._alias is not None or mode.trace is not None:
+        return False
+    node, offset = tensor._node, 0
+    if node.flags or node.buffer.device is not CPU or len(key) != len(node.shape):
+        return False
+    for index, length in zip(key, node.shape):
+        if type(index) is not int or not -length <= index < length:
+            return False
+        offset = offset * length + index % length
+    if node.dtype in HALVES or (node.op.kind is Kind.SOURCE and node.op is not DATA):
+        return False
+    node.buffer.set_item(offset, node.dtype, fit_number("setitem", number, node.dtype))
+    return True
 
 
 def _same_view(a: TensorBase, b: TensorBase) -> bool:

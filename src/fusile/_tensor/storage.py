@@ -7,18 +7,21 @@ compiler turns that into a write in place when nothing needs the old node.
 from __future__ import annotations
 
 import math
+import sys
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from fusile._base.devices import CPU
-from fusile._base.dtypes import DType
+from fusile._base.dtypes import DType, float32
 from fusile._base.errors import error, user_site
 from fusile._graph.elementwise import on_device
 from fusile._graph.node import EXPONENTIAL, HISTORY, SPENT, TRACKED, Node, Shape, changed_mode, mode
-from fusile._graph.sources import VARIABLE, detach, redirect, variable
+from fusile._graph.sources import VARIABLE, detach, redirect, scalar, variable
 from fusile._graph.stabilise.rewrites import ALWAYS_EXAMINED, stabilised
 from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account, from_array, to_array
+from fusile._runtime.liveness import is_unshared
 from fusile._tensor.sharing import Alias
 from fusile._tensor.views import (
     Detached,
@@ -33,6 +36,7 @@ from fusile._tensor.views import (
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
+SMALL_PART = 8  # a view is small if its base has this many times its elements
 _new = object.__new__
 
 
@@ -103,6 +107,20 @@ def wrap(node: Node) -> Tensor:
     return hold(node)
 
 
+def _node_references(tensor: Tensor) -> int:
+    return sys.getrefcount(tensor._node)
+
+
+def is_sole_owner(tensor: Tensor, others: int = 0) -> bool:
+    """Whether only the tensor leads to its memory, apart from so many references to the buffer."""
+    if tensor._base is not None or _node_references(tensor) != _HELD_ONCE:
+        return False
+    return tensor._node.buffer is not None and is_unshared(tensor._node, others)
+
+
+_HELD_ONCE = _node_references(hold(scalar(0, float32), _new(TensorBase)))
+
+
 def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
@@ -116,17 +134,42 @@ def read(tensor: TensorBase) -> Node:
         if tensor._alias is not None:
             _follow_alias(tensor, tensor._alias)
         return tensor._node
+    if tensor._base._alias is not None and (part := _shared_part(tensor)) is not None:
+        return _snapshot(part, tensor.dtype)
     node = read(tensor._base)
     for step in tensor._view:
         node = step.read(node)
     return node
 
 
+def _shared_part(view: Any) -> Any:
+    """A small view of a shared array, which is then used in place of the whole tensor."""
+    base = view._base
+    is_plain = not base._node.flags and device_of(base) is CPU and mode.trace is None
+    if is_plain and SMALL_PART * view.size <= base.size:
+        with suppress(ValueError):  # the array's own strides may not allow a reshape
+            return through(view, base._alias.array)
+    return None
+
+
+def through(tensor: Tensor, array: Any) -> Any:
+    """What the tensor shows of a NumPy array that has its base's elements."""
+    for step in () if tensor._base is None else tensor._view:
+        array = step.of_array(array)
+    return array
+
+
+def _snapshot(array: Any, dtype: DType) -> Node:
+    node = from_array(array, dtype)
+    node.device = CPU
+    return node
+
+
 def _follow_alias(base: Any, alias: Alias) -> None:
     """Take in what was written through the array. Gradients go on as if nothing had been."""
     if alias.has_changed():
-        old, node = base._node, from_array(alias.array, base.dtype)
-        alias.snapshot, node.device = to_array(node), CPU
+        old, node = base._node, _snapshot(alias.array, base.dtype)
+        alias.snapshot = to_array(node)
         node = on_device(node, old.device or CPU)
         if is_leaf(base, old):
             node = as_leaf(base, node)
@@ -154,8 +197,7 @@ def repoint(base: Tensor, node: Node) -> None:
 
 def sharing(array: Any, dtype: DType) -> Tensor:
     """A tensor whose elements are those of `array`."""
-    tensor = hold(node := from_array(array, dtype))
-    node.device = CPU
+    tensor = hold(node := _snapshot(array, dtype))
     if mode.trace is None:  # or the array is a constant of the trace
         tensor._alias = Alias(array, to_array(node))
     return tensor
@@ -164,16 +206,21 @@ def sharing(array: Any, dtype: DType) -> Tensor:
 def shared_array(tensor: Tensor) -> Any:
     """A writable NumPy array whose elements are the tensor's."""
     base = base_of(tensor)
-    node = read(base)
     if mode.trace is not None:
         return to_array(read(tensor)).copy()
     if base._alias is None:
-        snapshot = to_array(node)
+        snapshot = to_array(base._node)
         base._alias = Alias(snapshot.copy(), snapshot)
-    array = base._alias.array
-    for step in () if base is tensor else tensor._view:
-        array = step.of_array(array)
-    return array
+    return through(tensor, base._alias.array)
+
+
+def values_of(tensor: Tensor) -> Any:
+    """A read-only NumPy array. A view of a computed tensor needs no kernel, but holds all of it."""
+    base = tensor._base
+    is_ready = base is not None and base._node.buffer is not None and base._alias is None
+    if base is not None and is_ready and mode.trace is None and device_of(base) is CPU:
+        return through(tensor, to_array(base._node))
+    return to_array(read(tensor))
 
 
 def is_leaf(base: Tensor, node: Node) -> bool:
@@ -191,6 +238,10 @@ def as_leaf(base: Tensor, node: Node) -> Node:
 def write(tensor: Tensor, value: Node) -> None:
     """Replace the tensor's elements. `value` has its shape and dtype."""
     base, view = (tensor, ()) if tensor._base is None else (tensor._base, tensor._view)
+    is_shared = view and base._alias is not None and not value.flags & HISTORY
+    if is_shared and (part := _shared_part(tensor)) is not None and part.flags.writeable:
+        part[...] = to_array(stabilised(value))
+        return
     old = read(base)
     history = old.flags and old.flags & (TRACKED | SPENT | mode.watching)
     detached = view and type(view[0]) is Detached

@@ -202,7 +202,7 @@ def _labels(op: str, target: Tensor, classes: int, ignore_index: int) -> tuple[T
         # Indexing checks the range later. It counts from the end, so negatives are pushed past it.
         labels = fs.where(labels < 0, labels - classes, labels)
     else:
-        values = np.asarray(labels)
+        values = np.asarray(target)
         wrong = values[((values < 0) | (values >= classes)) & (values != ignore_index)]
         if wrong.size:
             message = f"label {wrong[0]} is out of range for {classes} classes"

@@ -8,9 +8,9 @@ A subclass's formula sees plain copies of both.
 from __future__ import annotations
 
 import copy
+import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -132,7 +132,7 @@ class Optimizer:
             with fs.enable_grad():
                 loss = closure()
         states, written, rebound = load(vars(self), "state"), [], []
-        with fs.no_grad(), _all_or_nothing() as protect:
+        with fs.no_grad(), _AllOrNothing() as undo:
             for group in self._groups():
                 options = {name: load(group, name) for name in self.defaults}
                 for parameter in group["params"]:
@@ -143,10 +143,11 @@ class Optimizer:
                     old = {name: load(cells, name) for name in self._state_names}
                     state = {k: _like(v, parameter) for k, v in old.items() if v is not None}
                     self._prepare(parameter, state, options)
-                    protect([parameter, *_tensors_of(state)])
+                    undo.protect([parameter, *_tensors_of(state)])
                     self._update(parameter, grad, state, options)
                     written += [parameter, *_tensors_of(state)]
                     rebound += [(cells, k, v) for k, v in state.items() if v is not old[k]]
+            undo.let_go()
             finish_step(*written)
         for cells, name, value in rebound:
             store(cells, name, value)
@@ -245,16 +246,32 @@ def _like(value: Any, parameter: Tensor) -> Any:
     return value.to(parameter) if differs else value
 
 
-@contextmanager
-def _all_or_nothing() -> Iterator[Callable[[list[Tensor]], None]]:
-    """Gives a function that names tensors, which get their values back if the block fails.
+class _AllOrNothing:
+    """Protected tensors get their values back if the block fails.
 
     A bad index in the forward pass may show only now, and would spoil all that depends on it.
     """
-    before: list[tuple[Tensor, Any]] = []
-    try:
-        yield lambda tensors: before.extend([(x, read(x)) for x in map(base_of, tensors)])
-    except BaseException:
-        for tensor, node in reversed(before):
-            repoint(tensor, node)
-        raise
+
+    def __init__(self) -> None:
+        self._before: list[tuple[Tensor, Any]] = []
+        self._held: list[Any] = []
+
+    def protect(self, tensors: list[Tensor]) -> None:
+        for x in map(base_of, tensors):
+            self._held.append(node := read(x))
+            self._before.append((x, weakref.ref(node)))
+
+    def let_go(self) -> None:
+        """So that new values can take the old ones' memory. Until they do, they hold them."""
+        self._held.clear()
+
+    def __enter__(self) -> _AllOrNothing:
+        return self
+
+    def __exit__(self, failure: Any, *details: Any) -> None:
+        if failure is None:
+            return
+        if self._held or any(read(x).buffer is None for x, _ in self._before):  # or it is done
+            for tensor, reference in reversed(self._before):
+                if (node := reference()) is not None:
+                    repoint(tensor, node)

@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ class _Segment(NamedTuple):
     address: int
     kernels: int
     work: int
+    may_be_cancelled: bool
 
 
 class CpuPlan:
@@ -42,9 +43,15 @@ class CpuPlan:
         loops = [step.code for kernel in kernels for step in kernel.passes]
         self._code = code.load([code.DRIVER, *loops, *plan.spare])
         self._steps: list[_Segment | ir.HostCall] = []
-        for kind, steps in itertools.groupby(plan.steps, type):
-            run: list[Any] = list(steps)
-            self._steps += run if kind is ir.HostCall else [self._segment(run)]
+        self.reusable: Collection[int] = self._frames.reusable
+        # An input that is half overwritten would be neither old nor new.
+        cut = plan.point_of_no_return
+        for part, may_be_cancelled in (plan.steps[:cut], True), (plan.steps[cut:], False):
+            for kind, steps in itertools.groupby(part, type):
+                run: list[Any] = list(steps)
+                self._steps += (
+                    run if kind is ir.HostCall else [self._segment(run, may_be_cancelled)]
+                )
         self._threads = pool.threads_for(max((kernel.tasks for kernel in kernels), default=1))
         scratch = _whole_pages(plan.scratch_bytes)
         multiplies = any(isinstance(loop, ir.Matmul) for loop in self._code)
@@ -57,10 +64,11 @@ class CpuPlan:
     def _function(self, loop: ir.Code) -> int:
         return self._code[loop].addresses["kernel"]
 
-    def _segment(self, kernels: Sequence[ir.Kernel]) -> _Segment:
+    def _segment(self, kernels: Sequence[ir.Kernel], may_be_cancelled: bool = False) -> _Segment:
         words = [w for x in kernels for w in tables.encode(x, self._function, self._frames.locate)]
         table = np.array(words, np.int64)
-        return _Segment(table, table.ctypes.data, len(kernels), sum(x.work for x in kernels))
+        work = sum(x.work for x in kernels)
+        return _Segment(table, table.ctypes.data, len(kernels), work, may_be_cancelled)
 
     def schedules(self) -> list[tuple[ir.Schedule, Sequence[int]]]:
         return [(self.schedule, range(sys.maxsize))]
@@ -71,9 +79,15 @@ class CpuPlan:
         scalars: Sequence[Any],
         outputs: list[Buffer],
         around: Callable[[], Any] | None = None,
+        dead: Sequence[int] = (),
     ) -> None:
         frames = self._frames
-        buffers = [*inputs, *map(Buffer, frames.sizes)]
+        if dead:
+            old = {frames.reusable[k]: inputs[k] for k in dead}
+            sizes = enumerate(frames.sizes, len(inputs))
+            buffers = [*inputs, *[old.get(k) or Buffer(size) for k, size in sizes]]
+        else:
+            buffers = [*inputs, *map(Buffer, frames.sizes)]
         try:
             frame, memory = spare = self._spare.pop()
             frames.refill(frame, map(address_of, buffers), scalars)
@@ -93,7 +107,7 @@ class CpuPlan:
         finally:
             if frame[_FINISHED] == self._count and not frame[_STATUS]:
                 outputs += map(buffers.__getitem__, frames.results)
-                if self.memory_bytes <= KEPT_BYTES:
+                if self.memory_bytes <= KEPT_BYTES and not frame[_CANCELLED]:
                     self._spare.append(spare)
 
     def repeat(self, turns: Sequence[Sequence[int]], scalars: Sequence[Any]) -> None:
@@ -131,8 +145,7 @@ class CpuPlan:
             threading.Thread(target=run, name="fusile run").start()
             ended.wait()
         except BaseException:
-            # An input that is half overwritten would be neither old nor new.
-            frame[Frame.CANCELLED] = not self.schedule.overwrites_input
+            frame[Frame.CANCELLED] = step.may_be_cancelled
             has_started = not claim.acquire(blocking=False)
             while has_started and not ended.is_set():  # it still uses this run's memory
                 try:
@@ -164,7 +177,7 @@ class CpuPlan:
         frame[_FINISHED] += 1
 
 
-_FINISHED, _STATUS = int(Frame.FINISHED), int(Frame.STATUS)
+_CANCELLED, _FINISHED, _STATUS = map(int, [Frame.CANCELLED, Frame.FINISHED, Frame.STATUS])
 
 
 def _whole_pages(size: int) -> int:

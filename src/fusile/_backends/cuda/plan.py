@@ -4,7 +4,7 @@ import ctypes
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -115,6 +115,8 @@ def _observed(device: Gpu, work: Callable[[], None], around: Any) -> None:
 
 
 class CudaPlan:
+    reusable: Collection[int] = ()
+
     def __init__(self, program: Program, device: str) -> None:
         self.program, self._gpu = program, gpu(device)
         self.schedule = plan = schedule(program, GPU)
@@ -138,7 +140,12 @@ class CudaPlan:
         return [(self.schedule, range(sys.maxsize))]
 
     def run(
-        self, inputs: Sequence[Any], scalars: Sequence[Any], outputs: list[Any], around: Any = None
+        self,
+        inputs: Sequence[Any],
+        scalars: Sequence[Any],
+        outputs: list[Any],
+        around: Any = None,
+        dead: Sequence[int] = (),
     ) -> None:
         """It returns once the work is queued, unless it has indices to check."""
         device, plan = self._gpu, self.schedule

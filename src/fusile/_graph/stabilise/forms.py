@@ -12,7 +12,7 @@ from fusile._graph.matmul import MATMUL
 from fusile._graph.movement import expand
 from fusile._graph.node import Kind, Node, Primitive, topological
 from fusile._graph.reductions import CUMULATIVE_PROD, CUMULATIVE_SUM, MAX, MIN, PROD, SUM
-from fusile._graph.sources import EMPTY
+from fusile._graph.sources import EMPTY, identity, is_leaf
 from fusile._graph.stabilise import algebra
 from fusile._graph.stabilise.algebra import Form
 from fusile._graph.stabilise.structure import definition, like, moved_like, seen_from
@@ -30,6 +30,12 @@ def _remembered(node: Node, folded: bool) -> Form | None:
         return None
     parts = [reference and reference() for reference in references]
     return Form(*parts) if list(map(bool, parts)) == list(map(bool, references)) else None
+
+
+def parts_in_use(node: Node) -> list[Node]:
+    """Through which other nodes lead around this one."""
+    references = [x for form in node.forms or () for x in form or () if x]
+    return [part for reference in references if (part := reference()) is not None]
 
 
 def _remember(node: Node, folded: bool, form: Form) -> Form:
@@ -92,6 +98,11 @@ def _operands(node: Node) -> range:
     return range(min(len(node.inputs), 2) if is_binary else 1)
 
 
+def _exp(node: Node, x: Node) -> Form:
+    """A leaf gets a node of the form's own, which `release` can cut."""
+    return Form(None, identity(x) if is_leaf(x) else x)
+
+
 def _expm1(node: Node, x: Node) -> Form:
     rising = x > 0
     small = maps.EXPM1(where(rising, -x, x))
@@ -147,7 +158,7 @@ def _written(node: Node, old: Form, new: Form) -> Form:
 
 
 _ORIGINS: dict[Primitive, Callable[..., Form]] = {
-    maps.EXP: lambda node, x: Form(None, x),
+    maps.EXP: _exp,
     maps.SCALED_EXP: lambda node, s, m: Form(s, m),
     maps.EXPM1: _expm1,
     maps.SIGMOID: _sigmoid,

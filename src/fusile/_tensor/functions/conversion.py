@@ -21,7 +21,7 @@ from fusile._tensor.functions.creation import chosen
 from fusile._tensor.functions.data_types import API_VERSIONS
 from fusile._tensor.indexing import getitem
 from fusile._tensor.operands import as_node
-from fusile._tensor.storage import device_of, hold, read, shared_array, wrap
+from fusile._tensor.storage import device_of, hold, read, shared_array, values_of, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -45,19 +45,19 @@ def numpy(self: Tensor, *, copy: bool = True) -> Any:
 
     `np.asarray` gives a read-only array without copying.
     """
-    return to_array(read(self)).copy() if copy else shared_array(self)
+    return values_of(self).copy() if copy else shared_array(self)
 
 
 def tolist(self: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
-    return to_array(read(self)).tolist()
+    return values_of(self).tolist()
 
 
 def _only_element(op: str, x: Tensor, failure: type[Exception]) -> Any:
-    node = read(x)
-    if node.shape and node.size != 1:
-        raise error(failure, op, f"needs a tensor with one element, got shape {x.shape}")
-    return to_number(node)
+    shape = x._node.shape if x._base is None else x.shape
+    if shape and x.size != 1:
+        raise error(failure, op, f"needs a tensor with one element, got shape {shape}")
+    return to_number(read(x)) if x._base is None else values_of(x).item()
 
 
 def item(self: Tensor) -> Any:

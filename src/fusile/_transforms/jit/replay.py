@@ -1,7 +1,6 @@
 """A recording of a function, and how to run it on new inputs."""
 
 import functools
-import sys
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._base.devices import in_use
-from fusile._base.dtypes import float32
 from fusile._base.errors import TraceError, error
 from fusile._graph.batching import EXAMPLE
 from fusile._graph.node import EXPONENTIAL, SPENT, SYMBOLIC, TRACKED, Kind, Node, mode, topological
@@ -22,11 +20,11 @@ from fusile._runtime import plans
 from fusile._runtime.devices import device_for, moved
 from fusile._runtime.evaluation import account, evaluate, settle
 from fusile._runtime.jobs import BYTES_PER_TICK
-from fusile._runtime.liveness import is_unshared, under_reshapes
+from fusile._runtime.liveness import under_reshapes
 from fusile._runtime.safekeeping import Precautions
 from fusile._tensor.live import Live
 from fusile._tensor.operands import fit_number
-from fusile._tensor.storage import base_of, hold, repoint, write
+from fusile._tensor.storage import base_of, hold, is_sole_owner, repoint, write
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.effects import Effects
 from fusile._transforms.jit.inputs import (
@@ -37,13 +35,6 @@ from fusile._transforms.jit.inputs import (
     with_keepsakes,
 )
 from fusile._transforms.jit.trace import Trace
-
-
-def _node_references(tensor: Tensor) -> int:
-    return sys.getrefcount(tensor._node)
-
-
-_HELD_ONCE = _node_references(hold(scalar(0, float32)))
 
 
 def _is_inside(node: Node) -> bool:
@@ -66,7 +57,9 @@ class Replay:
         self._constants = [node.buffer for node in outline.inputs[len(self._stand_ins) :]]
         self._ticks = len(outline.entries) + sum(x.nbytes for x in self._nodes) // BYTES_PER_TICK
         self._plans: dict[tuple[int, ...], Plan] = {}
-        self._reusable = [] if self._extras else self._overwritten_sources()
+        changed = [x.source for x in effects.outputs if x.source is not None]
+        self._changed = set() if self._extras else set(changed)  # a rescue needs the old values
+        self._overwritten = self._overwritten_sources()
         self._live = _live_scalars([*self._required, *escaped])
         numbers = {x: _fitted(trace, x) for x in [*outline.scalars, *self._live]}
         self._positions = [list(numbers).index(x) for x in self._live]
@@ -79,8 +72,7 @@ class Replay:
     def _overwritten_sources(self) -> list[int]:
         written = [x for x in self._outline.position if x.op.kind is Kind.WRITE and x.inputs]
         targets = {under_reshapes(x.inputs[0]) for x in written}
-        changed = [x.source for x in self._effects.outputs if x.source is not None]
-        return [k for k in changed if self._outline.inputs[k] in targets]
+        return [k for k in sorted(self._changed) if self._outline.inputs[k] in targets]
 
     def inputs(self, tensors: list[Tensor]) -> list[Node] | str:
         """The nodes to run on, or the reason why these tensors do not fit."""
@@ -137,9 +129,10 @@ class Replay:
             if not kept:
                 nodes.clear()
             plan = self._plan(tensors)
+            dead = [k for k in plan.reusable if k in self._changed and is_sole_owner(tensors[k], 1)]
             buffers: list[Buffer] = []
             try:
-                plans.run(plan, self._outline, buffers, inputs, numbers[: self._scalar_count])
+                plans.run(plan, self._outline, buffers, inputs, numbers[: self._scalar_count], dead)
             except KeyboardInterrupt:
                 if buffers and not kept:  # an input may be overwritten by now
                     self._apply(tensors, self._computed(buffers) or [], values)
@@ -159,7 +152,7 @@ class Replay:
         return result
 
     def _plan(self, tensors: list[Tensor]) -> Plan:
-        dead = tuple([k for k in self._reusable if _is_last_use(tensors[k])])
+        dead = tuple([k for k in self._overwritten if is_sole_owner(tensors[k], 1)])
         if dead not in self._plans:
             donated = [self._outline.inputs[k] for k in dead]
             structure = self._outline.structure(self._required, (), donated)
@@ -205,13 +198,6 @@ class Replay:
         for position, key, recipe in effects.stores:
             values[position][key] = recipe.build(tensors, values)
         return effects.result.build(tensors, values)
-
-
-def _is_last_use(tensor: Tensor) -> bool:
-    """Whether only the tensor, and the list of a plan's inputs, lead to its memory."""
-    if tensor._base is not None or _node_references(tensor) != _HELD_ONCE:
-        return False
-    return is_unshared(tensor._node, others=1)
 
 
 def _live_scalars(outputs: Sequence[Node]) -> list[Node]:

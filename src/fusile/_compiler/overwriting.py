@@ -1,0 +1,65 @@
+"""Finds the results that can take the place of an input, as an optimizer's updates can.
+
+Whether an input is still wanted is known only when a plan runs, so this lists what is possible.
+After the first overwriting step, nothing may fail or be cancelled: see `point_of_no_return`.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from fusile._compiler import thresholds
+from fusile._compiler.ir import HostCall, Kernel, Write
+from fusile._compiler.stage import Role, Slab, Stage
+
+Step = Kernel | HostCall
+
+
+def first_safe_step(stages: Sequence[Sequence[Stage]]) -> int:
+    """The one after the last that can fail. A host step and a user's kernel have no stages."""
+    failing = [k for k, own in enumerate(stages) if not own or any(x.can_fail for x in own)]
+    return failing[-1] + 1 if failing else 0
+
+
+def reusable_inputs(
+    steps: Sequence[Step], stages: Sequence[Sequence[Stage]], outputs: Sequence[Slab]
+) -> tuple[dict[Slab, Slab], int]:
+    """For some inputs, the output that may be written over each; and the first step to do so."""
+    last_reader = {slab: k for k, step in enumerate(steps) for slab in step.reads}
+    writers = Counter([slab for step in steps for slab in step.writes])
+    pairs: dict[Slab, Slab] = {}
+    first, work = len(steps), 0
+    for k in reversed(range(first_safe_step(stages), len(steps))):
+        work += steps[k].work  # type: ignore[union-attr]
+        if work > thresholds.UNCANCELLED_WORK:
+            break
+        uses = Counter([slab for stage in stages[k] for slab in stage.reads + stage.writes])
+        for stage in stages[k]:
+            inputs = [x for x in stage.reads if x.role is Role.INPUT and not writers[x]]
+            inputs = [
+                x for x in inputs if uses[x] == 1 and last_reader[x] == k and x not in outputs
+            ]
+            for source, result in _point_by_point(stage, inputs):
+                if writers[result] == 1:
+                    pairs[source], first = result, k
+    return pairs, first
+
+
+def _point_by_point(stage: Stage, inputs: list[Slab]) -> list[tuple[Slab, Slab]]:
+    """Pairs that the stage reaches at the same place. It reads a point before it writes one."""
+    found: list[tuple[Slab, Slab]] = []
+    if stage.alone:
+        return found
+    places: dict[Slab | None, set] = {}
+    for access in stage.loads + [effect.target for effect in stage.effects]:
+        places.setdefault(access.slab, set()).add(access.flat())
+    for result in dict.fromkeys(
+        e.target.slab for e in stage.effects[::-1] if e.write is Write.STORE
+    ):
+        if result and result.role is Role.OUTPUT and result.nbytes >= thresholds.REUSED_BYTES:
+            for x in inputs:
+                is_alike = (x.nbytes, x.dtype) == (result.nbytes, result.dtype)
+                if is_alike and places[x] == places[result]:
+                    found.append((x, result))
+                    inputs.remove(x)
+                    break
+    return found
