@@ -72,7 +72,9 @@ def resnet18_inference(lib):
         first, second = convolved(nn, inputs, outputs, 3, stride), convolved(nn, outputs, outputs)
         skip = convolved(nn, inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
         path = nn.Sequential(first, nn.ReLU(), second)
-        return module(lib, lambda self, x: lib.relu(self.path(x) + self.skip(x)), path=path, skip=skip)
+        return module(
+            lib, lambda self, x: lib.relu(self.path(x) + self.skip(x)), path=path, skip=skip
+        )
 
     widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
     stem = [convolved(nn, 3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]

@@ -79,13 +79,16 @@ def cross_entropy(xp, logits, labels):
     return xp.mean(log_sum_exp(xp, logits, 1) - xp.take_along_axis(logits, labels, 1))
 
 
-@workload([Normal((4096 * SCALE, 768)), Normal((768,)), Normal((768,))], [Normal((4096 * SCALE, 768))])
+@workload(
+    [Normal((4096 * SCALE, 768)), Normal((768,)), Normal((768,))], [Normal((4096 * SCALE, 768))]
+)
 def layer_norm(xp, x, gain, bias, target):
     return xp.mean((gain * standardised(xp, x, 1) + bias - target) ** 2)
 
 
 @workload(
-    [Normal((32 * SCALE, 48, 28, 28)), Normal((48, 1, 1)), Normal((48, 1, 1))], [Normal((32 * SCALE, 48, 28, 28))]
+    [Normal((32 * SCALE, 48, 28, 28)), Normal((48, 1, 1)), Normal((48, 1, 1))],
+    [Normal((32 * SCALE, 48, 28, 28))],
 )
 def batch_norm(xp, x, gain, bias, target):
     return xp.mean((gain * standardised(xp, x, (0, 2, 3)) + bias - target) ** 2)
@@ -99,7 +102,11 @@ def gated_gelu(xp, x, gate, bias):
 
 
 @workload(
-    [Normal((16384 * SCALE, 16)), Normal((16384 * SCALE, 16, 3)), Normal((16384 * SCALE, 16, 3), 0.3)],
+    [
+        Normal((16384 * SCALE, 16)),
+        Normal((16384 * SCALE, 16, 3)),
+        Normal((16384 * SCALE, 16, 3), 0.3),
+    ],
     [Normal((16384 * SCALE, 1, 3))],
 )
 def mixture_density(xp, logits, means, log_stds, points):
@@ -123,7 +130,13 @@ def crf_partition(xp, emissions, transitions):
 
 
 @workload(
-    [Normal((16 * SCALE, 48, 96)), Normal((16 * SCALE, 80, 96)), Normal((96,), 0.2), Normal((16 * SCALE, 80, 32))], []
+    [
+        Normal((16 * SCALE, 48, 96)),
+        Normal((16 * SCALE, 80, 96)),
+        Normal((96,), 0.2),
+        Normal((16 * SCALE, 80, 32)),
+    ],
+    [],
 )
 def additive_attention(xp, queries, keys, direction, values):
     scores = xp.sum(direction * xp.tanh(queries[:, :, None] + keys[:, None]), axis=3)
