@@ -99,6 +99,16 @@ def test_a_rule_of_the_program_runs_its_kernel_on_state_that_followed_it():
     assert type(rule.state["total"]) is cupy.ndarray and param.array.tolist() == [-3, -5]
 
 
+def test_copies_with_iterators_of_their_own_learn_as_one_does():
+    whole = optimizers.SGD(0.5).setup(network())
+    whole.update(whole.target, *dataset.concat_examples(EXAMPLES[:]))
+    halves = [iterators.SerialIterator(part, 4) for part in datasets.split_dataset(EXAMPLES, 4)]
+    shared = optimizers.SGD(0.5).setup(network())
+    training.updaters.MultiprocessParallelUpdater(halves, shared, devices=[0, 1]).update()
+    for name, want in values(whole.target).items():
+        np.testing.assert_allclose(values(shared.target)[name], want, 1e-5, 1e-7)
+
+
 def test_devices_by_any_name():
     for name in 1, "1", "@cupy:1", cuda.Device(1), np.int32(1):
         assert chainer.get_device(name) == cuda.GpuDevice.from_device_id(1)

@@ -56,6 +56,7 @@ EXPRESSIONS = """
     xp.eye(2, 3, 1); xp.ptp(f, 0); xp.rot90(f, 3); xp.unique(i); xp.linalg.det(m)
     xp.linalg.solve(m, f); xp.linalg.svd(f, compute_uv=False); xp.linalg.eigvalsh(xp.tril(m))
     xp.linalg.cholesky(m); xp.linalg.slogdet(m); xp.linalg.pinv(f[:2]); xp.linalg.matrix_power(m, 2)
+    xp.lib.stride_tricks.as_strided(f, (2, 3, 2), (8, 4, 0))
     np.exp(f); np.sum(f, axis=0); np.concatenate([f, f]); np.shape(f); np.zeros_like(i); np.ndim(f)
 """
 
@@ -181,7 +182,7 @@ def test_kernel_options():
 def test_special_functions():
     x = cupy.array([-10.0, 0.0])
     np.testing.assert_allclose(cupyx.scipy.special.ndtr(x).get(), [7.61985302e-24, 0.5])
-    np.testing.assert_allclose(cupyx.rsqrt(x + 14).get(), [0.5, 14**-0.5])
+    np.testing.assert_allclose(cupyx.rsqrt(x + 14, dtype="f").get(), [0.5, 14**-0.5], 1e-6)
 
 
 @pytest.mark.parametrize(

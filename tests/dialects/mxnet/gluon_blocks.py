@@ -77,7 +77,7 @@ def case_layers():
         instance=lambda: nn.InstanceNorm(axis=2, scale=True),
         group=lambda: nn.GroupNorm(2),
         layer=lambda: nn.LayerNorm(1),
-        selu=lambda: nn.HybridLambda(lambda F, x: nn.SELU()(x + 0.1)),
+        named=lambda: nn.HybridLambda("softsign"),
         slopes=lambda: nn.PReLU(in_channels=4),
         shuffle=lambda: more_nn.PixelShuffle2D(2),
         mirror=lambda: nn.ReflectionPad2D(1),

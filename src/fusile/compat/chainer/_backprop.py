@@ -67,12 +67,12 @@ def _retaining(outputs: list[Any]) -> contextlib.ExitStack:
     for node in behind(outputs):
         x = node.get_variable_or_none()
         if x is not None and x._creator is not None and _has_history(x):
-            hooks.enter_context(x._route.copy().register_hook(functools.partial(_add, x)))
+            hooks.enter_context(x._route.copy().register_hook(functools.partial(_keep, x)))
     return hooks
 
 
-def _add(variable: Any, grad: Tensor) -> None:
-    variable._grad = grad.copy() if variable._grad is None else variable._grad + grad
+def _keep(variable: Any, grad: Tensor) -> None:
+    variable._grad = grad.copy()
 
 
 def grad(
@@ -120,7 +120,7 @@ def unchain(variable: Any) -> None:
 
 def _stop(reference: Any, grad: Tensor) -> Tensor:
     if (variable := reference()) is not None:
-        _add(variable, grad)
+        _keep(variable, grad if variable._grad is None else variable._grad + grad)
     return fs.zeros_like(grad)
 
 

@@ -36,7 +36,7 @@ class Link(DeviceResident, link_hook.Hooked):
             self.add_param(name, *(spec if has_dtype else [spec]))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        forward = getattr(super(), "__call__", None) or self.forward
+        forward = getattr(super(), "__call__", None) or self.forward  # noqa: B004
         if link_hook.active.hooks or self._local_link_hooks:
             return link_hook.call(self, forward, args, kwargs)
         return forward(*args, **kwargs)

@@ -54,7 +54,6 @@ class Variable(DeviceResident):
             self._requires_grad = bool(requires_grad)
         if data is not None:
             self.array = data
-            self._requires_grad &= data.dtype.kind == "f"
         if grad is not None:
             self.grad = grad
 

@@ -17,7 +17,7 @@ import numpy as _numpy
 from fusile.compat._common import missing as _missing
 from fusile.compat._common import numpy_like as _numpy_like
 from fusile.compat._common import paths as _paths
-from fusile.compat.cupy import cuda, linalg, random, testing
+from fusile.compat.cupy import _array, cuda, linalg, random, testing
 from fusile.compat.cupy._array import asnumpy, computed_by_numpy, ndarray, scatter_add
 from fusile.compat.cupy._kernels import (
     ElementwiseKernel,
@@ -79,4 +79,5 @@ def __getattr__(name: str) -> _Any:
     return _missing.names_of(__name__)(name)
 
 
+_paths.provide(_sys.modules[__name__], _array, "lib.stride_tricks")
 _paths.provide(_sys.modules[__name__], _sys.modules[__name__], "core.core", "core.fusion", "util")

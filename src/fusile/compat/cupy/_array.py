@@ -8,7 +8,7 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat._common import devices
+from fusile.compat._common import devices, missing
 from fusile.compat._common.numpy_like import Array, picking
 from fusile.compat._common.numpy_like.array import device_of, on_host
 from fusile.compat._common.numpy_like.operands import Function, as_tensor
@@ -39,7 +39,14 @@ class ndarray(Array):
 
     @property
     def flags(self) -> Any:
-        return _Flags(c_contiguous=self.is_contiguous(), f_contiguous=self.T.is_contiguous())
+        return _Flags(c_contiguous=self._c_contiguous, f_contiguous=self._f_contiguous)
+
+    _c_contiguous = property(Tensor.is_contiguous)
+    _f_contiguous = property(lambda self: self.T.is_contiguous())
+
+    @property
+    def data(self) -> Any:  # type: ignore[override]
+        raise missing.NotProvided(missing.message("cupy.ndarray.data, an address in memory,"))
 
     @property
     def real(self) -> Any:
@@ -60,8 +67,7 @@ class ndarray(Array):
         """With another dtype it is a read-only copy of the bits."""
         if dtype is None or self.dtype == dtype:
             return self[...]
-        bits = self.of(np.asarray(self).view(dtype))
-        return self.adopt(fs.broadcast_to(bits[None], (2, *bits.shape))[0])
+        return _read_only(self.of(np.asarray(self).view(dtype)))
 
     def reduced_view(self, dtype: Any = None) -> Any:
         return (self.reshape(-1) if self.ndim > 1 and self.is_contiguous() else self).view(dtype)
@@ -101,6 +107,24 @@ def _check_alike(array: ndarray, other: Any) -> None:
         raise TypeError(f"expected a NumPy array of {array.dtype}, got {got}")
     if other.shape != array.shape:
         raise ValueError(f"expected an array of shape {array.shape}, got {other.shape}")
+
+
+def _read_only(copy: Tensor) -> ndarray:
+    """A write fails, where a view of the original's would have passed it on."""
+    return ndarray.adopt(fs.broadcast_to(copy, (2, *copy.shape))[0])
+
+
+def as_strided(x: ndarray, shape: Any = None, strides: Any = None) -> ndarray:
+    """A read-only copy."""
+    if not x.is_contiguous():
+        missing.feature("cupy.lib.stride_tricks.as_strided of an array that is not contiguous")
+    shape, strides = x.shape if shape is None else shape, x.strides if strides is None else strides
+    places: Any = 0
+    for length, stride in zip(shape, strides, strict=True):
+        if stride < 0 or stride % x.itemsize:
+            raise ValueError(f"the strides {strides} do not step forwards by whole elements")
+        places = fs.expand_dims(places, -1) + fs.arange(length) * (stride // x.itemsize)
+    return _read_only(fs.take(fs.ravel(x), places))
 
 
 def asnumpy(a: Any, stream: Any = None, order: Any = "C") -> Any:

@@ -6,14 +6,17 @@ from typing import Any
 
 import fusile as fs
 from fusile.compat._common import paths
-from fusile.compat._common.numpy_like.operands import Function, as_floats
+from fusile.compat._common.numpy_like.operands import Function, as_floats, as_tensor, delivered
 from fusile.compat.cupy._array import ndarray, scatter_add
 
-__all__ = ["erf", "erfc", "expit", "ndtr", "rsqrt", "scatter_add", "solve_triangular"]
+__all__ = ["erf", "erfc", "expit", "gammaln", "ndtr", "rsqrt", "scatter_add", "solve_triangular"]
 
 
 def _of_floats(function: Function, name: str) -> Function:
-    return ndarray.offering(lambda x, out=None: fs.positive(function(as_floats(x)), out=out), name)
+    def ufunc(x: Any, out: Any = None, dtype: Any = None) -> fs.Tensor:
+        return delivered(function(as_floats(as_tensor(x, dtype))), out)
+
+    return ndarray.offering(ufunc, name)
 
 
 _erfc = fs.elementwise("T x", "T y", "y = erfc(x)", "erfc")
@@ -21,6 +24,7 @@ _erfc = fs.elementwise("T x", "T y", "y = erfc(x)", "erfc")
 rsqrt = _of_floats(fs.rsqrt, "rsqrt")
 erf = _of_floats(fs.erf, "erf")
 erfc = _of_floats(_erfc, "erfc")
+gammaln = _of_floats(fs.elementwise("T x", "T y", "y = lgamma(x)", "gammaln"), "gammaln")
 expit = _of_floats(fs.sigmoid, "expit")
 ndtr = _of_floats(lambda x: _erfc(x * -math.sqrt(0.5)) / 2, "ndtr")
 

@@ -11,6 +11,7 @@ _datasets    finds the files that the original would download
 _conversion  serves `fusile convert`
 """
 
+# ruff: noqa: F401
 from fusile.compat.mxnet import (
     attribute,
     autograd,

@@ -1,4 +1,4 @@
-"""What the cells of `gluon.rnn` and of `rnn` share: their gates, and sequences as lists of steps."""
+"""What the cells of `gluon.rnn` and of `rnn` share: gates, and sequences as lists of steps."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -136,7 +136,7 @@ def grad(
     create_graph: bool = False,
     train_mode: bool = True,
 ) -> Any:
-    """The gradients for these variables. Their buffers stay as they are."""
+    """A list of the gradients for these variables, even for one. Their buffers stay as they are."""
     entries, roots, seeds = _prepared(heads, head_grads)
     wanted, reached = _listed(variables), set(variables_behind(entries, frees=False))
     if not all(isinstance(x._entry, Variable) and x._entry in reached for x in wanted):
@@ -150,11 +150,10 @@ def grad(
         fs.autograd.release(*roots)
     entries += [x._entry for x in _listed(head_grads) if x is not None and x._entry]
     entry = entries if create_graph else None
-    results = [
+    return [
         NDArray(fs.zeros_like(x._tensor) if g is None else g, x.ctx, entry)
         for x, g in zip(wanted, found)
     ]
-    return results[0] if isinstance(variables, NDArray) else results
 
 
 class Function:

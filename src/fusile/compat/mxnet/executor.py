@@ -56,6 +56,8 @@ class Executor:
         self.aux_dict = dict(zip(states, self.aux_arrays))
         self._requests = _requests(grad_req, names)
         self._is_state = [x.name in self.aux_dict for x in self._program.variables]
+        gammas = {x.inputs[1][0].name for x in symbol._nodes() if x.options.get("fix_gamma")}
+        self._fixed_gammas = [x for name, x in self.arg_dict.items() if name in gammas]
         self._outputs: list[NDArray] = []
         self._leaves: dict[int, Tensor] = {}  # the last run's, by the arguments' positions
         self._heads: list[Tensor] | None = None  # with their history, after a run in training
@@ -93,6 +95,8 @@ class Executor:
             if value.shape != (shape := self.arg_dict[name].shape):
                 raise ValueError(f"{name} is bound with the shape {shape}, got {value.shape}")
             self.arg_dict[name][:] = value
+        for gamma in self._fixed_gammas if is_train else ():  # the operator sees only a copy
+            gamma._tensor.detach()[...] = 1
         self._heads = None
         heads = self._run(bool(is_train), bool(is_train))
         self._heads = heads if is_train else None

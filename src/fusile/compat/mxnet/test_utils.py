@@ -36,7 +36,7 @@ def get_mnist(path: str = "data") -> dict[str, Any]:
 def get_mnist_iterator(
     batch_size: int, input_shape: Any, num_parts: int = 1, part_index: int = 0, path: str = "data"
 ) -> tuple[Any, ...]:
-    options = batch_size, True, len(input_shape) != 3, num_parts, part_index
+    options: Any = batch_size, True, len(input_shape) != 3, num_parts, part_index
     return tuple(
         io.MNISTIter(*_datasets.mnist_paths(path, train), *options) for train in (True, False)
     )

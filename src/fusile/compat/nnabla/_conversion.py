@@ -35,7 +35,7 @@ def export(paths: list[Path], target: Path, shapes: dict[str, tuple[int, ...]]) 
         if unknown := shapes.keys() - {"", *example.inputs}:
             raise ValueError(f"the inputs are {list(example.inputs)}, got {min(unknown)!r}")
         names = list(example.inputs)
-        shapes = {names[0] if not key else key: x for key, x in shapes.items() if names}
+        shapes = {key or names[0]: x for key, x in shapes.items() if names}
         inputs = [Variable(shapes.get(key, x.shape)) for key, x in example.inputs.items()]
 
         def model(*given: Variable) -> list[Variable]:

@@ -17,7 +17,7 @@ class BaseInitializer:
 
 class _Drawing(BaseInitializer):
     def __init__(self, rng: Any) -> None:
-        self.rng = rng or random.prng
+        self.rng: Any = rng or random.prng
 
 
 class NormalInitializer(_Drawing):

@@ -12,7 +12,7 @@ from fusile.nn import functional as nn
 
 
 def _batch_norm(x: Tensor, axis: Any, per_channel: list[Any], *options: Any) -> Tensor:
-    """The engine's, for statistics of any shape. `per_channel` is mean, variance, gain and shift."""
+    """`per_channel` is the mean, the variance, the gain and the shift, of any one shape."""
     shape = next(values.shape for values in per_channel if values is not None)
     if axis is None:
         kept = list(range(1, 1 + len(shape)))

@@ -1,4 +1,4 @@
-"""Recurrent cells, recurrent layers over sequences of any lengths, and conditional random fields."""
+"""Recurrent cells, layers over sequences of any lengths, and conditional random fields."""
 
 from collections.abc import Sequence
 from typing import Any

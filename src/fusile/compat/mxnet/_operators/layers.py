@@ -8,6 +8,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile.compat.mxnet._operators import shapes
 from fusile.compat.mxnet._operators.options import DType, Ints, Shape
+from fusile.compat.mxnet._operators.outputs import scaling
 from fusile.compat.mxnet._operators.table import Options, axis_of, cast, check_shapes, operator
 from fusile.nn import functional as F
 
@@ -48,6 +49,12 @@ def activation(
     return _ACTIVATIONS[act_type](data)
 
 
+def _selu(x: Tensor) -> Tensor:
+    """Below 0 the original's slope is scale * (alpha + y), which is not quite the derivative."""
+    y, scale, alpha = F.selu(fs.stop_gradient(x)), 1.0507009873554805, 1.6732632423543772
+    return scaling(x, y, scale * fs.where(y > 0, 1, alpha + y))
+
+
 def _slopes(shape: Shape, options: Options) -> Any:
     return {"gamma": shape[1:2] or shape}
 
@@ -70,7 +77,7 @@ def leaky_relu(
     if act_type == "rrelu":
         return F.rrelu(data, lower_bound, upper_bound, training)
     if act_type in ("selu", "gelu"):
-        return getattr(F, act_type)(data)
+        return _selu(data) if act_type == "selu" else F.gelu(data)
     return F.elu(data, slope) if act_type == "elu" else F.leaky_relu(data, slope)
 
 
@@ -125,7 +132,7 @@ def softmin(
 def softmax_activation(
     data: Tensor, *, mode: Literal["instance", "channel"] = "instance"
 ) -> Tensor:
-    return fs.softmax(data, 1 if mode == "channel" else tuple(range(1, data.ndim)))
+    return fs.softmax(data, 1 if mode == "channel" else -1)
 
 
 @operator("Dropout", uniform=True)

@@ -54,6 +54,8 @@ def batch_norm(
     training: bool,
 ) -> Any:
     x, axis = _widened(data), axis_of(axis, data.ndim)
+    if training and fix_gamma:  # so that weight decay does not show in a checkpoint
+        gamma.detach()[...] = 1
     if training and not use_global_stats:
         mean, centred, variance = _moments(x, tuple(k for k in range(x.ndim) if k != axis))
         with fs.no_grad():

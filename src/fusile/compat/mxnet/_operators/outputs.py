@@ -20,7 +20,7 @@ def _with_rule(rule: Callable[[Tensor, Tensor], Tensor]) -> Any:
     return function
 
 
-_sending, _scaling = _with_rule(lambda slope, g: slope), _with_rule(fs.multiply)
+sending, scaling = _with_rule(lambda slope, g: slope), _with_rule(fs.multiply)
 
 
 def _classes(shape: Shape, options: Options) -> Any:
@@ -69,7 +69,7 @@ def softmax_output(
         if normalization == "valid":
             count = fs.maximum(fs.sum(label != int(ignore_label)), 1)
         slope = cast(slope * (grad_scale / count), p.dtype)
-    finish = _scaling if out_grad else _sending
+    finish = scaling if out_grad else sending
     return finish(data, p.reshape(data.shape), slope.reshape(data.shape))
 
 
@@ -84,7 +84,7 @@ def _add_regression(name: str, predict: Callable[..., Any], slope: Callable[...,
         if not data.requires_grad:
             return y
         error = y - cast(fs.stop_gradient(label), y.dtype).reshape(y.shape)
-        return _sending(data, y, slope(error) * (grad_scale / math.prod(y.shape[1:])))
+        return sending(data, y, slope(error) * (grad_scale / math.prod(y.shape[1:])))
 
 
 _add_regression("Linear", fs.positive, fs.positive)
@@ -107,7 +107,7 @@ def svm_output(
     side = 2 * (positions(label)[..., None] == fs.arange(x.shape[-1])).astype(x.dtype) - 1
     gap = fs.relu(margin - side * x)
     slope = fs.sign(gap) if use_linear else 2 * gap
-    return _sending(data, x, -regularization_coefficient * side * slope)
+    return sending(data, x, -regularization_coefficient * side * slope)
 
 
 @operator("MakeLoss", uniform=True)
@@ -122,7 +122,7 @@ def make_scaled_loss(
     count: Any = len(x) if normalization == "batch" else 1
     if normalization == "valid":
         count = fs.maximum(fs.sum(x > valid_thresh), 1)
-    return _sending(data, x, cast(fs.full_like(x, grad_scale) / count, x.dtype))
+    return sending(data, x, cast(fs.full_like(x, grad_scale) / count, x.dtype))
 
 
 operator("make_loss", uniform=True)(lambda data: make_scaled_loss(data))

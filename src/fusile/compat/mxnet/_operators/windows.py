@@ -132,7 +132,8 @@ def _pooled(
     if counts_pad:
         lengths = tuple(n + 2 * p for n, p in zip(lengths, pad))
         widths[2:] = [(0, more) for more in overhangs]
-    return means / pool(fs.pad(fs.ones((1, 1, *lengths), dtype=x.dtype), widths), kernel, stride)
+    shares = pool(fs.pad(fs.ones((1, 1, *lengths), dtype=x.dtype), widths), kernel, stride)
+    return means / fs.where(shares > 0, shares, 1)
 
 
 @operator("im2col")

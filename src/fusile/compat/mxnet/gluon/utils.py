@@ -4,13 +4,14 @@ import hashlib
 import itertools
 import math
 import os
+import tempfile
 import textwrap
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import fusile as fs
-from fusile.compat._common import files
+from fusile.compat._common import downloads
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.gluon.parameter._parameter import is_known as shape_is_known
 
@@ -78,37 +79,23 @@ def download(
     verify_ssl: bool = True,
 ) -> str:
     """A file that is there already, with the right hash, is kept. A failure leaves it as it was."""
-    import ssl
-    import urllib.request
-
     name, path = url.rpartition("/")[2], os.path.expanduser(path or ".")
     path = os.path.normpath(os.path.join(path, name)) if os.path.isdir(path) else path
     if os.path.isfile(path) and not overwrite and (not sha1_hash or check_sha1(path, sha1_hash)):
         return path
-    tls = ssl.create_default_context()
-    if not verify_ssl:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    for left in reversed(range(retries + 1)):
-        try:
-            with urllib.request.urlopen(url, timeout=60, context=tls) as reply:
-                files.write(path, _checked(reply, sha1_hash))
-            break
-        except OSError as failure:
-            if not left:
-                raise OSError(f"cannot download {url} to {path}: {failure}") from failure
+    os.makedirs(folder := os.path.dirname(path) or ".", exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        for left in reversed(range(retries + 1)):
+            try:
+                downloads.fetch(url, fresh := os.path.join(scratch, "download"))
+                break
+            except OSError:
+                if not left:
+                    raise
+        if sha1_hash and not check_sha1(fresh, sha1_hash):
+            raise OSError(f"the SHA-1 of {url} is not {sha1_hash}")
+        os.replace(fresh, path)
     return path
-
-
-def _checked(reply: Any, sha1_hash: str | None) -> Any:
-    digest = hashlib.sha1()
-    while chunk := reply.read(1 << 20):
-        digest.update(chunk)
-        yield chunk
-    if getattr(reply, "length", None):
-        raise OSError(f"its last {reply.length} bytes did not come")
-    if sha1_hash and digest.hexdigest() != sha1_hash:
-        raise OSError(f"its SHA-1 is {digest.hexdigest()}, not {sha1_hash}")
 
 
 class HookHandle:

@@ -12,6 +12,28 @@ from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.image import _pixels
 from fusile.compat.mxnet.image._pixels import like
 
+__all__ = [
+    "Augmenter",
+    "BrightnessJitterAug",
+    "CastAug",
+    "CenterCropAug",
+    "ColorJitterAug",
+    "ColorNormalizeAug",
+    "ContrastJitterAug",
+    "CreateAugmenter",
+    "ForceResizeAug",
+    "HorizontalFlipAug",
+    "HueJitterAug",
+    "LightingAug",
+    "RandomCropAug",
+    "RandomGrayAug",
+    "RandomOrderAug",
+    "RandomSizedCropAug",
+    "ResizeAug",
+    "SaturationJitterAug",
+    "SequentialAug",
+]
+
 _YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 # ImageNet's colours: their mean and spread, and their principal axes.
 _MEAN, _STD = [123.68, 116.28, 103.53], [58.395, 57.12, 57.375]
@@ -154,7 +176,7 @@ def RandomGrayAug(src: Any, p: float) -> Any:
     return like(src, _on_host(src.asnumpy() @ grey)) if random.random() < p else src
 
 
-class ColorJitterAug(RandomOrderAug):
+class ColorJitterAug(RandomOrderAug):  # type: ignore[misc, valid-type]
     def __init__(self, brightness: float, contrast: float, saturation: float) -> None:
         kinds = BrightnessJitterAug, ContrastJitterAug, SaturationJitterAug
         super().__init__(
@@ -194,6 +216,3 @@ def CreateAugmenter(
         (mean is not None or std is not None, ColorNormalizeAug(mean, std)),
     ]
     return [augmenter for is_wanted, augmenter in wanted if is_wanted]
-
-
-__all__ = [name for name in dir() if name.endswith(("Aug", "Augmenter"))]

@@ -57,7 +57,7 @@ class ImageIter(Indexed):
             raise AssertionError("ImageIter needs path_imgrec, path_imglist or imglist")
         listed = {k: (row[:-1], row[-1]) for k, row in enumerate(imglist or ())}
         self.imglist = _listed(path_imglist) if path_imglist else listed
-        self.imgrec = recordio.MXRecordIO(path_imgrec, "r") if path_imgrec else None
+        self.imgrec: Any = recordio.MXRecordIO(path_imgrec, "r") if path_imgrec else None
         keys = _records(path_imgrec) if path_imgrec else list(self.imglist)
         size = len(keys) // num_parts
         self.seq, self.path_root = keys[part_index * size :][:size], path_root or ""
@@ -72,7 +72,7 @@ class ImageIter(Indexed):
         if self.imgrec is None:
             label, name = self.imglist[key]
             return label, Path(os.path.join(self.path_root, name)).read_bytes()
-        self.imgrec.seek_to(key)
+        self.imgrec._position = key
         header, encoded = recordio.unpack(self.imgrec.read())
         return self.imglist[header.id][0] if self.imglist else header.label, encoded
 

@@ -13,6 +13,7 @@ from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.base import MXNetError
 
 __all__ = [
+    "_get_interp_method",
     "center_crop",
     "color_normalize",
     "copyMakeBorder",

@@ -31,8 +31,8 @@ class BucketingModule(BaseModule):
 
     def _made(self, key: Any) -> Any:
         with name.NameManager():  # so that unnamed layers get the same names in every bucket
-            described = self._sym_gen(key)
-        return Module(*described, self.logger, *self._options[0], **self._options[1])
+            symbol, data, labels = self._sym_gen(key)
+        return Module(symbol, data, labels, self.logger, *self._options[0], **self._options[1])
 
     def __getattr__(self, key: str) -> Any:
         """What concerns the parameters goes to the default bucket, and the rest to the latest."""

@@ -121,9 +121,15 @@ class Module(BaseModule):
         if sorted(x.name for x in data) != sorted(self._data_names):
             raise ValueError(f"the module's data_names are {self._data_names}, and it got {data}")
         if (key := tuple((x.name, tuple(x.shape)) for x in data + label)) not in self._groups:
-            where = self._symbol, self._context, self._work_load_list
-            what = data + label, self._param_names, self._requests, self._pool
-            self._groups[key] = DataParallelExecutorGroup(*where, *what)
+            self._groups[key] = DataParallelExecutorGroup(
+                self._symbol,
+                self._context,
+                self._work_load_list,
+                data + label,
+                self._param_names,
+                self._requests,
+                self._pool,
+            )
             if len(self._groups) > 16:  # each holds buffers for its inputs and outputs
                 del self._groups[next(iter(self._groups))]
         self._data_shapes, self._label_shapes, self._exec_group = data, label, self._groups[key]

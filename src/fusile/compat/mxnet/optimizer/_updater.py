@@ -35,7 +35,7 @@ class Updater:
             changed += [w._tensor, *(x._tensor for x in _arrays(self.states[key]))]
         updates.finish(*changed)
 
-    def step(self, copies: dict[Any, tuple[Sequence[Any], Sequence[Any]]]) -> None:
+    def step(self, copies: dict[Any, Any]) -> None:
         """Each parameter has gradients and values on some contexts. Their sum updates them all."""
         totals = [summed(grads) for grads, _ in copies.values()]
         self(list(copies), totals, [values[0] for _, values in copies.values()])

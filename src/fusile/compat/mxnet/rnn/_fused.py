@@ -54,7 +54,7 @@ class FusedRNNCell(rnn_cell.BaseRNNCell):
         )
         return turned(y), states
 
-    def _layout(self, inputs: int) -> dict[str, tuple[int, ...]]:
+    def _layout(self, inputs: int) -> dict[str, Any]:
         """The name and the shape of each part of the vector, in order."""
         shapes, size, runs = {}, self._num_hidden, (range(self._num_layers), self._sides)
         parts = itertools.product(["weight", "bias"], *runs, ["i2h", "h2h"], GATES[self._mode])

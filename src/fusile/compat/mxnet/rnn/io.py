@@ -37,7 +37,7 @@ def encode_sentences(
 
 
 class BucketSentenceIter(DataIter):
-    """Each sentence is padded to the shortest bucket that holds it. Its labels are the next words."""
+    """A sentence is padded to the shortest bucket that holds it. Its labels are the next words."""
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ from fusile.compat.mxnet.symbol import _graph, _inference, _json
 from fusile.compat.mxnet.symbol._graph import Node, Output
 from fusile.compat.mxnet.symbol._program import Program
 
-_ONLY_FOR_ARRAYS = "asnumpy asscalar as_in_context backward copy detach shape wait_to_read".split()
+_ONLY_FOR_ARRAYS = {"asnumpy", "asscalar", "as_in_context", "backward", "detach", "shape"}
 
 
 def composed(

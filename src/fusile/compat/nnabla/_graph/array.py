@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,7 +28,8 @@ def _zeros(array: NdArray) -> Tensor:
     return fs.zeros(array.shape, dtype=array._tensor.dtype if array._tensor is not None else None)
 
 
-class _Sum(NamedTuple):
+@dataclass
+class _Sum:
     """A gradient that was added to a promised one, which may never be wanted."""
 
     promise: Promise

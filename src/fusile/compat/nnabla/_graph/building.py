@@ -52,7 +52,7 @@ class Function:
         self.cells = [Cell(NdArray(shape)) for shape in known.shapes]
         self.made: list[weakref.ref[Variable]] = []
         self.draws = len(known.draws)
-        self.need_grad = any([x.need_grad for x in inputs])
+        self.need_grad = any(x.need_grad for x in inputs)
         self.rank: int = 1 + max([x.rank for x in inputs], default=0)
         seed = self.arguments.get("seed", -1) if known.draws else -1
         self._random: Any = fs.random if seed == -1 else fs.random.Generator(seed)

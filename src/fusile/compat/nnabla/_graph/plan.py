@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fusile.compat.nnabla._graph import program
 from fusile.compat.nnabla._graph.array import NdArray, promise
 from fusile.compat.nnabla._graph.program import Slots, Step
-from fusile.compat.nnabla._graph.runs import Layout, Pull, Run, Seen
+from fusile.compat.nnabla._graph.runs import Layout, Probe, Pull, Run, Seen
 
 if TYPE_CHECKING:
     from fusile.compat.nnabla._graph.building import Function
@@ -38,8 +38,7 @@ class _Reach(NamedTuple):
     leaves: list[Cell]
     leaf_slots: Slots
     inner: list[NdArray]  # the gradients of intermediates
-    inner_slots: Slots
-    inner_ids: list[int]
+    inner_ids: dict[int, int]  # with their slots
 
 
 class Plan:
@@ -80,7 +79,7 @@ class Plan:
 
     def _add(self, function: Function) -> list[NdArray]:
         """Gives the arrays of state that it changes."""
-        function.need_grad = any([x.need_grad for x in function.inputs])
+        function.need_grad = any(x.need_grad for x in function.inputs)
         origins = [self._origin(function, k, x) for k, x in enumerate(function.inputs)]
         inputs = [self._linked(x, slot) for x, slot in zip(function.inputs, origins)]
         for k in function.differentiated:
@@ -156,9 +155,8 @@ class Plan:
                         leaves[self._leaves[x._cell][1]] = x._cell
                     else:
                         inner[slot] = x.grad
-        slots, arrays = tuple(map(self.slot_of, roots)), list(inner.values())
-        ids = list(map(id, arrays))
-        return _Reach(slots, list(leaves.values()), tuple(leaves), arrays, tuple(inner), ids)
+        slots, ids = tuple(map(self.slot_of, roots)), {id(x): k for k, x in inner.items()}
+        return _Reach(slots, list(leaves.values()), tuple(leaves), list(inner.values()), ids)
 
     def slot_of(self, result: Any) -> int:
         return self._first[result._parent] + result._position
@@ -189,8 +187,7 @@ class Plan:
         reach = self._reaches[key]
         seeds = tuple([seed for x, seed in zip(roots, seeds) if x._parent is not None])
         slopes = run.gradients(Pull(reach.roots, reach.leaf_slots, seeds)) if reach.leaves else []
-        pull = Pull(reach.roots, reach.inner_slots, seeds)
-        promise(reach.inner, run.promise_gradients(pull, reach.inner_ids))
+        promise(reach.inner, Probe(run, reach.roots, seeds, reach.inner_ids))
         for cell, slope in zip(reach.leaves, slopes):
             if slope is not None:
                 cell.grad._add(slope)

@@ -4,9 +4,7 @@ Arrays and functions point at their last run, so it knows them only by `id`. Tha
 cycles, and its memory is freed as soon as it is dropped.
 """
 
-import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import fusile as fs
@@ -46,11 +44,12 @@ class Layout:
     origins: dict[int, Slots]  # of each function's inputs and noise
     wanted: Slots  # the values that get read
     habit: Pull | None = None  # what followed the last run
+    probed: set[int] = field(default_factory=set)  # the intermediates whose gradients get read
 
 
 class Run:
     def __init__(self, layout: Layout, sources: list[Any]) -> None:
-        self.layout, self._sources = layout, sources
+        self.layout, self.sources = layout, sources
         self._expected, layout.habit = layout.habit, None
         self._values: dict[int, Tensor] = {}
         self._slopes: list[Tensor | None] | None = None  # for the expected pull
@@ -61,7 +60,7 @@ class Run:
 
     def operand(self, function: Any, position: int) -> Any:
         slot = self.layout.origins[id(function)][position]
-        return self._sources[~slot] if slot < 0 else self.value(slot)
+        return self.sources[~slot] if slot < 0 else self.value(slot)
 
     def value(self, slot: int) -> Tensor:
         layout = self.layout
@@ -72,7 +71,7 @@ class Run:
             self._slopes = self._compute(self._expected or Pull((), (), ()))
         if slot not in self._values:
             every = tuple({slot, *layout.slots.values()})
-            found, _ = layout.program.walk(Query(every), self._sources)
+            found, _ = layout.program.walk(Query(every), self.sources)
             self._values = dict(zip(every, found)) | self._values
         return self._values[slot]
 
@@ -85,20 +84,30 @@ class Run:
 
     def _compute(self, pull: Pull) -> list[Tensor | None]:
         query = Query(self.layout.wanted, pull.roots, pull.targets)
-        values, slopes = self.layout.program.replay(query, self._sources, pull.seeds)
+        values, slopes = self.layout.program.replay(query, self.sources, pull.seeds)
         self._values = dict(zip(query.wanted, values)) | self._values
         return slopes
 
-    def promise_gradients(self, pull: Pull, arrays: Sequence[int]) -> Any:
-        """For the arrays with these ids, which go with the pull's targets."""
 
-        @functools.cache
-        def found() -> dict[int, Tensor | None]:
-            query = Query((), pull.roots, pull.targets)
-            return dict(zip(arrays, self.layout.program.walk(query, self._sources, pull.seeds)[1]))
+class Probe:
+    """Promises the gradients of intermediates.
 
-        def keeper(array: NdArray) -> Tensor:
-            slope = found()[id(array)]
-            return fs.zeros(array.shape) if slope is None else slope
+    They need a pass of their own, since stabilising cannot lead around a value whose gradient is
+    wanted, and looking at one must not change those of the leaves.
+    """
 
-        return keeper
+    def __init__(self, run: Run, roots: Slots, seeds: Any, slots: dict[int, int]) -> None:
+        self._run, self._roots, self._seeds, self._slots = run, roots, seeds, slots
+        self._slopes: dict[int, Tensor | None] = {}
+
+    def __call__(self, array: NdArray) -> Tensor:
+        layout, slot = self._run.layout, self._slots[id(array)]
+        if slot not in self._slopes:
+            is_usual = slot in layout.probed  # or else others are likely to be read too
+            targets = tuple(sorted(layout.probed if is_usual else self._slots.values()))
+            compute = layout.program.replay if is_usual else layout.program.walk
+            _, found = compute(Query((), self._roots, targets), self._run.sources, self._seeds)
+            self._slopes = dict(zip(targets, found))
+        layout.probed.add(slot)
+        slope = self._slopes[slot]
+        return fs.zeros(array.shape) if slope is None else slope

@@ -218,7 +218,7 @@ def spectral_norm(
 def mean_subtraction(
     x: Tensor, mean: State, t: State, base_axis: int = 1, update_running_mean: bool = True
 ) -> Tensor:
-    """`mean` is the average over all `t` batches so far. Each element gets only its own gradient."""
+    """`mean` is the average of the `t` batches so far. An element gets only its own gradient."""
     if not update_running_mean:
         return x - mean
     with fs.no_grad():

@@ -152,7 +152,7 @@ def multi_head_attention(
     return affine(mixed, out_weight, out_bias, base_axis=2), weights
 
 
-_WINDOWS = {"hanning": np.hanning, "hamming": np.hamming, "rectangular": np.ones, None: np.ones}
+_WINDOWS: dict[Any, Any] = {"hanning": np.hanning, "hamming": np.hamming, "rectangular": np.ones}
 
 
 @function("STFT")
@@ -168,6 +168,7 @@ def stft(
 ) -> Any:
     """The real and imaginary parts, each (batch, frequencies, frames)."""
     missing.options("nnabla.functions.stft", as_istft_backward=(as_istft_backward, False))
+    window_type = window_type or "rectangular"
     if window_type not in _WINDOWS:
         raise ValueError(f"the windows are {list(_WINDOWS)}, got {window_type!r}")
     window, start = np.zeros(fft_size), (fft_size - window_size) // 2

@@ -33,7 +33,7 @@ def linspace(start: float, stop: float, num: int) -> Tensor:
 
 @function("EyeLike")
 def eye_like(x: Raw, k: int = 0) -> Tensor:
-    return fs.eye(*x.shape, k=k)
+    return fs.eye(x.shape[0], x.shape[1], k=k)
 
 
 @function("Assign")

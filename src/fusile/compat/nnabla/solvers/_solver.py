@@ -59,7 +59,7 @@ class Solver:
 
     _moments: tuple[str, ...] = ()
     _is_fused = False  # whether `weight_decay` only sets a rate that the rule uses
-    # From the gradient, the parameter, its moments and `_numbers`, to the new parameter and moments.
+    # From the gradient, parameter, moments and `_numbers`, to the new parameter and moments.
     _rule: ClassVar[Callable[..., Any]]
 
     def __init__(self, **settings: Any) -> None:

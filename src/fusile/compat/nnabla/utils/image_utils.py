@@ -1,4 +1,4 @@
-"""Reading, writing and resizing pictures, which are (height, width[, channels]). It needs Pillow."""
+"""Reads, writes and resizes pictures, which are (height, width[, channels]). It needs Pillow."""
 
 import io
 import os

@@ -24,7 +24,7 @@ class NnpLoader:
             self._message = nntxt.parse(b"\n".join(texts).decode())
             self._networks = {x["name"][0]: x for x in self._message.get("network", [])}
         self._scope = {} if scope is None else scope
-        contents.name = self._name  # type: ignore[misc]
+        contents.name = self._name
         with parameter.parameter_scope("", self._scope):
             parameter.restore(_formats.read_parameters(contents), self._name)
 

@@ -12,7 +12,7 @@ _LEAF = object()
 
 def flattened(nest: Any) -> tuple[list[Any], Any]:
     """The arrays or symbols in nested lists, and an outline of all else."""
-    leaves = []
+    leaves: list[Any] = []
 
     def outline(x: Any) -> Any:
         if isinstance(x, nd.NDArray | sym.Symbol):
@@ -45,7 +45,9 @@ class Graph:
                 f"the graph uses {unknown}, which are neither inputs nor parameters of the block; "
                 "is a layer in a plain list, and so not a child?"
             )
-        self._sources = [places[name] if name in places else params[name] for name in names]
+        self._sources: list[Any] = [
+            places[name] if name in places else params[name] for name in names
+        ]
         self.params = {name: params[name] for name in names if name not in places}
         self._run: Any = None
 

@@ -100,8 +100,10 @@ class HybridBlock(Block):
             raise RuntimeError("there is no graph to export; call hybridize(), then run a batch")
         auxs = set(self._graph.output.list_auxiliary_states())
         values = [(name, x._reduce()) for name, x in self._graph.params.items()]
-        kinds = ({k: x for k, x in values if (k in auxs) == is_aux} for is_aux in (False, True))
-        model.save_checkpoint(os.fspath(path), epoch, self._graph.output, *kinds)
+        args, states = (
+            {k: x for k, x in values if (k in auxs) == is_aux} for is_aux in (False, True)
+        )
+        model.save_checkpoint(os.fspath(path), epoch, self._graph.output, args, states)
 
 
 class SymbolBlock(HybridBlock):

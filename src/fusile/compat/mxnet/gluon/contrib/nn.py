@@ -16,7 +16,7 @@ class Concurrent(Sequential):
         super().__init__(prefix, params)
         self.axis = axis
 
-    def forward(self, x: Any) -> Any:  # type: ignore[override]
+    def forward(self, x: Any) -> Any:
         return nd.concat(*[block(x) for block in self], dim=self.axis)
 
 

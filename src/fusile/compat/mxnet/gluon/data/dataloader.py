@@ -1,11 +1,12 @@
 """Batches. They are put together on the host, so that each enters a graph as one array."""
 
+import itertools
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-import fusile as fs
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.gluon.data import sampler as samplers
 from fusile.compat.mxnet.gluon.data.dataset import ArrayDataset
@@ -30,6 +31,43 @@ def _rows(column: Any, indices: Sequence[int]) -> Any:
     if isinstance(column, np.ndarray) and column.dtype != object:
         return nd.array(column[indices], dtype=column.dtype)
     return default_batchify_fn([column[k] for k in indices])
+
+
+class _MultiWorkerIter:
+    """Batches in order, from a pool that works ahead. GluonCV extends it, through these names."""
+
+    def __init__(
+        self,
+        worker_pool: Any,
+        batchify_fn: Any,
+        batch_sampler: Any,
+        pin_memory: bool = False,
+        worker_fn: Any = None,
+        prefetch: int = 0,
+    ) -> None:
+        self._worker_pool, self._worker_fn, self._batchify_fn = worker_pool, worker_fn, batchify_fn
+        self._iter, self._sent_idx = iter(batch_sampler), 0
+        self._data_buffer: dict[int, Any] = {}
+        for _ in range(prefetch):
+            self._push_next()
+
+    def _push_next(self) -> None:
+        for indices in itertools.islice(self._iter, 1):
+            self._data_buffer[self._sent_idx] = self._worker_pool.apply_async(
+                self._worker_fn, [indices]
+            )
+            self._sent_idx += 1
+
+    def __iter__(self) -> "_MultiWorkerIter":
+        return self
+
+    def __next__(self) -> Any:
+        self._push_next()
+        if not self._data_buffer:
+            raise StopIteration
+        batch = self._data_buffer.pop(min(self._data_buffer)).get()
+        is_from_a_process = self._batchify_fn is not None
+        return pickle.loads(batch) if is_from_a_process else batch
 
 
 class DataLoader:
@@ -65,7 +103,7 @@ class DataLoader:
             kind = samplers.RandomSampler if shuffle else samplers.SequentialSampler
             order = kind(len(dataset)) if sampler is None else sampler
             batch_sampler = samplers.BatchSampler(order, batch_size, last_batch or "keep")
-        self._dataset, self._batch_sampler = dataset, batch_sampler
+        self._dataset, self._batch_sampler, self._pin_memory = dataset, batch_sampler, pin_memory
         self._batchify_fn, self._num_workers = (
             batchify_fn or default_batchify_fn,
             max(num_workers, 0),
@@ -78,12 +116,14 @@ class DataLoader:
         return self._batchify_fn([self._dataset[k] for k in indices])
 
     def __iter__(self) -> Iterator[Any]:
-        if not self._num_workers:
-            return map(self._batch, self._batch_sampler)
-        batches: Any = list(self._batch_sampler)
-        return iter(
-            fs.data.DataLoader(batches, None, collate_fn=self._batch, num_workers=self._num_workers)
-        )
+        return self._on_threads() if self._num_workers else map(self._batch, self._batch_sampler)
+
+    def _on_threads(self) -> Iterator[Any]:
+        from multiprocessing.pool import ThreadPool
+
+        with ThreadPool(self._num_workers) as pool:
+            options: Any = {"worker_fn": self._batch, "prefetch": 2 * self._num_workers}
+            yield from _MultiWorkerIter(pool, None, self._batch_sampler, **options)
 
     def __len__(self) -> int:
         return len(self._batch_sampler)

@@ -56,7 +56,7 @@ class Listed(Block):
 
 
 class Sequential(Listed):
-    def forward(self, x: Any) -> Any:  # type: ignore[override]
+    def forward(self, x: Any) -> Any:
         for block in self._children.values():
             x = block(x)
         return x

@@ -7,13 +7,35 @@ import numpy as np
 from fusile.compat.mxnet.gluon.nn._layer import Layer
 from fusile.compat.mxnet.gluon.nn.activations import Activated
 
+__all__ = [
+    "AvgPool1D",
+    "AvgPool2D",
+    "AvgPool3D",
+    "Conv1D",
+    "Conv1DTranspose",
+    "Conv2D",
+    "Conv2DTranspose",
+    "Conv3D",
+    "Conv3DTranspose",
+    "GlobalAvgPool1D",
+    "GlobalAvgPool2D",
+    "GlobalAvgPool3D",
+    "GlobalMaxPool1D",
+    "GlobalMaxPool2D",
+    "GlobalMaxPool3D",
+    "MaxPool1D",
+    "MaxPool2D",
+    "MaxPool3D",
+    "ReflectionPad2D",
+]
+
 LAYOUTS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
 
 def per_axis(rank: int, **options: Any) -> dict[str, Any]:
     """Each option as a tuple with an integer for each axis."""
     for name, value in options.items():
-        options[name] = tuple(map(int, [value] * rank if np.isscalar(value) else value))
+        options[name] = tuple(map(int, value if np.ndim(value) else [value] * rank))
         if len(options[name]) != rank:
             raise AssertionError(f"{name} must be one number or {rank}, got {value}")
     return options
@@ -159,5 +181,3 @@ GlobalMaxPool1D, GlobalMaxPool2D, GlobalMaxPool3D = ranks(
 GlobalAvgPool1D, GlobalAvgPool2D, GlobalAvgPool3D = ranks(
     __name__, "GlobalAvgPool{}D", _GlobalPool, _kind="avg"
 )
-
-__all__ = [name for name in dir() if name.endswith(("D", "DTranspose"))]

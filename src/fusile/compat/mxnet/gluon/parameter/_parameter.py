@@ -71,7 +71,7 @@ class Parameter:
     @shape.setter
     def shape(self, shape: Any) -> None:
         if shape is not None:
-            shape = tuple(map(int, (shape,) if np.isscalar(shape) else shape))
+            shape = tuple(map(int, np.atleast_1d(shape)))
             if not fits(shape, self._shape):
                 raise AssertionError(
                     f"{self.name} has shape {self._shape}, and cannot take {shape}"

@@ -23,7 +23,7 @@ class _Several(RecurrentCell):
 
 
 class SequentialRNNCell(_Several, Listed):
-    def __call__(self, x: Any, states: list[Any]) -> Step:  # type: ignore[override]
+    def __call__(self, x: Any, states: list[Any]) -> Step:
         after = []
         for cell, own in self._shared_out(states):
             x, own = cell(x, own)

@@ -91,7 +91,7 @@ class _RNNLayer(Stateful, HybridBlock):
         for weight in self._first_weights():
             weight.shape = weight.shape[0], args[0].shape[-1]
 
-    def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:  # type: ignore[override]
+    def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:
         """The states are returned too if they were given."""
         given = [inputs, states, sequence_length]
         return super().__call__(

@@ -12,6 +12,7 @@ from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.gluon.block import Block, HybridBlock
 from fusile.compat.mxnet.gluon.nn import Sequential
 from fusile.compat.mxnet.image._pixels import like, saturated
+from fusile.compat.mxnet.metric._base import on_host
 
 
 class Compose(Sequential):
@@ -25,7 +26,7 @@ class RandomApply(Block):
         super().__init__()
         self.transforms, self.p = transforms, p
 
-    def forward(self, x: Any) -> Any:  # type: ignore[override]
+    def forward(self, x: Any) -> Any:
         return self.transforms(x) if random.random() < self.p else x
 
 
@@ -44,27 +45,28 @@ class _OnArrays(HybridBlock):
     def _apply(self, x: Any) -> Any:
         raise NotImplementedError
 
-    def forward(self, x: Any) -> Any:  # type: ignore[override]
+    def forward(self, x: Any) -> Any:
         if not isinstance(x, nd.NDArray):
             missing.feature(f"mxnet.gluon's {type(self).__name__} of a {type(x).__name__}")
         return self._apply(x)
 
 
-class ToTensor(_OnArrays):
-    def _apply(self, x: Any) -> Any:
-        return like(x, np.moveaxis(x.asnumpy(), -1, -3).astype(np.float32) / 255)
+class ToTensor(HybridBlock):
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        if F is nd and x.dtype == np.uint8:  # quicker than a kernel for each small picture
+            return like(x, np.moveaxis(x.asnumpy(), -1, -3) / np.float32(255))
+        return F.image.to_tensor(x)
 
 
-class Normalize(_OnArrays):
+class Normalize(HybridBlock):
     """For what `ToTensor` gives."""
 
     def __init__(self, mean: Any = 0.0, std: Any = 1.0) -> None:
         super().__init__()
-        self._mean, self._std = (np.reshape(x, (-1, 1, 1)) for x in (mean, std))
+        self._mean, self._std = (tuple(np.ravel(on_host(x)).tolist()) for x in (mean, std))
 
-    def _apply(self, x: Any) -> Any:
-        mean, std = (nd.array(y, x.context, x.dtype) for y in (self._mean, self._std))
-        return (x - mean) / std
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.image.normalize(x, mean=self._mean, std=self._std)
 
 
 def _pair(size: Any) -> Any:
@@ -79,9 +81,10 @@ class Resize(_OnArrays):
         self._size, self._keep, self._interpolation = size, keep_ratio, interpolation
 
     def _apply(self, x: Any) -> Any:
-        if self._keep and np.isscalar(self._size):
+        if self._keep and not np.ndim(self._size):
             return image.resize_short(x, self._size, self._interpolation)
-        return image.imresize(x, *_pair(self._size), self._interpolation)
+        width, height = _pair(self._size)
+        return image.imresize(x, width, height, self._interpolation)
 
 
 class CropResize(_OnArrays):

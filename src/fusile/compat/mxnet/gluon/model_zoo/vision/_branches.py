@@ -90,6 +90,7 @@ def _widened(rows: list[Any]) -> Any:
 def _mixed() -> Iterator[tuple[str, list[Any]]]:
     """Inception's blocks before the last two, each with its paths."""
     across, down = (1, 7), (7, 1)
+    long: list[Any]
     for k, n in enumerate([32, 64, 64], 1):
         yield f"A{k}", [[(64, 1)], [(48, 1), (64, 5)], [(64, 1), (96, 3), (96, 3)], ["avg", (n, 1)]]
     yield "B", [[(384, 3, 2, 0)], [(64, 1), (96, 3), (96, 3, 2, 0)], ["max"]]
@@ -107,7 +108,11 @@ class Inception3(Classifier):
         )
         for name, paths in _mixed():
             yield fork(map(_path, paths), f"{name}_")
-        last = [(_path, [(320, 1)]), (_widened, [(384, 1)]), (_widened, [(448, 1), (384, 3)])]
+        last: list[Any] = [
+            (_path, [(320, 1)]),
+            (_widened, [(384, 1)]),
+            (_widened, [(448, 1), (384, 3)]),
+        ]
         for name in "E1_", "E2_":
             yield fork((make(rows) for make, rows in [*last, (_path, ["avg", (192, 1)])]), name)
         yield from (nn.AvgPool2D(8), nn.Dropout(0.5))
