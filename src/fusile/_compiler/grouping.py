@@ -24,6 +24,12 @@ class CommonAxis:
     members: dict[Stage, int]  # which axis it is in each pass
     dimensions: dict[Slab, int]  # which dimension, in the slabs where all accesses agree
     partial_bytes: int  # the size of the results that are reduced along it
+    grains: dict[int, int]  # for each pass's grain along it, the most work of such a pass
+
+    def grain(self, lead: Stage) -> int:
+        """The shortest tile that suits the lead, and any pass with a like share of the work."""
+        least = work_of(lead) // thresholds.LEADING_SHARE
+        return max([n for n, work in self.grains.items() if work >= least], default=1)
 
 
 @dataclass
@@ -48,7 +54,8 @@ class Group:
             if axis not in stage.serial:
                 dimensions = {s: d for s, pairs in seen.items() for a, d in pairs if a == axis}
                 partial_bytes = sum(slab.nbytes for slab in reduced_along(stage, axis))
-                axes.append(CommonAxis(extent, {stage: axis}, dimensions, partial_bytes))
+                grains = {_grain(stage, axis): work_of(stage)}
+                axes.append(CommonAxis(extent, {stage: axis}, dimensions, partial_bytes, grains))
         slabs = {*stage.reads, *stage.writes}
         return cls(
             {position: stage}, axes, slabs, set(stage.writes), work_of(stage), stage, machine
@@ -78,6 +85,8 @@ class Group:
                     mine.dimensions.pop(slab, None)
             mine.members |= theirs.members
             mine.partial_bytes += theirs.partial_bytes
+            for n, work in theirs.grains.items():
+                mine.grains[n] = max(work, mine.grains.get(n, 0))
         self.axes = [mine for mine, _ in pairs]
         self.passes |= other.passes
         self.slabs |= other.slabs
@@ -101,7 +110,7 @@ def _lead(a: Stage, b: Stage) -> Stage:
     return max(a, b, key=lambda stage: (stage.is_matmul, work_of(stage)))
 
 
-def grain(stage: Stage, axis: int) -> int:
+def _grain(stage: Stage, axis: int) -> int:
     """The shortest tile along an axis that the pass runs well on."""
     from_end = len(stage.extents) - axis
     if stage.is_matmul:
@@ -126,8 +135,7 @@ def _tasks(axes: Sequence[Sequence[CommonAxis]], lead: Stage, work: int) -> int:
     """How finely a kernel could be cut. Each of its axes is given as the parts that it joins."""
     total = 1
     for parts in axes:
-        axis = next(part.members[lead] for part in parts if lead in part.members)
-        tiles = max(1, parts[0].extent // grain(lead, axis))
+        tiles = max(1, parts[0].extent // max(part.grain(lead) for part in parts))
         partial_bytes = sum(part.partial_bytes for part in parts)
         total *= most_tasks(tiles, partial_bytes, work, thresholds.PARTIAL_WORK)
     return total

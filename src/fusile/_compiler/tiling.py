@@ -3,7 +3,7 @@
 import math
 
 from fusile._compiler import thresholds
-from fusile._compiler.grouping import CommonAxis, Group, grain, most_tasks
+from fusile._compiler.grouping import CommonAxis, Group, most_tasks
 from fusile._compiler.ir import GRID_AXES, GridAxis
 from fusile._compiler.stage import Slab
 
@@ -14,7 +14,7 @@ def cut(group: Group, scratch: set[Slab]) -> list[tuple[CommonAxis, GridAxis]]:
         return []
     lead = group.lead
     axes = sorted(group.axes, key=lambda axis: axis.members[lead])
-    grains = [grain(lead, axis.members[lead]) for axis in axes]
+    grains = [axis.grain(lead) for axis in axes]
     limits = [max(1, axis.extent // shortest) for axis, shortest in zip(axes, grains)]
     pieces = _pieces(group, scratch)
     if lead.is_matmul:
