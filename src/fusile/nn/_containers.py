@@ -137,12 +137,15 @@ class _Dictionary(_Container, Generic[Item]):
             delattr(self, name)
 
     def keys(self) -> KeysView[str]:
+        """The names."""
         return self._as_dict().keys()
 
     def values(self) -> ValuesView[Item]:
+        """The items, without their names."""
         return self._as_dict().values()
 
     def items(self) -> ItemsView[str, Item]:
+        """Each name with its item."""
         return self._as_dict().items()
 
     def __iter__(self) -> Iterator[str]:

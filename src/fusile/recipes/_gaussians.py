@@ -142,6 +142,7 @@ class GaussianMixture(NamedTuple):
         return fs.log(fs.sum(fs.softmax(self.logits, -1) * densities, axis=-1))
 
     def mean(self) -> Tensor:
+        """The mean of each mixture."""
         return fs.sum(fs.softmax(self.logits, -1)[..., None] * self.means, axis=-2)
 
     def sample(self, temperature: float = 1.0) -> Tensor:

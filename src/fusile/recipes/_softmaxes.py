@@ -55,6 +55,7 @@ class HierarchicalSoftmax(nn.Module):
 
     @shaped(x="... in_features")
     def log_prob(self, x: Tensor) -> Tensor:
+        """The log-probability of every class."""
         return _along(self.branches(x)[..., self.forks], self.turns)
 
 
@@ -126,6 +127,7 @@ class AdaptiveSoftmax(nn.Module):
 
     @shaped(x="... in_features")
     def log_prob(self, x: Tensor) -> Tensor:
+        """The log-probability of every class."""
         head, common = fs.log_softmax(self.head(x), -1), self.clusters[0][0]
         rare = [
             head[..., k, None] + fs.log_softmax(tail(x), -1)
@@ -170,7 +172,7 @@ class AngularMarginSoftmax(nn.Module):
 
     @shaped(x="... in_features")
     def log_prob(self, x: Tensor) -> Tensor:
-        """Without the margins."""
+        """The log-probability of every class, without the margins."""
         return fs.log_softmax(self.scale * directions(x) @ directions(self.weight).T, -1)
 
 
