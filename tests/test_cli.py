@@ -39,6 +39,8 @@ def test_info_shows_the_settings(tmp_path):
     )
     assert rows["cache"] == f"{tmp_path} (1 kernel, 0.3 MB)"
     assert rows["target"].endswith("-bit vectors")
+    assert rows["devices"].startswith("cpu") and "(at " not in rows["devices"]
+    assert f"numpy {metadata.version('numpy')}" in rows["python"]
 
 
 def test_cache_clear_removes_only_kernels(tmp_path):
