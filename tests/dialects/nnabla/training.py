@@ -6,6 +6,12 @@ import nnabla.initializer as I
 import nnabla.parametric_functions as PF
 import nnabla.solvers as S
 import numpy as np
+from nnabla.experimental.mixed_precision_training import DynamicLossScalingUpdater
+from nnabla.experimental.parametric_function_class.affine import Linear
+from nnabla.experimental.parametric_function_class.batch_normalization import BatchNorm2d
+from nnabla.experimental.parametric_function_class.convolution import Conv2d
+from nnabla.experimental.parametric_function_class.deconvolution import Deconv2d
+from nnabla.experimental.parametric_function_class.module import Module
 from nnabla.monitor import Monitor, MonitorImageTile, MonitorSeries
 from nnabla.utils import learning_rate_scheduler as schedules
 from nnabla.utils.data_iterator import data_iterator, data_iterator_simple
@@ -172,6 +178,29 @@ class Counting(DataSource):
 
     def _get_data(self, position):
         return (self._indexes[position : position + 1],)
+
+
+def case_layers_as_objects_with_a_scaled_loss():
+    afresh()
+    net, net.body = Module(), Module()
+    net.body.first, net.body.norm = Conv2d(1, 2, (2, 2), with_bias=False), BatchNorm2d(2)
+    net.body.second, net.head = Deconv2d(2, 2, (2, 1)), Linear(12, 2)
+    net.twin, x, solver = net.head, nn.Variable((3, 1, 3, 3)), S.Sgd(0.1)
+    loss = F.mean(net.head(net.body.second(net.body.norm(net.body.first(x)))) ** 2)
+    solver.set_parameters(net.get_parameters())
+
+    def feed():
+        x.d = noise(*x.shape).d
+
+    updater, scales = DynamicLossScalingUpdater(solver, loss, feed, N=1, accum_grad=2), []
+    for _ in range(6):
+        updater.update()
+        scales.append(updater.scale)
+    net.save_parameters("net.h5")
+    net.head.W.d = 0
+    net.load_parameters("net.h5")
+    found = net.get_parameters(grad_only=False)
+    return dict({name: x.d for name, x in found.items()}, names=list(found), scales=scales)
 
 
 def case_the_order_of_examples():

@@ -129,7 +129,8 @@ def case_storages_and_resizing():
     pixels = torch.ByteTensor(torch.ByteStorage.from_buffer(b"abc"))
     best, place = torch.Tensor(), torch.LongTensor()
     torch.max(x, 1, out=(best, place))
-    found = dict(x=x, part=part, turned=turned, grown=grown, pixels=pixels, best=best, place=place)
+    found = {"x": x, "part": part, "turned": turned, "grown": grown, "pixels": pixels}
+    found.update(best=best, place=place)
     facts = [part.storage_offset(), part.storage().size(), *part.stride(), *turned.stride()[1:]]
     return dict({name: values(t) for name, t in found.items()}, facts=facts)
 

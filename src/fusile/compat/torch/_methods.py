@@ -225,6 +225,14 @@ class _OfTensors(Tensor):
     def storage(self) -> _storage.Storage:
         return _storage.layout_of(self._t)[0]
 
+    def stride(self, dim: Any = None) -> Any:
+        """Those within `storage()`. The engine's leave out the gaps of an array that it shares."""
+        strides = super(Tensor, self).stride()
+        if self._t.device == "cpu":
+            actual = _storage.layout_of(self._t)[2]
+            strides = tuple(x if n > 1 else y for n, x, y in zip(self._t.shape, actual, strides))
+        return strides if dim is None else strides[dim]
+
     def storage_offset(self) -> int:
         return _storage.layout_of(self._t)[1]
 

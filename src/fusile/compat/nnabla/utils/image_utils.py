@@ -15,6 +15,20 @@ def _pillow() -> Any:
     return missing.extra("PIL.Image", "images")
 
 
+def get_available_backends() -> list[str]:
+    return [get_backend()]
+
+
+def get_backend() -> str:
+    return "PilBackend"
+
+
+def set_backend(backend: str) -> None:
+    """As in the original, a name that is not that of a back end leaves the choice open."""
+    if backend in ("Cv2Backend", "PngBackend", "DicomBackend"):
+        missing.feature(f"nnabla.utils.image_utils with the {backend}")
+
+
 def _channels_last(img: Any, channel_first: bool) -> Any:
     if not isinstance(img, np.ndarray) or img.ndim not in (2, 3):
         raise ValueError(

@@ -95,7 +95,7 @@ def _symeig(input: Tensor, eigenvectors: bool = False, upper: bool = True) -> An
 def _eig(a: Tensor, eigenvectors: bool = False) -> tuple[Tensor, Tensor]:
     """A complex pair of vectors is given as its real part and then its imaginary part."""
     values, vectors = np.linalg.eig(np.asarray(a))
-    columns = np.where(values.imag < 0, -vectors.imag, vectors.real) if eigenvectors else []
+    columns: Any = np.where(values.imag < 0, -vectors.imag, vectors.real) if eigenvectors else []
     return fs.asarray(np.stack([values.real, values.imag], 1)), fs.asarray(columns, a.dtype)
 
 
