@@ -296,3 +296,40 @@ def test_a_run_that_is_resumed_in_a_new_process_ends_with_the_same_bits(tmp_path
         return json.dumps(fs.load(tmp_path / name), sort_keys=True, default=fs.Tensor.tolist)
 
     assert run("stopped", 7) != run("stopped", 13) == run("whole", 13)
+
+
+def test_each_worker_is_initialised_once_before_it_reads():
+    ready, both = {}, threading.Barrier(2, timeout=60)
+
+    def start(number):
+        fs.manual_seed(number)
+        assert threading.get_ident() not in ready
+        ready[threading.get_ident()] = number
+        both.wait()
+
+    class Checked(Noisy):
+        def __getitem__(self, k):
+            info = data.get_worker_info()
+            assert (info.id, info.num_workers) == (ready[threading.get_ident()], 2)
+            assert info.dataset is self
+            return super().__getitem__(k)
+
+    found = lists(DataLoader(Checked(), 2, num_workers=2, worker_init_fn=start)), fs.random.rand()
+    assert sorted(ready.values()) == [0, 1] and data.get_worker_info() is None
+    fs.manual_seed(0)
+    assert found == (lists(DataLoader(Noisy(), 2, worker_init_fn=start)), fs.random.rand())
+
+
+def test_a_stream_that_divides_itself_among_workers_stays_whole():
+    class Divided(data.IterableDataset):
+        def __iter__(self):
+            info = data.get_worker_info()
+            return iter(range(info.id, 4, info.num_workers))
+
+    assert lists(DataLoader(Divided(), 2, num_workers=3)) == [[0, 1], [2, 3]]
+
+
+def test_an_error_in_worker_init_fn_is_raised():
+    with pytest.raises(ZeroDivisionError):
+        next(iter(DataLoader(Noisy(), num_workers=1, worker_init_fn=lambda number: 1 / number)))
+    assert not loader_threads()

@@ -47,6 +47,7 @@ PAIRWISE = {
     "poisson": nn.PoissonNLLLoss(full=True),
     "cosine": lambda x, y: F.cosine_embedding_loss(x, y, SIGNS),
     "margin": lambda x, y: F.multi_margin_loss(x * y, LABELS, 2),
+    "labels": lambda x, y: F.multilabel_margin_loss(x * y, [[2, 0, -1], [1, -1, 0]]),
     "triplet": lambda x, y: F.triplet_margin_loss(x, y, x * y),
 }
 
@@ -155,6 +156,8 @@ X, FRAMES = np.zeros((2, 3), "float32"), np.zeros((4, 2, 3), "float32")
         (lambda: F.smooth_l1_loss(X, X, beta=-1), ValueError, "beta"),
         (lambda: F.gaussian_nll_loss(X, X, -1.0), ValueError, "var"),
         (lambda: F.multi_margin_loss(X, [0, -1]), IndexError, "-1"),
+        (lambda: F.multilabel_margin_loss(X[0], [0, -2, 1]), IndexError, "-2"),
+        (lambda: F.multilabel_margin_loss(X, [0, 1]), ValueError, "as many integer labels"),
         (lambda: F.triplet_margin_loss(X, X, X[0]), ValueError, "number of axes"),
         (lambda: F.ctc_loss(FRAMES, [1, 2], (4, 5), (1, 1)), ValueError, "0 to 4, got 5"),
         (lambda: F.ctc_loss(FRAMES, [1, 2], (4, 4), (1, 2)), ValueError, "add up to 3"),

@@ -188,6 +188,23 @@ def test_load_state_dict_copies_into_the_same_tensors(convert):
     assert weight.requires_grad
 
 
+def test_assign_takes_the_saved_tensors_as_they_are():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2), nn.BatchNorm1d(2))
+    model[1].weight = model[0].weight
+    model[0].bias.requires_grad_(False)
+    saved = {name: x.double() + 1 for name, x in model.state_dict().items()}
+    saved["1.bias"] = nn.Parameter(saved["1.bias"])
+    with pytest.raises(RuntimeError, match=r"unchanged: '2\.bias' holds int64"):
+        model.load_state_dict(saved | {"2.bias": np.ones(2, "int64")}, assign=True)
+    assert model[0].weight.dtype == fs.float32
+    model.load_state_dict(saved, assign=True)
+    for name, x in model.state_dict().items():
+        assert x.dtype == fs.float64 and fs.array_equal(x, saved[name])
+    assert model[1].bias is saved["1.bias"] and model[2].running_var is saved["2.running_var"]
+    assert model[0].weight is model[1].weight and type(model[0].weight) is nn.Parameter
+    assert [x.requires_grad for x in model.parameters()] == [True, False, True, True, True]
+
+
 def test_loading_a_modules_own_tensors_in_another_order():
     pair = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
     first, second = values(pair).values()

@@ -10,6 +10,7 @@ from fusile.data._datasets import (
     random_split,
 )
 from fusile.data._loader import DataLoader
+from fusile.data._prefetching import get_worker_info
 from fusile.data._samplers import (
     BatchSampler,
     RandomSampler,
@@ -33,5 +34,6 @@ __all__ = [
     "TensorDataset",
     "WeightedRandomSampler",
     "default_collate",
+    "get_worker_info",
     "random_split",
 ]

@@ -14,7 +14,7 @@ from fusile._graph.node import changed_mode, mode
 from fusile._transforms import trees
 from fusile.data._collation import convert, default_collate, fetch
 from fusile.data._datasets import IterableDataset, as_list
-from fusile.data._prefetching import prefetched
+from fusile.data._prefetching import WorkerInfo, get_worker_info, prefetched, worker
 from fusile.data._samplers import BatchSampler, RandomSampler, SequentialSampler, at_least
 from fusile.data._streams import Stream, generator_or_default
 
@@ -33,6 +33,7 @@ class DataLoader(Generic[_T]):
     """Batches from a dataset. With `num_workers`, that many threads prepare them ahead.
 
     The batches do not depend on `num_workers`, even if the dataset draws from `fs.random`.
+    Each thread starts with `worker_init_fn(id)`.
     `pin_memory` and `persistent_workers` are accepted and change nothing.
     """
 
@@ -48,6 +49,7 @@ class DataLoader(Generic[_T]):
         pin_memory: bool = False,
         drop_last: bool = False,
         *,
+        worker_init_fn: Callable[[int], Any] | None = None,
         generator: fs.random.Generator | None = None,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
@@ -83,7 +85,7 @@ class DataLoader(Generic[_T]):
             batch_sampler = BatchSampler(items, self.batch_size, drop_last)
         self.dataset, self.sampler, self.batch_sampler = dataset, sampler, batch_sampler
         self.collate_fn = collate_fn or (convert if batch_sampler is None else default_collate)
-        self.drop_last, self.generator = drop_last, generator
+        self.drop_last, self.generator, self.worker_init_fn = drop_last, generator, worker_init_fn
         self.num_workers = at_least(_OP, "num_workers", num_workers, 0)
         ahead = 2 if prefetch_factor is None else prefetch_factor
         self.prefetch_factor = at_least(_OP, "prefetch_factor", ahead, 1)
@@ -174,6 +176,8 @@ class DataLoader(Generic[_T]):
 
         def on_worker(task: Any) -> Any:
             with changed_mode(recording=recording, strict=strict):  # as under `no_grad`
+                if get_worker_info() is None:
+                    self._start_worker(next(numbers), workers, seed)
                 if not self._is_stream:
                     return make(task)
                 return _END if (task := next(tasks, None)) is None else make(task)
@@ -184,9 +188,16 @@ class DataLoader(Generic[_T]):
             return
         # Reading a stream is the slow part of its work, and only one thread can do that.
         jobs, workers = (itertools.count(), 1) if self._is_stream else (tasks, self.num_workers)
-        ahead = self.num_workers * self.prefetch_factor
+        ahead, numbers = self.num_workers * self.prefetch_factor, itertools.count()
         with closing(prefetched(on_worker, jobs, workers, ahead)) as results:
             yield from itertools.takewhile(lambda batch: batch is not _END, results)
+
+    def _start_worker(self, number: int, count: int, epoch_seed: int) -> None:
+        seed = (epoch_seed - 1 - number) % 2**63  # the batches have the seeds above the epoch's
+        worker.info = WorkerInfo(number, count, seed, self.dataset)
+        if self.worker_init_fn is not None:
+            with Stream(seed, self._source()).in_use():
+                self.worker_init_fn(number)
 
     def _batch(self, task: Any) -> Any:
         if self._is_stream:

@@ -1,10 +1,24 @@
-"""An ordered `map` that works ahead on threads."""
+"""An ordered `map` that works ahead on threads, and what such a thread knows about itself."""
 
 import collections
 import itertools
 import threading
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
+from typing import Any, NamedTuple
+
+worker = threading.local()
+
+
+class WorkerInfo(NamedTuple):
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """In a loader's worker its `id`, `num_workers`, `seed` and `dataset`, and elsewhere None."""
+    return getattr(worker, "info", None)
 
 
 def prefetched(

@@ -51,6 +51,18 @@ from fusile.nn._dropout import AlphaDropout, Dropout, Dropout1d, Dropout2d, Drop
 from fusile.nn._embedding import Embedding, EmbeddingBag
 from fusile.nn._folding import Fold, Unfold
 from fusile.nn._interpolation import Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
+from fusile.nn._lazy import (
+    LazyBatchNorm1d,
+    LazyBatchNorm2d,
+    LazyBatchNorm3d,
+    LazyConv1d,
+    LazyConv2d,
+    LazyConv3d,
+    LazyConvTranspose1d,
+    LazyConvTranspose2d,
+    LazyConvTranspose3d,
+    LazyLinear,
+)
 from fusile.nn._linear import Bilinear, Linear
 from fusile.nn._loss_modules import (
     BCELoss,
@@ -65,6 +77,7 @@ from fusile.nn._loss_modules import (
     L1Loss,
     MarginRankingLoss,
     MSELoss,
+    MultiLabelMarginLoss,
     MultiLabelSoftMarginLoss,
     MultiMarginLoss,
     NLLLoss,
@@ -93,7 +106,7 @@ from fusile.nn._padding import (
     ZeroPad2d,
     ZeroPad3d,
 )
-from fusile.nn._parameter import Buffer, Parameter
+from fusile.nn._parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
 from fusile.nn._pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -203,6 +216,16 @@ __all__ = [
     "LPPool3d",
     "LSTMCell",
     "LayerNorm",
+    "LazyBatchNorm1d",
+    "LazyBatchNorm2d",
+    "LazyBatchNorm3d",
+    "LazyConv1d",
+    "LazyConv2d",
+    "LazyConv3d",
+    "LazyConvTranspose1d",
+    "LazyConvTranspose2d",
+    "LazyConvTranspose3d",
+    "LazyLinear",
     "LeakyReLU",
     "Linear",
     "LocalResponseNorm",
@@ -220,6 +243,7 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiLabelMarginLoss",
     "MultiLabelSoftMarginLoss",
     "MultiMarginLoss",
     "MultiheadAttention",
@@ -266,6 +290,8 @@ __all__ = [
     "TripletMarginWithDistanceLoss",
     "Unflatten",
     "Unfold",
+    "UninitializedBuffer",
+    "UninitializedParameter",
     "Upsample",
     "UpsamplingBilinear2d",
     "UpsamplingNearest2d",

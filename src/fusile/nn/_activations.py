@@ -14,59 +14,8 @@ from fusile._base.errors import error
 from fusile._tensor.operands import as_axis, as_tensor
 from fusile.nn._checks import check_choice, floats, narrowed, widened
 from fusile.nn._module import Module
-from fusile.nn._parameter import Parameter
+from fusile.nn._parameter import Parameter, blank
 from fusile.nn._wrapper import Wrapper, shown
-
-__all__ = [
-    "CELU",
-    "ELU",
-    "GELU",
-    "GLU",
-    "SELU",
-    "Hardshrink",
-    "Hardsigmoid",
-    "Hardswish",
-    "Hardtanh",
-    "LeakyReLU",
-    "LogSigmoid",
-    "Mish",
-    "PReLU",
-    "RReLU",
-    "ReLU",
-    "ReLU6",
-    "SiLU",
-    "Sigmoid",
-    "Softplus",
-    "Softshrink",
-    "Softsign",
-    "Tanh",
-    "Tanhshrink",
-    "Threshold",
-    "celu",
-    "elu",
-    "gelu",
-    "glu",
-    "hardshrink",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "leaky_relu",
-    "logsigmoid",
-    "mish",
-    "prelu",
-    "relu",
-    "relu6",
-    "rrelu",
-    "selu",
-    "sigmoid",
-    "silu",
-    "softplus",
-    "softshrink",
-    "softsign",
-    "tanh",
-    "tanhshrink",
-    "threshold",
-]
 
 # The constants for which `selu` keeps a mean of 0 and a variance of 1.
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -266,7 +215,7 @@ class PReLU(Module):
     ) -> None:
         super().__init__()
         self.num_parameters, self.init = num_parameters, init
-        self.weight = Parameter(fs.empty(num_parameters, dtype=dtype, device=device))
+        self.weight: Parameter = blank(num_parameters, device, dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -16,8 +16,6 @@ from fusile.nn._linear import Linear, linear
 from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter
 
-__all__ = ["MultiheadAttention", "scaled_dot_product_attention"]
-
 
 def scaled_dot_product_attention(
     query: Tensor,

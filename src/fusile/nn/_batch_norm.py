@@ -13,17 +13,6 @@ from fusile.nn._checks import narrowed, spatial, widened
 from fusile.nn._normalising import Affine, moments, per_channel, with_channels
 from fusile.nn._wrapper import shown
 
-__all__ = [
-    "BatchNorm1d",
-    "BatchNorm2d",
-    "BatchNorm3d",
-    "InstanceNorm1d",
-    "InstanceNorm2d",
-    "InstanceNorm3d",
-    "batch_norm",
-    "instance_norm",
-]
-
 
 def _normalised(
     op: str, input: Tensor, axes: tuple[int, ...] | None, momentum: Any, eps: float, **given: Any
@@ -121,9 +110,9 @@ class _Tracking(Affine):
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         buffers = {
-            "running_mean": fs.empty(num_features, dtype=dtype),
-            "running_var": fs.empty(num_features, dtype=dtype),
-            "num_batches_tracked": fs.empty((), dtype=fs.int64),
+            "running_mean": fs.empty(num_features, dtype=dtype, device=device),
+            "running_var": fs.empty(num_features, dtype=dtype, device=device),
+            "num_batches_tracked": fs.empty((), dtype=fs.int64, device=device),
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer if track_running_stats else None)

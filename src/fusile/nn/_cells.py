@@ -9,11 +9,9 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
 from fusile._tensor.operands import as_int, as_tensor
-from fusile.nn._linear import linear
+from fusile.nn._linear import draw_by_fan_in, linear
 from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter
-
-__all__ = ["GRUCell", "LSTMCell", "RNNCell"]
 
 State: TypeAlias = tuple[Tensor, ...]  # (h,), or (h, c) for an LSTM
 
@@ -86,10 +84,7 @@ class Recurrent(Module):
 
     def reset_parameters(self) -> None:
         """Draw every parameter uniformly within `1 / sqrt(hidden_size)` of zero."""
-        bound = self.hidden_size**-0.5
-        with fs.no_grad():
-            for parameter in self.parameters():
-                parameter.uniform_(-bound, bound)
+        draw_by_fan_in(self.hidden_size, *self.parameters())
 
     def _checked(self, input: Tensor, *ranks: int) -> Tensor:
         input = as_tensor(type(self).__name__, input)

@@ -64,13 +64,18 @@ def narrowed(result: Tensor, input: Tensor) -> Tensor:
     return result.astype(input.dtype) if input.dtype in HALVES else result
 
 
+def is_readable(x: Tensor) -> bool:
+    """Whether a check can look at the values now, which it cannot while a transform traces."""
+    return mode.trace is None and not read(x).flags & SYMBOLIC
+
+
 def positions(op: str, indices: Any, count: int) -> Tensor:
     """Indices that must be from 0 to `count - 1`. While tracing, they are checked when used."""
     index = as_tensor(op, indices)
     if index.dtype not in INTEGERS:
         raise error(TypeError, op, f"indices must be integers, got {index.dtype}")
     index = fs.asarray(index, fs.int64)
-    if mode.trace is not None or read(index).flags & SYMBOLIC:
+    if not is_readable(index):
         return wrap(CHECK_INDEX(read(index), scalar(count, fs.int64), scalar(0, fs.int64)))
     values = np.asarray(index)
     if (wrong := values[(values < 0) | (values >= count)]).size:

@@ -12,8 +12,6 @@ from fusile._tensor.operands import as_int
 from fusile.nn._module import CHILD, PARAMETER, Module
 from fusile.nn._parameter import Parameter
 
-__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
-
 Item = TypeVar("Item")
 
 

@@ -21,21 +21,6 @@ from fusile.nn._padding import extended, pad
 from fusile.nn._parameter import Parameter, blank
 from fusile.nn._wrapper import shown
 
-__all__ = [
-    "Conv1d",
-    "Conv2d",
-    "Conv3d",
-    "ConvTranspose1d",
-    "ConvTranspose2d",
-    "ConvTranspose3d",
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "conv_transpose1d",
-    "conv_transpose2d",
-    "conv_transpose3d",
-]
-
 Ints = tuple[int, ...]
 Widths = tuple[tuple[int, int], ...]
 

@@ -10,10 +10,8 @@ from fusile import Tensor
 from fusile._base.dtypes import INTEGERS
 from fusile._base.errors import error
 from fusile._tensor.operands import as_tensor
-from fusile.nn._checks import positions
-from fusile.nn._reduction import Reduction, is_readable
-
-__all__ = ["ctc_loss"]
+from fusile.nn._checks import is_readable, positions
+from fusile.nn._reduction import Reduction
 
 
 def ctc_loss(

@@ -11,14 +11,6 @@ from fusile.nn._checks import floats, narrowed, widened
 from fusile.nn._module import Module
 from fusile.nn._wrapper import shown
 
-__all__ = [
-    "CosineSimilarity",
-    "PairwiseDistance",
-    "cosine_similarity",
-    "normalize",
-    "pairwise_distance",
-]
-
 
 def normalize(
     input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: Tensor | None = None

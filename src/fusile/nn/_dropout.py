@@ -12,19 +12,6 @@ from fusile.nn._activations import SELU_ALPHA, SELU_SCALE
 from fusile.nn._checks import floats, narrowed, spatial, widened
 from fusile.nn._wrapper import Wrapper, shown
 
-__all__ = [
-    "AlphaDropout",
-    "Dropout",
-    "Dropout1d",
-    "Dropout2d",
-    "Dropout3d",
-    "alpha_dropout",
-    "dropout",
-    "dropout1d",
-    "dropout2d",
-    "dropout3d",
-]
-
 
 def _check_chance(op: str, p: float) -> None:
     if not 0 <= p <= 1:

@@ -16,8 +16,6 @@ from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter, blank
 from fusile.nn._wrapper import shown
 
-__all__ = ["Embedding", "EmbeddingBag", "embedding", "embedding_bag", "one_hot"]
-
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """Labels as int64 rows with a single 1. By default the largest label is the last class."""

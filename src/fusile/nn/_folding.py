@@ -11,8 +11,6 @@ from fusile.nn._checks import Sizes, per_axis, spatial
 from fusile.nn._windows import Sliding
 from fusile.nn._wrapper import Wrapper
 
-__all__ = ["Fold", "Unfold", "fold", "unfold"]
-
 
 def unfold(
     input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1

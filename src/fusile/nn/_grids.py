@@ -13,8 +13,6 @@ from fusile.nn._activations import hardtanh
 from fusile.nn._checks import check_choice, floats, narrowed, widened
 from fusile.nn._interpolation import neighbours
 
-__all__ = ["affine_grid", "grid_sample"]
-
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid on which `grid_sample` applies affine maps to give shape `size`.

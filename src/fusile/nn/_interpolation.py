@@ -15,8 +15,6 @@ from fusile.nn._module import Module
 from fusile.nn._pooling import averaged_to
 from fusile.nn._wrapper import shown
 
-__all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d", "interpolate"]
-
 Factors = float | Sequence[float] | None
 
 # How many axes each mode that blends neighbours is for. The others take one, two or three.

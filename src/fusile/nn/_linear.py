@@ -12,8 +12,6 @@ from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter, blank
 from fusile.nn._wrapper import shown
 
-__all__ = ["Bilinear", "Linear", "bilinear", "linear"]
-
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last axis of `input`."""

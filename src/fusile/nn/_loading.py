@@ -1,4 +1,4 @@
-"""Copies saved values into a module's tensors: all of them, or none."""
+"""Checks a saved state against a module's tensors, so that all of it is loaded or none."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import fusile as fs
 from fusile import Tensor
+from fusile._base.dtypes import FLOATS
 from fusile._base.errors import error
+from fusile.nn._parameter import Parameter, Uninitialized
 
 
 class IncompatibleKeys(NamedTuple):
@@ -17,9 +19,10 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def load_into(
-    targets: dict[str, Tensor], state: Any, strict: bool, optional: Collection[str] = ()
-) -> IncompatibleKeys:
+def checked(
+    targets: dict[str, Tensor], state: Any, strict: bool, optional: Collection[str], assign: bool
+) -> tuple[IncompatibleKeys, dict[str, Tensor]]:
+    """The keys that differ, and the value for each target that has one."""
     op = "load_state_dict"
     if not isinstance(state, Mapping):
         raise error(TypeError, op, f"expected a dictionary, got {type(state).__name__}")
@@ -36,24 +39,39 @@ def load_into(
     for name, target in targets.items():
         if name in state:
             try:
-                values[name] = snapshot(state[name], target)
+                values[name] = _value(state[name], target, assign)
             except ValueError as problem:
                 problems.append(f"{name!r} {problem}")
     if problems:
         raise error(RuntimeError, op, f"the module is unchanged: {'; '.join(problems)}")
     fs.eval(values)  # a pending value may still fail
-    with fs.no_grad():
-        for name, value in values.items():
-            targets[name].copy_(value)
-    return keys
+    return keys, values
 
 
-def snapshot(value: Any, like: Tensor) -> Tensor:
-    """A copy of `value` with the dtype of `like`, or a ValueError that ends a sentence about it."""
+def _value(saved: Any, target: Tensor, assign: bool) -> Tensor:
+    """Its ValueError ends a sentence about `saved`."""
     try:
-        copy = fs.tensor(value, like.dtype)
+        value = fs.asarray(saved) if assign else fs.tensor(saved, target.dtype)
     except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"is a {type(value).__name__} that cannot become {like.dtype}") from None
-    if copy.shape != like.shape:
-        raise ValueError(f"has shape {copy.shape} instead of {like.shape}")
-    return copy
+        raise ValueError(f"is a {type(saved).__name__} that cannot become {target.dtype}") from None
+    shape = value.shape
+    if not isinstance(target, Uninitialized) and shape != target.shape:
+        raise ValueError(f"has shape {shape} instead of {target.shape}")
+    if target.requires_grad and value.dtype not in FLOATS:
+        raise ValueError(f"holds {value.dtype}, which has no gradient")
+    return value
+
+
+def copy_into(target: Tensor, value: Tensor) -> None:
+    if isinstance(target, Uninitialized):
+        target.materialize(value.shape)
+    with fs.no_grad():
+        target.copy_(value)
+
+
+def replacement(target: Tensor, value: Tensor) -> Tensor:
+    """What takes the target's place: `value` itself, unless it has to become a parameter."""
+    if not isinstance(target, Parameter):
+        return value.detach() if value.requires_grad else value
+    parameter = value if isinstance(value, Parameter) else Parameter(value, requires_grad=False)
+    return parameter.requires_grad_(target.requires_grad)

@@ -10,29 +10,6 @@ from fusile._tensor.operands import as_tensor
 from fusile.nn import _ctc, _losses, _margin_losses, _regression_losses
 from fusile.nn._module import Module
 
-__all__ = [
-    "BCELoss",
-    "BCEWithLogitsLoss",
-    "CTCLoss",
-    "CosineEmbeddingLoss",
-    "CrossEntropyLoss",
-    "GaussianNLLLoss",
-    "HingeEmbeddingLoss",
-    "HuberLoss",
-    "KLDivLoss",
-    "L1Loss",
-    "MSELoss",
-    "MarginRankingLoss",
-    "MultiLabelSoftMarginLoss",
-    "MultiMarginLoss",
-    "NLLLoss",
-    "PoissonNLLLoss",
-    "SmoothL1Loss",
-    "SoftMarginLoss",
-    "TripletMarginLoss",
-    "TripletMarginWithDistanceLoss",
-]
-
 
 class _Loss(Module):
     """Calls a function with options that are attributes. Weights are buffers."""
@@ -183,6 +160,11 @@ class MultiMarginLoss(_Loss, function=_margin_losses.multi_margin_loss):
         reduction: str = "mean",
     ) -> None:
         super().__init__(p=p, margin=margin, weight=weight, reduction=reduction)
+
+
+class MultiLabelMarginLoss(_Loss, function=_margin_losses.multilabel_margin_loss):
+    def __init__(self, *, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
 
 
 class TripletMarginLoss(_Loss, function=_margin_losses.triplet_margin_loss):

@@ -9,16 +9,8 @@ from fusile import Tensor
 from fusile._base.dtypes import FLOATS, INTEGERS
 from fusile._base.errors import error
 from fusile._tensor.operands import as_tensor
-from fusile.nn._reduction import Reduction, is_readable
-
-__all__ = [
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "cross_entropy",
-    "kl_div",
-    "multilabel_soft_margin_loss",
-    "nll_loss",
-]
+from fusile.nn._checks import is_readable
+from fusile.nn._reduction import Reduction
 
 _LEAST_LOG = -100  # keeps the loss of a probability of 0 finite
 

@@ -13,16 +13,6 @@ from fusile.nn._distances import pairwise_distance
 from fusile.nn._losses import class_weights
 from fusile.nn._reduction import Reduction
 
-__all__ = [
-    "cosine_embedding_loss",
-    "hinge_embedding_loss",
-    "margin_ranking_loss",
-    "multi_margin_loss",
-    "soft_margin_loss",
-    "triplet_margin_loss",
-    "triplet_margin_with_distance_loss",
-]
-
 
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
@@ -91,6 +81,24 @@ def multi_margin_loss(
     if (weight := class_weights(reduce, weight, classes)) is not None:
         lacks = lacks * fs.take(weight, labels)
     return reduce(fs.mean(fs.where(fs.arange(classes) == labels, 0, lacks), -1))
+
+
+def multilabel_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """Asks the score of each label to lead that of every class that is not a label by 1.
+
+    `target` has the shape of `input`. Each row lists its labels, up to the first -1.
+    """
+    reduce = Reduction("multilabel_margin_loss", reduction, input)
+    (scores,), target = reduce.operands, as_tensor(reduce.op, target)
+    if scores.ndim not in (1, 2) or target.shape != scores.shape or target.dtype not in INTEGERS:
+        got = f"{scores.shape} and {target.dtype}{list(target.shape)}"
+        raise reduce.error(f"expected rows of scores and as many integer labels, got {got}")
+    classes, target = scores.shape[-1], target.long()
+    is_listed = (fs.cumsum(target == -1, -1) == 0)[..., None]
+    labels = positions(reduce.op, fs.where(target == -1, 0, target), classes)
+    is_label = fs.any(is_listed & (labels[..., None] == fs.arange(classes)), -2, keepdims=True)
+    lacks = fs.relu(1 - fs.take_along_axis(scores, labels, -1)[..., None] + scores[..., None, :])
+    return reduce(fs.sum(fs.where(is_listed & ~is_label, lacks, 0), (-2, -1)) / classes)
 
 
 def triplet_margin_loss(

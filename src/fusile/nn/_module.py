@@ -19,10 +19,8 @@ from fusile._base.errors import error
 from fusile._graph.node import mode
 from fusile._tensor.storage import load, store
 from fusile.nn._hooks import Hooked, call_with_hooks
-from fusile.nn._loading import IncompatibleKeys, load_into
+from fusile.nn._loading import IncompatibleKeys, checked, copy_into, replacement
 from fusile.nn._parameter import Buffer, Parameter
-
-__all__ = ["Module"]
 
 PARAMETER, BUFFER, UNSAVED_BUFFER, CHILD = "parameter", "buffer", "unsaved buffer", "module"
 
@@ -255,15 +253,27 @@ class Module(Hooked):
         }
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
         """Copy in tensors or NumPy arrays by name. If anything does not fit, nothing changes.
 
-        Unless `strict`, missing and unexpected keys are allowed, and are returned.
+        Unless `strict`, missing and unexpected keys are allowed, and are returned. With `assign`,
+        the saved tensors take the members' places, and so keep their own dtypes and devices.
         """
         owners = self.named_modules(remove_duplicate=False)
         optional = {_joined(path, name) for path, owner in owners for name in owner._optional_keys}
-        return load_into(self.state_dict(keep_vars=True), state_dict, strict, optional)
+        targets = self.state_dict(keep_vars=True)
+        keys, values = checked(targets, state_dict, strict, optional, assign)
+        if not assign:
+            for name, value in values.items():
+                copy_into(targets[name], value)
+            return keys
+        # By identity, so that a tensor with two names still has them.
+        new = {id(targets[name]): replacement(targets[name], x) for name, x in values.items()}
+        for owner in self.modules():
+            for name, old in owner._own(PARAMETER, BUFFER):
+                owner._set(name, new.get(id(old), old))
+        return keys
 
     # Changes to the whole module
 

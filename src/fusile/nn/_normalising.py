@@ -15,17 +15,6 @@ from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter, blank
 from fusile.nn._wrapper import Wrapper, shown
 
-__all__ = [
-    "GroupNorm",
-    "LayerNorm",
-    "LocalResponseNorm",
-    "RMSNorm",
-    "group_norm",
-    "layer_norm",
-    "local_response_norm",
-    "rms_norm",
-]
-
 
 def moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, the differences from it, and the variance."""

@@ -13,9 +13,6 @@ from fusile.nn._dropout import dropout
 from fusile.nn._linear import linear
 from fusile.nn._packing import PackedSequence, packed, padded, unsorting
 
-__all__ = ["GRU", "LSTM", "RNN"]
-
-
 _SHORTEST_SCAN = 8
 
 

@@ -8,9 +8,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import FLOATS, computed_in
 from fusile._base.errors import error
-from fusile._graph.node import SYMBOLIC, mode
 from fusile._tensor.operands import as_tensor
-from fusile._tensor.storage import read
 
 
 class Reduction:
@@ -57,8 +55,3 @@ class Reduction:
         elif self.reduction == "mean":
             terms = fs.mean(terms) if counts is None else fs.sum(terms) / fs.sum(counts)
         return fs.asarray(terms, self.dtype)
-
-
-def is_readable(x: Tensor) -> bool:
-    """Whether a check can look at the values now, which it cannot while a transform traces."""
-    return mode.trace is None and not read(x).flags & SYMBOLIC

@@ -11,16 +11,6 @@ from fusile import Tensor
 from fusile._base.errors import locate, user_site
 from fusile.nn._reduction import Reduction
 
-__all__ = [
-    "gaussian_nll_loss",
-    "huber_loss",
-    "l1_loss",
-    "mse_loss",
-    "poisson_nll_loss",
-    "smooth_l1_loss",
-]
-
-
 _WARNED: dict[Any, Any] = {}  # lets `warnings` show each message once for a line
 
 

@@ -14,18 +14,6 @@ from fusile.nn._checks import per_axis
 from fusile.nn._module import Module
 from fusile.nn._wrapper import Wrapper
 
-__all__ = [
-    "ChannelShuffle",
-    "Flatten",
-    "Identity",
-    "PixelShuffle",
-    "PixelUnshuffle",
-    "Unflatten",
-    "channel_shuffle",
-    "pixel_shuffle",
-    "pixel_unshuffle",
-]
-
 
 class Identity(Module):
     """Gives its input. It ignores its settings, so it can stand in for any layer."""

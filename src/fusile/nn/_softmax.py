@@ -10,17 +10,6 @@ from fusile._tensor.operands import as_axis
 from fusile.nn._checks import floats, narrowed, spatial, widened
 from fusile.nn._wrapper import Wrapper
 
-__all__ = [
-    "LogSoftmax",
-    "Softmax",
-    "Softmax2d",
-    "Softmin",
-    "gumbel_softmax",
-    "log_softmax",
-    "softmax",
-    "softmin",
-]
-
 
 def _along(input: Tensor, dim: int | None, dtype: Any) -> tuple[Tensor, int]:
     """Without `dim`, it is the axis of channels in a vector, an image or a batch of either."""

@@ -32,20 +32,7 @@ class Wrapper(Module):
         cls._settings = inspect.Signature(settings)
         cls.__doc__ = cls.__doc__ or function.__doc__
         if "args" in inspect.signature(cls.__init__).parameters:
-            cls._show_settings()
-
-    @classmethod
-    def _show_settings(cls) -> None:
-        """Give the class an `__init__` of its own, whose signature `help` can show."""
-        inherited = cls.__init__
-
-        def __init__(self: Wrapper, *args: Any, **kwargs: Any) -> None:
-            inherited(self, *args, **kwargs)
-
-        own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
-        signature = inspect.Signature([own, *cls._settings.parameters.values()])
-        __init__.__signature__ = signature  # type: ignore[attr-defined]
-        cls.__init__ = __init__  # type: ignore[method-assign]
+            show_signature(cls, settings)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -63,6 +50,18 @@ class Wrapper(Module):
     def extra_repr(self) -> str:
         names = [x for x in self._settings.parameters if x != "inplace" or getattr(self, x)]
         return shown(self, *names)
+
+
+def show_signature(kind: Any, settings: list[inspect.Parameter]) -> None:
+    """Give the class an `__init__` of its own, whose signature `help` can show."""
+    inherited = kind.__init__
+
+    def __init__(self: Module, *args: Any, **kwargs: Any) -> None:
+        inherited(self, *args, **kwargs)
+
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    __init__.__signature__ = inspect.Signature([own, *settings])  # type: ignore[attr-defined]
+    kind.__init__ = __init__
 
 
 def shown(module: Module, *names: str) -> str:
