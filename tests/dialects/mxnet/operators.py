@@ -154,7 +154,7 @@ LAYERS = {
     "deconv_grouped": row(
         nd.Deconvolution,
         *(signed(1, 2, 3, 3), signed(2, 1, 3, 3), signed(2)),
-        **dict(kernel=(3, 3), stride=(2, 2), pad=(1, 0), num_filter=2, num_group=2),
+        **{"kernel": (3, 3), "stride": (2, 2), "pad": (1, 0), "num_filter": 2, "num_group": 2},
         no_bias=False,
     ),
     "pool_lp": row(nd.Pooling, positive(1, 1, 4, 4), kernel=(2, 2), pool_type="lp", p_value=2),
@@ -162,8 +162,8 @@ LAYERS = {
     "pool_inner_full": row(
         nd.Pooling,
         IMAGE[:1, :1],
-        **dict(kernel=(3, 3), stride=(2, 2), pad=(1, 1), pooling_convention="full"),
-        **dict(pool_type="avg", count_include_pad=False),
+        **{"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1), "pooling_convention": "full"},
+        **{"pool_type": "avg", "count_include_pad": False},
     ),
     "pool_ties": row(nd.Pooling, np.ones((1, 1, 2, 4)), kernel=(2, 2), stride=(2, 2)),
     "pool_global": row(nd.Pooling, IMAGE[:1], global_pool=True, layout="NHWC"),
@@ -173,7 +173,7 @@ LAYERS = {
     "frozen_norm": with_constants(
         nd.BatchNorm,
         *([X, signed(4), signed(4)], [signed(4), positive(4)]),
-        **dict(axis=-1, use_global_stats=True, fix_gamma=False),
+        **{"axis": -1, "use_global_stats": True, "fix_gamma": False},
     ),
     "norm_statistics": constant(
         nd.BatchNorm, X, signed(3), signed(3), signed(3), positive(3), output_mean_var=True

@@ -32,7 +32,7 @@ def case_names():
     with mx.name.NameManager():
         x = sym.var("x")
         arithmetic = [x + x, x - x, x * x, x / x, x % x, x**x, x + 1, 1 - x, 1 / x, x**2, -x, x % 2]
-        compared = [x > x, x == 1, 1 < x, sym.maximum(x, x), sym.minimum(0, x), sym.pow(2, x)]
+        compared = [x > x, x == 1, x > 1, sym.maximum(x, x), sym.minimum(0, x), sym.pow(2, x)]
         aliases = [sym.concat(x, x), x.reshape(-1), x.flatten(), sym.identity(x), x.astype("int32")]
         others = [
             sym.split(x, 2),

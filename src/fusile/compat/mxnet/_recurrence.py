@@ -5,6 +5,7 @@ from typing import Any
 
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet import symbol as sym
+from fusile.compat.mxnet.name import NameManager
 
 Step = tuple[Any, list[Any]]  # an output, and the new states
 
@@ -20,9 +21,18 @@ def namespace(x: Any) -> Any:
     return sym if isinstance(x[0] if isinstance(x, list | tuple) else x, sym.Symbol) else nd
 
 
-def activated(x: Any, how: Any) -> Any:
+def activated(x: Any, how: Any, **options: Any) -> Any:
     """`how` is a name or a function."""
-    return namespace(x).Activation(x, act_type=how) if isinstance(how, str) else how(x)
+    return namespace(x).Activation(x, act_type=how, **options) if isinstance(how, str) else how(x)
+
+
+def named(step: Step, start: str) -> Step:
+    """Programs look for a step's results among a symbol's internals."""
+    y, states = step
+    if isinstance(y, sym.Symbol):
+        for x, role in zip([y, *states[1:]], ["out", "state"]):
+            x._only()[0].name = NameManager.current.get(start + role, role)
+    return step
 
 
 def plain(i2h: Any, h2h: Any, states: Sequence[Any], squash: Any) -> Step:
@@ -42,6 +52,12 @@ def gru(i2h: Any, h2h: Any, states: Sequence[Any], squash: Any) -> Step:
     r, z = (activated(a + b, "sigmoid") for a, b in (reset, keep))
     h = (1 - z) * activated(news[0] + r * news[1], squash) + z * states[0]
     return h, [h]
+
+
+def joined(there: Sequence[Any], back: Sequence[Any], prefix: str) -> list[Any]:
+    """The outputs of both directions, at each step."""
+    pairs = enumerate(zip(there, back))
+    return [namespace(there).concat(*pair, dim=1, name=f"{prefix}t{k}") for k, pair in pairs]
 
 
 def zoned_out(new: Any, old: Any, chance: float) -> Any:

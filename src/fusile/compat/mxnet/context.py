@@ -11,7 +11,7 @@ __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "num_gpus"]
 class Context(Scope):
     devtype2str: ClassVar = {1: "cpu", 2: "gpu", 3: "cpu_pinned", 5: "cpu_shared"}
     devstr2type: ClassVar = {name: number for number, name in devtype2str.items()}
-    current = Current("cpu")
+    current = default_ctx = Current("cpu")
 
     def __init__(self, device_type: Any, device_id: int = 0) -> None:
         if isinstance(device_type, Context):
@@ -22,10 +22,6 @@ class Context(Scope):
     @property
     def device_type(self) -> str:
         return self.devtype2str[self.device_typeid]
-
-    @property
-    def default_ctx(self) -> "Context":
-        return Context.current
 
     @property
     def device(self) -> str:

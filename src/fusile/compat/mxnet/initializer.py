@@ -49,6 +49,12 @@ class Initializer:
         self._report = (print_func or _root_mean_square) if verbose else None
         return self
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.dumps() == other.dumps()
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
     def dumps(self) -> str:
         return json.dumps([type(self).__name__.lower(), self._kwargs], default=_as_list)
 

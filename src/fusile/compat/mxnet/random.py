@@ -14,4 +14,5 @@ def seed(seed_state: int, ctx: Any = "all") -> None:
     fs.random.seed(int(seed_state) % 2**32)
 
 
-globals().update({name: getattr(ndarray.random, name) for name in ndarray.random.__all__})
+_samplers = vars(ndarray)["random"]
+globals().update({name: getattr(_samplers, name) for name in _samplers.__all__})

@@ -70,7 +70,8 @@ def anchors_of(
 
 def _greedy_pairs(scores: Any, least: float, most: int = -1) -> list[tuple[Any, ...]]:
     """The best row and column, then the best of the others, while the score is above `least`."""
-    scores, pairs = scores.astype(float), []
+    scores = scores.astype(float)
+    pairs: list[tuple[Any, ...]] = []
     while scores.size and len(pairs) != most and scores.max() > least:
         pairs.append(pair := np.unravel_index(scores.argmax(), scores.shape))
         scores[pair[0]] = scores[:, pair[1]] = -np.inf

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import fusile as fs
 from fusile import Tensor
@@ -183,6 +183,19 @@ def convert(data: Tensor, *, dtype: DType) -> Tensor:
     if data.dtype.kind == "f" and dtype.kind != "b" and dtype.itemsize == 1:
         data = data.astype(fs.int32)  # so that it wraps round
     return cast(data, dtype)
+
+
+@operator("cast_storage", uniform=True)
+def cast_storage(data: Tensor, *, stype: Literal["default"]) -> Tensor:
+    return data
+
+
+@operator("_contrib_allclose")
+def allclose(
+    a: Tensor, b: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True
+) -> Tensor:
+    is_close = (a == b) | (abs(a - b) <= atol + rtol * abs(b))
+    return fs.all(is_close | (a != a) & (b != b) & equal_nan).astype(fs.int32)
 
 
 @operator("clip", uniform=True)

@@ -63,7 +63,8 @@ def softmax_output(
         target = (label == fs.arange(classes)[:, None]).astype(p.dtype)
         if smooth_alpha and not multi_output:
             target = target * (1 - smooth_alpha) + (1 - target) * (smooth_alpha / (classes - 1))
-        slope, count = p - target, places * (1 if normalization == "null" else rows)
+        slope = p - target
+        count: Any = places * (1 if normalization == "null" else rows)
         if use_ignore:
             slope = fs.where(label == int(ignore_label), 0, slope)
         if normalization == "valid":

@@ -90,6 +90,5 @@ class ImageIter(Indexed):
         label = np.reshape(
             [np.ravel(x)[: self.label_width] for x in labels], self.provide_label[0].shape
         )
-        return [nd.array(np.moveaxis(np.stack(pictures), 3, 1))], [
-            nd.array(label, dtype=self._label_dtype)
-        ]
+        data = nd.array(np.moveaxis(np.stack(pictures), 3, 1), dtype=self.provide_data[0].dtype)
+        return [data], [nd.array(label, dtype=self._label_dtype)]

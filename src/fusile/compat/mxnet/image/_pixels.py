@@ -21,7 +21,9 @@ __all__ = [
     "imdecode",
     "imread",
     "imresize",
+    "imrotate",
     "random_crop",
+    "random_rotate",
     "random_size_crop",
     "resize_short",
     "scale_down",
@@ -164,6 +166,29 @@ def random_size_crop(src: Any, size: Any, area: Any, ratio: Any, interp: int = 2
         if 0 < part[0] <= w and 0 < part[1] <= h:
             return _cropped(src, part, size, interp, True)
     return center_crop(src, size, interp)
+
+
+def imrotate(src: Any, rotation_degrees: Any, zoom_in: bool = False, zoom_out: bool = False) -> Any:
+    """Of what `ToTensor` gives, or a batch of that. Zooming in hides the corners that are empty."""
+    if zoom_in and zoom_out:
+        raise ValueError("zoom_in and zoom_out exclude each other")
+    if src.dtype != np.float32 or src.ndim not in (3, 4):
+        raise TypeError(f"expected float32 with the channels first, got {src.dtype}{src.shape}")
+    batch, (h, w) = src.reshape(-1, *src.shape[-3:]), src.shape[-2:]
+    angles = np.radians(np.broadcast_to(rotation_degrees, len(batch)))
+    cos, sin, aspect = np.cos(angles), np.sin(angles), (h - 1) / (w - 1)
+    reach = abs(cos) + abs(sin) * max(h / w, w / h)
+    rows = np.stack([cos, -sin * aspect, 0 * sin, sin / aspect, cos, 0 * sin])
+    affine = nd.array((rows * (reach if zoom_out else 1 / reach if zoom_in else 1)).T, src.context)
+    grid = nd.GridGenerator(affine, "affine", (h, w))
+    return nd.BilinearSampler(batch, grid).reshape(src.shape)
+
+
+def random_rotate(
+    src: Any, angle_limits: Any, zoom_in: bool = False, zoom_out: bool = False
+) -> Any:
+    low, high = angle_limits
+    return imrotate(src, np.random.uniform(low, high, src.shape[:-3]), zoom_in, zoom_out)
 
 
 def color_normalize(src: Any, mean: Any, std: Any = None) -> Any:

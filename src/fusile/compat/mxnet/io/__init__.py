@@ -1,7 +1,8 @@
 """Iterators over batches, for Module.
 
-_batches  batches, their descriptions, and the iterators over arrays or other iterators
-_files    the iterators over files
+_batches   batches, their descriptions, and the iterators over arrays or other iterators
+_files     the iterators over files
+_pictures  what ImageRecordIter does to each picture
 """
 
 import sys
@@ -15,7 +16,7 @@ from fusile.compat.mxnet.io._batches import (
     PrefetchingIter,
     ResizeIter,
 )
-from fusile.compat.mxnet.io._files import CSVIter, ImageRecordIter, MNISTIter
+from fusile.compat.mxnet.io._files import CSVIter, ImageRecordIter, MNISTIter, MXDataIter
 
 __all__ = [
     "CSVIter",
@@ -24,6 +25,7 @@ __all__ = [
     "DataIter",
     "ImageRecordIter",
     "MNISTIter",
+    "MXDataIter",
     "NDArrayIter",
     "PrefetchingIter",
     "ResizeIter",

@@ -115,7 +115,7 @@ class Indexed(_Producer):
             raise ValueError(f"expected 'pad', 'discard' or 'roll_over', got {last_batch_handle!r}")
         super().__init__(batch_size)
         self.num_data, self.shuffle, self.last_batch_handle = count, shuffle, last_batch_handle
-        self.idx = np.arange(count)
+        self.idx, self._order = np.arange(count), np.arange(count)
         self.hard_reset()
 
     def _take(self, rows: Any) -> tuple[list[Any], list[Any]]:
@@ -128,9 +128,10 @@ class Indexed(_Producer):
     def reset(self) -> None:
         is_rolling = self.last_batch_handle == "roll_over" and len(self._left) < self.batch_size
         spare = self._left.copy() if is_rolling else self.idx[:0]
-        if self.shuffle:
+        if self.shuffle:  # the last order again, so that a NumPy seed gives the original's batches
             np.random.shuffle(self.idx)
-        self._left, self._rolled = np.concatenate([spare, self.idx]), len(spare)
+            self._order = self._order[self.idx]
+        self._left, self._rolled = np.concatenate([spare, self._order]), len(spare)
 
     def _produce(self) -> Any:
         rows, size = self._left[: self.batch_size], self.batch_size
@@ -138,7 +139,7 @@ class Indexed(_Producer):
             return None
         pad, self._left, self._rolled = size - len(rows) or self._rolled, self._left[size:], 0
         if len(rows) < size:
-            rows = np.concatenate([rows, np.resize(self.idx, pad)])
+            rows = np.concatenate([rows, np.resize(self._order, pad)])
         return DataBatch(*self._take(rows), pad)
 
 

@@ -1,5 +1,8 @@
 """The iterators over files."""
 
+import copy
+import dataclasses
+import os
 from typing import Any
 
 import numpy as np
@@ -7,7 +10,8 @@ import numpy as np
 from fusile.compat._common import missing
 from fusile.compat.mxnet import _datasets
 from fusile.compat.mxnet import ndarray as nd
-from fusile.compat.mxnet.io._batches import NDArrayIter
+from fusile.compat.mxnet._operators.options import as_dtype
+from fusile.compat.mxnet.io._batches import NDArrayIter, _Producer
 
 # These change how fast batches come, or in which random order.
 _HARMLESS = ["preprocess_threads", "prefetch_buffer", "verbose", "silent", "ctx", "device_id"]
@@ -25,6 +29,36 @@ def _refuse_others(function: str, options: dict[str, Any], **neutral: Any) -> No
     missing.options(f"mxnet.io.{function}", **given)
 
 
+class MXDataIter(_Producer):
+    """It has one array of data and one of labels, which its getters do not put in lists."""
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(source.batch_size)
+        self._source = source
+        self.provide_data, self.provide_label = source.provide_data, source.provide_label
+
+    def reset(self) -> None:
+        self._source.reset()
+
+    def _produce(self) -> Any:
+        return next(self._source, None)
+
+    def next(self) -> Any:
+        if not self.iter_next():
+            raise StopIteration
+        return self.current_batch
+
+    def _current(self) -> Any:
+        """Before the first step, that is the first batch."""
+        return getattr(self, "current_batch", None) or next(copy.copy(self._source))
+
+    def getdata(self) -> Any:
+        return self._current().data[0]
+
+    def getlabel(self) -> Any:
+        return self._current().label[0]
+
+
 def MNISTIter(
     image: str = "./train-images-idx3-ubyte",
     label: str = "./train-labels-idx1-ubyte",
@@ -34,7 +68,7 @@ def MNISTIter(
     num_parts: int = 1,
     part_index: int = 0,
     **options: Any,
-) -> NDArrayIter:
+) -> MXDataIter:
     """It shuffles once, and drops a short last batch."""
     pictures, labels = _datasets.read_idx(image), _datasets.read_idx(label)
     rows = np.array_split(np.arange(len(labels)), num_parts)[part_index]
@@ -46,7 +80,7 @@ def MNISTIter(
     )
     _refuse_others("MNISTIter", options, dtype="float32")
     data = pictures[rows].reshape(len(rows), *shape) / np.float32(256)
-    return NDArrayIter(data, labels[rows], batch_size, last_batch_handle="discard", **names)
+    return MXDataIter(NDArrayIter(data, labels[rows], batch_size, False, "discard", **names))
 
 
 def CSVIter(
@@ -58,7 +92,7 @@ def CSVIter(
     round_batch: bool = True,
     dtype: Any = "float32",
     **options: Any,
-) -> NDArrayIter:
+) -> MXDataIter:
     def table(path: str, shape: Any) -> Any:
         rows = np.loadtxt(path, dtype or "float32", delimiter=",", ndmin=2, encoding="utf-8-sig")
         return nd.array(rows.reshape(len(rows), *np.atleast_1d(shape)), dtype=rows.dtype)
@@ -67,49 +101,41 @@ def CSVIter(
     _refuse_others("CSVIter", options)
     label = table(label_csv, label_shape) if label_csv else nd.zeros((len(data), 1))
     label = label.reshape(-1) if label.shape[1:] == (1,) else label
-    return NDArrayIter(data, label, batch_size, **names)
+    return MXDataIter(NDArrayIter(data, label, batch_size, **names))
 
 
 def ImageRecordIter(
     path_imgrec: str,
     data_shape: Any,
     batch_size: int,
-    resize: int = -1,
-    rand_crop: bool = False,
-    rand_mirror: bool = False,
-    mirror: bool = False,
-    pad: int = 0,
-    fill_value: int = 255,
-    scale: float = 1,
-    inter_method: int = 1,
+    mean_img: str = "",
     round_batch: bool = True,
+    dtype: Any = None,
     **options: Any,
-) -> Any:
-    from fusile.compat.mxnet import image  # whose iterator is built on this package
+) -> MXDataIter:
+    """If there is no file `mean_img`, the mean picture is found and saved there."""
+    # These are built on this package.
+    from fusile.compat.mxnet.image import ImageIter
+    from fusile.compat.mxnet.io._pictures import Changes
 
+    channels, height, width = data_shape
     mean, std = (
-        np.array([options.pop(f"{kind}_{colour}", default) for colour in "rgb"])[: data_shape[0]]
+        np.array([options.pop(f"{kind}_{colour}", default) for colour in "rgba"])[:channels]
         for kind, default in (("mean", 0), ("std", 1))
     )
-    steps = image.CreateAugmenter(
-        data_shape,
-        rand_crop=rand_crop,
-        rand_mirror=rand_mirror and not mirror,
-        mean=mean,
-        std=std / scale,
-        inter_method=inter_method,
-        **_pop(options, "brightness", "contrast", "saturation", "pca_noise"),
-    )
-    if options.pop("random_resized_crop", False):
-        area = options.pop("min_random_area", 1), options.pop("max_random_area", 1)
-        most, least = options.pop("max_aspect_ratio", 0), options.pop("min_aspect_ratio", None)
-        ratio = (1 - most, 1 + most) if least is None else (least, most)
-        steps[0] = image.RandomSizedCropAug(data_shape[:0:-1], area, ratio, inter_method)
-    before = [image.ResizeAug(resize, inter_method)] * (resize > 0)
-    before += [lambda x: image.copyMakeBorder(x, pad, pad, pad, pad, value=fill_value)] * (pad > 0)
+    given = _pop(options, *(field.name for field in dataclasses.fields(Changes)))
+    changes = Changes((width, height), **{k: x for k, x in given.items() if x is not None})
     own = _pop(options, "label_width", "path_imglist", "path_imgidx", "shuffle", "part_index")
     own |= _pop(options, "num_parts", "data_name", "label_name")
-    neutral = dict.fromkeys(["max_random_scale", "min_random_scale"], 1)
-    _refuse_others("ImageRecordIter", options, dtype="float32", **neutral)
-    steps = before + steps + [image.HorizontalFlipAug(1)] * bool(mirror)
-    return image.ImageIter(batch_size, data_shape, path_imgrec=path_imgrec, aug_list=steps, **own)
+    _refuse_others("ImageRecordIter", options, aug_seq="aug_default")
+    batches = ImageIter(batch_size, data_shape, path_imgrec=path_imgrec, aug_list=[changes], **own)
+    if mean_img and not os.path.exists(mean_img):
+        batches.auglist = [dataclasses.replace(changes, scale=1, mirror=False, rand_mirror=False)]
+        total = sum(x.data[0].asnumpy()[: batch_size - x.pad].sum(0, float) for x in batches)
+        nd.save(mean_img, {"mean_img": nd.array(total / batches.num_data)})
+        batches.auglist = [changes]
+        batches.reset()
+    changes.mean = np.moveaxis(nd.load(mean_img)["mean_img"].asnumpy(), 0, 2) if mean_img else mean
+    changes.scale /= std
+    batches.provide_data[0].dtype = as_dtype(dtype or "float32").type
+    return MXDataIter(batches)

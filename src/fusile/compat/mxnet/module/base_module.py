@@ -63,12 +63,11 @@ class BaseModule:
         force_init: bool = True,
         allow_extra: bool = False,
     ) -> None:
-        given = {
-            "allow_missing": allow_missing,
-            "force_init": force_init,
-            "allow_extra": allow_extra,
-        }
-        self.init_params(initializer=None, arg_params=arg_params, aux_params=aux_params, **given)
+        if allow_missing and not allow_extra:  # the original looks only in this case
+            known = self.symbol.list_inputs()
+            if extra := [x for x in (*arg_params, *(aux_params or ())) if x not in known]:
+                raise ValueError(f"the symbol has no place for {extra}; pass allow_extra=True")
+        self.init_params(None, arg_params, aux_params, allow_missing, force_init, allow_extra)
 
     def save_params(self, fname: Any) -> None:
         model.write_params(fname, *self.get_params())

@@ -3,7 +3,8 @@
 import logging
 from typing import Any
 
-from fusile.compat.mxnet import name
+from fusile.compat.mxnet import model, name
+from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.module.base_module import BaseModule
 from fusile.compat.mxnet.module.module import Module
 
@@ -36,7 +37,7 @@ class BucketingModule(BaseModule):
 
     def __getattr__(self, key: str) -> Any:
         """What concerns the parameters goes to the default bucket, and the rest to the latest."""
-        is_shared = "params" in key or "optimizer" in key or key == "save_checkpoint"
+        is_shared = "params" in key or "optimizer" in key
         if "_main" not in vars(self):
             raise AttributeError(key)
         return getattr(self._main if is_shared else self._curr_module, key)
@@ -65,3 +66,31 @@ class BucketingModule(BaseModule):
         self._require(optimizer=True)
         self._curr_module.borrow_optimizer(self._main)
         self._curr_module.update()
+
+    def save_checkpoint(self, prefix: str, epoch: int, remove_amp_cast: bool = False) -> None:
+        model.save_checkpoint(prefix, epoch, None, *self.get_params())
+        for key, module in self._buckets.items():
+            module.symbol.save(f"{prefix}-{key}-symbol.json")
+        nd.save(f"{prefix}.buckets", nd.array(list(self._buckets), dtype="int32"))
+
+    @staticmethod
+    def load(prefix: str, epoch: int, sym_gen: Any, default_bucket_key: Any, **kwargs: Any) -> Any:
+        args, auxs = model.load_params(prefix, epoch)
+        return BucketingModule.load_dict(None, sym_gen, default_bucket_key, args, auxs, **kwargs)
+
+    @staticmethod
+    def load_dict(
+        sym_dict: Any,
+        sym_gen: Any,
+        default_bucket_key: Any,
+        arg_params: Any,
+        aux_params: Any,
+        **kwargs: Any,
+    ) -> Any:
+        def generate(key: Any) -> Any:
+            symbol, *names = sym_gen(key)
+            return (sym_dict or {}).get(key, symbol), *names
+
+        module = BucketingModule(generate, default_bucket_key, **kwargs)
+        module._main._preload(arg_params, aux_params)
+        return module

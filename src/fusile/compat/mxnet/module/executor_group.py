@@ -26,6 +26,9 @@ class DataParallelExecutorGroup:
         self.symbol, self.param_names, self._pool = symbol, param_names, pool
         self.aux_names = symbol.list_auxiliary_states()
         self._axes = {x.name: DataDesc.get_batch_axis(x.layout) for x in inputs}
+        layouts = [x.attr("__layout__") for x in symbol]
+        outputs = zip(symbol.list_outputs(), map(DataDesc.get_batch_axis, layouts))
+        self._axes = dict(outputs) | self._axes
         self.batch_size = inputs[0].shape[self._axes[inputs[0].name]]
         edges = np.rint(np.cumsum([0, *shares]) * self.batch_size / sum(shares)).astype(int)
         self.slices = [slice(*pair) for pair in itertools.pairwise(edges.tolist())]
@@ -85,7 +88,7 @@ class DataParallelExecutorGroup:
     def aux_arrays(self) -> list[list[Any]]:
         return self.arrays("aux_dict", self.aux_names)
 
-    def split(self, x: Any, name: str = "") -> list[Any]:
+    def split(self, x: Any, name: str) -> list[Any]:
         axis = self._axes.get(name, 0)
         if len(self.execs) == 1 or axis < 0:
             return [x] * len(self.execs)
@@ -96,11 +99,13 @@ class DataParallelExecutorGroup:
             if (target := executor.arg_dict.get(name)) is not None:
                 target[:] = part
 
-
-def merged(arrays: list[list[Any]], is_wanted: bool) -> list[Any]:
-    if not is_wanted:
-        return arrays
-    return [
-        nd.concat(x, *(y.as_in_context(x.context) for y in others), dim=0) if others else x
-        for x, *others in arrays
-    ]
+    def merged(self, found: list[list[Any]], names: Sequence[str], is_wanted: bool) -> list[Any]:
+        """Each array's parts, joined along its batch axis."""
+        if not is_wanted:
+            return found
+        return [
+            nd.concat(x, *(y.as_in_context(x.context) for y in others), dim=axis)
+            if others and (axis := self._axes.get(name, 0)) >= 0
+            else x
+            for name, (x, *others) in zip(names, found)
+        ]

@@ -14,7 +14,7 @@ from fusile.compat.mxnet.initializer import InitDesc
 from fusile.compat.mxnet.io import DataDesc
 from fusile.compat.mxnet.kvstore import check_local
 from fusile.compat.mxnet.module.base_module import DEFAULT_INITIALIZER, BaseModule, _as_list
-from fusile.compat.mxnet.module.executor_group import DataParallelExecutorGroup, merged
+from fusile.compat.mxnet.module.executor_group import DataParallelExecutorGroup
 from fusile.compat.mxnet.optimizer._updater import summed
 
 
@@ -52,9 +52,13 @@ class Module(BaseModule):
     def load(prefix: str, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Any:
         symbol, args, auxs = model.load_checkpoint(prefix, epoch)
         module: Any = Module(symbol, **kwargs)
-        module._arg_params, module._aux_params, module.params_initialized = args, auxs, True
+        module._preload(args, auxs)
         module._saved_states = f"{prefix}-{epoch:04d}.states" if load_optimizer_states else None
         return module
+
+    def _preload(self, args: Any, auxs: Any) -> None:
+        """Values for `bind` to set."""
+        self._arg_params, self._aux_params, self.params_initialized = args, auxs, True
 
     def save_checkpoint(
         self,
@@ -242,9 +246,8 @@ class Module(BaseModule):
         self._require()
         if not self.for_training:
             raise AssertionError("the module has no gradients; bind it with for_training=True")
-        heads = [
-            self._exec_group.split(x) for x in _as_list([] if out_grads is None else out_grads)
-        ]
+        given = _as_list([] if out_grads is None else out_grads)
+        heads = list(map(self._exec_group.split, given, self._output_names))
         for k, executor in enumerate(self._exec_group.execs):
             executor.backward([parts[k] for parts in heads] or None)
 
@@ -256,16 +259,18 @@ class Module(BaseModule):
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         self._require(params=False)
-        outputs = zip(*(x.outputs for x in self._exec_group.execs))
-        return merged(list(map(list, outputs)), merge_multi_context)
+        outputs = list(map(list, zip(*(x.outputs for x in self._exec_group.execs))))
+        return self._exec_group.merged(outputs, self._output_names, merge_multi_context)
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
         if not self.inputs_need_grad:
             raise AssertionError("the inputs have no gradients; bind with inputs_need_grad=True")
-        return merged(self._exec_group.arrays("grad_dict", self._data_names), merge_multi_context)
+        arrays = self._exec_group.arrays("grad_dict", self._data_names)
+        return self._exec_group.merged(arrays, self._data_names, merge_multi_context)
 
     def get_states(self, merge_multi_context: bool = True) -> list[Any]:
-        return merged(self._exec_group.arrays("arg_dict", self._state_names), merge_multi_context)
+        arrays = self._exec_group.arrays("arg_dict", self._state_names)
+        return self._exec_group.merged(arrays, self._state_names, merge_multi_context)
 
     def set_states(self, states: Any = None, value: Any = None) -> None:
         for name, x in zip(self._state_names, states or [value] * len(self._state_names)):

@@ -10,7 +10,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile.compat._common import missing
 from fusile.compat.mxnet._fluent import Fluent
-from fusile.compat.mxnet._operators import elementwise, shapes
+from fusile.compat.mxnet._operators import OPERATORS, elementwise, shapes
 from fusile.compat.mxnet._operators.elementwise import BINARY, number_for
 from fusile.compat.mxnet._operators.options import as_dtype, as_ints
 from fusile.compat.mxnet._operators.picking import positions
@@ -48,6 +48,25 @@ def _in_place(name: str) -> Any:
         return self._receive(result)
 
     return update
+
+
+def _maybe_a_view(name: str) -> Any:
+    """An operator's method that shares the elements if it is told `inplace`."""
+    operator = OPERATORS[name]
+
+    def method(self: "NDArray", *args: Any, **kwargs: Any) -> "NDArray":
+        kwargs.update(zip([*operator.readers, "inplace"], args))
+        out, inplace, _ = (kwargs.pop(key, None) for key in ("out", "inplace", "name"))
+        options = operator.parse(kwargs)
+
+        def shaped(x: Tensor) -> Tensor:
+            [y] = operator([x], options, False)
+            return y[...] if inplace else y.copy()
+
+        result = apply(shaped, [self])
+        return result if out is None else out._receive(result)
+
+    return method
 
 
 class NDArray(Fluent):
@@ -121,6 +140,12 @@ class NDArray(Fluent):
     def __reduce__(self) -> Any:
         return from_values, (self.asnumpy(), self._ctx)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """From one of the original's pickles."""
+        from fusile.compat.mxnet.ndarray._files import unpickled  # which is built on this class
+
+        NDArray.__init__(self, fs.asarray(unpickled(state["handle"])))
+
     # Copies and views
 
     def copy(self) -> "NDArray":
@@ -155,6 +180,8 @@ class NDArray(Fluent):
     def reshape(self, *lengths: Any, shape: Any = None, reverse: bool = False) -> "NDArray":
         codes = as_ints(lengths[0] if len(lengths) == 1 else lengths or shape)
         return apply(lambda x: x.reshape(shapes.decoded(x.shape, codes, reverse)), [self])
+
+    flatten, squeeze, expand_dims = map(_maybe_a_view, ["flatten", "squeeze", "expand_dims"])
 
     def detach(self) -> "NDArray":
         return NDArray(self._tensor.detach(), self._ctx)

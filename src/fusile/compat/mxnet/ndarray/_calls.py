@@ -29,17 +29,17 @@ def invoke(operator: Operator, name: str, args: tuple[Any, ...], kwargs: dict[st
             arrays = [named[x] for x in names]
     else:
         arrays += named.values()
-    return _results(_copies, arrays, out, operator, options)
+    return _delivered(_results(_copies, arrays, operator, options), out)
 
 
 def _copies(tensors: list[Tensor], operator: Operator, options: Any) -> list[Tensor]:
     return [y.copy() for y in operator(tensors, options, state.is_training)]
 
 
-def _results(function: Callable[..., Any], arrays: Sequence[NDArray], out: Any, *more: Any) -> Any:
+def _results(function: Callable[..., Any], arrays: Sequence[NDArray], *more: Any) -> list[NDArray]:
     tensors, entry = recorded(arrays, function, [x._tensor for x in arrays], *more)
     ctx = arrays[0]._ctx if arrays else None
-    return _delivered([NDArray(y, ctx, entry) for y in tensors], out)
+    return [NDArray(y, ctx, entry) for y in tensors]
 
 
 def _delivered(results: list[NDArray], out: Any) -> Any:
@@ -68,12 +68,16 @@ def _create(operator: Operator, given: dict[str, Any], out: Any) -> Any:
     return _delivered([NDArray(y.to(ctx.device, copy=True), ctx) for y in tensors], out)
 
 
+def run(program: Any, arrays: Sequence[NDArray]) -> list[NDArray]:
+    """A compiled symbol's outputs, from its inputs in the order of `list_inputs()`."""
+    return _results(program, arrays, state.is_training)
+
+
 class CachedOp:
-    """A symbol as a function from arrays, in the order of `list_inputs()`, to a list of them."""
+    """A symbol as an operator."""
 
     def __init__(self, sym: Any, flags: Any = ()) -> None:
         self._program = sym._compiled()
 
-    def __call__(self, *args: NDArray) -> list[NDArray]:
-        found = _results(self._program, args, None, state.is_training)
-        return found if isinstance(found, list) else [found]
+    def __call__(self, *args: NDArray, out: Any = None) -> Any:
+        return _delivered(run(self._program, args), out)

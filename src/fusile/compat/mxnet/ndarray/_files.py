@@ -55,6 +55,10 @@ def load_frombuffer(buf: Any) -> Any:
     return _read(files.Reader(buf, "the buffer", MXNetError))
 
 
+def unpickled(contents: bytes) -> Any:
+    return _array(files.Reader(contents, "the pickle", MXNetError))
+
+
 def _read(reader: files.Reader) -> Any:
     if reader.take(len(MAGIC))[:8] != MAGIC[:8]:
         reader.fail("it is not a file of MXNet arrays")

@@ -29,8 +29,8 @@ def encode_sentences(
         if word not in codes:
             if not (is_open or unknown_token):
                 raise AssertionError(f"{word!r} is not in the vocabulary; give an unknown_token")
-            if (word := unknown_token or word) not in codes:
-                codes[word] = next(free) if is_open else max(codes.values()) + 1
+            word = unknown_token or word
+            codes[word] = next(free)
         return codes[word]
 
     return [[code(word) for word in sentence] for sentence in sentences], codes

@@ -49,6 +49,13 @@ class BaseRNNCell:
         self._prefix, self.params = prefix, params or RNNParams(prefix)
         self.reset()
 
+    def _adopt(self, cell: Any) -> None:
+        self._cells = [*self._cells, cell]
+        self.params._params |= cell.params._params
+
+    def _get_activation(self, inputs: Any, activation: Any, **kwargs: Any) -> Any:
+        return _recurrence.activated(inputs, activation, **kwargs)
+
     def reset(self) -> None:
         self._counter, self._states_made = -1, 0
         for cell in self._cells:
@@ -126,18 +133,23 @@ class _Gated(BaseRNNCell):
 
     def _build(self, num_hidden: int, **inits: Any) -> None:
         self._num_hidden, self._gate_names = num_hidden, _recurrence.GATES[self._mode]
-        self._weights = [self.params.get(part, init=inits.get(part)) for part in PARTS]
+        weights = (self.params.get(part, init=inits.get(part)) for part in PARTS)
+        self._iW, self._iB, self._hW, self._hB = weights
 
     @property
     def state_info(self) -> list[dict[str, Any]]:
         return [{"shape": (0, self._num_hidden), "__layout__": "NC"}] * (1 + (self._mode == "lstm"))
 
+    def _project(self, side: str, name: str, *operands: Any) -> Any:
+        rows = self._num_hidden * len(self._gate_names)
+        return sym.FullyConnected(*operands, num_hidden=rows, name=name + side)
+
     def __call__(self, inputs: Any, states: list[Any]) -> Step:
         self._counter += 1
-        name, rows = f"{self._prefix}t{self._counter}", self._num_hidden * len(self._gate_names)
-        i2h = sym.FullyConnected(inputs, *self._weights[:2], num_hidden=rows, name=f"{name}_i2h")
-        h2h = sym.FullyConnected(states[0], *self._weights[2:], num_hidden=rows, name=f"{name}_h2h")
-        return type(self)._rule(i2h, h2h, states, self._activation)
+        name = f"{self._prefix}t{self._counter}_"
+        i2h = self._project("i2h", name, inputs, self._iW, self._iB)
+        h2h = self._project("h2h", name, states[0], self._hW, self._hB)
+        return _recurrence.named(type(self)._rule(i2h, h2h, states, self._activation), name)
 
 
 class RNNCell(_Gated):
@@ -173,8 +185,7 @@ class SequentialRNNCell(BaseRNNCell):
     def __init__(self, params: Any = None) -> None:
         super().__init__("", params)
 
-    def add(self, cell: Any) -> None:
-        self._cells = [*self._cells, cell]
+    add = BaseRNNCell._adopt
 
     def _through(self, x: Any, states: list[Any], run: Callable[..., Step]) -> Step:
         after = []
@@ -199,7 +210,9 @@ class BidirectionalCell(BaseRNNCell):
         self, l_cell: Any, r_cell: Any, params: Any = None, output_prefix: str = "bi_"
     ) -> None:
         super().__init__("", params)
-        self._cells = [l_cell, r_cell]
+        self._output_prefix = output_prefix
+        self._adopt(l_cell)
+        self._adopt(r_cell)
 
     def __call__(self, inputs: Any, states: list[Any]) -> Step:
         raise NotImplementedError("a BidirectionalCell needs the whole sequence; use unroll")
@@ -210,7 +223,7 @@ class BidirectionalCell(BaseRNNCell):
             cell.unroll(length, steps[::way], own, layout, False)
             for (cell, own), way in zip(self._shared_out(states), (1, -1))
         )
-        return [sym.concat(*pair, dim=1) for pair in zip(there, back[::-1])], [left, right]
+        return _recurrence.joined(there, back[::-1], self._output_prefix), [left, right]
 
 
 class DropoutCell(BaseRNNCell):

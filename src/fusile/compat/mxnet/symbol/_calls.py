@@ -18,6 +18,7 @@ __all__ = ["Group", "Variable", "load", "load_json", "var"]
 
 def invoke(operator: Operator, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Symbol:
     kwargs.pop("out", None)
+    kwargs.pop("inplace", None)
     inputs, named = sorted_arguments(operator, Symbol, args, kwargs)
     if "ctx" in operator.readers:  # a graph runs where it is bound
         kwargs.pop("ctx", None)

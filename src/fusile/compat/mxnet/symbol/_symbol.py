@@ -18,6 +18,7 @@ from fusile.compat.mxnet.symbol import _graph, _inference, _json
 from fusile.compat.mxnet.symbol._graph import Node, Output
 from fusile.compat.mxnet.symbol._program import Program
 
+_OLD_NAMES = {"plus", "minus", "mul", "div", "mod", "power", "maximum", "minimum"}
 _ONLY_FOR_ARRAYS = {"asnumpy", "asscalar", "as_in_context", "backward", "detach", "shape"}
 
 
@@ -69,18 +70,9 @@ class Symbol(Fluent):
         if not isinstance(lhs, Symbol) or not isinstance(rhs, numeric_types):
             got = f"{type(lhs).__name__} and {type(rhs).__name__}"
             raise TypeError(f"{name} takes Symbols and numbers, got {got}")
-        is_old = name.lstrip("r") in (
-            "plus",
-            "minus",
-            "mul",
-            "div",
-            "mod",
-            "power",
-            "maximum",
-            "minimum",
-        )
-        hint = f"_{name}scalar" if is_old else f"_{name}_scalar"
-        return composed(OPERATORS[f"_{name}_scalar"], hint, [lhs], {}, {"scalar": rhs + 0})
+        hint = f"_{name}scalar" if name.lstrip("r") in _OLD_NAMES else f"_{name}_scalar"
+        number = int(rhs) if isinstance(rhs, bool) else rhs
+        return composed(OPERATORS[f"_{name}_scalar"], hint, [lhs], {}, {"scalar": number})
 
     def astype(self, dtype: Any, name: str | None = None) -> "Symbol":
         return composed(OPERATORS["cast"], "cast", [self], {}, {"dtype": dtype, "name": name})

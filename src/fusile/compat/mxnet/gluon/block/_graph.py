@@ -1,11 +1,13 @@
 """A traced block, and nests of its inputs and outputs."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet import symbol as sym
 from fusile.compat.mxnet.gluon.parameter._parameter import is_known
+from fusile.compat.mxnet.ndarray._calls import run
 
 _LEAF = object()
 
@@ -49,7 +51,10 @@ class Graph:
             places[name] if name in places else params[name] for name in names
         ]
         self.params = {name: params[name] for name in names if name not in places}
-        self._run: Any = None
+
+    @functools.cached_property
+    def _program(self) -> Any:
+        return self.output._compiled()
 
     def infer_shapes(self, arrays: Sequence[Any]) -> None:
         """Give each parameter the shape that its operator implies, where there is one."""
@@ -70,11 +75,9 @@ class Graph:
             waiting = [x for x in waiting if not is_known(x.shape)]
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
-        if self._run is None:
-            self._run = nd.CachedOp(self.output)
         ctx = arrays[0].context
-        outputs = self._run(*[arrays[x] if type(x) is int else x.data(ctx) for x in self._sources])
-        return rebuilt(self._results, iter(outputs))
+        inputs = [arrays[x] if type(x) is int else x.data(ctx) for x in self._sources]
+        return rebuilt(self._results, iter(run(self._program, inputs)))
 
 
 def _inferred(symbol: Any, known: dict[str, Any]) -> tuple[dict[str, Any], Any]:

@@ -52,12 +52,14 @@ class LSTMPCell(LSTMCell):
         self,
         hidden_size: int,
         projection_size: int,
-        *,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
         h2r_weight_initializer: Any = None,
+        *args: Any,
         **kw: Any,
     ) -> None:
         self._projection_size = projection_size
-        super().__init__(hidden_size, **kw)
+        super().__init__(hidden_size, i2h_weight_initializer, h2h_weight_initializer, *args, **kw)
         self.h2r_weight.init = h2r_weight_initializer
 
     def _alias(self) -> str:

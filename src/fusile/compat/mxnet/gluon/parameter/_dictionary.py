@@ -181,6 +181,4 @@ class ParameterDict:
 
 
 def _agree(key: str, old: Any, new: Any) -> bool:
-    if key == "init" and isinstance(old, initializer.Initializer):
-        return type(old) is type(new)
     return bool(np.dtype(old) == np.dtype(new) if key == "dtype" else old == new)

@@ -45,7 +45,7 @@ class HybridSequentialRNNCell(SequentialRNNCell, HybridRecurrentCell):
 class BidirectionalCell(_Several, HybridRecurrentCell):
     def __init__(self, l_cell: Any, r_cell: Any, output_prefix: str = "bi_") -> None:
         super().__init__(prefix="")
-        self.l_cell, self.r_cell = l_cell, r_cell
+        self.l_cell, self.r_cell, self._output_prefix = l_cell, r_cell, output_prefix
 
     def __call__(self, *args: Any) -> Any:
         raise NotImplementedError("a BidirectionalCell needs the whole sequence; use unroll")
@@ -61,7 +61,7 @@ class BidirectionalCell(_Several, HybridRecurrentCell):
 
         there, left = self.l_cell._over(steps, left, lengths)
         back, right = self.r_cell._over(backwards(steps), right, lengths)
-        return [F.concat(*pair, dim=1) for pair in zip(there, backwards(back))], left + right
+        return _recurrence.joined(there, backwards(back), self._output_prefix), left + right
 
 
 class DropoutCell(HybridRecurrentCell):

@@ -45,7 +45,7 @@ class RecurrentCell(Stateful):
         return super().__call__(*args)
 
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
-        return _recurrence.activated(inputs, activation)
+        return _recurrence.activated(inputs, activation, **kwargs)
 
     def unroll(
         self,
@@ -132,14 +132,15 @@ class Gated(HybridRecurrentCell):
         return [dict(info) for _ in range(2 if self._mode == "lstm" else 1)]
 
     def _project(self, F: Any, side: str, *operands: Any) -> Any:
-        return F.FullyConnected(*operands, num_hidden=self._rows)
+        return F.FullyConnected(*operands, num_hidden=self._rows, name=f"t{self._counter}_{side}")
 
     def hybrid_forward(self, F: Any, x: Any, states: list[Any], **own: Any) -> Step:
         i2h, h2h = (
             self._project(F, side, source, own[f"{side}_weight"], own[f"{side}_bias"])
             for side, source in (("i2h", x), ("h2h", states[0]))
         )
-        return type(self)._rule(i2h, h2h, states, *self._activations)
+        step = type(self)._rule(i2h, h2h, states, *self._activations)
+        return _recurrence.named(step, f"t{self._counter}_")
 
 
 class RNNCell(Gated):

@@ -122,6 +122,35 @@ class RandomResizedCrop(_OnArrays):
         return image.random_size_crop(x, *self._args)[0]
 
 
+class Rotate(_OnArrays):
+    def __init__(
+        self, rotation_degrees: Any, zoom_in: bool = False, zoom_out: bool = False
+    ) -> None:
+        super().__init__()
+        self._args = rotation_degrees, zoom_in, zoom_out
+
+    def _apply(self, x: Any) -> Any:
+        return image.imrotate(x, *self._args)
+
+
+class RandomRotation(Rotate):
+    def __init__(
+        self,
+        angle_limits: Any,
+        zoom_in: bool = False,
+        zoom_out: bool = False,
+        rotate_with_proba: float = 1.0,
+    ) -> None:
+        if angle_limits[0] >= angle_limits[1] or not 0 <= rotate_with_proba <= 1:
+            got = f"{angle_limits} and {rotate_with_proba}"
+            raise ValueError(f"expected rising limits and a probability, got {got}")
+        super().__init__(angle_limits, zoom_in, zoom_out)
+        self._chance = rotate_with_proba
+
+    def _apply(self, x: Any) -> Any:
+        return x if np.random.random() > self._chance else image.random_rotate(x, *self._args)
+
+
 class RandomFlipLeftRight(_OnArrays):
     _axis = -2
 

@@ -39,6 +39,14 @@ def get_vgg(num_layers: int, *args: Any, batch_norm: bool = False, **kwargs: Any
     return get_model(f"vgg{num_layers}" + "_bn" * batch_norm, *args, **kwargs)
 
 
+def get_mobilenet(multiplier: float, *args: Any, **kwargs: Any) -> Any:
+    return get_model(f"mobilenet{float(multiplier)}", *args, **kwargs)
+
+
+def get_mobilenet_v2(multiplier: float, *args: Any, **kwargs: Any) -> Any:
+    return get_model(f"mobilenetv2_{float(multiplier)}", *args, **kwargs)
+
+
 for _name in _MODELS:
     _function = _name.replace(".", "_").replace("netv2", "net_v2").replace("onv3", "on_v3")
     globals()[_function] = functools.partial(get_model, _name)

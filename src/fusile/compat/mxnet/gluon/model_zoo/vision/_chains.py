@@ -73,7 +73,7 @@ class MobileNet(Classifier):
 
 class RELU6(HybridBlock):
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.clip(x, 0, 6)
+        return F.clip(x, 0, 6, name="relu6")
 
 
 class LinearBottleneck(HybridBlock):
@@ -85,7 +85,7 @@ class LinearBottleneck(HybridBlock):
             self.out = chain(spread + normed(channels, 1))
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return self.out(x) + x if self._is_residual else self.out(x)
+        return F.elemwise_add(self.out(x), x) if self._is_residual else self.out(x)
 
 
 class MobileNetV2(MobileNet):

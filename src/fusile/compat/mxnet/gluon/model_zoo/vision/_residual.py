@@ -35,7 +35,8 @@ class BasicBlockV1(HybridBlock):
         return chain(normed(*args, **options))
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.relu(self.body(x) + (x if self.downsample is None else self.downsample(x)))
+        y = self.body(x) + (x if self.downsample is None else self.downsample(x))
+        return F.Activation(y, act_type="relu")
 
 
 class BottleneckV1(BasicBlockV1):
@@ -61,7 +62,7 @@ class BasicBlockV2(BasicBlockV1):
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         y, layers = x, list(self._children.values())
         for norm, convolve in zip(layers[::2], layers[1::2]):
-            y = F.relu(norm(y))
+            y = F.Activation(norm(y), act_type="relu")
             if norm is layers[0] and self.downsample is not None:
                 x = self.downsample(y)
             y = convolve(y)
