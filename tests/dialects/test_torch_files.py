@@ -244,3 +244,12 @@ def test_convert_takes_a_model_whose_class_is_not_there(tmp_path):
     assert fs.load(paths[1])["net"]["layer.bias"].tolist() == model.layer.bias.data.tolist()
     (tmp_path / "a.pth").write_bytes(tar_file())
     assert main(["convert", *paths]) == 0 and list(fs.load(paths[1])) == ["w"]
+
+
+def test_check_lists_what_is_missing(tmp_path, capsys):
+    program = tmp_path / "train.py"
+    program.write_text("import torch.nn.functional as F, torch\nF.relu, torch.cmax, torch.sparse")
+    assert main(["check", str(program)]) == 1
+    assert capsys.readouterr().out.splitlines()[:-1] == [
+        f"{program}:2: torch.sparse is not provided"
+    ]

@@ -1,0 +1,219 @@
+"""What no recording of nnabla shows: cached plans, noise, errors, and the engine's transforms."""
+
+import gc
+import sys
+import weakref
+
+import numpy as np
+import pytest
+
+import fusile as fs
+from fusile._base import settings
+from fusile.compat import nnabla as nn
+from fusile.compat._common import devices
+from fusile.compat.nnabla import functions as F
+from fusile.compat.nnabla import parametric_functions as PF
+from fusile.compat.nnabla import solvers as S
+from fusile.compat.nnabla._graph import program
+from fusile.compat.nnabla.experimental.mixed_precision_training import DynamicLossScalingUpdater
+from fusile.compat.nnabla.utils import data_source_loader, image_utils
+
+
+@pytest.fixture(autouse=True)
+def afresh(monkeypatch):
+    monkeypatch.setattr(settings, "backend", "reference")
+    program.shared.cache_clear()
+    nn.seed(0)
+    with nn.parameter_scope("", {}):
+        yield
+
+
+def variable(values, need_grad=None):
+    return nn.Variable.from_numpy_array(np.array(values, np.float32), need_grad=need_grad)
+
+
+def chain(x, length):
+    for _ in range(length):
+        x = F.tanh(x)
+    return F.sum(x)
+
+
+def test_a_built_graph_runs_with_no_python_for_each_function(monkeypatch):
+    monkeypatch.setattr(settings, "backend", "cpu")
+
+    def calls_in_a_step(length):
+        x, calls = variable([1, 2], True), []
+        y = chain(x, length)
+        for step in range(3):
+            x.d = np.float32([step, -1])
+            x.grad.zero()
+            sys.setprofile(lambda frame, event, _: calls.append(step) if event == "call" else None)
+            try:
+                y.forward()
+                y.backward()
+                value, slope = y.d, x.g
+            finally:
+                sys.setprofile(None)
+        h, wanted = np.array([2.0, -1]), 1
+        for _ in range(length):
+            h = np.tanh(h)
+            wanted *= 1 - h * h
+        np.testing.assert_allclose([value, *slope], [h.sum(), *wanted], 1e-4)
+        return calls.count(2)
+
+    assert calls_in_a_step(2) + 10 > calls_in_a_step(30)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_a_graph_that_is_built_again_is_not_traced_again(is_dynamic, monkeypatch):
+    walk, walks = program.Program.walk, []
+    monkeypatch.setattr(program.Program, "walk", lambda *x: walks.append(x) or walk(*x))
+    for start in range(4):
+        with nn.auto_forward(is_dynamic):
+            x = variable([start], True)
+            y = F.sum(x * x)
+        if not is_dynamic:
+            y.forward()
+        y.backward()
+        assert (y.d, x.g[0]) == (start**2, 2 * start)
+    assert len(walks) == 1
+
+
+def test_a_long_graph_needs_no_recursion():
+    x = y = variable([0], True)
+    for _ in range(sys.getrecursionlimit() + 100):
+        y = F.identity(y)
+    y.forward()
+    y.backward(3)
+    assert x.g.tolist() == [3]
+
+
+def test_a_dropped_graph_is_freed_at_once():
+    x = variable([1], True)
+    gc.disable()
+    try:
+        y = chain(x, 2)
+        y.forward()
+        y.backward()
+        node = weakref.ref(y.parent)
+        del y
+        assert node() is None and not x.function_references
+    finally:
+        gc.enable()
+
+
+def test_the_deliberate_differences():
+    x = variable([100, 100], True)
+    y = F.log(F.sum(F.exp(x)))
+    y.forward()
+    x.d[0] = 0
+    y.backward()
+    np.testing.assert_allclose([y.d, *x.g], [100 + np.log(2), 0.5, 0.5], 1e-6)
+
+
+def test_backward_sees_the_noise_of_its_forward():
+    x, masks = variable(np.ones(400), True), []
+    y = F.dropout(x, 0.75)
+    for _ in range(2):
+        x.grad.zero()
+        y.forward()
+        y.backward()
+        assert x.g.tolist() == y.d.tolist() and set(y.d) == {0, 4}
+        masks.append(y.d > 0)
+    assert 0.03 < np.mean(masks[0] & masks[1]) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("draw", "mean", "deviation"),
+    [
+        (lambda n: F.rand(1, 4, n), 2.5, 0.866),
+        (lambda n: F.randn(2, 3, n), 2, 3),
+        (lambda n: F.randint(1, 4, n), 2, 0.816),
+        (lambda n: F.rand_binomial(4, 0.5, n), 2, 1),
+        (lambda n: F.random_choice(variable([1, 7, 5]), variable([1, 0, 3]), n), 4, 1.732),
+        (lambda n: F.random_flip(variable([[1, 3]] * n[0]))[:, 0], 2, 1),
+        (lambda n: F.random_crop(variable([[1, 2, 3, 4]] * n[0]), [2])[:, 0], 2, 0.816),
+        (lambda n: F.random_shift(variable([[1, 2, 3]] * n[0]), [1])[:, 1], 2, 0.816),
+        (lambda n: F.image_augmentation(F.constant(2, (*n, 1, 1, 1)), brightness=1), 2, 0.577),
+    ],
+    ids=range(9),
+)
+def test_draws_have_their_distributions(draw, mean, deviation):
+    y = draw((4000,))
+    y.forward()
+    assert (y.d.mean(), y.d.std()) == pytest.approx((mean, deviation), rel=0.06)
+
+
+def test_a_seed_repeats_the_noise():
+    def drawn(y):
+        y.forward()
+        return y.d.tolist()
+
+    first = drawn(F.rand(shape=[3]))
+    assert drawn(F.rand(shape=[3], seed=1)) == drawn(F.rand(shape=[3], seed=1))
+    assert drawn(F.rand(shape=[3])) != first
+    nn.seed(0)
+    assert drawn(F.rand(shape=[3])) == first
+
+
+@pytest.mark.parametrize(
+    ("mistake", "kind", "words"),
+    [
+        (lambda x: x + variable([1, 2]), RuntimeError, r"Add2 of \(1, 2\), \(2,\).*number of axes"),
+        (lambda x: F.affine(x, x), RuntimeError, "Affine of"),
+        (lambda x: F.softmax_cross_entropy(x, x), RuntimeError, r"labels .* shape \(1, 1\)"),
+        (lambda x: F.relu(np.ones(2)), TypeError, "must be a Variable or an NdArray"),
+        (lambda x: F.relu(x, slope=1), TypeError, "ReLU: .*slope"),
+        (lambda x: x * np.ones(2), TypeError, "from_numpy_array"),
+        (lambda x: PF.affine(PF.affine(x, 3), 3), ValueError, "'W' has the shape"),
+        (lambda x: nn.ext_utils.get_extension_context("tpu"), ImportError, "'tpu'"),
+        (lambda x: image_utils.set_backend("Cv2Backend"), NotImplementedError, "nnabla dialect"),
+    ],
+    ids=range(9),
+)
+def test_mistakes_are_named(mistake, kind, words):
+    with pytest.raises(kind, match=words):
+        mistake(variable([[1, 2]]))
+
+
+def test_a_program_for_several_gpus_runs_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(devices, "gpus", tuple)
+    context = nn.ext_utils.get_extension_context("cudnn", device_id="1", type_config="half")
+    world, x = nn.communicators.MultiProcessCommunicator(context), variable([3], True)
+    world.init()
+    with nn.context_scope(context):
+        y = x * x
+    y.forward()
+    y.backward()
+    world.all_reduce([x.grad], division=True)
+    assert (world.rank, world.size, x.g[0]) == (0, 1, 6)
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+    with pytest.raises(NotImplementedError, match="several processes"):
+        world.init()
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_step_that_overflows_is_tried_at_a_lower_scale():
+    x, solver = variable([0], True), S.Sgd(2.0**-120)
+    solver.set_parameters({"x": x})
+    updater = DynamicLossScalingUpdater(solver, x * 2.0**120, scale=1024)
+    updater.update()
+    assert (updater.scale, x.d[0]) == (128, -1)
+
+
+def test_downloads_are_kept_and_pickled_arrays_refused(tmp_path):
+    np.save(source := tmp_path / "a.npy", np.arange(4))
+    for _ in range(2):
+        with data_source_loader.download(source.as_uri(), tmp_path / "kept") as file:
+            assert data_source_loader.load_npy(file, (2, 2)).tolist() == [[0, 1], [2, 3]]
+        np.save(source, np.array([None]))
+    with pytest.raises(ValueError, match="pickle"):
+        data_source_loader.load_npy(source)
+
+
+def test_a_model_exports_to_onnx(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    x = variable([[1, 2], [3, -4]])
+    fs.export_onnx(lambda x: F.relu(PF.affine(x, 3)), x, tmp_path / "m.onnx", input_names=["x"])
+    (found,) = runtime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x.d})
+    np.testing.assert_allclose(found, np.maximum(x.d @ nn.get_parameters()["affine/W"].d, 0), 1e-5)
