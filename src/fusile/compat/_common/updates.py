@@ -4,7 +4,6 @@ Each is a pure function of tensors and numbers. It gives the step to subtract fr
 and then its new state. `apply` writes those, and `finish` ends an optimizer's step.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,8 +40,8 @@ def nesterov(g: Tensor, v: Tensor, lr: float, keep: float) -> tuple[Tensor, Tens
 
 
 def corrected(lr: float, beta1: float, beta2: float, t: int) -> float:
-    """Adam's rate at step t, with both bias corrections."""
-    return lr * math.sqrt(1 - beta2**t) / (1 - beta1**t)
+    """Adam's rate at step t, with both bias corrections. `math.sqrt` would tie `jit` to one t."""
+    return lr * (1 - beta2**t) ** 0.5 / (1 - beta1**t)
 
 
 def adam(
