@@ -14,7 +14,7 @@ import pytest
 import fusile as fs
 from fusile._base import settings
 from fusile._cli import main
-from fusile._runtime import plans
+from fusile._inspect.observing import observing
 from fusile.compat import chainer, cupy
 from fusile.compat.chainer import dataset, datasets, iterators, optimizers, serializers, training
 from fusile.compat.chainer import links as L
@@ -31,6 +31,19 @@ def scratch(monkeypatch, tmp_path):
     monkeypatch.setattr(settings, "backend", "reference")
     monkeypatch.setattr(dataset.download, "_dataset_root", str(tmp_path / "datasets"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def runs():
+    """The plans that have run."""
+    plans = []
+
+    def run(plan, outline, *buffers):
+        plans.append(plan)
+        plan.run(*buffers)
+
+    with observing(run):
+        yield plans
 
 
 def network(seed=0):
@@ -54,13 +67,26 @@ def values(link):
 
 
 @pytest.mark.parametrize("device", [-1, 0])
-def test_a_step_with_its_hooks_and_reports_is_one_graph(device, monkeypatch):
-    runs, run = [], plans.run
-    monkeypatch.setattr(plans, "run", lambda plan, *more: (runs.append(plan), run(plan, *more)))
+def test_a_step_with_its_hooks_and_reports_is_one_graph(device, runs):
     trainer, counts = trainer_for(network(), 5, device), []
     trainer.extend(lambda _: counts.append(len(runs)), "count", priority=0)
     trainer.run()
     assert np.diff(counts).tolist() == [1] * 4 and len(set(runs[-3:])) == 1
+
+
+def test_a_step_leaves_no_state_statistic_or_accuracy_pending(runs):
+    lstm, norm = L.LSTM(3, 2), L.BatchNormalization(2)
+    model = L.Classifier(chainer.Sequential(lstm, norm))
+    optimizer = optimizers.SGD().setup(model)
+    for _ in range(3):
+        runs.clear()
+        model.cleargrads()
+        loss = model(POINTS, np.arange(8, dtype="i") % 2)
+        loss.backward()
+        loss.unchain_backward()
+        optimizer.update()
+        total = norm.avg_var.sum() + sum(x.array.sum() for x in (model.accuracy, lstm.c, lstm.h))
+    assert len(runs) == 1 and np.isfinite(total)
 
 
 def test_training_resumes_on_the_other_device():

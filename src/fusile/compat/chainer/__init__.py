@@ -2,6 +2,7 @@
 
 variable, _operators      variables and parameters, which wrap engine tensors
 _backprop, _history       the backward pass, and the record of who made what
+_leftovers                what an optimizer's step computes besides the parameters
 _arrays, _placement       the arrays that programs see, and their devices
 _builtin, functions       formulas as functions of variables
 function, function_node   functions that users write

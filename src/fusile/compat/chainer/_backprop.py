@@ -10,6 +10,7 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor
 from fusile.compat._common import missing
+from fusile.compat.chainer import _leftovers
 from fusile.compat.chainer._history import behind
 
 _local = threading.local()
@@ -136,6 +137,7 @@ def unchain_all(variable: Any) -> None:
 
 
 def _make_leaf(variable: Any) -> None:
+    _leftovers.note(variable._data)
     variable._creator = None
     if variable._node is not None:
         variable._node.creator_node = None

@@ -38,6 +38,7 @@ def builtin(
             inputs: list[Variable] = []
             tensors = [_operand(x, inputs) for x in args[:operands]]
             if options:
+                options.pop("use_cudnn", None)  # Chainer 1's
                 for name in names[len(args) :]:
                     if name in options:
                         options[name] = _operand(options[name], inputs)

@@ -14,6 +14,7 @@ import numpy as np
 
 import fusile as fs
 from fusile.compat import cupy
+from fusile.compat.chainer import _leftovers
 from fusile.compat.chainer.configuration import config
 from fusile.compat.chainer.serializer import Deserializer
 from fusile.compat.chainer.variable import Variable
@@ -66,7 +67,7 @@ class Reporter:
             if isinstance(value, Variable) and not config.keep_graph_on_report:
                 value = value._constant()
             name = key if observer is None else f"{self._observer_names[id(observer)]}/{key}"
-            self.observation[name] = value
+            self.observation[name] = _noted(value)
 
 
 def get_current_reporter() -> Reporter:
@@ -76,6 +77,9 @@ def get_current_reporter() -> Reporter:
 def report(values: Mapping[str, Any], observer: Any = None) -> None:
     if _active.reporters:
         get_current_reporter().report(values, observer)
+    else:  # the program will read them itself, as `classifier.accuracy`
+        for value in values.values():
+            _noted(value)
 
 
 def report_scope(observation: dict[str, Any]) -> Any:
@@ -91,9 +95,12 @@ def _scalar_tensors(observation: Mapping[str, Any]) -> list[fs.Tensor]:
     return [x for x in values if isinstance(x, fs.Tensor) and not x.shape]
 
 
-def reported_tensors() -> list[fs.Tensor]:
-    """Those reported so far in this iteration, which a summary is going to read."""
-    return _scalar_tensors(get_current_reporter().observation) if _active.reporters else []
+def _noted(value: Any) -> Any:
+    number = value[0] if type(value) is tuple and value else value
+    tensor = number._data if isinstance(number, Variable) else number
+    if isinstance(tensor, fs.Tensor) and not tensor.shape:
+        _leftovers.note(tensor)
+    return value
 
 
 def _is_scalar(value: Any) -> bool:

@@ -40,6 +40,7 @@ class Variable(DeviceResident):
     _name: str | None = None
     _requires_grad = True
     _loss_scale = None
+    volatile = "off"
 
     def __init__(
         self,
@@ -48,7 +49,9 @@ class Variable(DeviceResident):
         name: str | None = None,
         grad: Any = None,
         requires_grad: bool | None = None,
+        volatile: Any = "off",
     ) -> None:
+        """Chainer 1's `volatile` only saved memory, and here it does nothing."""
         self._name = name
         if requires_grad is not None:
             self._requires_grad = bool(requires_grad)

@@ -15,8 +15,9 @@ from fusile.compat._common import missing as _missing
 from fusile.compat._common import numpy_like as _numpy_like
 from fusile.compat.cudarray import _array, batch, extra, nnet, random
 from fusile.compat.cudarray._array import bool_, float_, int_, ndarray
+from fusile.compat.cudarray.nnet import lrnorm_bc01
 
-__all__ = ["batch", "bool_", "extra", "float_", "int_", "ndarray", "nnet", "random"]
+__all__ = ["batch", "bool_", "extra", "float_", "int_", "lrnorm_bc01", "ndarray", "nnet", "random"]
 __version__ = "0.1.dev"
 
 _backend = _array.BACKEND

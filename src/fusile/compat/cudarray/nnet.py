@@ -120,6 +120,11 @@ class PoolB01:
         return given(of_imgs, imgs_d)
 
 
+def lrnorm_bc01(imgs: Any, N: int, alpha: float, beta: float, k: float) -> Any:
+    """Local response normalisation over `N` channels, in place."""
+    return given(functional.local_response_norm(plain(imgs), N, alpha * N, beta, k), imgs)
+
+
 def rescale(imgs: Any, factor: float, method: str, out: Any = None) -> Any:
     """`method` is "nearest", "bilinear" or "perforated", which puts zeros between the pixels."""
     if method not in ("nearest", "bilinear", "perforated"):

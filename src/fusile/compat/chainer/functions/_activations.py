@@ -74,15 +74,18 @@ def _dropped(x: Tensor, ratio: float, mask: Tensor | None) -> Tensor:
     return nn.dropout(x, ratio) if mask is None else x * mask
 
 
-def dropout(x: Any, ratio: float = 0.5, *, mask: Any = None, return_mask: bool = False) -> Any:
+def dropout(
+    x: Any, ratio: float = 0.5, train: bool = True, *, mask: Any = None, return_mask: bool = False
+) -> Any:
+    """`train` is Chainer 1's."""
     y = x = as_variable(x)
-    if config.train:
+    if train := train and config.train:
         if not 0 <= ratio < 1:
             raise ValueError(f"the ratio of dropout must be from 0 to below 1, got {ratio}")
         if return_mask and mask is None:
             mask = _arrays.to_array(nn.dropout(fs.ones_like(x._data), ratio), x._on_gpu)
         y = _dropped(x, ratio, None if mask is None else tensor_of(mask))
-    return (y, mask if config.train else None) if return_mask else y
+    return (y, mask if train else None) if return_mask else y
 
 
 @builtin(3, label="Gaussian")

@@ -7,6 +7,11 @@ from fusile.compat.chainer import _arrays
 from fusile.compat.chainer._builtin import tensor_of
 from fusile.compat.chainer.function import Function
 from fusile.compat.chainer.functions import _activations, _maths
+from fusile.compat.chainer.variable import as_variable
+
+_OPERATORS = {"div": "truediv", "rdiv": "rtruediv"} | {
+    name: name for name in ("floordiv", "mul", "pow", "rpow", "rsub", "sub")
+}
 
 
 def _like(array: Any, tensor: fs.Tensor) -> Any:
@@ -31,6 +36,10 @@ def _batch_matmul(
 def _batch_matmul_gpu(a: Any, b: Any, out: Any, *flags: bool, **named_flags: bool) -> Any:
     out[...] = _batch_matmul(a, b, *flags, **named_flags).reshape(out.shape)
     return out
+
+
+def _arithmetic(method: str) -> Any:
+    return lambda x, other: getattr(as_variable(x), f"__{method}__")(other)
 
 
 class _Activation(Function):
@@ -69,6 +78,8 @@ TABLE = {
     "_batch_matmul": _batch_matmul,
     "_batch_matmul_gpu": _batch_matmul_gpu,
     "softmax_log": softmax_log,
+    "neg": lambda x: -as_variable(x),
+    **{name: _arithmetic(method) for name, method in _OPERATORS.items()},
     **{
         title: type(title, (_Activation,), {"_name": name, "__module__": __name__})
         for title, name in [

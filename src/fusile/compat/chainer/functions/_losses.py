@@ -147,9 +147,10 @@ def connectionist_temporal_classification(
 
 
 def _share(hits: Tensor, counted: Tensor | None, dtype: Any) -> Tensor:
+    wide = fs.result_type(dtype, fs.float32)
     if counted is None:
-        return fs.mean(hits.float()).astype(dtype)
-    return (fs.sum(hits & counted) / fs.maximum(fs.sum(counted), 1)).astype(dtype)
+        return fs.mean(hits.astype(wide)).astype(dtype)
+    return (fs.sum(hits & counted).astype(wide) / fs.maximum(fs.sum(counted), 1)).astype(dtype)
 
 
 def _accuracy(y: Tensor, t: Tensor, ignore_label: int | None = None) -> Tensor:

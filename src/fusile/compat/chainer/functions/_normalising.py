@@ -5,7 +5,7 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat.chainer import _arrays
+from fusile.compat.chainer import _arrays, _leftovers
 from fusile.compat.chainer._builtin import builtin, expect
 from fusile.compat.chainer.variable import Variable
 from fusile.nn import functional as nn
@@ -32,7 +32,10 @@ def _batch_norm(x: Tensor, axis: Any, per_channel: list[Any], *options: Any) -> 
 
 
 def _writable(x: Any) -> Tensor | None:
-    return None if x is None else x._values() if isinstance(x, Variable) else _arrays.sharing(x)
+    if not isinstance(x, Variable):
+        return None if x is None else _arrays.sharing(x)
+    _leftovers.note(x._data)
+    return x._values()
 
 
 @builtin(3, promotes=True)

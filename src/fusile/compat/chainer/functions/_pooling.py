@@ -48,6 +48,7 @@ def _max_pooling(rank: int | None) -> Any:
         pad: Any = 0,
         cover_all: bool = True,
         return_indices: bool = False,
+        use_cudnn: Any = None,
     ) -> Any:
         """The indices are places within each window."""
         found = _maxima(x, rank, (ksize, stride, pad), cover_all, return_indices)

@@ -96,6 +96,7 @@ class _Convolution(_Windowed):
         cover_all: bool = False,
         dilate: Any = 1,
         groups: int = 1,
+        use_cudnn: Any = None,
     ) -> None:
         sizes, window = (in_channels, out_channels, ksize), (stride, pad, dilate)
         self._set_up(sizes, window, groups, nobias, initialW, initial_bias)
@@ -121,6 +122,7 @@ class _Deconvolution(_Windowed):
         initial_bias: Any = None,
         dilate: Any = 1,
         groups: int = 1,
+        use_cudnn: Any = None,
     ) -> None:
         sizes, window = (in_channels, out_channels, ksize), (stride, pad, dilate)
         self._set_up(sizes, window, groups, nobias, initialW, initial_bias)

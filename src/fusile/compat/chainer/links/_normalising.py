@@ -75,11 +75,12 @@ class BatchNormalization(Link):
         for param in self.params():
             param.initialize(shape)
 
-    def forward(self, x: Any, *, finetune: bool = False) -> Any:
+    def forward(self, x: Any, test: bool = False, finetune: bool = False) -> Any:
+        """`test` is Chainer 1's."""
         if vars(self)["avg_mean"] is None:
             self._initialize_params([n for k, n in enumerate(x.shape) if k not in self.axis])
         mean, variance = vars(self)["avg_mean"], vars(self)["avg_var"]
-        if not config.train:
+        if test or not config.train:
             return F.fixed_batch_normalization(
                 x, self.gamma, self.beta, mean, variance, self.eps, self.axis
             )

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import fusile as fs
 from fusile.compat._common import missing, updates
-from fusile.compat.chainer import reporter
+from fusile.compat.chainer import _leftovers
 from fusile.compat.chainer.link import Link
 from fusile.compat.chainer.optimizer._hooks import Hooks
 from fusile.compat.chainer.optimizer._rule import Hyperparameter, UpdateRule
@@ -118,7 +118,7 @@ class GradientMethod(Optimizer):
             param.update()
         _fill_gradients(params)
         self.call_hooks("post")
-        updates.finish(*_changed_tensors(params), *reporter.reported_tensors())
+        updates.finish(*_changed_tensors(params), *_leftovers.take())
 
     def _differentiate(self, loss: Any) -> None:
         (self.target.cleargrads if self._use_cleargrads else self.target.zerograds)()

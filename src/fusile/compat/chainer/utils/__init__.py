@@ -9,6 +9,7 @@ walker_alias  draws from a fixed distribution
 
 import math
 import tempfile
+from collections import abc as collections_abc
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ __all__ = [
     "WalkerAlias",
     "argument",
     "array",
+    "collections_abc",
     "conv",
     "get_conv_outsize",
     "get_deconv_outsize",

@@ -17,22 +17,38 @@ class InvalidType(Exception):
         self.expect, self.actual = expect, actual
 
 
+class _Evaluated:
+    """Chainer 1's checks were expressions, and a program that branches on one calls `eval`."""
+
+    def eval(self) -> Any:
+        return self
+
+
+class _Count(_Evaluated, int):
+    pass
+
+
+class _Shape(_Evaluated, tuple[int, ...]):
+    pass
+
+
 class TypeInfo(NamedTuple):
     shape: tuple[int, ...]
     dtype: Any
 
-    ndim = property(lambda self: len(self.shape))
-    size = property(lambda self: math.prod(self.shape))
+    ndim = property(lambda self: _Count(len(self.shape)))
+    size = property(lambda self: _Count(math.prod(self.shape)))
 
 
 class TypeInfoTuple(tuple[Any, ...]):
     def size(self) -> int:
-        return len(self)
+        return _Count(len(self))
 
 
 def get_types(data: Sequence[Any], name: str = "", accept_none: bool = False) -> TypeInfoTuple:
     return TypeInfoTuple(
-        TypeInfo((), None) if x is None else TypeInfo(x.shape, x.dtype) for x in data
+        TypeInfo((), None) if x is None else TypeInfo(_Shape(map(_Count, x.shape)), x.dtype)
+        for x in data
     )
 
 
