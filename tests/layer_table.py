@@ -59,6 +59,8 @@ CASES = [
     ("nn.AvgPool2d((2, 3), padding=1)", IMAGE),
     ("nn.AvgPool3d(2, divisor_override=3)", VOLUME),
     ("nn.LPPool2d(2, 2, ceil_mode=True)", IMAGE),
+    ("nn.LPPool2d(float('inf'), 2, ceil_mode=True)", IMAGE),
+    ("nn.LPPool2d(-float('inf'), 2, ceil_mode=True)", IMAGE),
     ("nn.AdaptiveAvgPool1d(10)", LINE),
     ("nn.AdaptiveAvgPool2d(1)", IMAGE),
     ("nn.AdaptiveAvgPool2d((None, 2))", IMAGE),

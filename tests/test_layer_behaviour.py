@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import fusile as fs
 from fusile import nn
@@ -161,6 +162,14 @@ def test_a_truncated_normal_can_lie_in_the_tail():
     assert_allclose(values.mean(), 1 + 2 * 4.2256, atol=0.01)  # the normal's hazard rate at 4
 
 
+@pytest.mark.parametrize(("a", "b"), [(5.1, 5.4), (9, math.inf), (-41, -40)])
+def test_truncated_normal_far_in_a_tail(a, b):
+    draws = init.trunc_normal_(fs.zeros(50, fs.float64), 0, 1, a, b, fs.random.Generator(0))
+    shares = fs.random.Generator(0).rand(50, dtype=fs.float64).numpy()
+    wanted = stats.truncnorm.ppf(shares if a > 0 else 1 - shares, a, b)
+    assert_allclose(draws, wanted, rtol=1e-5)
+
+
 @pytest.mark.parametrize("shape", [(5, 3), (3, 2, 4)])
 def test_orthogonal(shape):
     matrix = np.asarray(init.orthogonal_(fs.empty(shape), 2)).reshape(shape[0], -1)
@@ -221,3 +230,9 @@ def test_an_initialiser_can_have_its_own_generator():
 def test_mistakes_are_explained(mistake, kind, words):
     with pytest.raises(kind, match=rf"{words}.*test_layer_behaviour\.py"):
         mistake(fs.ones((2, 4, 5, 6)))
+
+
+@pytest.mark.parametrize("offsets", [[1, 2], [0, 2, 1]])
+def test_offsets_that_skip_or_fall_are_refused(offsets):
+    with pytest.raises(ValueError, match="start at 0 and never fall"):
+        nn.EmbeddingBag(3, 2)(fs.arange(3), fs.tensor(offsets))

@@ -73,6 +73,11 @@ def test_binary_losses_at_the_extremes():
     assert_allclose([value.item(), slope.item()], [50, 1], rtol=1e-6)
 
 
+def test_equal_scores_are_drawn_apart():
+    assert fs.grad(F.margin_ranking_loss)(fs.zeros(1), fs.zeros(1), fs.ones(1)).item() == -1
+    assert fs.grad(F.hinge_embedding_loss)(fs.ones(1), -fs.ones(1)).item() == -1
+
+
 def test_kl_ignores_classes_that_the_target_rules_out():
     logs = fs.tensor([-np.inf, -1.0], requires_grad=True)
     loss = F.kl_div(logs, fs.tensor([0.0, 1.0]), reduction="sum")

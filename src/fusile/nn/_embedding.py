@@ -11,10 +11,12 @@ from fusile import Tensor
 from fusile._base.errors import error
 from fusile._tensor.operands import as_int, as_shape, as_tensor
 from fusile.nn import init
-from fusile.nn._checks import check_choice, positions
+from fusile.nn._checks import check_choice, is_readable, positions
 from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter, blank
 from fusile.nn._wrapper import shown
+
+_MODES = "mean", "sum", "max"
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
@@ -82,6 +84,8 @@ def _bags(op: str, index: Tensor, offsets: Tensor | None, has_end: bool) -> tupl
         message = f"expected a matrix, or a vector and a vector of offsets, got shape {index.shape}"
         raise error(ValueError, op, message)
     starts, count = positions(op, offsets, len(index) + 1), len(offsets) - bool(has_end)
+    if is_readable(starts) and ((listed := starts.tolist())[:1] > [0] or listed != sorted(listed)):
+        raise error(ValueError, op, f"offsets must start at 0 and never fall, got {starts}")
     bags = fs.searchsorted(starts, fs.arange(len(index)), side="right") - 1
     return fs.where(bags < count, bags, -1), count
 
@@ -105,7 +109,7 @@ def embedding_bag(
     """
     op = "embedding_bag"
     index, weight = as_tensor(op, input), _table(op, weight)
-    check_choice(op, "mode", mode, ("mean", "sum", "max"))
+    check_choice(op, "mode", mode, _MODES)
     bags, count = _bags(op, index, offsets, include_last_offset)
     rows = embedding(index.flatten(), weight, None, max_norm, norm_type, scale_grad_by_freq)
     if per_sample_weights is not None:
@@ -218,6 +222,7 @@ class EmbeddingBag(_Table):
     ) -> None:
         settings = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, _weight
         super().__init__(num_embeddings, embedding_dim, *settings, device=device, dtype=dtype)
+        check_choice("EmbeddingBag", "mode", mode, _MODES)
         self.mode, self.include_last_offset = mode, include_last_offset
 
     @classmethod
@@ -235,3 +240,6 @@ class EmbeddingBag(_Table):
         settings = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
         bagging = per_sample_weights, self.include_last_offset, self.padding_idx
         return embedding_bag(input, self.weight, offsets, *settings, *bagging)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, {shown(self, 'mode')}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import fusile as fs
 from fusile import Tensor
@@ -85,7 +86,8 @@ def _resized(
             raise error(ValueError, op, "recompute_scale_factor needs a scale_factor")
         counts = per_axis(op, "size", size, rank)
     else:
-        given = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * rank
+        is_several = isinstance(scale_factor, Sequence) or getattr(scale_factor, "ndim", 0) > 0
+        given: Any = scale_factor if is_several else [scale_factor] * rank
         factors = [float(plain(factor)) for factor in given]
         if len(factors) != rank or not all(1 <= n * f < math.inf for n, f in zip(lengths, factors)):
             raise error(ValueError, op, f"cannot scale size {lengths} by {scale_factor}")

@@ -20,7 +20,7 @@ def margin_ranking_loss(
     """Asks `input1` to lead `input2` by `margin` where `target` is 1, and to trail where -1."""
     reduce = Reduction("margin_ranking_loss", reduction, input1, input2, target)
     first, second, sign = _of_one_rank(reduce)
-    return reduce(fs.relu(margin - sign * (first - second)))
+    return reduce(_hinge(margin - sign * (first - second)))
 
 
 def hinge_embedding_loss(
@@ -30,7 +30,7 @@ def hinge_embedding_loss(
     reduce = Reduction("hinge_embedding_loss", reduction, input, target)
     reduce.common_shape()
     distance, sign = reduce.operands
-    apart = fs.relu(margin - distance)
+    apart = _hinge(margin - distance)
     return reduce(fs.where(sign != -1, distance, 0) + fs.where(sign != 1, apart, 0))
 
 
@@ -50,7 +50,7 @@ def cosine_embedding_loss(
     sign = reduce.factor("a target", target, reduce.common_shape()[:-1])
     squares = (fs.sum(a * a, -1) + 1e-12) * (fs.sum(b * b, -1) + 1e-12)
     cosine = fs.sum(a * b, -1) / fs.sqrt(squares)
-    apart = fs.relu(cosine - margin)
+    apart = _hinge(cosine - margin)
     return reduce(fs.where(sign == 1, 1 - cosine, 0) + fs.where(sign == -1, apart, 0))
 
 
@@ -145,7 +145,12 @@ def _triplet(
     far = distance(anchor, negative)
     if swap:
         far = fs.minimum(far, distance(positive, negative))
-    return reduce(fs.relu(margin + distance(anchor, positive) - far))
+    return reduce(_hinge(margin + distance(anchor, positive) - far))
+
+
+def _hinge(x: Tensor) -> Tensor:
+    """Unlike `relu` it has a slope at 0, so scores that start out equal are drawn apart."""
+    return fs.clip(x, 0)
 
 
 def _of_one_rank(reduce: Reduction) -> list[Tensor]:

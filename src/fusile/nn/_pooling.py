@@ -105,7 +105,7 @@ def _avg_pool(op: str, rank: int) -> Callable[..., Any]:
 
 
 def _lp_pool(op: str, rank: int) -> Callable[..., Any]:
-    """`sum(x ** norm_type) ** (1 / norm_type)` over each window."""
+    """`sum(x ** norm_type) ** (1 / norm_type)` over each window, or for inf the largest `|x|`."""
 
     def function(
         input: Tensor,
@@ -115,9 +115,12 @@ def _lp_pool(op: str, rank: int) -> Callable[..., Any]:
         ceil_mode: bool = False,
     ) -> Tensor:
         x = floats(op, spatial(op, input, rank))
-        if not 0 < abs(norm_type) < math.inf:
-            raise error(ValueError, op, f"norm_type must be finite and not 0, got {norm_type}")
+        if not abs(norm_type) > 0:
+            raise error(ValueError, op, f"norm_type must be a number other than 0, got {norm_type}")
         cut = _pools(op, x.shape[-rank:], kernel_size, stride, 0, 1, ceil_mode)
+        if abs(norm_type) == math.inf:
+            sign = 1 if norm_type > 0 else -1
+            return sign * _maximum(sign * abs(x), cut, return_indices=False)
         total = _average(widened(x) ** norm_type, cut, cut.counts()) * math.prod(cut.sizes)
         return narrowed(fs.where(total == 0, 0, total ** (1 / norm_type)), x)
 

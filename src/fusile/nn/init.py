@@ -30,6 +30,7 @@ __all__ = [
 
 _LINEAR = ["linear", *[f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)]]
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"sigmoid": 1.0, "tanh": 5 / 3, "relu": 2**0.5, "selu": 0.75}
+_FAR = 5  # standard deviations, beyond which erf is too near to 1 to be inverted
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -111,12 +112,31 @@ def trunc_normal_(
 ) -> Tensor:
     """Draw each element from the part of a normal distribution that lies from `a` to `b`."""
     op = "trunc_normal_"
-    shape, scale = _shape(op, floats(op, tensor)), std * math.sqrt(2)
+    shape = _shape(op, floats(op, tensor))
     if a > b or std <= 0:
         raise error(ValueError, op, f"expected a <= b and std > 0, got {a}, {b} and {std}")
-    low, high = (math.erf((bound - mean) / scale) for bound in (a, b))
-    levels = (generator or fs.random).uniform(low, high, shape, dtype=fs.float64)
-    return _filled(tensor, fs.clip(mean + scale * _inverse_erf(levels), a, b))
+    low, high, source = (a - mean) / std, (b - mean) / std, generator or fs.random
+    if low > _FAR or high < -_FAR:
+        near, far = sorted([abs(low), abs(high)])
+        z = math.copysign(1, low) * _in_tail(source.rand(shape, dtype=fs.float64), near, far)
+    else:
+        least, most = (math.erf(bound / math.sqrt(2)) for bound in (low, high))
+        z = math.sqrt(2) * _inverse_erf(source.uniform(least, most, shape, dtype=fs.float64))
+    return _filled(tensor, fs.clip(mean + std * z, a, b))
+
+
+def _in_tail(shares: Tensor, near: float, far: float) -> Tensor:
+    """The quantiles of a normal tail. The mass beyond z is the density there over `hazard(z)`."""
+
+    def hazard(z: Any) -> Any:  # Laplace's continued fraction
+        return z + 1 / (z + 2 / (z + 3 / z))
+
+    left_out = math.exp((near**2 - far**2) / 2) * hazard(near) / hazard(far)
+    squares = near**2 - 2 * fs.log1p(shares * (left_out - 1))
+    z = fs.sqrt(squares)
+    for _ in range(4):
+        z = fs.sqrt(squares - 2 * fs.log(hazard(z) / hazard(near)))
+    return z
 
 
 def _inverse_erf(y: Tensor) -> Tensor:
