@@ -46,6 +46,10 @@ def case_which_results_are_views():
         lambda x: x.astype("float32", copy=False),
         lambda x: x.astype("float32"),
         lambda x: x.flatten(),
+        lambda x: x.flatten(inplace=True),
+        lambda x: x[:1].squeeze(0, True),
+        lambda x: x.expand_dims(1, inplace=True),
+        lambda x: x.expand_dims(1),
         lambda x: nd.reshape(x, -1),
         lambda x: nd.identity(x),
         lambda x: nd.Dropout(x),
@@ -98,7 +102,7 @@ def case_failures():
         lambda: nd.FullyConnected(x, grid(4, 3), grid(4), num_hidden=5),
         lambda: nd.concat(x, grid(3, 3)),
         lambda: nd.dot(x, x),
-        lambda: nd.reshape(x, (4, 2)),
+        lambda: x.reshape((4, 2)),
         lambda: x[0, 3],
     ]
     return {"kinds": [failure(action) for action in actions]}
@@ -229,3 +233,13 @@ def case_distributions():
     drawn, chance = nd.random.multinomial(nd.array([[0, 1, 0], [0, 0, 1]]), get_prob=True)
     moments = [np.round([x.asnumpy().mean(), x.asnumpy().std()]) for x in draws]
     return dict(values(drawn=drawn, chance=chance), moments=moments)
+
+
+def case_a_symbol_as_an_operator():
+    x, out = variable(3), nd.zeros(3)
+    operator = nd.CachedOp(mx.sym.tanh(mx.sym.var("x")))
+    operator(x, out=out)
+    with autograd.record():
+        y = operator(x)
+    y.backward()
+    return values(out=out, x=x.grad, close=nd.contrib.allclose(y, out).reshape(1))

@@ -1,5 +1,8 @@
 """Iterators, Module, the cells for symbols, and the store."""
 
+import os
+import tempfile
+
 import mxnet as mx
 import numpy as np
 from mxnet import nd, sym
@@ -36,7 +39,9 @@ def case_iterators():
 
     rolling = mx.io.NDArrayIter(np.arange(7), None, 3, last_batch_handle="roll_over")
     named = mx.io.NDArrayIter({"z": wave(4, 2), "y": wave(4)}, [wave(4), wave(4, 1)], 2)
+    np.random.seed(0)
     return {
+        "shuffled": passes(mx.io.NDArrayIter(np.arange(7), None, 3, shuffle=True)),
         "rolling": passes(rolling),
         "resized": passes(mx.io.ResizeIter(mx.io.NDArrayIter(np.arange(4), np.arange(4), 3), 3)),
         "named": [f"{name} {shape}" for name, shape in named.provide_data + named.provide_label],
@@ -49,7 +54,9 @@ def case_module_over_two_contexts():
         module = mx.mod.Module(classifier(), context=[mx.cpu(k) for k in range(count)])
         options = {"learning_rate": 0.3, "wd": 0.1, "momentum": 0.5}
         module.fit(data, data, num_epoch=2, initializer=Waves(), optimizer_params=options)
-        found[f"params{count}"] = flat(*module.get_params())
+        args, auxs = module.get_params()
+        # Gamma is fixed, and the original's store decays its own copy, which nothing reads.
+        found[f"params{count}"] = flat({k: x for k, x in args.items() if k != "n_gamma"}, auxs)
         found[f"predicted{count}"] = module.predict(data).asnumpy()
         found[f"score{count}"] = np.float32(module.score(data, "ce")[0][1])
         data.reset()
@@ -87,7 +94,55 @@ def case_buckets():
         module.update()
     args = module.get_params()[0]
     score = np.float32(module.score(data, mx.metric.Perplexity(0))[0][1])
-    return {"params": flat(args), "names": sorted(cells.unpack_weights(args)), "score": score}
+    with tempfile.TemporaryDirectory() as folder:
+        module.save_checkpoint(folder + "/m", 1)
+        files, again = sorted(os.listdir(folder)), type(module).load(folder + "/m", 1, network, 3)
+    again.bind(data.provide_data, data.provide_label)
+    return {
+        "params": flat(args),
+        "names": sorted(cells.unpack_weights(args)) + sorted(cells.params._params) + files,
+        "score": score,
+        "loaded": flat(again.get_params()[0]),
+    }
+
+
+def case_time_comes_first_over_two_contexts():
+    graph = sym.Activation(sym.var("data"), act_type="tanh", __layout__="TNC")
+    module = mx.mod.Module(graph, label_names=None, context=[mx.cpu(0), mx.cpu(1)])
+    module.bind([mx.io.DataDesc("data", (3, 4, 2), layout="TNC")], inputs_need_grad=True)
+    module.init_params()
+    module.forward(mx.io.DataBatch([wave(3, 4, 2)]))
+    module.backward([wave(3, 4, 2, phase=1)])
+    return {"y": module.get_outputs()[0].asnumpy(), "x": module.get_input_grads()[0].asnumpy()}
+
+
+def case_cells_over_pictures():
+    found = {}
+    for kind in mx.rnn.ConvRNNCell, mx.rnn.ConvLSTMCell, mx.rnn.ConvGRUCell:
+        cell = kind((1, 1, 4, 4), 2, h2h_dilate=(2, 1), i2h_stride=(2, 1))
+        first = cell.begin_state(sym.var)
+        graph = sym.Group(cell.unroll(2, [sym.var("a"), sym.var("b")], first)[0])
+        shapes = {x.name: (1, *cell.state_shape[0][1:]) for x in first}
+        bound = graph.simple_bind(mx.cpu(), a=(1, 1, 4, 4), b=(1, 1, 4, 4), **shapes)
+        for name, x in bound.arg_dict.items():
+            x[:] = wave(*x.shape, phase=len(name)) / 2
+        found[kind.__name__] = bound.forward()[1].asnumpy()
+        found[kind.__name__ + "_names"] = sorted(graph.list_arguments()) + graph.list_outputs()
+    return found
+
+
+def case_numbers_that_change_while_an_optimizer_runs():
+    found = {}
+    for name, option in ("sgd", "momentum"), ("adam", "beta1"), ("rmsprop", "gamma1"):
+        optimizer = mx.optimizer.create(name, **{option: 0.5})
+        update, w = mx.optimizer.get_updater(optimizer), wave(3)
+        for k in range(5):
+            setattr(optimizer, option, 0.5 + k / 10)
+            optimizer.lr, optimizer.wd, optimizer.rescale_grad = 0.1 / (k + 1), k % 2 / 4, k + 1.0
+            optimizer.clip_gradient = 0.7 if k == 3 else None
+            update(0, wave(3, phase=k), w)
+        found[name] = w.asnumpy()
+    return found
 
 
 def case_fused_cell_and_its_parts():

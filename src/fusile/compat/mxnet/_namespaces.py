@@ -139,18 +139,18 @@ def sorted_arguments(
     operator: Operator, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     """The inputs that were given by position, and by name. The options are left in `kwargs`."""
-    count = len(args) if operator.is_variadic else len(operator.inputs)
-    if len(args) > count:
+    if not operator.is_variadic and len(args) > (count := len(operator.inputs)):
         if len(args) > count + len(operator.readers):
             raise TypeError(f"{operator.name} got {len(args)} arguments, which is too many")
         kwargs.update(zip(operator.readers, args[count:]))
-    named = {}
-    if kwargs:
+        args = args[:count]
+    given, named = [x for x in args if x is not None], {}
+    if not kwargs.keys() <= operator.readers.keys():
         names = [k for k, x in kwargs.items() if isinstance(x, kind) or k in operator.inputs]
         named = {k: x for k in names if (x := kwargs.pop(k)) is not None}
-    for x in (*args[:count], *named.values()):
-        if x is not None and not isinstance(x, kind):
+    for x in (*given, *named.values()):
+        if not isinstance(x, kind):
             raise AssertionError(
                 f"the inputs of {operator.name} must be {kind.__name__}s, got {type(x).__name__}"
             )
-    return [x for x in args[:count] if x is not None], named
+    return given, named

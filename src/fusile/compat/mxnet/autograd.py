@@ -1,7 +1,6 @@
 """Recording, and the gradients of what was recorded."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import fusile as fs
@@ -34,25 +33,22 @@ class _Scope:
 
     def __init__(self, records: bool | None, trains: bool) -> None:
         self._records, self._trains = records, trains
-        self._entered: list[Any] = []
-
-    @contextlib.contextmanager
-    def _changed(self) -> Iterator[None]:
-        records = state.is_recording if self._records is None else self._records
-        before = set_recording(records), set_training(self._trains)
-        is_hidden = self._records and not fs.is_grad_enabled()  # as in a custom operator
-        try:
-            with fs.enable_grad() if is_hidden else contextlib.nullcontext():
-                yield
-        finally:
-            state.is_recording, state.is_training = before
+        self._entered: list[tuple[bool, bool, Any]] = []
 
     def __enter__(self) -> None:
-        self._entered.append(change := self._changed())
-        change.__enter__()
+        is_hidden = self._records and not fs.is_grad_enabled()  # as in a custom operator
+        opened = fs.enable_grad() if is_hidden else None
+        self._entered.append((state.is_recording, state.is_training, opened))
+        if opened:
+            opened.__enter__()
+        if self._records is not None:
+            state.is_recording = self._records
+        state.is_training = bool(self._trains)
 
     def __exit__(self, *failure: object) -> None:
-        self._entered.pop().__exit__(None, None, None)
+        state.is_recording, state.is_training, opened = self._entered.pop()
+        if opened:
+            opened.__exit__(None, None, None)
 
 
 def record(train_mode: bool = True) -> _Scope:
@@ -88,9 +84,9 @@ def seeded(heads: Sequence[Tensor], weights: Sequence[Any]) -> tuple[list[Tensor
         raise MXNetError(f"got {len(weights)} head gradients for {len(heads)} heads")
     roots, seeds = [], []
     for y, weight in zip(heads, weights):
-        if weight is not None and weight.size != y.size:
-            raise MXNetError(f"a head of shape {y.shape} got a gradient of {weight.shape}")
         if y.requires_grad:
+            if weight is not None and weight.size != y.size:
+                raise MXNetError(f"a head of shape {y.shape} got a gradient of {weight.shape}")
             roots.append(y)
             seeds.append(fs.ones_like(y) if weight is None else weight._tensor.reshape(y.shape))
     return roots, seeds
@@ -110,7 +106,7 @@ def _prepared(heads: Any, head_grads: Any) -> tuple[list[Any], list[Tensor], lis
 def deliver(buffer: NDArray, gradient: Tensor | None, request: str) -> None:
     """None is a gradient of zeros."""
     if request == "write":
-        buffer._tensor[...] = 0 if gradient is None else gradient
+        buffer._tensor.copy_(0 if gradient is None else gradient)
     elif gradient is not None:
         buffer._tensor += gradient
 

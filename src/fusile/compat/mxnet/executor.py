@@ -104,7 +104,7 @@ class Executor:
             self._outputs = [NDArray(fs.stop_gradient(y), self._ctx) for y in heads]
         else:
             for output, y in zip(self._outputs, heads):
-                output._tensor[...] = fs.stop_gradient(y)
+                output._tensor.copy_(fs.stop_gradient(y))
         return self._outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
@@ -112,7 +112,7 @@ class Executor:
         if isinstance(out_grads, Mapping):
             out_grads = _in_order(out_grads, self._symbol.list_outputs(), "out_grads", None)
         weights = [out_grads] if isinstance(out_grads, NDArray) else list(out_grads or ())
-        roots, seeds = autograd.seeded(heads, weights + [None] * (len(heads) - len(weights)))
+        roots, seeds = autograd.seeded(heads, (weights + [None] * len(heads))[: len(heads)])
         if roots:
             fs.autograd.backward(roots, seeds, retain_graph=True)
         for k in filter(self._wants, range(len(self.arg_arrays))):

@@ -30,7 +30,7 @@ class _Custom(Operator):
     def state_names(self, options: Options) -> Sequence[str]:
         return options["instance"].prop.list_auxiliary_states()
 
-    def output_names(self, options: Options) -> Sequence[str]:
+    def _output_list(self, options: Options) -> Sequence[str]:
         return options["instance"].prop.list_outputs()
 
     def fit(self, shapes: Sequence[Shape | None], options: Options) -> list[Shape | None]:

@@ -170,7 +170,9 @@ def detections_of(
 
 
 @operator(
-    "_contrib_box_nms _contrib_box_non_maximum_suppression", on_host=lambda shapes, options: shapes
+    "_contrib_box_nms _contrib_box_non_maximum_suppression",
+    outputs=["output0"],
+    on_host=lambda shapes, options: shapes,
 )
 def box_nms(
     data: Tensor,

@@ -195,7 +195,7 @@ def allclose(
     a: Tensor, b: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True
 ) -> Tensor:
     is_close = (a == b) | (abs(a - b) <= atol + rtol * abs(b))
-    return fs.all(is_close | (a != a) & (b != b) & equal_nan).astype(fs.int32)
+    return fs.all(is_close | (a != a) & (b != b) & equal_nan).astype(fs.uint8)
 
 
 @operator("clip", uniform=True)

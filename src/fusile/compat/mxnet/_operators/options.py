@@ -67,7 +67,15 @@ def _several(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return read_all
 
 
-as_ints = _several(as_int)
+_as_ints = _several(as_int)
+
+
+def as_ints(value: Any) -> Ints:
+    if type(value) is int:
+        return (value,)
+    is_plain = type(value) is tuple and set(map(type, value)) <= {int}
+    return value if is_plain else _as_ints(value)
+
 
 _READERS: dict[Any, Callable[[Any], Any]] = {
     int: as_int,

@@ -98,13 +98,20 @@ class Operator:
         """The last inputs, which it changes: the auxiliary states."""
         return [x for x in self.inputs if x.startswith("moving_")]
 
-    def output_names(self, options: Options) -> Sequence[str]:
-        found = self._outputs(options) if callable(self._outputs) else self._outputs
-        if not isinstance(found, int):
-            return found
-        if not 0 < found <= 1 << 16:
-            raise self.error(f"it cannot have {found} outputs")
-        return ["output"] if found == 1 else [f"output{k}" for k in range(found)]
+    def _output_list(self, options: Options) -> Any:
+        """Their names, or their number."""
+        return self._outputs(options) if callable(self._outputs) else self._outputs
+
+    def output_count(self, options: Options) -> int:
+        found = self._output_list(options)
+        if not 0 < (count := found if isinstance(found, int) else len(found)) <= 1 << 16:
+            raise self.error(f"it cannot have {count} outputs")
+        return count
+
+    def output_name(self, options: Options, k: int) -> str:
+        if not isinstance(found := self._output_list(options), int):
+            return found[k]
+        return "output" if found == 1 else f"output{k}"
 
     def fit(self, shapes: Sequence[Shape | None], options: Options) -> list[Shape | None]:
         """What some inputs' shapes say of the others'. A length of 0 is unknown."""

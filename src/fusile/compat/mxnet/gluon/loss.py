@@ -136,7 +136,7 @@ class SoftmaxCrossEntropyLoss(_Pointwise):
             fit = F.pick(logs, label, axis=self._axis, keepdims=True)
         else:
             fit = F.sum(logs * F.reshape_like(label, logs), axis=self._axis, keepdims=True)
-        return self._per_sample(F, -fit, sample_weight)
+        return self._per_sample(F, F.negative(fit), sample_weight)
 
 
 class KLDivLoss(_Pointwise):

@@ -52,14 +52,14 @@ class Trainer:
     def allreduce_grads(self) -> None:
         """Give each context the sum of the gradients of all."""
         for param in self._params:
-            if param.grad_req != "null" and len(param.list_ctx()) > 1:
+            if len(param._ctx_list) > 1 and param.grad_req != "null":
                 with autograd.pause():
                     total = summed(grads := param.list_grad())
                     for grad in grads:
                         total.copyto(grad)
 
     def update(self, batch_size: Any, ignore_stale_grad: bool = False) -> None:
-        """The forward pass, the backward pass and the update are computed here, together."""
+        """The forward and the backward pass are computed here, together, and then the update."""
         due = {}
         for index, param in enumerate(self._params):
             if param.grad_req == "null" or (ignore_stale_grad and param._deferred_init):

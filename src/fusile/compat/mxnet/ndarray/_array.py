@@ -228,14 +228,14 @@ class NDArray(Fluent):
 
     def _write(self, key: Any, value: "NDArray") -> None:
         self._check_write(value, key is ...)
-        source = value._tensor
         if state.is_recording and value._entry:
-            self._tensor[key], self._entry = source, [value._entry]
-        else:
-            with fs.no_grad():
-                while source.shape[:1] == (1,):  # as much as the target's element may be
-                    source = source[0]
-                self._tensor[key] = source
+            self._tensor[key], self._entry = value._tensor, [value._entry]
+            return
+        with fs.no_grad():
+            if key is ...:
+                self._tensor.copy_(value._tensor)
+            else:
+                self._tensor[key] = value._tensor
 
     def _check_write(self, value: "NDArray", is_whole: bool) -> None:
         if state.is_recording and (self._entry or (value._entry and not is_whole)):

@@ -20,15 +20,14 @@ def invoke(operator: Operator, name: str, args: tuple[Any, ...], kwargs: dict[st
         return _create(operator, kwargs, out)
     options = operator.parse(kwargs)
     names = operator.input_names(options)
-    if names:
+    if not names:
+        arrays += named.values()
+    elif named or len(arrays) != len(names):  # the options may leave some of them unused
         unnamed = [x for x in names if x not in named]
         if len(arrays) < len(unnamed):
             raise operator.error(f"the input {unnamed[len(arrays)]} is missing")
-        if named or len(arrays) > len(names):  # the options may leave some of them unused
-            named.update(zip(unnamed, arrays))
-            arrays = [named[x] for x in names]
-    else:
-        arrays += named.values()
+        named.update(zip(unnamed, arrays))
+        arrays = [named[x] for x in names]
     return _delivered(_results(_copies, arrays, operator, options), out)
 
 

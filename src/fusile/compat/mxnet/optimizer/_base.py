@@ -1,5 +1,6 @@
 """The base class: rates, decays and step counts for each parameter."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -109,6 +110,11 @@ class Optimizer:
             return self.update(index, weight, grad, state)
         self.update(index, state[0], grad.astype(np.float32), state[1])
         weight[:] = state[0].astype(weight.dtype)
+
+    def _update_all(self, rows: Sequence[Any]) -> None:
+        """Each row is the arguments of `update`."""
+        for row in rows:
+            self.update_multi_precision(*row)
 
 
 _registry = Registry(Optimizer, "optimizer")

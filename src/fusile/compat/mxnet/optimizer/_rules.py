@@ -12,6 +12,7 @@ from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.optimizer._base import Optimizer, register
 
 Change = Sequence[Tensor]  # the step to subtract, and then the new state
+Row = tuple[Tensor, Tensor, list[Tensor], float, float, int]  # w, its gradient and state, lr, wd, t
 
 
 class Now(NamedTuple):
@@ -31,6 +32,7 @@ class _Formula(Optimizer):
 
     _options: ClassVar[dict[str, Any]] = {}
     _clips_the_decay = False  # then `_change` gets a gradient that has it already
+    _is_pure = True  # whether `_change` leaves the optimizer itself as it is
     _change: Callable[..., Change]  # of a `Now`, the gradient and the state
 
     if TYPE_CHECKING:
@@ -53,12 +55,31 @@ class _Formula(Optimizer):
         state = tuple(nd.zeros_like(weight) for _ in range(self._slots()))
         return state[0] if len(state) == 1 else state or None
 
-    def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+    def _row(self, index: Any, weight: Any, grad: Any, state: Any) -> Row:
         self._update_count(index)
-        t = self._index_update_count[index]
-        now = Now(weight._tensor, self._get_lr(index), self._get_wd(index), t)
         slots = state if isinstance(state, tuple) else () if state is None else (state,)
-        updates.apply(self._rule, now.w, grad._tensor, [x._tensor for x in slots], now)
+        numbers = self._get_lr(index), self._get_wd(index), self._index_update_count[index]
+        return weight._tensor, grad._tensor, [x._tensor for x in slots], *numbers
+
+    def _apply(self, w: Tensor, g: Tensor, state: list[Tensor], *numbers: Any) -> None:
+        updates.apply(self._rule, w, g, state, Now(w, *numbers))
+
+    def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        self._apply(*self._row(index, weight, grad, state))
+
+    def _update_all(self, rows: Sequence[Any]) -> None:
+        """After the first time, this runs no Python for each parameter's formula."""
+        kind = type(self)
+        is_own = kind.update is _Formula.update and (
+            kind.update_multi_precision is Optimizer.update_multi_precision
+        )
+        if not (is_own and self._is_pure) or any(self._keeps_a_wider_copy(x[1]) for x in rows):
+            return super()._update_all(rows)
+        names = [*self._options, "rescale_grad", "clip_gradient"]
+        options = {name: getattr(self, name) for name in names if name != "learning_rate"}
+        ready = [self._row(*row) for row in rows]
+        updates.finish(*[row[1] for row in ready])
+        _replayed(kind, options, ready)
 
     def _rule(self, g: Tensor, *rest: Any) -> Change:
         *state, now = rest
@@ -68,6 +89,15 @@ class _Formula(Optimizer):
         if self.clip_gradient is not None and self.clip_gradient > 0:
             g = fs.clip(g, -self.clip_gradient, self.clip_gradient)
         return self._change(now, g, *state)
+
+
+@fs.jit
+def _replayed(kind: type[_Formula], options: dict[str, Any], rows: list[Row]) -> None:
+    """The options are arguments, so that they may change."""
+    optimizer = object.__new__(kind)
+    vars(optimizer).update(options)
+    for row in rows:
+        optimizer._apply(*row)
 
 
 @register
@@ -115,7 +145,7 @@ class SGLD(_Formula):
 
     def _change(self, now: Now, g: Tensor) -> Change:
         noise = fs.random.randn(*g.shape, dtype=g.dtype, device=g.device)
-        return (now.lr / 2 * now.decayed(g) + math.sqrt(now.lr) * noise,)
+        return (now.lr / 2 * now.decayed(g) + now.lr**0.5 * noise,)
 
 
 @register
@@ -200,7 +230,7 @@ class Adamax(_Formula):
 @register
 class Nadam(_Formula):
     _options = _ADAM | {"schedule_decay": 0.004}
-    _clips_the_decay = True
+    _clips_the_decay, _is_pure = True, False
     m_schedule = 1.0  # as in the original, every parameter's update moves this one product on
 
     def _change(self, now: Now, g: Tensor, m: Tensor, v: Tensor) -> Change:

@@ -23,17 +23,18 @@ class Updater:
 
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
         """Update one parameter, or lists of them, and compute the result."""
-        rows = zip(index, grad, weight) if isinstance(index, list) else [(index, grad, weight)]
-        changed = []
-        for key, g, w in rows:
-            if key not in self.states:
-                self.states[key] = self.optimizer.create_state_multi_precision(key, w)
-            elif key in self._homeless:
-                self._homeless.remove(key)
-                self.states[key] = self.sync_state_context(self.states[key], w.context)
-            self.optimizer.update_multi_precision(key, w, g, self.states[key])
-            changed += [w._tensor, *(x._tensor for x in _arrays(self.states[key]))]
-        updates.finish(*changed)
+        given = zip(index, grad, weight) if isinstance(index, list) else [(index, grad, weight)]
+        rows = [(key, w, g, self._state_of(key, w)) for key, g, w in given]
+        self.optimizer._update_all(rows)
+        updates.finish(*[x._tensor for _, w, _, state in rows for x in (w, *_arrays(state))])
+
+    def _state_of(self, key: Any, weight: Any) -> Any:
+        if key not in self.states:
+            self.states[key] = self.optimizer.create_state_multi_precision(key, weight)
+        elif key in self._homeless:
+            self._homeless.remove(key)
+            self.states[key] = self.sync_state_context(self.states[key], weight.context)
+        return self.states[key]
 
     def step(self, copies: dict[Any, Any]) -> None:
         """Each parameter has gradients and values on some contexts. Their sum updates them all."""
@@ -107,7 +108,7 @@ def get_updater(optimizer: Optimizer) -> Updater:
 def summed(arrays: Sequence[Any]) -> Any:
     """On the context of the first."""
     first, *others = arrays
-    return sum((x.as_in_context(first.context) for x in others), first)
+    return sum((x.as_in_context(first.context) for x in others), first) if others else first
 
 
 def _arrays(state: Any) -> Iterator[Any]:

@@ -18,7 +18,7 @@ class Node:
         self.name, self.operator = name, operator
         self.attrs = {hint_key(key): value for key, value in attrs.items()}
         self.options = operator.parse(self.attrs) if operator else {}
-        self.count = len(operator.output_names(self.options)) if operator else 1
+        self.count = operator.output_count(self.options) if operator else 1
         self.inputs: list[Output] = []
 
     def outputs(self) -> list[Output]:
@@ -27,7 +27,7 @@ class Node:
     def output_name(self, k: int) -> str:
         if self.operator is None:
             return self.name
-        return f"{self.name}_{self.operator.output_names(self.options)[k]}"
+        return f"{self.name}_{self.operator.output_name(self.options, k)}"
 
     def states(self) -> Sequence[Output]:
         """The inputs that it changes."""

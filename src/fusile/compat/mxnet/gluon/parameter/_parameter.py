@@ -203,7 +203,7 @@ class Parameter:
 
     def data(self, ctx: Context | None = None) -> Any:
         arrays = self._data or self.list_data()
-        if ctx is None and len(arrays) == 1:
+        if ctx is arrays[0]._ctx or (ctx is None and len(arrays) == 1):
             return arrays[0]
         try:
             return arrays[self._ctx_list.index(ctx or current_context())]

@@ -1,0 +1,193 @@
+"""What no recording of MXNet can show: stabilising, replays, random changes and refusals."""
+
+import colorsys
+import importlib
+import random
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+
+from fusile._base import settings
+
+
+@pytest.fixture
+def mx(install, monkeypatch, tmp_path):
+    install("mxnet")
+    monkeypatch.setattr(settings, "backend", "reference")
+    monkeypatch.chdir(tmp_path)
+    return importlib.import_module("mxnet")
+
+
+def test_submodules_import_under_all_their_names(mx):
+    paths = (
+        "nd.random ndarray.ndarray sym.contrib mod.module init gluon.nn.basic_layers contrib.text"
+    )
+    paths += " gluon.data.vision.transforms gluon.model_zoo.vision.resnet kv viz rnn.rnn_cell io.io"
+    for path in paths.split():
+        found = mx
+        for name in path.split("."):
+            found = getattr(found, name)
+        assert importlib.import_module(f"mxnet.{path}") is found
+
+
+def test_a_long_crf_written_with_probabilities(mx, monkeypatch):
+    monkeypatch.setattr(settings, "backend", "cpu")
+    nd, (steps, tags), source = mx.nd, (500, 3), np.random.default_rng(0)
+    emissions, moves = source.normal(2, 3, (steps, tags)), source.normal(0, 1, (tags, tags))
+    scores, transitions = nd.array(emissions), nd.array(moves)
+    transitions.attach_grad()
+    with mx.autograd.record():
+        chances, weights = nd.exp(scores[0]), nd.exp(transitions)
+        for row in scores[1:]:
+            arrivals = [nd.sum(chances * weights[tag]) for tag in range(tags)]
+            chances = nd.concat(*arrivals, dim=0) * nd.exp(row)
+        normaliser = nd.log(nd.sum(chances))
+    normaliser.backward()
+
+    before, after = [emissions[0]], [np.zeros(tags)]
+    for early, late in zip(emissions[1:], emissions[:0:-1]):
+        before.append(logsumexp(before[-1] + moves, 1) + early)
+        after.insert(0, logsumexp((after[0] + late)[:, None] + moves, 0))
+    total = logsumexp(before[-1])
+    pairs = np.array(before[:-1])[:, None] + moves + (emissions + after)[1:, :, None]
+    assert total > 2000  # float64 would overflow too
+    np.testing.assert_allclose(normaliser.asscalar(), total, 1e-5)
+    np.testing.assert_allclose(transitions.grad.asnumpy(), np.exp(pairs - total).sum(0), 2e-3)
+
+
+def test_compiled_training_follows_numpy(mx, monkeypatch):
+    """The block is traced once, though the batch size and the rate change."""
+    monkeypatch.setattr(settings, "backend", "cpu")
+    source, traces = np.random.default_rng(0), []
+
+    class Model(mx.gluon.nn.Dense):
+        def hybrid_forward(self, F, x, weight):
+            traces.append(F)
+            return F.tanh(super().hybrid_forward(F, x, weight))
+
+    net, w, v = Model(2, use_bias=False), source.normal(size=(2, 3)), 0
+    net.initialize(mx.init.Constant(w))
+    net.hybridize()
+    trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"momentum": 0.9, "wd": 0.1})
+    for step, size in enumerate([4, 4, 5, 4], 1):
+        x = source.normal(size=(size, 3))
+        with mx.autograd.record():
+            loss = mx.gluon.loss.L2Loss()(net(mx.nd.array(x)), mx.nd.ones((size, 2)))
+        loss.backward()
+        trainer.set_learning_rate(1 / step)
+        trainer.step(size)
+        y = np.tanh(x @ w.T)
+        slope = ((y - 1) * (1 - y * y) / 2).T @ x
+        v = 0.9 * v - (slope / size + 0.1 * w) / step
+        w = w + v
+        np.testing.assert_allclose(net.weight.grad().asnumpy(), slope, 1e-4, 1e-6)
+        np.testing.assert_allclose(net.weight.data().asnumpy(), w, 1e-4)
+    assert traces == [mx.sym]
+
+
+@pytest.mark.parametrize("name", ["sgd", "nag", "adam", "adamax", "sgld", "lamb", "ftml"])
+def test_a_schedule_does_not_make_an_optimizer_trace_again(mx, monkeypatch, name):
+    schedule = mx.lr_scheduler.CosineScheduler(10, 0.1)
+    update = mx.optimizer.get_updater(mx.optimizer.create(name, lr_scheduler=schedule, wd=0.1))
+    w, said = mx.nd.ones(2), []
+    update(0, mx.nd.ones(2), w)
+    before = w.asnumpy()
+    monkeypatch.setattr(settings, "log", said.append)
+    for _ in range(3):
+        update(0, mx.nd.ones(2), w)
+    assert not [x for x in said if "jit" in x]
+    assert (w.asnumpy() != before).all()
+
+
+def test_an_optimizer_of_the_users_own_is_called_at_every_step(mx):
+    class Doubling(mx.optimizer.SGD):
+        def update(self, index, weight, grad, state):
+            self.lr *= 2
+            super().update(index, weight, grad, state)
+
+    update, w = mx.optimizer.get_updater(Doubling(learning_rate=1)), mx.nd.zeros(1)
+    for _ in range(3):
+        update(0, mx.nd.ones(1), w)
+    assert w.asscalar() == -(2 + 4 + 8)
+
+
+def test_a_gradient_is_that_of_the_values_that_were_seen(mx):
+    x, other = mx.nd.ones(2), mx.nd.array([2, 3])
+    x.attach_grad()
+    with mx.autograd.record():
+        y = x * other
+    other[:] = 0
+    y.backward()
+    assert x.grad.asnumpy().tolist() == [2, 3]
+
+
+def test_a_gpu_is_optional(mx):
+    x = mx.nd.ones(2, mx.gpu(0)) * 2
+    assert x.context == mx.gpu(0)
+    assert x.as_in_context(mx.Context.default_ctx).asnumpy().tolist() == [2, 2]
+
+
+def test_what_is_missing_says_so(mx):
+    attempts = {
+        "sparse": lambda: mx.nd.sparse,
+        "Correlation": lambda: mx.sym.Correlation,
+        "dist_sync": lambda: mx.kv.create("dist_sync"),
+        "sparse_grad": lambda: mx.gluon.nn.Embedding(2, 2, sparse_grad=True),
+        "rotate_list": lambda: mx.io.ImageRecordIter("a.rec", (3, 2, 2), 1, rotate_list="9"),
+    }
+    for name, attempt in attempts.items():
+        with pytest.raises(NotImplementedError, match=f"{name}.*mxnet dialect"):
+            attempt()
+    with pytest.raises(FileNotFoundError, match=r"put squeezenet1\.1\.params in"):
+        mx.gluon.model_zoo.vision.squeezenet1_1(pretrained=True, root=".")
+
+
+def test_colours_shift_as_in_colorsys(mx):
+    from fusile.compat.mxnet.io._pictures import shifted
+
+    colours = np.vstack([np.random.default_rng(0).random((50, 3)), np.eye(3), [[0.4] * 3]])
+    moved = np.clip([colorsys.rgb_to_hls(*x) for x in colours] + np.array([0.1, -0.2, 0.3]), 0, 1)
+    wanted = [colorsys.hls_to_rgb(*x) for x in moved]
+    np.testing.assert_allclose(shifted(colours, 0.1, 0.3, -0.2), wanted, atol=1e-9)
+
+
+@pytest.fixture
+def pictures(mx):
+    pixels = np.random.default_rng(0).integers(60, 200, (3, 8, 8, 3))
+    file = mx.recordio.MXRecordIO("a.rec", "w")
+    for k, x in enumerate(pixels):
+        file.write(mx.recordio.pack_img((0, k, k, 0), x[..., ::-1], img_fmt=".png"))
+    file.close()
+    return np.moveaxis(pixels, 3, 1)
+
+
+def test_each_random_change_of_a_record_acts(mx, pictures):
+    def read(**options):
+        return mx.io.ImageRecordIter("a.rec", (3, 6, 6), 3, **options).getdata().asnumpy()
+
+    plain, sizes = read(), {"max_rotate_angle": 30, "random_h": 40, "random_s": 90, "random_l": 60}
+    np.testing.assert_array_equal(plain, pictures[..., 1:7, 1:7])
+    names = "rand_crop rand_mirror max_shear_ratio max_aspect_ratio min_random_scale brightness"
+    names += " contrast saturation pca_noise max_random_contrast max_random_illumination"
+    changes = [{name: x} for name, x in (dict.fromkeys(names.split(), 0.5) | sizes).items()]
+    for options in *changes, {"random_resized_crop": True, "min_random_area": 0.3}:
+        random.seed(1)
+        changed = read(**options)
+        assert changed.shape == plain.shape, options
+        assert (changed != plain).any(), options
+
+
+def test_the_mean_picture_is_made_if_it_is_not_there(mx, pictures):
+    batch = mx.io.ImageRecordIter("a.rec", (3, 8, 8), 2, mean_img="mean.bin", scale=2).next()
+    np.testing.assert_allclose(mx.nd.load("mean.bin")["mean_img"].asnumpy(), pictures.mean(0), 1e-6)
+    wanted = 2 * (pictures[:2] - pictures.mean(0))
+    np.testing.assert_allclose(batch.data[0].asnumpy(), wanted, atol=1e-4)
+
+
+def test_seeds_repeat_a_run(mx):
+    def draw(seed):
+        mx.random.seed(seed)
+        return mx.nd.Dropout(mx.nd.random.normal(shape=20), mode="always").asnumpy().tolist()
+
+    assert draw(1) == draw(1) != draw(2)
