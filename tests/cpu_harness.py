@@ -23,18 +23,14 @@ WIDTHS = (1, 2, 4, 8, 16, 32)
 ARM64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 
 
-def _held_to(*features: str) -> Any:
-    target = Target(host().triple, "x86-64", ",".join(f"+{name}" for name in features))
-    runs = host().is_x86 and all(map(host().has, features))
-    skip = pytest.mark.skipif(not runs, reason=f"this processor lacks {features[0]}")
-    return pytest.param(target, id=features[0], marks=skip)
+def _held_to(level: str) -> Any:
+    try:
+        return pytest.param(host().held_to(level), id=level)
+    except RuntimeError as lack:
+        return pytest.param(None, id=level, marks=pytest.mark.skip(reason=str(lack)))
 
 
-TARGETS = [
-    pytest.param(host(), id="host"),
-    _held_to("avx2", "avx", "fma", "f16c", "sse4.1"),
-    _held_to("sse2"),
-]
+TARGETS = [pytest.param(host(), id="host"), _held_to("avx2"), _held_to("sse2")]
 
 
 def _pointer(code: Function, address: Value) -> str:

@@ -82,8 +82,8 @@ def solve_triangular(a, b, upper, unitriangular=False):
 
 
 def cholesky_solve(b, factor, upper=False):
-    lower = np.tril(factor.mT if upper else factor)
-    return np.linalg.solve(lower @ lower.mT, b)
+    lower = np.tril(factor.mT.conj() if upper else factor)
+    return np.linalg.solve(lower @ lower.mT.conj(), b)
 
 
 # fmt: off
@@ -96,6 +96,7 @@ unary("asin acos atanh tan", low=-0.9, high=0.9)
 unary("acosh", low=1.1)
 unary("abs square ceil floor trunc real imag conj isnan isinf isfinite signbit", S(SMALL))
 unary("negative positive sign", S(SMALL), S(BYTES), TypeError=[S(truth(3))])
+unary("angle")
 unary("logical_not", S(truth(5)), S(SMALL))
 unary("rsqrt", low=0.2, reference=lambda x: 1 / np.sqrt(x))
 unary("sigmoid", reference=lambda x: 1 / (1 + np.exp(-x)))
@@ -169,12 +170,12 @@ row("unique_values", *DISTINCT, reference=np.unique)
 
 # Creation and conversion
 row("asarray array", S(M), S([[1, 2], [3, 4]]), S([0.5, 1]), S(True), S([V, V]), S([]),
-    S(range(3), dtype="uint8"), ValueError=[S([[1], [2, 3]])], TypeError=[S("a"), S([1j]), S(None)])
+    S(range(3), dtype="uint8"), ValueError=[S([[1], [2, 3]])], TypeError=[S("a"), S([1j], dtype="float32"), S(None)])
 row("tensor", S(M), S([1, 2]), reference=np.array, differentiable=False)
 row("stop_gradient", S(M), S(SMALL), reference=np.array, differentiable=False)
 row("from_dlpack", S(M), S(SMALL), reference=np.array)
 row("astype", S(M, "int32"), S(SMALL, "uint8"), S(SPECIAL, "bool"), S(truth(5), "int8"),
-    TypeError=[S(M, "complex64")])
+    TypeError=[S(M, "datetime64[s]")])
 SHAPES = [S((2, 3)), S(()), S(0), S(4, dtype="int8"), S([1, 2], dtype=bool)]
 row("zeros ones", *SHAPES, ValueError=[S(-1), S((2**40, 2**40))], TypeError=[S(1.5)])
 row("empty", *SHAPES, reference=np.zeros)

@@ -81,7 +81,7 @@ def test_the_state_need_not_be_a_dictionary(state, path):
 
 def test_every_dtype_keeps_its_bits(path):
     noise = np.random.default_rng(0).integers(0, 256, 24, np.uint8)
-    state = {str(t): fs.tensor(noise > 99 if t is fs.bool else noise.view(t)) for t in dtypes.ALL}
+    state = {str(t): fs.tensor(noise > 99 if t is fs.bool else noise.view(t)) for t in dtypes.REALS}
     fs.save(state, path)
     assert_same(fs.load(path), state)
 

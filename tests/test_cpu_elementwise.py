@@ -21,10 +21,10 @@ from cpu_harness import (
 from fusile._backends.cpu.native import compile_object
 from fusile._backends.cpu.target import Target, host
 from fusile._base.dtypes import (
-    ALL,
     HALVES,
     INTEGER_RANGE,
     INTEGERS,
+    REALS,
     DType,
     bool_,
     float32,
@@ -66,10 +66,10 @@ def cases(table: list[tuple[str, int, set[DType]]]) -> Iterator[tuple[str, list[
             yield name, [dtype] * arity
 
 
-WHERES = [("where", [bool_, dtype, dtype]) for dtype in sorted(ALL, key=str)]
+WHERES = [("where", [bool_, dtype, dtype]) for dtype in sorted(REALS, key=str)]
 EVERY_CASE = [*cases(EXACT), *cases(APPROXIMATE), *WHERES]
 CASTS = [
-    *itertools.permutations(sorted(ALL - HALVES, key=str), 2),
+    *itertools.permutations(sorted(REALS - HALVES, key=str), 2),
     *(pair for half in sorted(HALVES, key=str) for pair in ((half, float32), (float32, half))),
 ]
 

@@ -15,8 +15,10 @@ each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 TOLERANCE = {fs.float64: 1e-13, fs.float32: 2e-6, fs.float16: 2e-3, fs.bfloat16: 1.6e-2}
 STEP = 1e-4
 
-# They do not map arrays to arrays, and have tests of their own.
-NOT_ARRAY_FUNCTIONS = {
+# They have tests of their own.
+WITHOUT_ROWS = {
+    "eig",
+    "eigvals",
     "broadcast_shapes",
     "can_cast",
     "finfo",
@@ -185,4 +187,4 @@ def test_every_array_function_has_a_row():
         and function.__module__.startswith("fusile._tensor.functions")
         and function not in covered
     }
-    assert missing == NOT_ARRAY_FUNCTIONS
+    assert missing == WITHOUT_ROWS

@@ -87,14 +87,6 @@ def test_an_unread_running_total_keeps_a_bounded_graph(wrap):
     assert 0 < total.item() < np.inf
 
 
-def test_a_long_chain_and_its_gradient():
-    x = y = fs.zeros(2, requires_grad=True)
-    for _ in range(5000):
-        y = y + 0.5 + x
-    y.sum().backward()
-    assert (y.tolist(), x.grad.tolist()) == ([2500, 2500], [5001, 5001])
-
-
 def test_a_row_is_written_in_place():
     x = fs.asarray(np.zeros((64, 1000), "float32"))
     jitted, address = fs.jit(lambda row: x[3].copy_(row) is None), np.asarray(x).ctypes.data

@@ -6,6 +6,8 @@ from fusile._base.devices import DeviceError
 from fusile._base.dtypes import (
     bfloat16,
     bool_,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -55,6 +57,7 @@ from fusile._tensor.functions.elementwise import (
     acos,
     acosh,
     add,
+    angle,
     asin,
     asinh,
     atan,
@@ -203,7 +206,7 @@ from fusile._transforms.trees import register_pytree_node
 
 # isort: split
 # These use the names above.
-from fusile import autograd, data, distributed, linalg, nn, optim, random, recipes
+from fusile import autograd, data, distributed, fft, linalg, nn, optim, random, recipes
 
 __version__ = "0.1.0"
 __array_api_version__ = _data_types.API_VERSIONS[-1]
@@ -249,6 +252,7 @@ __all__ = [
     "allclose",
     "amax",
     "amin",
+    "angle",
     "any",
     "arange",
     "arccos",
@@ -291,6 +295,8 @@ __all__ = [
     "chunk",
     "clamp",
     "clip",
+    "complex64",
+    "complex128",
     "concat",
     "concatenate",
     "conj",
@@ -326,6 +332,7 @@ __all__ = [
     "expm1",
     "export_onnx",
     "eye",
+    "fft",
     "finfo",
     "flatten",
     "flip",

@@ -5,10 +5,15 @@ import os
 import stat
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 from fusile._base import settings
 
+MOST_BYTES = 1 << 27  # beyond this, the files that were used least recently go
 _DIGEST_BYTES = 32
+_CHECKS = 16  # of the size, while a process writes that many bytes
+
+_written_since_check = MOST_BYTES
 
 
 def _digest(key: str, code: bytes) -> bytes:
@@ -23,9 +28,12 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def fetch(key: str) -> bytes | None:
-    with suppress(OSError), open(settings.cache_dir / f"{key}.kernel", "rb") as file:
+    path = settings.cache_dir / f"{key}.kernel"
+    with suppress(OSError), open(path, "rb") as file:
         digest, code = file.read(_DIGEST_BYTES), file.read()
         if _is_private(os.fstat(file.fileno())) and digest == _digest(key, code):
+            with suppress(OSError):
+                os.utime(path)
             return code
     return None
 
@@ -33,6 +41,7 @@ def fetch(key: str) -> bytes | None:
 def keep(key: str, code: bytes) -> None:
     try:
         settings.cache_dir.mkdir(0o700, parents=True, exist_ok=True)
+        _make_room(_DIGEST_BYTES + len(code))
         descriptor, draft = tempfile.mkstemp(".draft.kernel", dir=settings.cache_dir)
         try:
             with open(descriptor, "wb") as file:
@@ -43,3 +52,26 @@ def keep(key: str, code: bytes) -> None:
             raise
     except OSError as failure:
         settings.log(f"cannot write to the cache: {failure}")
+
+
+def files() -> dict[Path, os.stat_result]:
+    """Those that fusile wrote. The user may keep others beside them."""
+    found = {}
+    with suppress(FileNotFoundError), os.scandir(settings.cache_dir) as entries:
+        for entry in entries:
+            if entry.name.endswith(".kernel") and entry.is_file(follow_symlinks=False):
+                with suppress(FileNotFoundError):  # another process removed it
+                    found[Path(entry)] = entry.stat()
+    return found
+
+
+def _make_room(needed: int) -> None:
+    global _written_since_check
+    _written_since_check += needed
+    if _written_since_check < MOST_BYTES // _CHECKS:
+        return
+    _written_since_check, room = 0, MOST_BYTES - MOST_BYTES // _CHECKS - needed
+    for path, status in sorted(files().items(), key=lambda item: -item[1].st_mtime_ns):
+        room -= status.st_size
+        if room < 0:
+            path.unlink(missing_ok=True)

@@ -2,20 +2,23 @@
 
 import ctypes
 import itertools
+import weakref
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from fusile._backends.headroom import can_fill
 from fusile._base.devices import CPU
-from fusile._base.dtypes import ALL, HALVES, DType
+from fusile._base.dtypes import HALVES, REALS, DType
 from fusile._graph.node import Shape
 
 ALIGNMENT = 64
 POOL_BYTES = 1 << 29  # the most that is kept idle
+CHECKED_BYTES = 1 << 26  # a larger block is refused if there is no room for it
 _PAGE = 4096
 _SMALL = 1024  # blocks up to this size are not counted
 _stagger = itertools.cycle(range(0, _PAGE, 5 * ALIGNMENT))
-_NUMBERS = {t: np.ctypeslib.as_ctypes_type(t).from_address for t in ALL - HALVES}
+ITEM_TYPES = {t: np.ctypeslib.as_ctypes_type(t).from_address for t in REALS - HALVES}
 
 Block: TypeAlias = tuple[Any, int]  # what owns the memory, and an address in it
 
@@ -46,6 +49,7 @@ class _Shelf:
             _Shelf.idle_bytes += self._size
 
 
+_checked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _large: dict[int, _Shelf] = {}
 _small: list[list[Block]] = [[] for _ in range(_SMALL // ALIGNMENT + 1)]
 
@@ -60,6 +64,8 @@ def _allocate(size: int) -> Block:
     # Large arrays start at different places in a page, so that they do not share cache sets.
     offset = next(_stagger) if size >= 4 * _PAGE else 0
     try:
+        if size > CHECKED_BYTES and not can_fill(size, sum(x.size for x in _checked.values())):
+            raise MemoryError
         memory = np.empty(size + offset + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError, OverflowError):
         if _Shelf.idle_bytes <= 0:
@@ -67,6 +73,8 @@ def _allocate(size: int) -> Block:
         _release_idle()
         return _allocate(size)
     address = memory.__array_interface__["data"][0]
+    if size > CHECKED_BYTES:
+        _checked[address] = memory
     return memory, address + -address % ALIGNMENT + offset
 
 
@@ -111,11 +119,11 @@ class Buffer:
 
     def item(self, dtype: DType) -> Any:
         """The first element, as a Python number."""
-        number = _NUMBERS.get(dtype)
+        number = ITEM_TYPES.get(dtype)
         return number(self.address).value if number else self.array((), dtype).item()
 
     def set_item(self, position: int, dtype: DType, number: Any) -> None:
-        _NUMBERS[dtype](self.address + position * dtype.itemsize).value = number
+        ITEM_TYPES[dtype](self.address + position * dtype.itemsize).value = number
 
     def array(self, shape: Shape, dtype: DType, offset: int = 0, writable: bool = False) -> Any:
         """A NumPy view, which keeps this buffer alive."""

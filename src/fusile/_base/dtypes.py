@@ -22,17 +22,23 @@ float16: DType = np.dtype("float16")
 bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
+complex64: DType = np.dtype("complex64")
+complex128: DType = np.dtype("complex128")
 
 SIGNED = frozenset({int8, int16, int32, int64})
 UNSIGNED = frozenset({uint8, uint16, uint32, uint64})
 INTEGERS = SIGNED | UNSIGNED
 HALVES = frozenset({float16, bfloat16})  # stored in 16 bits, computed in float32
 FLOATS = HALVES | {float32, float64}
-ALL = INTEGERS | FLOATS | {bool_}
+COMPLEXES = frozenset({complex64, complex128})  # kernels see them as pairs of floats
+INEXACT = FLOATS | COMPLEXES  # these have gradients
+REALS = INTEGERS | FLOATS | {bool_}
+ALL = REALS | COMPLEXES
 
 INTEGER_RANGE = {t: (int(np.iinfo(t).min), int(np.iinfo(t).max)) for t in INTEGERS}
 
-_CANONICAL: dict[Any, DType] = {t: t for t in ALL} | {float: float32, int: int64, bool: bool_}
+OF_NUMBERS: dict[Any, DType] = {bool: bool_, int: int64, float: float32, complex: complex64}
+_CANONICAL: dict[Any, DType] = {t: t for t in ALL} | OF_NUMBERS
 
 
 def canonical(dtype: Any, op: str = "dtype") -> DType:
@@ -45,9 +51,20 @@ def canonical(dtype: Any, op: str = "dtype") -> DType:
         raise error(TypeError, op, f"unsupported dtype {dtype!r}") from None
 
 
+def real_type(dtype: DType) -> DType:
+    """That of its real part."""
+    return float32 if dtype is complex64 else float64 if dtype is complex128 else dtype
+
+
+def complex_type(dtype: DType) -> DType:
+    return complex128 if real_type(dtype) is float64 else complex64
+
+
 def _promote(a: DType, b: DType) -> DType:
     if a is b:
         return a
+    if a in COMPLEXES or b in COMPLEXES:
+        return complex_type(_promote(real_type(a), real_type(b)))
     if (a in FLOATS) != (b in FLOATS):
         return a if a in FLOATS else b
     if a in FLOATS:
@@ -64,9 +81,11 @@ def promote(a: DType, b: DType) -> DType:
 
 
 def promote_scalar(dtype: DType, kind: type) -> DType:
-    """The result of combining `dtype` with a Python bool, int or float."""
+    """The result of combining `dtype` with a Python bool, int, float or complex."""
     if kind is float:
-        return dtype if dtype in FLOATS else float32
+        return dtype if dtype in INEXACT else float32
+    if kind is complex:
+        return complex_type(dtype)
     return int64 if kind is int and dtype is bool_ else dtype
 
 
@@ -76,6 +95,6 @@ def computed_in(dtype: DType) -> DType:
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
     """The least and the greatest value."""
-    if dtype in FLOATS:
+    if dtype in INEXACT:
         return -np.inf, np.inf
     return (False, True) if dtype is bool_ else INTEGER_RANGE[dtype]

@@ -29,10 +29,11 @@ def _threads() -> int:
     return int(text)
 
 
-def _backend() -> str:
-    name = os.environ.get("FUSILE_BACKEND", "").strip() or "cpu"
-    if name not in ("cpu", "reference"):
-        raise ValueError(f"FUSILE_BACKEND must be 'cpu' or 'reference', got {name!r}")
+def _choice(variable: str, *names: str) -> str:
+    """The first is the default."""
+    name = os.environ.get(variable, "").strip() or names[0]
+    if name not in names:
+        raise ValueError(f"{variable} must be {' or '.join(map(repr, names))}, got {name!r}")
     return name
 
 
@@ -43,7 +44,8 @@ def _cache_dir() -> Path:
     return Path(os.environ.get(variable) or os.path.expanduser("~/.cache"), "fusile")
 
 
-backend = _backend()
+backend = _choice("FUSILE_BACKEND", "cpu", "reference")
+processor = _choice("FUSILE_PROCESSOR", "native", "avx2", "sse2")
 threads = _threads()
 cache_dir = _cache_dir()
 debug = os.environ.get("FUSILE_DEBUG", "").strip() not in ("", "0")

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-import os
 from pathlib import Path
 
+from fusile._backends import disk_cache
 from fusile._base import settings
 
 
@@ -18,14 +17,8 @@ def add_to(commands: argparse._SubParsersAction) -> None:
 
 
 def kernels() -> dict[Path, int]:
-    """The files that fusile wrote, with their sizes. The user may keep others beside them."""
-    sizes = {}
-    with contextlib.suppress(FileNotFoundError), os.scandir(settings.cache_dir) as entries:
-        for entry in entries:
-            if entry.name.endswith(".kernel") and entry.is_file(follow_symlinks=False):
-                with contextlib.suppress(FileNotFoundError):  # another process removed it
-                    sizes[Path(entry)] = entry.stat().st_size
-    return sizes
+    """Each file with its size."""
+    return {path: status.st_size for path, status in disk_cache.files().items()}
 
 
 def describe(files: dict[Path, int]) -> str:

@@ -2,6 +2,7 @@
 
 `schedule` runs these steps in order:
 
+pairs        takes complex numbers apart
 simplify     tidies the graph, and hands each `contraction` to the matrix kernel
 placement    chooses which values are stored, and which are computed where they are used
 lowering     makes a `stage`, one loop nest, for each stored value, by `inlining` the others

@@ -54,7 +54,7 @@ class Group:
             if axis not in stage.serial:
                 dimensions = {s: d for s, pairs in seen.items() for a, d in pairs if a == axis}
                 partial_bytes = sum(slab.nbytes for slab in reduced_along(stage, axis))
-                grains = {_grain(stage, axis): work_of(stage)}
+                grains = {grain(stage, axis): work_of(stage)}
                 axes.append(CommonAxis(extent, {stage: axis}, dimensions, partial_bytes, grains))
         slabs = {*stage.reads, *stage.writes}
         return cls(
@@ -110,7 +110,7 @@ def _lead(a: Stage, b: Stage) -> Stage:
     return max(a, b, key=lambda stage: (stage.is_matmul, work_of(stage)))
 
 
-def _grain(stage: Stage, axis: int) -> int:
+def grain(stage: Stage, axis: int) -> int:
     """The shortest tile along an axis that the pass runs well on."""
     from_end = len(stage.extents) - axis
     if stage.is_matmul:

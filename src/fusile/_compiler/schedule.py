@@ -5,6 +5,7 @@ from fusile._compiler.kernels import Kernels
 from fusile._compiler.lowering import Lowering
 from fusile._compiler.memory import pack
 from fusile._compiler.overwriting import first_safe_step, reusable_inputs
+from fusile._compiler.pairs import without_complex
 from fusile._compiler.placement import place, under_reshapes
 from fusile._compiler.simplify import simplify, without_units
 from fusile._compiler.stage import Expressions, Role, Slab
@@ -16,7 +17,7 @@ from fusile._graph.program import Program
 
 
 def schedule(program: Program, machine: Machine = CPU) -> Schedule:
-    kept = kept_outputs(program)
+    kept, program = kept_outputs(program), without_complex(program)
     with changed_mode(recording=0):
         roots = simplify(program.required + [x for x, keep in zip(program.optional, kept) if keep])
     # An input is overwritten only if nothing still wants it, and nothing can fail after that.

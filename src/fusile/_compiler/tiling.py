@@ -3,7 +3,7 @@
 import math
 
 from fusile._compiler import thresholds
-from fusile._compiler.grouping import CommonAxis, Group, most_tasks
+from fusile._compiler.grouping import CommonAxis, Group, grain, most_tasks
 from fusile._compiler.ir import GRID_AXES, GridAxis
 from fusile._compiler.stage import Slab
 
@@ -14,8 +14,11 @@ def cut(group: Group, scratch: set[Slab]) -> list[tuple[CommonAxis, GridAxis]]:
         return []
     lead = group.lead
     axes = sorted(group.axes, key=lambda axis: axis.members[lead])
-    grains = [axis.grain(lead) for axis in axes]
-    limits = [max(1, axis.extent // shortest) for axis, shortest in zip(axes, grains)]
+    # The other passes lose their say if it makes tiles too large for any cache.
+    for grains in [x.grain(lead) for x in axes], [grain(lead, x.members[lead]) for x in axes]:
+        limits = [max(1, axis.extent // shortest) for axis, shortest in zip(axes, grains)]
+        if sum(x.nbytes for x in scratch) <= math.prod(limits) * group.machine.matmul_tile_bytes:
+            break
     pieces = _pieces(group, scratch)
     if lead.is_matmul:
         counts = _cut_matmul(group, axes, limits, pieces)

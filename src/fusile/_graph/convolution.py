@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from fusile._base.dtypes import HALVES, float32, int64
+from fusile._base.dtypes import COMPLEXES, HALVES, float32, int64
 from fusile._graph.batching import batch_all, example
 from fusile._graph.elementwise import cast
 from fusile._graph.indexing import update, window
@@ -46,6 +46,8 @@ class Convolution(Primitive):
         self.gives, self.formula = gives, formula
 
     def __call__(self, a: Node, b: Node, geometry: Geometry) -> Node:
+        if a.dtype in COMPLEXES:
+            return self.of_complex(a, b, geometry)
         if a.dtype in HALVES:
             return cast(self(cast(a, float32), cast(b, float32), geometry), a.dtype)
         return Node(self, (a, b), getattr(geometry, self.gives), a.dtype, geometry)

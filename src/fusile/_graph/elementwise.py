@@ -1,7 +1,8 @@
 """The elementwise primitives: one record each, with its reference, slopes and cost.
 
 Operands broadcast and share one dtype. Half floats only pass through `cast` and `where`:
-any other primitive computes them in float32 and rounds the result.
+any other primitive computes them in float32 and rounds the result. Nor does any other take
+complex numbers, apart from the three that join and split them.
 """
 
 import math
@@ -12,12 +13,26 @@ from typing import Any
 import numpy as np
 
 from fusile._base.devices import CPU
-from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, DType, bool_, float32, float64
+from fusile._base.dtypes import (
+    COMPLEXES,
+    FLOATS,
+    HALVES,
+    INEXACT,
+    INTEGER_RANGE,
+    DType,
+    bool_,
+    complex_type,
+    float32,
+    float64,
+    real_type,
+)
 from fusile._base.errors import error
-from fusile._graph.movement import pad_batched
+from fusile._graph.movement import pad_batched, zeros_like
 from fusile._graph.node import EXPONENTIAL, SHAPES_REMEMBERED, Kind, Node, Primitive, Shape, mode
 from fusile._graph.sources import literal
 from fusile._graph.threefry import threefry
+
+_INDIRECT = HALVES | COMPLEXES
 
 
 @lru_cache(SHAPES_REMEMBERED)
@@ -70,8 +85,8 @@ class Map(Primitive):
         return Node(self, operands, shape, operands[0].dtype, attrs)
 
     def of_one(self, x: Node, attrs: Any = None) -> Node:
-        if x.dtype in HALVES:
-            return self._in_float32([x], attrs)
+        if x.dtype in _INDIRECT:
+            return self._indirectly([x], attrs)
         node = Node(self, (x,), x.shape, x.dtype if self.result is None else self.result, attrs)
         if self.marks:
             node.flags |= self.marks & mode.recording
@@ -83,8 +98,8 @@ class Map(Primitive):
         elif type(a) is not Node:
             a = literal(a, b.dtype)
         dtype, shape = a.dtype, a.shape
-        if dtype in HALVES:
-            return self._in_float32([a, b], attrs)
+        if dtype in _INDIRECT:
+            return self._indirectly([a, b], attrs)
         if b.shape and b.shape != shape:
             shape = broadcast_shapes(self.name, shape, b.shape) if shape else b.shape
         node = Node(self, (a, b), shape, dtype if self.result is None else self.result, attrs)
@@ -92,7 +107,9 @@ class Map(Primitive):
             node.flags |= self.marks & mode.recording
         return node
 
-    def _in_float32(self, operands: Sequence[Node], attrs: Any) -> Node:
+    def _indirectly(self, operands: Sequence[Node], attrs: Any) -> Node:
+        if operands[0].dtype in COMPLEXES:
+            return self.of_complex(*operands)
         wide = self(*[cast(x, float32) for x in operands], attrs=attrs)
         return cast(wide, operands[0].dtype) if self.result is None else wide
 
@@ -110,9 +127,39 @@ class Map(Primitive):
 def cast(x: Node, dtype: DType) -> Node:
     if x.dtype is dtype:
         return x
+    if dtype in COMPLEXES:
+        return paired(*[cast(part, real_type(dtype)) for part in parts(x)])
+    if x.dtype in COMPLEXES:
+        return NOT_EQUAL(x, 0) if dtype is bool_ else cast(real(x), dtype)
     if (x.dtype in HALVES or dtype in HALVES) and float32 is not x.dtype and float32 is not dtype:
         x = cast(x, float32)
     return Node(CAST, (x,), x.shape, dtype)
+
+
+def paired(a: Node, b: Node) -> Node:
+    """The complex number with these parts."""
+    shape = broadcast_shapes("complex", a.shape, b.shape)
+    return Node(COMPLEX, (a, b), shape, complex_type(a.dtype))
+
+
+def real(x: Node) -> Node:
+    return Node(REAL, (x,), x.shape, real_type(x.dtype)) if x.dtype in COMPLEXES else x
+
+
+def imag(x: Node) -> Node:
+    return Node(IMAG, (x,), x.shape, real_type(x.dtype)) if x.dtype in COMPLEXES else zeros_like(x)
+
+
+def parts(x: Node) -> tuple[Node, Node]:
+    return real(x), imag(x)
+
+
+def conj(x: Node) -> Node:
+    return paired(real(x), -imag(x)) if x.dtype in COMPLEXES else x
+
+
+def squared_size(x: Node) -> Node:
+    return ADD(*map(squared_size, parts(x))) if x.dtype in COMPLEXES else x * x
 
 
 def on_device(x: Node, device: str | None) -> Node:
@@ -159,8 +206,14 @@ def _cast(node: Node, x: Any) -> Any:
     return np.where(x >= high, high, np.where(x <= low, low, inside))
 
 
+def _complex(a: Any, b: Any) -> Any:
+    """`a + 1j * b` would make NaN of an infinite `b`."""
+    pairs = np.stack(np.broadcast_arrays(a, b), -1)
+    return np.ascontiguousarray(pairs).view(complex_type(a.dtype))[..., 0]
+
+
 def _power(a: Any, b: Any) -> Any:
-    if a.dtype in FLOATS:
+    if a.dtype in INEXACT:
         return np.power(a, b)
     # A negative power of an integer is truncated towards zero.
     return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.where(abs(a) == 1, a ** (b & 1), 0))
@@ -187,6 +240,10 @@ def _steep(x: Node, node: Node) -> Node:
     return where(EQUAL(x, 0), math.inf, x) if node.attrs == FLAT_AT_ZERO else x
 
 
+def _root_of_one_plus_square(x: Node) -> Node:
+    return SQRT(1 + x * x) if x.dtype in COMPLEXES else HYPOT(x, 1)
+
+
 def _stray(g: Node, r: Node) -> Node:
     return EQUAL(g, 0) & is_nan(r)
 
@@ -202,6 +259,11 @@ WHERE = Map(
     lambda g, y, c, a, b: where(c, g, 0, y.attrs),
     lambda g, y, c, a, b: where(c, 0, g, y.attrs),
 )
+
+# The cotangent of a complex number pairs the cotangents of its parts.
+COMPLEX = Map("complex", _complex, lambda g, y, a, b: real(g), lambda g, y, a, b: imag(g))
+REAL = Map("real", np.real, lambda g, y, x: paired(g, literal(0, g.dtype)))
+IMAG = Map("imag", np.imag, lambda g, y, x: paired(literal(0, g.dtype), g))
 
 TRANSFER = Map("transfer", np.asarray, lambda g, y, x: on_device(g, x.device), cost=0)
 TRANSFER.places = True
@@ -288,7 +350,7 @@ ACOS = Map("acos", np.arccos, lambda g, y, x: -g / SQRT((1 - x) * (1 + x)), cost
 ATAN = Map("atan", np.arctan, lambda g, y, x: g / (1 + x * x), cost=LIBRARY_COST)
 SINH: Map = Map("sinh", np.sinh, lambda g, y, x: g * COSH(x), cost=30)
 COSH: Map = Map("cosh", np.cosh, lambda g, y, x: g * SINH(x), cost=30)
-ASINH = Map("asinh", np.arcsinh, lambda g, y, x: g / HYPOT(x, 1), cost=LIBRARY_COST)
+ASINH = Map("asinh", np.arcsinh, lambda g, y, x: g / _root_of_one_plus_square(x), cost=LIBRARY_COST)
 ACOSH = Map("acosh", np.arccosh, lambda g, y, x: g / (SQRT(x - 1) * SQRT(x + 1)), cost=LIBRARY_COST)
 ATANH = Map("atanh", np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)), cost=40)
 HYPOT: Map = Map(

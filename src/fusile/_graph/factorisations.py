@@ -1,24 +1,30 @@
-"""The Cholesky, QR, symmetric eigenvalue and singular value decompositions.
+"""The Cholesky, QR, eigenvalue and singular value decompositions.
 
-Those of symmetric matrices read the lower triangle, and their gradients are symmetric.
+Those of Hermitian matrices read the lower triangle, and their gradients are Hermitian.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from fusile._graph.elementwise import where
+from fusile._base.dtypes import COMPLEXES, complex_type, real_type
+from fusile._graph.elementwise import cast, conj, real, where
 from fusile._graph.indexing import concat, narrow
 from fusile._graph.lapack import Routine, call_of, finite, on_diagonal, triangle
-from fusile._graph.matmul import matmul
+from fusile._graph.matmul import adjoint, matmul
 from fusile._graph.movement import reshape, transpose, zeros_like
 from fusile._graph.node import Node, Shape
-from fusile._graph.solvers import SOLVE_TRIANGULAR
+from fusile._graph.solvers import SOLVE, SOLVE_TRIANGULAR
 from fusile._graph.sources import results
 
 
-def _row(x: Node) -> Node:
-    return reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+def _row(x: Node, like: Node) -> Node:
+    return reshape(cast(x, like.dtype), (*x.shape[:-1], 1, x.shape[-1]))
+
+
+def _real_part(x: Node) -> Node:
+    return cast(real(x), x.dtype)
 
 
 def _split_columns(x: Node, count: int) -> tuple[Node, Node]:
@@ -27,19 +33,19 @@ def _split_columns(x: Node, count: int) -> tuple[Node, Node]:
 
 
 def _symmetric_part(x: Node) -> Node:
-    return (x + transpose(x)) * 0.5
+    return (x + adjoint(x)) * 0.5
 
 
 def _mirrored(x: Node) -> Node:
     """The symmetric matrix with the lower triangle of `x`."""
     lower = triangle(x, upper=False)
-    return where(on_diagonal(x.shape), x, lower + transpose(lower))
+    return where(on_diagonal(x.shape), _real_part(x), lower + adjoint(lower))
 
 
 def _over_gaps(x: Node, values: Node) -> Node:
     """`x - x.mT`, with each element divided by the value of its column less that of its row."""
-    gaps = _row(values) - transpose(_row(values))
-    return (x - transpose(x)) / where(on_diagonal(x.shape), 1, gaps)
+    gaps = _row(values, x) - transpose(_row(values, x))
+    return (x - adjoint(x)) / where(on_diagonal(x.shape), math.inf, gaps)
 
 
 def _thin(q: Node, g: Node, count: int) -> tuple[Node, Node]:
@@ -50,13 +56,13 @@ def _thin(q: Node, g: Node, count: int) -> tuple[Node, Node]:
     if q.shape[-1] == count:
         return q, g
     (first, rest), (g_first, g_rest) = _split_columns(q, count), _split_columns(g, count)
-    return first, g_first - matmul(rest, matmul(transpose(g_rest), first))
+    return first, g_first - matmul(rest, matmul(adjoint(g_rest), first))
 
 
 def _cholesky_slopes(g: Node, factor: Node, a: Node) -> list[Node]:
-    op, upper = call_of(factor).op, transpose(factor)
+    op, upper = call_of(factor).op, adjoint(factor)
     half = SOLVE_TRIANGULAR(op, [upper, _mirrored(matmul(upper, triangle(g, False)))], True)
-    return [_symmetric_part(SOLVE_TRIANGULAR(op, [upper, transpose(half)], True)) * 0.5]
+    return [_symmetric_part(SOLVE_TRIANGULAR(op, [upper, adjoint(half)], True)) * 0.5]
 
 
 def _qr_shapes(a: Shape, mode: str) -> list[Shape]:
@@ -71,18 +77,31 @@ def _qr_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     # In a wide matrix, the leading square decides Q, and the rest of R is Q.mT times the rest.
     (r, _), (gr, g_rest) = _split_columns(r, count), _split_columns(gr, count)
     if g_rest.shape[-1]:
-        gq = gq + matmul(_split_columns(a, count)[1], transpose(g_rest))
-    total = gq + matmul(q, _mirrored(matmul(r, transpose(gr)) - matmul(transpose(gq), q)))
-    square = transpose(SOLVE_TRIANGULAR("gradient of qr", [r, transpose(total)], True))
+        gq = gq + matmul(_split_columns(a, count)[1], adjoint(g_rest))
+    total = gq + matmul(q, _mirrored(matmul(r, adjoint(gr)) - matmul(adjoint(gq), q)))
+    square = adjoint(SOLVE_TRIANGULAR("gradient of qr", [r, adjoint(total)], True))
     return [concat([square, matmul(q, g_rest)], a.ndim - 1)]
 
 
 def _eigh_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     values, vectors = results(node)
-    left = vectors * _row(g.get(0, zeros_like(values)))
+    left = vectors * _row(g.get(0, zeros_like(values)), a)
     if 1 in g:
-        left = left + matmul(vectors, _over_gaps(matmul(transpose(vectors), g[1]), values)) * 0.5
-    return [matmul(left, transpose(vectors))]
+        left = left + matmul(vectors, _over_gaps(matmul(adjoint(vectors), g[1]), values)) * 0.5
+    return [matmul(left, adjoint(vectors))]
+
+
+def _eig_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
+    values, vectors = results(node)
+    diagonal, back = on_diagonal(a.shape), adjoint(vectors)
+    inner = where(diagonal, _row(g.get(0, zeros_like(values)), values), 0)
+    if 1 in g:
+        turn = matmul(back, g[1])
+        # The vectors keep a length of 1.
+        turn = turn - matmul(matmul(back, vectors), where(diagonal, _real_part(turn), 0))
+        row = conj(_row(values, values))
+        inner = inner + turn / where(diagonal, math.inf, row - transpose(row))
+    return [cast(SOLVE("gradient of eig", [back, matmul(inner, back)]), a.dtype)]
 
 
 def _svd_shapes(a: Shape, full: bool) -> list[Shape]:
@@ -93,20 +112,24 @@ def _svd_shapes(a: Shape, full: bool) -> list[Shape]:
 def _turning(u: Node, gu: Node, s: Node) -> Node:
     """What the cotangent of one side's singular vectors adds to that of `u * s`."""
     u, gu = _thin(u, gu, s.shape[-1])
-    inner = matmul(transpose(u), gu)
+    inner = matmul(adjoint(u), gu)
     # The gaps of the squares are taken as a product, since squaring first would lose digits.
-    sums = where(on_diagonal(inner.shape), 1, _row(s) + transpose(_row(s)))
-    within = matmul(u, _over_gaps(inner, s) * (_row(s) / sums))
-    return within if u.shape[-2] == s.shape[-1] else within + (gu - matmul(u, inner)) / _row(s)
+    row = _row(s, u)
+    sums = where(on_diagonal(inner.shape), 1, row + transpose(row))
+    turn = _over_gaps(inner, s) * (row / sums)
+    if u.dtype in COMPLEXES:  # each side takes half of the change of phase
+        turn = where(on_diagonal(inner.shape), (inner - _real_part(inner)) * 0.5 / row, turn)
+    within = matmul(u, turn)
+    return within if u.shape[-2] == s.shape[-1] else within + (gu - matmul(u, inner)) / row
 
 
 def _svd_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     u, s, vh = results(node)
-    thin_u, thin_v = (_split_columns(x, s.shape[-1])[0] for x in (u, transpose(vh)))
-    left = thin_u * _row(g.get(1, zeros_like(s)))
-    ga = matmul(left + _turning(u, g[0], s) if 0 in g else left, transpose(thin_v))
+    thin_u, thin_v = (_split_columns(x, s.shape[-1])[0] for x in (u, adjoint(vh)))
+    left = thin_u * _row(g.get(1, zeros_like(s)), a)
+    ga = matmul(left + _turning(u, g[0], s) if 0 in g else left, adjoint(thin_v))
     if 2 in g:
-        ga = ga + matmul(thin_u, transpose(_turning(transpose(vh), transpose(g[2]), s)))
+        ga = ga + matmul(thin_u, adjoint(_turning(adjoint(vh), adjoint(g[2]), s)))
     return [ga]
 
 
@@ -123,18 +146,37 @@ CHOLESKY = Routine(
 )
 QR = Routine("qr", np.linalg.qr, _qr_shapes, _qr_slopes)
 EIGH = Routine(
-    "eigh", lambda a: np.linalg.eigh(_finite_lower(a)), lambda a: [a[:1], a], _eigh_slopes
+    "eigh",
+    lambda a: np.linalg.eigh(_finite_lower(a)),
+    lambda a: [a[:1], a],
+    _eigh_slopes,
+    dtypes=[real_type],
 )
 EIGVALSH = Routine(
     "eigvalsh",
     lambda a: np.linalg.eigvalsh(_finite_lower(a)),
     lambda a: [a[:1]],
     lambda g, y, a: _eigh_slopes({0: g}, EIGH(call_of(y).op, [a]), a),
+    dtypes=[real_type],
 )
-SVD = Routine("svd", lambda a, full: np.linalg.svd(finite(a), full), _svd_shapes, _svd_slopes)
+EIG = Routine(
+    "eig",
+    lambda a: np.linalg.eig(finite(a)),
+    lambda a: [a[:1], a],
+    _eig_slopes,
+    dtypes=[complex_type] * 2,
+)
+SVD = Routine(
+    "svd",
+    lambda a, full: np.linalg.svd(finite(a), full),
+    _svd_shapes,
+    _svd_slopes,
+    dtypes=[None, real_type],
+)
 SVDVALS = Routine(
     "svdvals",
     lambda a: np.linalg.svdvals(finite(a)),
     lambda a: [(min(a),)],
     lambda g, y, a: _svd_slopes({1: g}, SVD(call_of(y).op, [a], False), a),
+    dtypes=[real_type],
 )

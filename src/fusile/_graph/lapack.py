@@ -1,10 +1,12 @@
 """The record for a primitive that LAPACK computes between kernels, through `numpy.linalg`."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fusile._base.dtypes import DType
 from fusile._graph.elementwise import EQUAL, broadcast_shapes, where
 from fusile._graph.failures import Failure
 from fusile._graph.movement import pad_batched, positions
@@ -28,11 +30,12 @@ def call_of(node: Node) -> Call:
 
 
 class Routine(Primitive):
-    """Works on stacks of float32 or float64 matrices, whose leading axes broadcast.
+    """Works on stacks of matrices of single or double precision, whose leading axes broadcast.
 
     function(*arrays, *options) computes it, and raises `LinAlgError` if there is a `problem`.
     shapes(*matrix_shapes, *options) lists the shapes of the results for one matrix.
     slopes(g, node, *inputs) gives the cotangent of each input.
+    dtypes has, for each result, a function of the inputs' dtype, unless it is that dtype.
     """
 
     def __init__(
@@ -42,17 +45,19 @@ class Routine(Primitive):
         shapes: Callable[..., list[Shape]],
         slopes: Callable[..., Sequence[Node | None]],
         problem: str = "has NaN or inf, or its factorisation does not converge",
+        dtypes: Sequence[Callable[[DType], DType] | None] = (),
     ) -> None:
         def pullback(g: Any, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
             return slopes(g, node, *inputs)
 
         super().__init__(name, Kind.HOST, self._reference, pullback, self._batch)
-        self.function, self.shapes, self.problem = function, shapes, problem
+        self.function, self.shapes, self.problem, self.dtypes = function, shapes, problem, dtypes
 
     def __call__(self, op: str, inputs: Sequence[Node], *options: Any) -> Node:
         batch = broadcast_shapes(op, *[x.shape[:-2] for x in inputs])
         shapes = self.shapes(*[x.shape[-2:] for x in inputs], *options)
-        types = [(batch + shape, inputs[0].dtype) for shape in shapes]
+        dtype, rules = inputs[0].dtype, itertools.zip_longest(shapes, self.dtypes)
+        types = [(batch + shape, rule(dtype) if rule else dtype) for shape, rule in rules]
         if len(types) > 1:
             return several(self, inputs, types, Call(op, options))
         return Node(self, tuple(inputs), *types[0], Call(op, options))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fusile._base.dtypes import HALVES, float32
-from fusile._graph.elementwise import broadcast_shapes, cast
+from fusile._base.dtypes import COMPLEXES, HALVES, float32
+from fusile._graph.elementwise import broadcast_shapes, cast, conj, paired, parts
 from fusile._graph.movement import pad_batched, reshape, sum_to, transpose
 from fusile._graph.node import Kind, Node, Primitive
 
@@ -15,8 +15,15 @@ from fusile._graph.node import Kind, Node, Primitive
 def matmul(a: Node, b: Node) -> Node:
     if a.dtype in HALVES:
         return cast(matmul(cast(a, float32), cast(b, float32)), a.dtype)
+    if a.dtype in COMPLEXES:
+        (p, q), (r, s) = parts(a), parts(b)
+        return paired(matmul(p, r) - matmul(q, s), matmul(p, s) + matmul(q, r))
     batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
     return Node(MATMUL, (a, b), (*batch, a.shape[-2], b.shape[-1]), a.dtype)
+
+
+def adjoint(x: Node) -> Node:
+    return transpose(conj(x))
 
 
 def as_rows(x: Node) -> Node:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from fusile._base.devices import CPU, DeviceError
-from fusile._base.dtypes import FLOATS, DType
+from fusile._base.dtypes import COMPLEXES, FLOATS, DType
 from fusile._base.errors import error
 
 Shape: TypeAlias = tuple[int, ...]
@@ -89,6 +89,7 @@ class Primitive:
     places says that its attrs are its result's device.
     in_place(node, memory, inputs, outputs) does a host step on a device's addresses.
     is_ordered says that it must run once, at its turn: see `ordering.py`.
+    on_complex builds it for complex operands: see `complexes.py`.
     """
 
     name: str
@@ -101,9 +102,15 @@ class Primitive:
     places: bool = False
     in_place: Callable[..., None] | None = None
     is_ordered: bool = False
+    on_complex: Callable[..., Node] | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
+
+    def of_complex(self, x: Node, *others: Any) -> Node:
+        if self.on_complex is None:
+            raise error(TypeError, self.name, f"expected real numbers, got {x.dtype}")
+        return self.on_complex(x, *others)
 
     def __repr__(self) -> str:
         return self.name
@@ -159,7 +166,10 @@ class Node:
             if source.device is not device and source.device is not None:
                 device = source.device if device is None else _common_device(op, inputs)
         if flags:
-            flags &= mode.recording if dtype in FLOATS else SYMBOLIC
+            if dtype in FLOATS:
+                flags &= mode.recording
+            else:
+                flags &= mode.recording & ~EXPONENTIAL if dtype in COMPLEXES else SYMBOLIC
         self.op = op
         self.inputs = inputs
         self.shape = shape
@@ -218,7 +228,7 @@ def _common_device(op: Primitive, inputs: Sequence[Node]) -> str:
             x.device is CPU
             and op.name in ("gather", "scatter")
             and x is not inputs[0]
-            and x.dtype not in FLOATS
+            and x.dtype.kind in "iub"
         ):
             continue
         while x.op.name in ("expand", "cast") and x.inputs and x.inputs[0].device is CPU:

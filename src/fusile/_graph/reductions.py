@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile._base.dtypes import FLOATS, HALVES, DType, extremes, float32, int64
+from fusile._base.dtypes import COMPLEXES, FLOATS, HALVES, DType, extremes, float32, int64
 from fusile._graph.elementwise import (
     ADD,
     EQUAL,
@@ -61,6 +61,8 @@ class Reduction(Primitive):
 
     def __call__(self, x: Node, axes: Sequence[int]) -> Node:
         axes, shape = _reduced(x.shape, tuple(axes))
+        if x.dtype in COMPLEXES:
+            return self.of_complex(x, axes, x.shape if self.running else shape)
         if not axes:
             return x
         if x.dtype in HALVES:

@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from fusile._base.dtypes import COMPLEXES, real_type
+from fusile._graph.complexes import holomorphic
+from fusile._graph.elementwise import cast, conj, imag, paired
 from fusile._graph.lapack import Routine, call_of, finite, triangle
-from fusile._graph.matmul import as_rows, matmul
-from fusile._graph.movement import reshape, sum_to, transpose
+from fusile._graph.matmul import adjoint, as_rows, matmul
+from fusile._graph.movement import reshape, sum_to, transpose, zeros_like
 from fusile._graph.node import Node
 from fusile._graph.reductions import SUM
+from fusile._graph.sources import results
 
 _BLOCK = 64  # rows in each step of a substitution
 _SINGULAR = "is singular"
@@ -74,7 +78,7 @@ def _product(*factors: Node) -> Node:
 
 def _pinv_slopes(g: Node, p: Node, a: Node, rtol: Node) -> list[Node | None]:
     """For changes that keep the rank. It has no trouble with repeated singular values."""
-    pt, gt = transpose(p), transpose(g)
+    pt, gt = adjoint(p), adjoint(g)
     left, right = matmul(gt, matmul(p, pt)), matmul(pt, matmul(p, gt))
     left, right = left - matmul(a, matmul(p, left)), right - matmul(right, matmul(p, a))
     return [sum_to(left + right - matmul(pt, matmul(g, pt)), a.shape), None]
@@ -82,13 +86,13 @@ def _pinv_slopes(g: Node, p: Node, a: Node, rtol: Node) -> list[Node | None]:
 
 def _cofactors(a: Any) -> Any:
     """The slope of the determinant, which a singular matrix has too."""
-    wide = a.astype(np.float64)
+    wide = a.astype(np.result_type(a, np.float64))
     try:
         return np.linalg.det(wide)[..., None, None] * np.linalg.inv(wide).mT
     except np.linalg.LinAlgError:
         u, s, vh = np.linalg.svd(finite(wide))
         others = np.where(np.eye(a.shape[-1], dtype=bool), 1, s[..., None, :]).prod(-1)
-        return np.linalg.det(u @ vh)[..., None, None] * (u * others[..., None, :]) @ vh
+        return np.linalg.det(u @ vh)[..., None, None] * np.conj(u * others[..., None, :] @ vh)
 
 
 def _cofactor_slopes(g: Node, c: Node, a: Node) -> list[Node]:
@@ -97,9 +101,13 @@ def _cofactor_slopes(g: Node, c: Node, a: Node) -> list[Node]:
 
 
 def _slogdet_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node | None]:
-    if 1 not in g:
+    sign, size = results(node)
+    slope = cast(g.get(1, zeros_like(size)), a.dtype)
+    if 0 in g and a.dtype in COMPLEXES:
+        slope = slope + paired(zeros_like(size), imag(conj(sign) * g[0]))
+    elif 1 not in g:
         return [None]
-    return [_for_each_matrix(g[1]) * transpose(INVERSE("gradient of slogdet", [a]))]
+    return [_for_each_matrix(slope) * adjoint(INVERSE("gradient of slogdet", [a]))]
 
 
 def _for_each_matrix(x: Node) -> Node:
@@ -107,21 +115,25 @@ def _for_each_matrix(x: Node) -> Node:
 
 
 SOLVE: Routine = Routine(
-    "solve", _factorising_once(np.linalg.solve), lambda a, b: [b], _solve_slopes, _SINGULAR
+    "solve",
+    _factorising_once(np.linalg.solve),
+    lambda a, b: [b],
+    holomorphic(_solve_slopes),
+    _SINGULAR,
 )
 # Reads only the triangle that its option, `upper`, names.
 SOLVE_TRIANGULAR: Routine = Routine(
     "solve_triangular",
     _factorising_once(_substitute),
     lambda a, b, upper: [b],
-    _triangular_slopes,
+    holomorphic(_triangular_slopes),
     "is singular: its triangular form has a zero on the diagonal",
 )
 INVERSE: Routine = Routine(
     "inv",
     np.linalg.inv,
     lambda a: [a],
-    lambda g, y, a: [-_product(transpose(y), g, transpose(y))],
+    lambda g, y, a: [-_product(adjoint(y), g, adjoint(y))],
     _SINGULAR,
 )
 # The second input is the relative tolerance, as a stack of 1 by 1 matrices.
@@ -131,11 +143,13 @@ PSEUDOINVERSE = Routine(
     lambda a, rtol: [a[::-1]],
     _pinv_slopes,
 )
-COFACTORS = Routine("cofactors", _cofactors, lambda a: [a], _cofactor_slopes)
+COFACTORS = Routine("cofactors", _cofactors, lambda a: [a], holomorphic(_cofactor_slopes))
 DETERMINANT = Routine(
     "det",
     np.linalg.det,
     lambda a: [()],
-    lambda g, y, a: [_for_each_matrix(g) * COFACTORS("gradient of det", [a])],
+    lambda g, y, a: [_for_each_matrix(g) * conj(COFACTORS("gradient of det", [a]))],
 )
-SLOGDET = Routine("slogdet", np.linalg.slogdet, lambda a: [(), ()], _slogdet_slopes)
+SLOGDET = Routine(
+    "slogdet", np.linalg.slogdet, lambda a: [(), ()], _slogdet_slopes, dtypes=[None, real_type]
+)

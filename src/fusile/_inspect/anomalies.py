@@ -14,7 +14,7 @@ import numpy as np
 from fusile._backends import reference
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
-from fusile._base.dtypes import FLOATS, uint8
+from fusile._base.dtypes import INEXACT, uint8
 from fusile._base.errors import Site, error
 from fusile._graph.elementwise import SHIELD, WHERE
 from fusile._graph.node import Kind, Node, changed_mode, topological
@@ -75,7 +75,7 @@ class _Detector:
 
 
 def _is_odd(array: Any) -> Any:
-    return ~np.isfinite(array) if array.dtype in FLOATS else np.zeros((), bool)
+    return ~np.isfinite(array) if array.dtype in INEXACT else np.zeros((), bool)
 
 
 class _Search:
@@ -116,7 +116,7 @@ class _Search:
                 if isinstance(value, tuple):  # several results
                     node = x
                     break
-                if x.dtype in FLOATS and (found := test(value) & reaches).any():
+                if x.dtype in INEXACT and (found := test(value) & reaches).any():
                     node, odd = x, found if found.shape == x.shape else test(value)
                     break
             else:

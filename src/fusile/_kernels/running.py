@@ -5,8 +5,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from fusile._base.devices import CPU
-from fusile._base.dtypes import int64
-from fusile._base.errors import user_site
+from fusile._base.dtypes import COMPLEXES, int64
+from fusile._base.errors import error, user_site
 from fusile._graph.movement import expand, full, positions, reshape
 from fusile._graph.node import Node, Shape
 from fusile._graph.reductions import SUM
@@ -32,6 +32,9 @@ def run(
     routine: Routine, shape: Shape, operands: Mapping[Hashable, Node]
 ) -> tuple[list[Node], dict[Hashable, Node]]:
     """The results, and the new value of each array that it writes."""
+    for x in operands.values():
+        if x.dtype in COMPLEXES:
+            raise error(TypeError, routine.name, f"a kernel takes real numbers, got {x.dtype}")
 
     def given(key: Any) -> Node:
         if key in operands:

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,10 @@ CACHED_PLANS = 1024
 
 _plans: OrderedDict[tuple[str, Structure, str], Plan] = OrderedDict()
 _lock = threading.Lock()
+if hasattr(os, "register_at_fork"):  # or a child could inherit it locked by another thread
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 def plan_for(structure: Structure, device: str, whole: bool = False) -> Plan:

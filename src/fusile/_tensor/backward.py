@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from fusile._base.dtypes import COMPLEXES
 from fusile._base.errors import error
 from fusile._graph.autodiff import Tape, backpropagate, record
 from fusile._graph.movement import full
@@ -146,6 +147,8 @@ def _seed(op: str, root: Node, weight: Any) -> Node:
     if weight is None and root.size != 1:
         message = f"a tensor of shape {root.shape} needs a gradient argument, or a sum first"
         raise error(ValueError, op, message)
+    if weight is None and root.dtype in COMPLEXES:
+        raise error(TypeError, op, f"a tensor of {root.dtype} needs a gradient argument")
     seed = full(root.shape, 1, root.dtype) if weight is None else as_node(op, weight, root.dtype)
     if seed.shape != root.shape:
         message = f"the gradient has shape {seed.shape}, and the tensor {root.shape}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from fusile._base.dtypes import FLOATS
+from fusile._base.dtypes import INEXACT
 from fusile._base.errors import error
 from fusile._graph.node import (
     EXPONENTIAL,
@@ -47,10 +47,12 @@ def strict() -> Iterator[None]:
 
 
 def is_grad_enabled() -> bool:
+    """Whether ops record a history for `backward()` now."""
     return bool(mode.recording & TRACKED)
 
 
 def requires_grad(tensor: Tensor) -> bool:
+    """Whether gradients reach this tensor."""
     with enable_grad():
         return bool(read(tensor).flags & (TRACKED | SPENT | mode.watching))
 
@@ -63,7 +65,7 @@ def set_requires_grad(tensor: Tensor, wanted: bool) -> None:
     if not wanted and not storage.is_leaf(tensor, node):
         message = "only a leaf can stop requiring a gradient; use detach() for a result"
         raise error(RuntimeError, "requires_grad", message)
-    if node.dtype not in FLOATS:
+    if node.dtype not in INEXACT:
         raise error(TypeError, "requires_grad", f"only floats have gradients, got {node.dtype}")
     if tensor._base is not None:
         hold(node, tensor)
@@ -77,6 +79,7 @@ def cells_of(tensor: Tensor) -> dict[str, Any]:
 
 
 def get_grad(tensor: Tensor) -> Tensor | None:
+    """What `backward()` has added up for this tensor, or None."""
     return storage.load(cells_of(tensor), "grad")
 
 

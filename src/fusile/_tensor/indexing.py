@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fusile._backends.memory import ITEM_TYPES
 from fusile._base.devices import CPU
-from fusile._base.dtypes import HALVES, INTEGERS, bool_, int64, uint64
+from fusile._base.dtypes import INTEGERS, bool_, int64, uint64
 from fusile._base.errors import error
 from fusile._graph.elementwise import MINIMUM, SHIELDED, cast, where
 from fusile._graph.indexing import checked, gather, gathered_shape, out_of_range, scatter
@@ -219,7 +220,7 @@ def _write_element(tensor: Tensor, key: Any, number: float) -> bool:
         if type(index) is not int or not -length <= index < length:
             return False
         offset = offset * length + index % length
-    if node.dtype in HALVES or (node.op.kind is Kind.SOURCE and node.op is not DATA):
+    if node.dtype not in ITEM_TYPES or (node.op.kind is Kind.SOURCE and node.op is not DATA):
         return False
     node.buffer.set_item(offset, node.dtype, fit_number("setitem", number, node.dtype))
     return True

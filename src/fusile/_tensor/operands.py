@@ -10,9 +10,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusile._base import dtypes
-from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, DType, bool_, float32, float64, int64
+from fusile._base.dtypes import (
+    COMPLEXES,
+    FLOATS,
+    HALVES,
+    INEXACT,
+    INTEGER_RANGE,
+    OF_NUMBERS,
+    DType,
+    bool_,
+    float32,
+    float64,
+)
 from fusile._base.errors import error
-from fusile._graph.elementwise import broadcast_shapes, cast
+from fusile._graph.elementwise import broadcast_shapes, cast, paired
 from fusile._graph.indexing import concat
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import SYMBOLIC, Node, Shape
@@ -24,12 +35,12 @@ from fusile._tensor.storage import TensorBase, read, wrap, write
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
-_DEFAULT_DTYPE = {bool: bool_, int: int64, float: float32}
+_NARROWER = {float64: float32, dtypes.complex128: dtypes.complex64}
 FLOAT32_MAX = float(np.finfo(float32).max)
 
 
 def number_kind(x: Any) -> type | None:
-    """bool, int or float for a number that adapts to the tensor it meets, else None."""
+    """bool, int, float or complex for a number that adapts to the tensor it meets, else None."""
     kind = type(x)
     if kind is float or kind is int or kind is bool:
         return kind
@@ -37,11 +48,15 @@ def number_kind(x: Any) -> type | None:
         return float
     if isinstance(x, np.bool_):
         return bool
+    if isinstance(x, complex | np.complexfloating):
+        return complex
     return int if isinstance(x, int | np.integer) else None
 
 
 def fit_number(op: str, value: Any, dtype: DType) -> Any:
     """The Python number that a kernel receives for `value`."""
+    if isinstance(value, complex | np.complexfloating) and dtype is not bool_:
+        raise error(TypeError, op, f"the complex number {value} does not fit in {dtype}")
     if dtype in FLOATS:
         value = float(value)
         if dtype is not float64 and abs(value) > FLOAT32_MAX:
@@ -61,6 +76,9 @@ def number_node(op: str, value: Any, dtype: DType) -> Node:
         return Node(SCALAR, (), (), dtype, value)  # the usual case comes first, for speed
     if dtype in HALVES:
         return cast(number_node(op, value, float32), dtype)
+    if dtype in COMPLEXES:
+        both = (value.real, value.imag) if number_kind(value) is complex else (value, 0.0)
+        return paired(*[number_node(op, part, dtypes.real_type(dtype)) for part in both])
     if type(value) is Live:
         if value.trace.is_open:
             node = scalar(value, dtype)
@@ -68,6 +86,12 @@ def number_node(op: str, value: Any, dtype: DType) -> Node:
             return node
         value = value.value
     return scalar(fit_number(op, value, dtype), dtype)
+
+
+def _converted(op: str, x: Node, dtype: DType) -> Node:
+    if x.dtype in COMPLEXES and dtype not in COMPLEXES and dtype is not bool_:
+        raise error(TypeError, op, f"{dtype} cannot hold {x.dtype}; take its real part")
+    return cast(x, dtype)
 
 
 def _holds_tensor(items: Any) -> bool:
@@ -89,10 +113,10 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
     """A tensor, a number, a NumPy array or a nested sequence. Python floats become float32."""
     if isinstance(x, TensorBase):
         node = read(x)
-        return node if dtype is None or dtype is node.dtype else cast(node, dtype)
+        return node if dtype is None or dtype is node.dtype else _converted(op, node, dtype)
     kind = None if dtype is None and isinstance(x, np.generic) else number_kind(x)
     if kind is not None:
-        return number_node(op, x, _DEFAULT_DTYPE[kind] if dtype is None else dtype)
+        return number_node(op, x, OF_NUMBERS[kind] if dtype is None else dtype)
     untyped = isinstance(x, list | tuple | range)
     if untyped and not isinstance(x, range) and _holds_tensor(x):
         return _stacked(op, x, dtype)
@@ -104,9 +128,9 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
         raise error(TypeError, op, f"expected a tensor or numbers, got {type(x).__name__}")
     own = dtypes.canonical(array.dtype, op)
     if dtype is None:
-        dtype = float32 if untyped and own is float64 else own
-    if own in FLOATS and dtype in INTEGER_RANGE:
-        return cast(from_array(array, own), dtype)
+        dtype = _NARROWER.get(own, own) if untyped else own
+    if (own in FLOATS and dtype in INTEGER_RANGE) or (own in COMPLEXES and dtype not in COMPLEXES):
+        return _converted(op, from_array(array, own), dtype)
     with np.errstate(over="ignore"):
         return from_array(array, dtype)
 
@@ -141,10 +165,10 @@ def promoted(op: str, *operands: Any, floating: bool = False) -> list[Node]:
             else dtypes.promote(dtype, node.dtype)
         )
     if dtype is None:
-        dtype = float64 if any(type(x) is np.float64 for x in operands) else bool_
+        dtype = float64 if any(type(x) in (np.float64, np.complex128) for x in operands) else bool_
     for kind in kinds:
         dtype = dtypes.promote_scalar(dtype, kind)
-    if floating and dtype not in FLOATS:
+    if floating and dtype not in INEXACT:
         dtype = float32
     return [
         number_node(op, x, dtype) if node is None else cast(node, dtype)
@@ -164,7 +188,7 @@ def fitted(op: str, value: Node, shape: Shape, dtype: DType) -> Node:
         if math.prod(value.shape[:extra]) != 1 or any(n not in (1, m) for n, m in sizes):
             raise error(ValueError, op, f"cannot write shape {value.shape} into shape {shape}")
         value = reshape(value, value.shape[extra:])
-    return expand(cast(value, dtype), shape)
+    return expand(_converted(op, value, dtype), shape)
 
 
 def deliver(op: str, node: Node, out: Tensor | None = None) -> Tensor:
@@ -185,7 +209,7 @@ def deliver(op: str, node: Node, out: Tensor | None = None) -> Tensor:
 
 
 def _rank(dtype: DType) -> int:
-    return 2 if dtype in FLOATS else int(dtype is not bool_)
+    return 3 if dtype in COMPLEXES else 2 if dtype in FLOATS else int(dtype is not bool_)
 
 
 def as_int(op: str, value: Any, what: str) -> int:

@@ -56,10 +56,12 @@ class TensorBase:
 
     @property
     def shape(self) -> Shape:
+        """The length of each axis."""
         return self._node.shape if self._base is None else self._view[-1].shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return (self if self._base is None else self._base)._node.dtype
 
     @property
@@ -69,6 +71,7 @@ class TensorBase:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._node.shape if self._base is None else self._view[-1].shape)
 
     @property

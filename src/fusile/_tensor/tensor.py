@@ -57,6 +57,8 @@ class Tensor(storage.TensorBase):
         """A view with the last two axes exchanged."""
         return matrices.matrix_transpose(self)
 
+    real = property(methods.real)
+    imag = property(methods.imag)
     strides = property(methods.strides)
     numel = methods.numel
     dim = methods.dim
@@ -206,6 +208,8 @@ class Tensor(storage.TensorBase):
     neg = elementwise.negative
     abs = elementwise.abs
     sign = elementwise.sign
+    conj = elementwise.conj
+    angle = elementwise.angle
     square = elementwise.square
     reciprocal = elementwise.reciprocal
     sqrt = elementwise.sqrt

@@ -159,6 +159,13 @@ class Expanded:
         return (0,) * (len(self.shape) - len(shape)) + kept
 
 
+class ReadOnly(Expanded):
+    """All of a copy, in which a write would be lost."""
+
+    def write(self, x: Node, value: Node) -> Node:
+        raise error(ValueError, "write", "the parts of a complex tensor are read-only copies")
+
+
 @dataclass(slots=True)
 class Diagonal:
     """The diagonal of the last two axes, which have the same length."""

@@ -6,9 +6,10 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from fusile._base.dtypes import FLOATS
+from fusile._base.dtypes import INEXACT
 from fusile._base.errors import error
 from fusile._graph.batching import batch_all, example
+from fusile._graph.elementwise import conj
 from fusile._graph.movement import batch_size, full, sum_to
 from fusile._graph.node import HISTORY, Kind, Node, Primitive, mode, topological
 from fusile._graph.sources import identity, redirect, results, several
@@ -108,7 +109,8 @@ class custom_vjp:
             args = arguments.filled(operands[:count])
             saved = self._forward(args)[1] if is_late else residuals.filled(operands[count:])
             given = [
-                hold(g or full(shape, 0, dtype)) for g, (shape, dtype) in zip(cotangents, types)
+                hold(conj(g) if g else full(shape, 0, dtype))
+                for g, (shape, dtype) in zip(cotangents, types)
             ]
             parts = self._backward(args, saved, trees.unflatten(layout, given))
             return parts + [None] * (len(operands) - count)
@@ -146,13 +148,13 @@ class custom_vjp:
 
 
 def _gradient(given: Any, argument: Tensor) -> Node | None:
-    if given is None or argument.dtype not in FLOATS:
+    if given is None or argument.dtype not in INEXACT:
         return None
     node = as_node("custom_vjp", given, argument.dtype)
     if node.shape not in ((), argument.shape):
         message = f"the backward rule gave shape {node.shape} for an argument of {argument.shape}"
         raise error(ValueError, "custom_vjp", message)
-    return fitted("custom_vjp", node, argument.shape, argument.dtype)
+    return fitted("custom_vjp", conj(node), argument.shape, argument.dtype)
 
 
 def _check_closure(values: list[Node], inputs: list[Node]) -> None:

@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from fusile._base.dtypes import FLOATS
+from fusile._base.dtypes import COMPLEXES, FLOATS, INEXACT
 from fusile._base.errors import error
+from fusile._graph.elementwise import conj
 from fusile._graph.movement import full
 from fusile._graph.node import HISTORY, Node, mode
 from fusile._graph.sources import identity
@@ -31,7 +32,7 @@ class _Call:
 
     def _differentiable(self, leaf: Any) -> Node:
         node = as_node(self._op, leaf)
-        if node.dtype not in FLOATS:
+        if node.dtype not in INEXACT:
             message = f"only floats have gradients, got an argument of {node.dtype}"
             raise error(TypeError, self._op, message)
         return node
@@ -48,6 +49,11 @@ class _Call:
     def as_inputs(self, nodes: Sequence[Node]) -> Any:
         return trees.unflatten(self.input_layout, map(hold, nodes))
 
+    def pulled(self, cotangents: Sequence[Node | None]) -> Any:
+        """JAX's complex cotangents are the conjugates of the graph's, which are PyTorch's."""
+        found = self.linear.pull([g and conj(g) for g in cotangents])
+        return self.as_inputs(list(map(conj, found)))
+
     def as_outputs(self, nodes: Sequence[Node]) -> Any:
         return trees.unflatten(self.output_layout, map(hold, nodes))
 
@@ -57,7 +63,7 @@ class _Call:
         """A tangent or cotangent for each of `nodes`."""
         found: list[Node | None] = []
         for leaf, like in zip(trees.flatten_like(self._op, what, tree, layout), nodes):
-            is_zero = leaf is None or like.dtype not in FLOATS
+            is_zero = leaf is None or like.dtype not in INEXACT
             found.append(node := None if is_zero else as_node(self._op, leaf, like.dtype))
             if node and node.shape != like.shape:
                 message = f"{what} has shape {node.shape} where {like.shape} is needed"
@@ -105,7 +111,7 @@ def _gradient(op: str, call: _Call) -> Any:
         got = f"{outputs[0].dtype}{list(outputs[0].shape)}" if got == "*" else got
         message = f"the function must return one float, got {got}; sum it, or see has_aux"
         raise error(TypeError, op, message)
-    return call.as_inputs(call.linear.pull([full(outputs[0].shape, 1, outputs[0].dtype)]))
+    return call.pulled([full(outputs[0].shape, 1, outputs[0].dtype)])
 
 
 def _with_aux(result: Any, call: _Call) -> Any:
@@ -135,7 +141,7 @@ def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, 
 
     def pullback(cotangent: Any) -> Any:
         seeds = call.matching("the cotangent", cotangent, call.output_layout, call.linear.outputs)
-        return call.as_inputs(call.linear.pull(seeds))
+        return call.pulled(seeds)
 
     return call.value, pullback, *call.aux
 
@@ -152,6 +158,8 @@ def jvp(
 
 
 def _jacobian(call: _Call) -> Any:
+    if any(x.dtype in COMPLEXES for x in [*call.linear.inputs, *call.linear.outputs]):
+        raise error(TypeError, "jacobian", "expected real arguments and results; see jvp and vjp")
     rows = map(call.as_inputs, call.linear.jacobians())
     return _with_aux(trees.unflatten(call.output_layout, rows), call)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fusile._base.dtypes import FLOATS
+from fusile._base.dtypes import INEXACT
 from fusile._base.errors import error
 from fusile._graph.elementwise import broadcast_shapes
 from fusile._graph.movement import full, sum_to
@@ -54,14 +54,17 @@ class Function:
 
     @staticmethod
     def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        """The results. What `backward` needs is kept on `ctx`."""
         raise error(NotImplementedError, "Function", "the class has no forward method")
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
+        """A gradient or None for each argument, given one for each result."""
         raise error(NotImplementedError, "Function", "the class has no backward method")
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
+        """Call `forward`, so that gradients of its results go through `backward`."""
         before = [read(x) if isinstance(x, Tensor) else None for x in args]
         ctx = Context(tuple(bool(x and x.flags & mode.recording & HISTORY) for x in before))
         with no_grad():
@@ -143,7 +146,7 @@ class _Rule:
             raise error(TypeError, name, f"backward gave {len(found)} gradients for {count} inputs")
         parts: list[Node | None] = [None] * len(operands)
         for k, g in zip(self._inputs, found):
-            if k is not None and g is not None and operands[k].dtype in FLOATS:
+            if k is not None and g is not None and operands[k].dtype in INEXACT:
                 parts[k] = _fitted(name, as_node(name, g, operands[k].dtype), operands[k])
         return parts
 

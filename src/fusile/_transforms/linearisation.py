@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from fusile._base.dtypes import FLOATS
+from fusile._base.dtypes import INEXACT
 from fusile._graph.autodiff import backpropagate, record, watching
 from fusile._graph.batching import batch_all, example
 from fusile._graph.elementwise import EQUAL, cast, on_device
@@ -40,7 +40,7 @@ class Linearisation:
         return Linearisation(self._pull_floats, ones).pull(tangents)
 
     def _pull_floats(self, cotangents: list[Node]) -> list[Node]:
-        return self.pull([g if g.dtype in FLOATS else None for g in cotangents])
+        return self.pull([g if g.dtype in INEXACT else None for g in cotangents])
 
     def jacobians(self) -> list[list[Node]]:
         """For each output, for each input, an array with the axes of both."""

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fusile._backends.memory import Host
-from fusile._base.dtypes import FLOATS, DType
+from fusile._base.dtypes import INEXACT, DType
 from fusile._graph.batching import batch_all, example, is_example, symbolic_order
 from fusile._graph.elementwise import ADD, CAST
 from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
@@ -140,7 +140,7 @@ def stand_ins(carries: Sequence[Node]) -> list[Node]:
     """They have a history, since later steps may though the first does not."""
     history = mode.recording & (TRACKED | mode.watching)
     return [
-        placeholder(x.shape, x.dtype, history if x.dtype in FLOATS else 0, x.device)
+        placeholder(x.shape, x.dtype, history if x.dtype in INEXACT else 0, x.device)
         for x in carries
     ]
 
@@ -233,7 +233,7 @@ def _pullback(g: dict[int, Node], node: Node, inputs: Sequence[Node], wanted: An
     body, owner = node.attrs[1], object()
     initial, arrays, constants = body.split(inputs)
     began, costly = _saved(node, inputs)
-    watched = [x.dtype in FLOATS for x in initial] + list(wanted[body.carries :])
+    watched = [x.dtype in INEXACT for x in initial] + list(wanted[body.carries :])
     of_carries, of_arrays, of_constants = (
         list(compress(*pair)) for pair in zip(body.split(range(len(inputs))), body.split(watched))
     )

@@ -21,6 +21,7 @@ from fusile._base.errors import error
 from fusile._tensor.backward import finish_step
 from fusile._tensor.storage import base_of, load, read, repoint, store
 from fusile.nn._module import clear_gradients
+from fusile.nn._parameter import UninitializedParameter
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]]
 Options: TypeAlias = dict[str, Any]
@@ -92,6 +93,8 @@ class Optimizer:
                 raise self._error(TypeError, f"expected tensors, got {type(parameter).__name__}")
             if not parameter.is_leaf:
                 raise self._error(ValueError, "a computed tensor has no gradient; pass its source")
+            if fs.isdtype(parameter.dtype, "complex floating"):
+                raise self._error(TypeError, "a parameter must be real; learn its two parts apart")
             if id(parameter) in seen:
                 raise self._error(ValueError, f"a parameter of shape {parameter.shape} is repeated")
             seen.add(id(parameter))
@@ -101,7 +104,8 @@ class Optimizer:
         self.param_groups.append(param_group)
         self._revision = object()
         for parameter in params:
-            self._prepare(parameter, self.state[parameter], options)
+            if not isinstance(parameter, UninitializedParameter):
+                self._prepare(parameter, self.state[parameter], options)
 
     def _listed(self, items: Any) -> list[Any]:
         if not isinstance(items, Iterable) or isinstance(items, set | frozenset | Mapping):

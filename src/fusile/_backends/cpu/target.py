@@ -3,6 +3,11 @@
 import functools
 from dataclasses import dataclass
 
+from fusile._base import settings
+
+# What the generator can be held to, so that several x86 machines run the same code.
+LEVELS = {"sse2": ("sse2",), "avx2": ("avx2", "avx", "fma", "f16c", "sse4.1")}
+
 
 @dataclass(frozen=True)
 class Target:
@@ -12,6 +17,11 @@ class Target:
 
     def has(self, feature: str) -> bool:
         return f"+{feature}," in f"{self.features},"
+
+    def held_to(self, level: str) -> "Target":
+        if not self.is_x86 or not all(map(self.has, LEVELS[level])):
+            raise RuntimeError(f"FUSILE_PROCESSOR is {level!r}, which this processor lacks")
+        return Target(self.triple, "x86-64", ",".join(f"+{name}" for name in LEVELS[level]))
 
     @property
     def is_x86(self) -> bool:
@@ -43,4 +53,5 @@ def host() -> Target:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # some systems do not say
         features = ""
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    found = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    return found if settings.processor == "native" else found.held_to(settings.processor)

@@ -23,7 +23,7 @@ from fusile._kernels.errors import Refusal
 
 NAMED: dict[str, DType] = {
     **{f"{t}_t": t for t in dtypes.INTEGERS},
-    **{t.name: t for t in dtypes.ALL},
+    **{t.name: t for t in dtypes.REALS},
     **dict.fromkeys(["half", "__half"], dtypes.float16),
     **dict.fromkeys(["ptrdiff_t", "ssize_t", "intptr_t"], int64),
     "size_t": uint64,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from fusile._base.dtypes import ALL, FLOATS, HALVES, INTEGERS, DType, bool_, float32, int8
+from fusile._base.dtypes import ALL, HALVES, INEXACT, INTEGERS, DType, bool_, float32, int8
 from fusile._base.errors import error
 from fusile._graph.elementwise import cast, on_device
 from fusile._graph.node import Node
@@ -22,9 +22,9 @@ Function: TypeAlias = Callable[..., "Tensor"]
 # The dtypes that a function accepts, each with the dtype that it is converted to.
 Domain: TypeAlias = dict[DType, DType]
 ANY: Domain = {t: t for t in ALL}
-NUMERIC: Domain = {t: t for t in INTEGERS | FLOATS}
+NUMERIC: Domain = {t: t for t in INTEGERS | INEXACT}
 ARITHMETIC: Domain = NUMERIC | {bool_: int8}
-FLOATING: Domain = {t: t if t in FLOATS else float32 for t in ALL}
+FLOATING: Domain = {t: t if t in INEXACT else float32 for t in ALL}
 BITS: Domain = {t: t for t in INTEGERS | {bool_}}
 SHIFTABLE: Domain = BITS | {bool_: int8}
 TRUTH: Domain = dict.fromkeys(ALL, bool_)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from fusile._base.dtypes import FLOATS
+from fusile._base.dtypes import INEXACT
 from fusile._base.errors import error
 from fusile._graph.elementwise import EQUAL, broadcast_shapes, cast, is_finite, where
 from fusile._graph.node import Node
@@ -57,7 +57,7 @@ def _accumulating(name: str, subscripts: str, product: str) -> Function:
         if broadcast_shapes(name, start.shape, node.shape) != node.shape:
             raise error(ValueError, name, f"cannot broadcast shape {start.shape} to {node.shape}")
         if not _is_one(beta):
-            if start.dtype in FLOATS:
+            if start.dtype in INEXACT:
                 start = where(EQUAL(keep, 0) & ~is_finite(start), 0, start)
             start = keep * start
         node = start + (node if _is_one(alpha) else scale * node)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusile._backends.dlpack import export_bfloat16
 from fusile._base.devices import CPU, DLPACK_CUDA, number_of
-from fusile._base.dtypes import INTEGERS, bfloat16, bool_, float32, int64
+from fusile._base.dtypes import INTEGERS, OF_NUMBERS, bfloat16, float32
 from fusile._base.errors import error
 from fusile._graph.node import SYMBOLIC
 from fusile._runtime.devices import gpu
@@ -108,7 +109,7 @@ def describe(self: Tensor) -> str:
     values = values.astype(float32) if node.dtype is bfloat16 else values
     if not node.size or node.size > np.get_printoptions()["threshold"]:
         notes.append(f"shape={node.shape}")
-    if not node.size or node.dtype not in (float32, int64, bool_):
+    if not node.size or node.dtype not in OF_NUMBERS.values():
         notes.append(f"dtype={node.dtype}")
     if gradients.requires_grad(self):
         notes.append("requires_grad=True")
@@ -153,11 +154,11 @@ def to_dlpack(
         evaluate([node := read(self)])
         buffer = gpu(device_of(self)).copy_of(node.buffer, node.nbytes) if copy else node.buffer
         return export(buffer, node.shape, node.dtype)
-    if self.dtype is bfloat16:
-        raise error(BufferError, "__dlpack__", "bfloat16 cannot be exported; cast it to float32")
     array = numpy(self, copy=bool(copy))
     if copy is None and (not array.flags.writeable or min(array.strides, default=0) < 0):
         array = array.copy()  # which not every consumer can take
+    if self.dtype is bfloat16:
+        return export_bfloat16(array)
     return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
 

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusile._backends import dlpack
 from fusile._base.devices import CPU, DLPACK_CUDA
-from fusile._base.dtypes import FLOATS, INTEGERS, DType, canonical, float32, float64, int64
+from fusile._base.dtypes import (
+    COMPLEXES,
+    INEXACT,
+    INTEGERS,
+    OF_NUMBERS,
+    DType,
+    canonical,
+    complex128,
+    float32,
+    float64,
+    int64,
+    promote,
+)
 from fusile._base.errors import error
 from fusile._graph.elementwise import EQUAL, FLOOR, cast, where
 from fusile._graph.movement import expand, reshape
@@ -99,7 +113,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
         if copy:
             node.buffer = gpu(buffer.device).copy_of(buffer, node.nbytes)
         return created("from_dlpack", node, device, False)
-    array = np.from_dlpack(x)
+    array = dlpack.to_numpy(x)
     if copy is None:
         copy = not array.flags.writeable or opened("from_dlpack", device or CPU) is not CPU
     return asarray(array, device=device, copy=copy)
@@ -182,8 +196,9 @@ def _bound(value: Any) -> Any:
     value = pinned(value)
     if isinstance(value, TensorBase | np.ndarray | np.generic) and value.shape == ():
         value = np.asarray(value).item()
-    if number_kind(value) is None or not -math.inf < value < math.inf:
-        kind = TypeError if number_kind(value) is None else ValueError
+    is_real = number_kind(value) not in (None, complex)
+    if not is_real or not -math.inf < value < math.inf:
+        kind = ValueError if is_real else TypeError
         raise error(kind, "arange", f"expected finite numbers, got {value!r}")
     return value
 
@@ -235,17 +250,21 @@ def linspace(
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`."""
     (num,) = as_shape("linspace", as_int("linspace", num, "num"))
-    first, last = (as_node("linspace", x, float64) for x in (start, stop))
+    kinds = [
+        x.dtype if isinstance(x, TensorBase) else OF_NUMBERS[number_kind(x) or float]
+        for x in (start, stop)
+    ]
+    dtype = chosen("linspace", dtype, functools.reduce(promote, kinds, float32))
+    wide = complex128 if dtype in COMPLEXES else float64
+    first, last = (as_node("linspace", x, wide) for x in (start, stop))
     if first.shape or last.shape:
         message = f"the ends must be numbers, got shapes {first.shape} and {last.shape}"
         raise error(ValueError, "linspace", message)
-    precise = any(isinstance(x, TensorBase) and x.dtype is float64 for x in (start, stop))
-    dtype = chosen("linspace", dtype, float64 if precise else float32)
-    gaps = scalar(float(max(num - bool(endpoint), 1)), float64)
-    index = cast(iota(num), float64)
+    gaps = scalar(float(max(num - bool(endpoint), 1)), wide)
+    index = cast(iota(num), wide)
     node = where(EQUAL(index, 0), first, first + index * ((last - first) / gaps))
     node = where(EQUAL(index, gaps), last, node)
-    node = cast(node if dtype in FLOATS else FLOOR(node), dtype)
+    node = cast(node if dtype in INEXACT else FLOOR(node), dtype)
     return created("linspace", node, device, requires_grad)
 
 

@@ -29,8 +29,8 @@ _KINDS: dict[str, frozenset[DType]] = {
     "unsigned integer": dtypes.UNSIGNED,
     "integral": INTEGERS,
     "real floating": FLOATS,
-    "complex floating": frozenset(),
-    "numeric": INTEGERS | FLOATS,
+    "complex floating": dtypes.COMPLEXES,
+    "numeric": INTEGERS | dtypes.INEXACT,
 }
 
 
@@ -55,7 +55,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     kinds = [kind for x in arrays_and_dtypes if (kind := number_kind(x))]
     typed = [_dtype_of("result_type", x) for x in arrays_and_dtypes if not number_kind(x)]
     # Floats go first: two integer types may promote to float64, which no float would have.
-    typed.sort(key=lambda dtype: dtype not in FLOATS)
+    typed.sort(key=lambda dtype: dtype not in dtypes.INEXACT)
     common = functools.reduce(dtypes.promote, typed, dtypes.bool_)
     return functools.reduce(dtypes.promote_scalar, kinds, common)
 
@@ -102,7 +102,7 @@ class IntegerInfo:
 
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a float dtype, or of a tensor's."""
-    dtype = _dtype_of("finfo", type)
+    dtype = dtypes.real_type(_dtype_of("finfo", type))
     if dtype not in FLOATS:
         raise error(ValueError, "finfo", f"expected a float dtype, got {dtype}")
     info = ml_dtypes.finfo(dtype)
@@ -136,7 +136,12 @@ class NamespaceInfo:
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         """The dtypes that Python numbers and indices take."""
         opened("default_dtypes", device or CPU)
-        return {"real floating": dtypes.float32, "integral": dtypes.int64, "indexing": dtypes.int64}
+        return {
+            "real floating": dtypes.float32,
+            "complex floating": dtypes.complex64,
+            "integral": dtypes.int64,
+            "indexing": dtypes.int64,
+        }
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         """The standard's dtypes by name, which leaves out the half floats."""

@@ -7,11 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 
-from fusile._base.dtypes import FLOATS, INTEGER_RANGE, bool_, float64, int64, uint64
+from fusile._base.dtypes import (
+    COMPLEXES,
+    FLOATS,
+    INEXACT,
+    INTEGER_RANGE,
+    bool_,
+    float64,
+    int64,
+    real_type,
+    uint64,
+)
 from fusile._base.errors import error
+from fusile._graph import complexes
 from fusile._graph import elementwise as maps
 from fusile._graph.elementwise import broadcast_shapes, cast, is_nan, where
-from fusile._graph.movement import full, zeros_like
+from fusile._graph.movement import full
 from fusile._graph.node import Node
 from fusile._graph.sources import literal
 from fusile._tensor.functions import formulas
@@ -136,7 +147,7 @@ def _comparison(name: str, formula: Formula, relation: str) -> Function:
 abs = _unary("abs", formulas.absolute, ANY, "The absolute value.")
 negative = _unary("negative", maps.NEGATIVE, NUMERIC, "`-x`.")
 positive = _unary("positive", unchanged, NUMERIC, "`+x`, which is a copy.")
-sign = _unary("sign", formulas.sign, NUMERIC, "-1, 0 or 1, and NaN for NaN.")
+sign = _unary("sign", formulas.sign, NUMERIC, "`x / abs(x)`, and 0 for 0.")
 square = _unary("square", formulas.square, ARITHMETIC, "`x * x`.")
 reciprocal = _unary("reciprocal", SIMPLE_POWERS[-1], FLOATING, "`1 / x`.")
 sqrt = _unary("sqrt", maps.SQRT, FLOATING, "The square root.")
@@ -144,9 +155,10 @@ rsqrt = _unary("rsqrt", SIMPLE_POWERS[-0.5], FLOATING, "`1 / sqrt(x)`.")
 ceil = _unary("ceil", to_whole(maps.CEIL), ANY, "Round up to a whole number.")
 floor = _unary("floor", to_whole(maps.FLOOR), ANY, "Round down to a whole number.")
 trunc = _unary("trunc", to_whole(maps.TRUNC), ANY, "Round towards zero.")
-real = _unary("real", unchanged, ANY, "The real part, which is a copy of a real tensor.")
-imag = _unary("imag", zeros_like, ANY, "The imaginary part, which is zero for a real tensor.")
-conj = _unary("conj", unchanged, ANY, "The complex conjugate, which is a copy of a real tensor.")
+real = _unary("real", maps.real, ANY, "A copy of the real part.")
+imag = _unary("imag", maps.imag, ANY, "A copy of the imaginary part, which is zero for a real.")
+conj = _unary("conj", maps.conj, ANY, "The complex conjugate, which is a copy of a real tensor.")
+angle = _unary("angle", complexes.angle, FLOATING, "The angle from the real axis, from -π to π.")
 
 exp = _unary("exp", maps.EXP, FLOATING, "e to the power `x`.")
 expm1 = _unary("expm1", maps.EXPM1, FLOATING, "`exp(x) - 1`, accurate near zero.")
@@ -215,9 +227,9 @@ bitwise_right_shift = _binary("bitwise_right_shift", maps.SHIFT_RIGHT, SHIFTABLE
 
 def pow(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
     """`x1 ** x2`."""
-    if number_kind(x2) is not None:
+    if number_kind(x2) not in (None, complex):
         base, _ = _pair("pow", x1, 0.0 if number_kind(x2) is float else 0, ARITHMETIC)
-        if base.dtype not in FLOATS and x2 < 0:
+        if base.dtype not in INEXACT and x2 < 0:
             message = f"cannot raise {base.dtype} to the negative power {x2}; use a float"
             raise error(ValueError, "pow", message)
         if type(x2) is not Live and x2 in SIMPLE_POWERS:
@@ -228,11 +240,11 @@ def pow(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
 def round(x: Operand, /, decimals: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Round to `decimals` places. Ties go to the even neighbour."""
     node, decimals = as_node("round", x), as_int("round", decimals, "decimals")
-    if node.dtype not in FLOATS and decimals >= 0:
+    if node.dtype not in INEXACT and decimals >= 0:
         return deliver("round", node, out)
     if not decimals:
         return deliver("round", maps.ROUND(node), out)
-    wide = widened(node) if node.dtype in FLOATS else cast(node, float64)
+    wide = widened(node) if node.dtype in INEXACT else cast(node, float64)
     scale = number_node("round", 10.0 ** min(math.fabs(decimals), 308), wide.dtype)
     wide = maps.ROUND(wide * scale) / scale if decimals > 0 else maps.ROUND(wide / scale) * scale
     return deliver("round", cast(wide, node.dtype), out)
@@ -268,16 +280,21 @@ def nan_to_num(
     out: Tensor | None = None,
 ) -> Tensor:
     """Replace NaN and the infinities, by default with zero and the largest finite numbers."""
-    result = node = as_node("nan_to_num", x)
-    if node.dtype in FLOATS:
-        largest = float(ml_dtypes.finfo(node.dtype).max)
+
+    def replaced(node: Node) -> Node:
+        result, largest = node, float(ml_dtypes.finfo(node.dtype).max)
         for found, value in (
             (is_nan(node), nan),
             (maps.EQUAL(node, math.inf), largest if posinf is None else posinf),
             (maps.EQUAL(node, -math.inf), -largest if neginf is None else neginf),
         ):
             result = where(found, as_node("nan_to_num", value, node.dtype), result)
-    return deliver("nan_to_num", result, out)
+        return result
+
+    node = as_node("nan_to_num", x)
+    if node.dtype in COMPLEXES:
+        node = maps.paired(*map(replaced, maps.parts(node)))
+    return deliver("nan_to_num", replaced(node) if node.dtype in FLOATS else node, out)
 
 
 def isclose(
@@ -285,9 +302,9 @@ def isclose(
 ) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`, or both are the same infinity."""
     x, y = (
-        widened(z) if z.dtype in FLOATS else cast(z, float64) for z in promoted("isclose", a, b)
+        widened(z) if z.dtype in INEXACT else cast(z, float64) for z in promoted("isclose", a, b)
     )
-    relative, absolute = as_node("isclose", rtol, x.dtype), as_node("isclose", atol, x.dtype)
+    relative, absolute = (as_node("isclose", z, real_type(x.dtype)) for z in (rtol, atol))
     broadcast_shapes("isclose", x.shape, y.shape)
     near = (maps.ABS(x - y) <= absolute + relative * maps.ABS(y)) & maps.is_finite(y)
     near = near | maps.EQUAL(x, y)

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fusile._base.dtypes import computed_in
+from fusile._base.dtypes import HALVES, computed_in, real_type
 from fusile._base.errors import error, user_site
 from fusile._graph.elementwise import cast, where
-from fusile._graph.factorisations import CHOLESKY, EIGH, EIGVALSH, QR, SVD, SVDVALS
+from fusile._graph.factorisations import CHOLESKY, EIG, EIGH, EIGVALSH, QR, SVD, SVDVALS
 from fusile._graph.lapack import Routine, on_diagonal
-from fusile._graph.movement import expand, reshape, transpose
+from fusile._graph.matmul import adjoint
+from fusile._graph.movement import expand, reshape
 from fusile._graph.node import Node
 from fusile._graph.solvers import (
     DETERMINANT,
@@ -30,6 +31,11 @@ from fusile._tensor.storage import read, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
 
 
 class EighResult(NamedTuple):
@@ -74,14 +80,15 @@ def _call(routine: Routine, op: str, inputs: list[Node], *options: Any) -> list[
 
 
 def _tensors(routine: Routine, op: str, inputs: list[Node], *options: Any) -> list[Tensor]:
-    return [wrap(cast(x, inputs[0].dtype)) for x in _call(routine, op, inputs, *options)]
+    dtype, found = inputs[0].dtype, _call(routine, op, inputs, *options)
+    return [wrap(cast(x, dtype) if dtype in HALVES and x.dtype.kind == "f" else x) for x in found]
 
 
 def cholesky(x: Operand, /, *, upper: bool = False) -> Tensor:
     """The lower triangular `L` with `L @ L.mT == x`, or `L.mT`. It reads that triangle of `x`."""
     a = _matrices("cholesky", x)
-    (lower,) = _call(CHOLESKY, "cholesky", [transpose(a) if upper else a])
-    return wrap(cast(transpose(lower) if upper else lower, a.dtype))
+    (lower,) = _call(CHOLESKY, "cholesky", [adjoint(a) if upper else a])
+    return wrap(cast(adjoint(lower) if upper else lower, a.dtype))
 
 
 def qr(x: Operand, /, *, mode: str = "reduced") -> QRResult:
@@ -91,13 +98,23 @@ def qr(x: Operand, /, *, mode: str = "reduced") -> QRResult:
     return QRResult(*_tensors(QR, "qr", [_matrices("qr", x, square=False)], mode))
 
 
+def eig(x: Operand, /) -> EigResult:
+    """The eigenvalues of any square matrix, and its eigenvectors as columns. Both are complex."""
+    return EigResult(*_tensors(EIG, "eig", [_matrices("eig", x)]))
+
+
+def eigvals(x: Operand, /) -> Tensor:
+    """The complex eigenvalues of any square matrix."""
+    return _tensors(EIG, "eigvals", [_matrices("eigvals", x)])[0]
+
+
 def eigh(x: Operand, /) -> EighResult:
-    """The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
+    """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns."""
     return EighResult(*_tensors(EIGH, "eigh", [_matrices("eigh", x)]))
 
 
 def eigvalsh(x: Operand, /) -> Tensor:
-    """The ascending eigenvalues of a symmetric matrix."""
+    """The ascending eigenvalues of a symmetric or Hermitian matrix."""
     return _tensors(EIGVALSH, "eigvalsh", [_matrices("eigvalsh", x)])[0]
 
 
@@ -134,7 +151,7 @@ def inv(x: Operand, /) -> Tensor:
 
 def _tolerance(op: str, a: Node, rtol: Operand) -> Node:
     """One for each matrix."""
-    dtype = computed_in(a.dtype)
+    dtype = real_type(computed_in(a.dtype))
     rtol = max(a.shape[-2:]) * float(np.finfo(dtype).eps) if rtol is None else rtol
     node, batch = detach(as_node(op, rtol, dtype)), a.shape[:-2]
     if node.ndim > len(batch) or any(
@@ -210,6 +227,6 @@ def cholesky_solve(b: Operand, factor: Operand, /, *, upper: bool = False) -> Te
     """`solve(a, b)`, given `factor = cholesky(a, upper=upper)`."""
     op = "cholesky_solve"
     a, right = _system(op, factor, b)
-    lower = transpose(a) if upper else a
+    lower = adjoint(a) if upper else a
     (half,) = _call(SOLVE_TRIANGULAR, op, [lower, _as_columns(right)], False)
-    return _solution(_call(SOLVE_TRIANGULAR, op, [transpose(lower), half], True)[0], right)
+    return _solution(_call(SOLVE_TRIANGULAR, op, [adjoint(lower), half], True)[0], right)

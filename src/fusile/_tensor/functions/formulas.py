@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import ml_dtypes
 
-from fusile._base.dtypes import FLOATS, HALVES, SIGNED, bool_
+from fusile._base.dtypes import COMPLEXES, FLOATS, HALVES, INEXACT, SIGNED, bool_
 from fusile._graph import elementwise as maps
-from fusile._graph.elementwise import ABS, COPYSIGN, EQUAL, SQRT, Map, cast, where
+from fusile._graph.complexes import direction
+from fusile._graph.elementwise import ABS, COPYSIGN, EQUAL, SQRT, Map, cast, parts, where
 from fusile._graph.movement import full
 from fusile._graph.node import Node
 from fusile._graph.sources import detach
@@ -25,12 +26,18 @@ def or_logical(arithmetic: Map, logical: Map) -> Formula:
 
 
 def to_whole(rounding: Map) -> Formula:
-    return lambda x: rounding(x) if x.dtype in FLOATS else x
+    return lambda x: rounding(x) if x.dtype in INEXACT else x
 
 
 def float_test(test: Formula, otherwise: bool) -> Formula:
-    """A test whose answer is the same for every integer."""
-    return lambda x: test(x) if x.dtype in FLOATS else full(x.shape, otherwise, bool_)
+    """A test whose answer is `otherwise` for every integer, and unless a part says not."""
+
+    def formula(x: Node) -> Node:
+        if x.dtype in COMPLEXES:
+            return (maps.AND if otherwise else maps.OR)(*map(test, parts(x)))
+        return test(x) if x.dtype in FLOATS else full(x.shape, otherwise, bool_)
+
+    return formula
 
 
 def unchanged(x: Node) -> Node:
@@ -38,7 +45,7 @@ def unchanged(x: Node) -> Node:
 
 
 def absolute(x: Node) -> Node:
-    return ABS(x) if x.dtype in FLOATS or x.dtype in SIGNED else x
+    return ABS(x) if x.dtype in INEXACT or x.dtype in SIGNED else x
 
 
 def is_infinite(x: Node) -> Node:
@@ -46,6 +53,8 @@ def is_infinite(x: Node) -> Node:
 
 
 def sign(x: Node) -> Node:
+    if x.dtype in COMPLEXES:
+        return direction(x)
     return where(maps.is_nan(x), x, maps.sign(x)) if x.dtype in FLOATS else maps.sign(x)
 
 

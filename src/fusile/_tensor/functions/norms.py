@@ -6,9 +6,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fusile._base.dtypes import bool_
+from fusile._base.dtypes import bool_, real_type
 from fusile._base.errors import error
-from fusile._graph.elementwise import ABS, EQUAL, FLAT_AT_ZERO, POWER, SHIELDED, SQRT, cast, where
+from fusile._graph.elementwise import (
+    ABS,
+    EQUAL,
+    FLAT_AT_ZERO,
+    POWER,
+    SHIELDED,
+    SQRT,
+    cast,
+    squared_size,
+    where,
+)
 from fusile._graph.movement import permute, reshape
 from fusile._graph.node import Node, mode
 from fusile._graph.reductions import MAX, MIN, SUM
@@ -38,14 +48,15 @@ def _of_vectors(op: str, x: Node, axes: Sequence[int], ord: Any) -> Node:
         raise error(ValueError, op, f"the order of a vector norm must be a number, got {ord!r}")
     axes = sorted(axes)
     if ord == 2:
-        return SQRT(SUM(x * x, axes), attrs=None if mode.strict else FLAT_AT_ZERO)
+        return SQRT(SUM(squared_size(x), axes), attrs=None if mode.strict else FLAT_AT_ZERO)
+    x = ABS(x)
     if ord == 1:
-        return SUM(ABS(x), axes)
+        return SUM(x, axes)
     if ord == 0:
         return SUM(cast(cast(x, bool_), x.dtype), axes)
     if abs(ord) == math.inf:
-        return _extreme(op, ABS(x), axes, ord)
-    total = SUM(POWER(ABS(x), number_node(op, ord, x.dtype)), axes)
+        return _extreme(op, x, axes, ord)
+    total = SUM(POWER(x, number_node(op, ord, x.dtype)), axes)
     root = POWER(total, number_node(op, 1 / ord, x.dtype))
     return where(EQUAL(root, 0), 0, root, SHIELDED)  # so that the slope at zero is zero
 
@@ -71,7 +82,7 @@ def _norm(
     op: str, formula: Callable[..., Node], x: Node, axes: Sequence[int], ord: Any, keepdims: bool
 ) -> Tensor:
     shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes]
-    return wrap(reshape(cast(formula(op, widened(x), axes, ord), x.dtype), tuple(shape)))
+    return wrap(reshape(cast(formula(op, widened(x), axes, ord), real_type(x.dtype)), tuple(shape)))
 
 
 def vector_norm(

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Operator: TypeAlias = Callable[[Any, Any], "Tensor"]
 
 # Anything else gets its own turn at the operator, and `tensor == None` is False.
-_OPERANDS = (TensorBase, float, int, np.ndarray, np.generic, list, tuple, range)
+_OPERANDS = (TensorBase, float, int, complex, np.ndarray, np.generic, list, tuple, range)
 
 # The ufuncs behind NumPy's own operators. `array * tensor` arrives as one of these.
 _OPERATOR_UFUNCS: dict[np.ufunc, Function] = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from fusile._base.errors import error
-from fusile._graph.elementwise import broadcast_shapes, cast
+from fusile._graph.elementwise import broadcast_shapes, cast, conj
 from fusile._graph.indexing import concat, narrow
 from fusile._graph.movement import move_axis
 from fusile._graph.node import Node
@@ -63,8 +63,9 @@ def _vectors(op: str, x1: Operand, x2: Operand, axis: Any) -> list[Node]:
 def vecdot(
     x1: Operand, x2: Operand, /, *, axis: int = -1, out: Tensor | None = None, **aliases: Any
 ) -> Tensor:
-    """The dot products of the vectors along `axis`. The other axes broadcast."""
-    nodes = _vectors("vecdot", x1, x2, axis_or_dim("vecdot", axis, aliases, -1))
+    """The dot products of the vectors along `axis`, with `x1` conjugated. Other axes broadcast."""
+    a, b = _vectors("vecdot", x1, x2, axis_or_dim("vecdot", axis, aliases, -1))
+    nodes = [conj(a), b]
     terms = [Term(x, range(-x.ndim, 0)) for x in nodes]
     return deliver("vecdot", contract(terms, range(-max(x.ndim for x in nodes), -1)), out)
 

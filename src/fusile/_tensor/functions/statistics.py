@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from fusile._base.dtypes import FLOATS, UNSIGNED, DType, bool_, canonical, int64, uint64
+from fusile._base.dtypes import INEXACT, UNSIGNED, DType, bool_, canonical, int64, real_type, uint64
 from fusile._base.errors import error
 from fusile._graph.elementwise import (
     EQUAL,
@@ -19,6 +19,7 @@ from fusile._graph.elementwise import (
     SQRT,
     cast,
     is_finite,
+    squared_size,
     where,
 )
 from fusile._graph.indexing import concat, narrow
@@ -72,7 +73,7 @@ def _without(shape: Shape, axes: Shape) -> Shape:
 def accumulated(op: str, reduction: Reduction, x: Node, axes: Sequence[int], dtype: Any) -> Node:
     """Sums and products widen booleans and integers to 64 bits, unless `dtype` says otherwise."""
     if dtype is None:
-        if x.dtype in FLOATS:
+        if x.dtype in INEXACT:
             return reduction(x, axes)
         dtype = uint64 if x.dtype in UNSIGNED else int64
     x = cast(x, canonical(dtype, op))
@@ -157,7 +158,7 @@ logsumexp = _reduction("logsumexp", _logsumexp, "`log(sum(exp(x)))`, without ove
 def _averaged(op: str, x: Operand, dtype: Any) -> tuple[Node, DType]:
     """The operand of a mean as it is computed, and the dtype of the result."""
     node = as_floats(op, x) if dtype is None else as_node(op, x, canonical(dtype, op))
-    if node.dtype not in FLOATS:
+    if node.dtype not in INEXACT:
         raise error(TypeError, op, f"dtype must be a float type, got {node.dtype}")
     return widened(node), node.dtype
 
@@ -201,7 +202,8 @@ def _spread(name: str, root: bool, doc: str) -> Function:
         axes, keepdims = reduced_axes(name, node, axis, keepdims, aliases)
         freedom = builtins.max(_count(node, axes) - (ddof if correction is None else correction), 0)
         centred = node - _mean(node, axes)
-        node = SUM(centred * centred, axes) / number_node(name, freedom, node.dtype)
+        dtype, total = real_type(dtype), SUM(squared_size(centred), axes)
+        node = total / number_node(name, freedom, total.dtype)
         if root:
             node = SQRT(node, attrs=None if mode.strict else FLAT_AT_ZERO)
         return _finish(name, cast(node, dtype), axes, keepdims, out)
