@@ -45,9 +45,10 @@ def test_a_built_graph_runs_with_no_python_for_each_function(monkeypatch):
         x, calls = variable([1, 2], True), []
         y = chain(x, length)
         for step in range(3):
+            calls.clear()
             x.d = np.float32([step, -1])
             x.grad.zero()
-            sys.setprofile(lambda frame, event, _: calls.append(step) if event == "call" else None)
+            sys.setprofile(lambda frame, event, _: calls.append(event))
             try:
                 y.forward()
                 y.backward()
@@ -59,7 +60,7 @@ def test_a_built_graph_runs_with_no_python_for_each_function(monkeypatch):
             h = np.tanh(h)
             wanted *= 1 - h * h
         np.testing.assert_allclose([value, *slope], [h.sum(), *wanted], 1e-4)
-        return calls.count(2)
+        return calls.count("call")
 
     assert calls_in_a_step(2) + 10 > calls_in_a_step(30)
 

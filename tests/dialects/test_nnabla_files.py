@@ -126,6 +126,17 @@ def test_a_bad_file_is_named_and_changes_nothing(damage, words):
     assert values() == before
 
 
+def test_a_vast_network_costs_nothing_to_build_or_refuse():
+    x = nn.Variable((2, 1, 3, 7))
+    outputs = {"y": F.interpolate(x, output_size=(5, 11)), "z": F.split(x, axis=3)[0]}
+    network = {"name": "net", "batch_size": 2, "names": {"x": x}, "outputs": outputs}
+    save("vast.nntxt", {"networks": [network]})
+    text, vast = Path("vast.nntxt").read_bytes(), b": %d\n" % 10**12
+    assert built(io.BytesIO(archived(text.replace(b": 11\n", vast)))).outputs["y"].size == 10**13
+    with pytest.raises(ValueError, match="has 7 outputs"):
+        built(io.BytesIO(archived(text.replace(b": 7\n", vast))))
+
+
 def test_the_states_of_another_solver_are_refused():
     solver = S.Momentum()
     solver.set_parameters(nn.get_parameters())

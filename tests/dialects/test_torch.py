@@ -213,6 +213,11 @@ def test_modules_have_old_members_and_hooks():
     assert "(1): Linear(in_features=2, out_features=1)" in repr(model)
 
 
+def test_a_container_takes_layers_by_name():
+    model = nn.Container(first=nn.Linear(1, 1, bias=False))
+    assert dict(model.named_parameters()) == {"first.weight": model.first.weight}
+
+
 def test_copies_are_independent_and_keep_ties():
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)).double().eval()
     model[1].weight = model[0].weight

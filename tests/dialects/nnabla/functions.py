@@ -148,6 +148,12 @@ def case_products():
     )
 
 
+def case_the_matrix_product_operator():
+    v, m, stack = leaf(wave(3)), leaf(wave(3, 3, phase=1)), leaf(wave(2, 3, 3, phase=2))
+    products = [a @ b for a in (v, m, stack) for b in (v, m, stack)]
+    return probed([v, m, stack], *map(F.identity, products))
+
+
 def case_convolutions():
     x, w, b = leaf(wave(1, 4, 3, 4)), leaf(wave(4, 2, 2, 2, phase=1)), leaf(wave(4, phase=2))
     return probed(

@@ -247,3 +247,32 @@ def case_pictures_and_monitors():
         "grey": imread("grey.png", size=(3, 2), num_channels=3),
         "floats": imresize(pictures.d[0], (2, 5), "bicubic", channel_first=True),
     }
+
+
+def case_gradients_that_are_turned_off():
+    afresh()
+    x = noise(2, 3).apply(need_grad=True)
+    with nn.no_grad():
+        built = PF.affine(x, 2)
+        with nn.auto_forward():
+            ran = PF.affine(x, 2)
+    copied = F.tanh(PF.affine(x, 2)).no_grad()
+    found = {"ran": ran.d, "flags": [ran.need_grad, ran.parent is None]}
+    for name, y in (("built", built), ("copied", copied)):
+        leaves = x, nn.get_parameters()["affine/W"]
+        for leaf in leaves:
+            leaf.grad.zero()
+        y.forward()
+        y.backward()
+        found[name] = [y.d.ravel().tolist() + [g for leaf in leaves for g in leaf.g.flat]]
+    return {name: np.float32(values) for name, values in found.items()}
+
+
+def case_a_new_gradient_is_not_a_zeroed_one():
+    afresh()
+    new, zeroed, solver = *(noise(2).apply(need_grad=True) for _ in "ab"), S.Sgd(1)
+    solver.set_parameters({"new": new, "zeroed": zeroed})
+    zeroed.grad.zero()
+    solver.weight_decay(0.5)
+    solver.update()
+    return {"new": new.d, "zeroed": zeroed.d}

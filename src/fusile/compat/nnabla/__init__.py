@@ -28,7 +28,12 @@ from fusile.compat.nnabla import (
     utils,
 )
 from fusile.compat.nnabla._graph.array import NdArray
-from fusile.compat.nnabla._graph.building import auto_forward, get_auto_forward, set_auto_forward
+from fusile.compat.nnabla._graph.building import (
+    auto_forward,
+    get_auto_forward,
+    no_grad,
+    set_auto_forward,
+)
 from fusile.compat.nnabla._graph.gradients import grad
 from fusile.compat.nnabla._graph.variable import Variable, forward_all
 from fusile.compat.nnabla.context import (
@@ -43,7 +48,6 @@ from fusile.compat.nnabla.parameter import (
     get_current_parameter_scope,
     get_parameters,
     load_parameters,
-    no_grad,
     parameter_scope,
     save_parameters,
 )

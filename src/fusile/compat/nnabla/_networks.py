@@ -110,6 +110,8 @@ def _applied(message: Message, inputs: list[Variable], batch_size: int) -> Any:
         settings.update({"shape": [batch_size, *shape[1:]]} if shape[:1] == [-1] else {})
     absent = {name for name, flag in _OMITTED.items() if settings.pop(flag, False)}
     absent |= {"weight"} if settings.get("num_layers") == 1 else set()
+    if type_name == "Split" and inputs[0].shape[settings["axis"]] != len(message["output"]):
+        raise ValueError(f"a Split of {inputs[0].shape} has {len(message['output'])} outputs")
     if op.variadic:
         return by_type[type_name](*inputs, **settings)
     roles = [name for name in op.roles if name not in absent]
@@ -124,10 +126,8 @@ class Network:
 
     def __init__(self, message: Message, batch_size: int | None, given: Any = None) -> None:
         """`given` has variables, by name, to use as inputs."""
-        (self.name,), self.batch_size = (
-            message["name"],
-            batch_size or message.get("batch_size", [1])[0],
-        )
+        (self.name,) = message["name"]
+        self.batch_size = batch_size or message.get("batch_size", [1])[0]
         self.variables: dict[str, Variable] = dict(given or {})
         self.inputs: dict[str, Variable] = dict(self.variables)
         self._declared = {x["name"][0]: x for x in message.get("variable", [])}

@@ -85,12 +85,8 @@ class MonitorImage:
         num_images: int = 16,
         normalize_method: Any = None,
     ) -> None:
-        self.name, self.interval, self.verbose, self.num_images = (
-            name,
-            interval,
-            verbose,
-            num_images,
-        )
+        self.name, self.interval, self.verbose = name, interval, verbose
+        self.num_images = num_images
         self.normalize_method = normalize_method or self.default_normalize_method
         self.save_dir = Monitor(monitor._place(name)).save_path
 

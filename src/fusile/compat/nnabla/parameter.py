@@ -11,6 +11,8 @@ import numpy as np
 from fusile.compat._common import files, missing
 from fusile.compat.nnabla import _formats
 from fusile.compat.nnabla._graph.array import as_shape
+from fusile.compat.nnabla._graph.building import mode
+from fusile.compat.nnabla._graph.plan import behind
 from fusile.compat.nnabla._graph.variable import Variable
 from fusile.compat.nnabla.logger import logger
 
@@ -18,7 +20,6 @@ Scope = dict[str, Any]
 
 root_scope: Scope = OrderedDict()
 current_scope = root_scope
-_takes_gradients = True
 
 
 def get_current_parameter_scope() -> Scope:
@@ -49,17 +50,6 @@ def parameter_scope(name: str, scope: Scope | None = None) -> Iterator[Scope]:
         yield current_scope
     finally:
         current_scope = before
-
-
-@contextmanager
-def no_grad(no_grad_: bool = True) -> Iterator[None]:
-    """The parameters of layers that are built inside take no gradient there."""
-    global _takes_gradients
-    before, _takes_gradients = _takes_gradients, not no_grad_
-    try:
-        yield
-    finally:
-        _takes_gradients = before
 
 
 def get_parameter(key: str) -> Variable | None:
@@ -112,7 +102,7 @@ def get_parameter_or_create(
         )
     found.need_grad = need_grad
     wanted = need_grad if as_need_grad is None else as_need_grad
-    use = found.get_unlinked_variable(wanted and _takes_gradients)
+    use = found.get_unlinked_variable(wanted and mode.takes_gradients)
     use.name = name.rpartition("/")[2]
     return use
 
@@ -135,6 +125,22 @@ def get_parameters(params: Any = None, path: str = "", grad_only: bool = True) -
 
 def clear_parameters() -> None:
     current_scope.clear()
+
+
+def frozen(root: Variable) -> Variable:
+    """Of a copy of its graph, in which the current scope's parameters take no gradient."""
+    fixed = {x: x.get_unlinked_variable(False) for x in get_parameters().values()}
+    made: dict[Any, list[Variable]] = {}
+
+    def twin(x: Variable) -> Variable:
+        if x._parent is None:
+            return fixed.get(x, x)
+        y = made[x._parent][x._position]
+        return y.apply(need_grad=False) if x._need_grad is False else y
+
+    for function in behind([root]):
+        made[function] = function.twin(list(map(twin, function.inputs))).connect()
+    return twin(root)
 
 
 def stored(params: Any = None) -> _formats.Parameters:

@@ -6,7 +6,7 @@ from fusile.compat.nnabla.context import Context
 
 
 def context(type_config: str = "float", **kw: Any) -> Context:
-    return Context([f"cpu:{type_config}"], "CpuCachedArray", "")
+    return Context(list(dict.fromkeys([f"cpu:{type_config}", "cpu:float"])), "CpuCachedArray", "")
 
 
 def get_device_count() -> int:

@@ -28,6 +28,11 @@ def _zeros(array: NdArray) -> Tensor:
     return fs.zeros(array.shape, dtype=array._tensor.dtype if array._tensor is not None else None)
 
 
+def _blank(array: NdArray) -> Tensor:
+    """Solvers skip a gradient that was zeroed, but not one that is new."""
+    return _zeros(array)
+
+
 @dataclass
 class _Sum:
     """A gradient that was added to a promised one, which may never be wanted."""
@@ -63,7 +68,7 @@ class NdArray(Operators):
     def __init__(self, shape: Any = ()) -> None:
         self._shape = as_shape(shape)
         self._tensor: Any = None
-        self._promise: Promise | None = _zeros  # it overrules the tensor
+        self._promise: Promise | None = _blank  # it overrules the tensor
         self._shown: weakref.ref[Any] | None = None  # the NumPy array that shares the tensor
         self._is_result = False  # whether a graph writes it
         self._is_watched = False  # whether that is worth storing
@@ -87,7 +92,7 @@ class NdArray(Operators):
 
     def _add(self, tensor: Tensor) -> None:
         promise = self._promise
-        if promise is _zeros:
+        if promise is _zeros or promise is _blank:
             self._write(tensor)
         elif promise is None:
             self._write(self._read().to(tensor.device, tensor.dtype) + tensor)
@@ -112,9 +117,9 @@ class NdArray(Operators):
         return self._shape
 
     @property
-    def strides(self) -> Shape:
+    def strides(self) -> list[int]:
         """In elements."""
-        return tuple(self.size_from_axis(k + 1) for k in range(self.ndim))
+        return [self.size_from_axis(k + 1) for k in range(self.ndim)]
 
     @property
     def dtype(self) -> Any:

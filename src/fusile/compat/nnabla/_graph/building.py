@@ -17,18 +17,18 @@ from fusile.compat.nnabla._graph.array import NdArray
 from fusile.compat.nnabla._graph.calls import Call, Fill, Op, Outline, Raw, by_type, outline
 from fusile.compat.nnabla._graph.operators import Operators
 from fusile.compat.nnabla._graph.runs import Run, Seen
-from fusile.compat.nnabla._graph.variable import Cell, Variable, as_variable
+from fusile.compat.nnabla._graph.variable import Cell, Variable, as_variable, showing
 
-_mode = SimpleNamespace(is_automatic=False)
+mode = SimpleNamespace(is_automatic=False, takes_gradients=True)
 
 
 def get_auto_forward() -> bool:
-    return _mode.is_automatic
+    return mode.is_automatic
 
 
 def set_auto_forward(auto: bool) -> None:
     """Whether each function also runs as it is built."""
-    _mode.is_automatic = bool(auto)
+    mode.is_automatic = bool(auto)
 
 
 @contextmanager
@@ -39,6 +39,16 @@ def auto_forward(auto: bool = True) -> Iterator[None]:
         yield
     finally:
         set_auto_forward(before)
+
+
+@contextmanager
+def no_grad(no_grad_: bool = True) -> Iterator[None]:
+    """Parameters take no gradient from what is built inside. With `auto_forward`, nothing does."""
+    before, mode.takes_gradients = mode.takes_gradients, not no_grad_
+    try:
+        yield
+    finally:
+        mode.takes_gradients = before
 
 
 class Function:
@@ -109,6 +119,13 @@ class Function:
             self.run()
         return outputs
 
+    def twin(self, inputs: list[Variable]) -> Function:
+        """The same function, not yet connected, of other inputs with the same shapes."""
+        shapes = tuple(cell.data.shape for cell in self.cells)
+        node = type(self)(self.call, inputs, Outline(shapes, self._draws))
+        node.differentiated = self.differentiated
+        return node
+
     def __repr__(self) -> str:
         return self.name
 
@@ -117,9 +134,12 @@ def applied(node: Function, is_immediate: bool, outputs: Any = None) -> Any:
     """`outputs` are arrays to put the results in."""
     for cell, array in zip(node.cells, outputs or ()):
         cell.data = array or cell.data
-    if is_immediate:
+    results: list[Any]
+    if is_immediate or (mode.is_automatic and not mode.takes_gradients):
         node.run()
-    results = [cell.data for cell in node.cells] if is_immediate else node.connect()
+        results = [x.data if is_immediate else showing(x.data) for x in node.cells]
+    else:
+        results = node.connect()
     return results[0] if len(results) == 1 else tuple(results)
 
 

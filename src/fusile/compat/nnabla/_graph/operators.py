@@ -60,7 +60,18 @@ class Operators:
         return self * -1
 
     def __matmul__(self, other: Any) -> Any:
-        return by_type["Affine"](self, other)
+        """NumPy's rule."""
+        if not isinstance(other, Operators):
+            return NotImplemented
+        if self.ndim == other.ndim == 2:
+            return by_type["Affine"](self, other)
+        if not self.ndim or not other.ndim:
+            raise ValueError(f"@ needs at least one axis, got {self.shape} and {other.shape}")
+        if other.ndim == 1:
+            return (self @ other[:, None])[..., 0]
+        if self.ndim == 1:
+            return (self[None] @ other)[..., 0, :]
+        return by_type["BatchMatmul"](self, other)
 
     def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)

@@ -186,8 +186,10 @@ class Variable(Operators):
         self._alter()
 
     def no_grad(self) -> Variable:
-        """A variable with this value, behind which no gradient is taken."""
-        return by_type["Identity"](self).apply(need_grad=False)
+        """Gradients still reach its inputs, but not its parameters."""
+        from fusile.compat.nnabla.parameter import frozen  # which is built on variables
+
+        return frozen(self)
 
     def visit(self, f: Callable[[Function], Any]) -> None:
         for function in behind([self]):

@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import fusile as fs
 from fusile import Tensor
 from fusile.compat.nnabla._graph.building import function
@@ -116,23 +114,24 @@ def _interpolate(
     if mode not in ("linear", "nearest"):
         raise ValueError(f"the mode must be 'linear' or 'nearest', got {mode!r}")
     for axis, new in enumerate(output_size, -len(output_size) - channel_last):
-        old, steps = x.shape[axis], np.arange(new, dtype=np.float32)
-        if mode == "nearest" and half_pixel_for_nn:
-            places = np.float32(old / new) * (steps + 0.5)
-        else:
-            scale = np.float32((old - 1) / max(new - 1, 1) if align_corners else old / new)
-            places = np.maximum(scale * (steps + 0.5) - 0.5, 0) if half_pixel else scale * steps
-        low = np.minimum(places.astype(np.int64), old - 1)
-        if mode == "linear":
-            share = along((places - low).astype(np.float32), axis, x.ndim)
-            below, above = (
-                fs.take(x, fs.asarray(k), axis) for k in (low, (low + 1).clip(0, old - 1))
-            )
-            x = below * (1 - share) + above * share
-        elif np.array_equal(low, np.arange(old).repeat(new // old)):
+        old, steps = x.shape[axis], fs.arange(new, dtype=fs.float32, device=x.device)
+        is_centred = mode == "nearest" and half_pixel_for_nn
+        if (
+            mode == "nearest"
+            and not new % old
+            and (is_centred or not (align_corners or half_pixel))
+        ):
             x = fs.repeat(x, new // old, axis)
+            continue
+        if is_centred:
+            places = old / new * (steps + 0.5)
         else:
-            x = fs.take(x, fs.asarray(low), axis)
+            scale = (old - 1) / max(new - 1, 1) if align_corners else old / new
+            places = fs.maximum(scale * (steps + 0.5) - 0.5, 0) if half_pixel else scale * steps
+        low = fs.minimum(places.astype(fs.int64), old - 1)
+        below, above = (fs.take(x, k, axis) for k in (low, fs.minimum(low + 1, old - 1)))
+        share = along(places - low, axis, x.ndim)
+        x = below if mode == "nearest" else below * (1 - share) + above * share
     return x
 
 

@@ -16,6 +16,7 @@ from fusile.compat._common import missing, paths
 from fusile.compat.torch._values import Parameter
 from fusile.compat.torch.nn import functional, init, utils
 from fusile.compat.torch.nn._containers import (
+    Container,
     DataParallel,
     ModuleList,
     ParameterList,

@@ -67,6 +67,15 @@ class Sequential(_List):
         return input
 
 
+class Container(Module):
+    """The earliest programs pass their layers to it by name."""
+
+    def __init__(self, **modules: Module) -> None:
+        super().__init__()
+        for name, module in modules.items():
+            self.add_module(name, module)
+
+
 class DataParallel(Module):
     """Runs `module` on the whole batch, where it is."""
 
