@@ -179,6 +179,17 @@ def test_kernel_options():
         cupy.RawKernel("", "")
 
 
+def test_a_kernel_may_write_through_a_raw_input():
+    for _ in range(2):
+        x, back = cupy.arange(3, dtype="f"), cupy.zeros(3, "f")
+        before = back + 1
+        kernel = cupy.ElementwiseKernel("raw T back, T x", "T y", "back[2 - i] = x; y = -x")
+        assert kernel(back, x, y := cupy.empty(3, "f")) is y
+        assert [a.tolist() for a in (back, y, before)] == [[2, 1, 0], [0, -1, -2], [1, 1, 1]]
+    with pytest.raises(fs.KernelError, match="unheard_of"):
+        cupy.ElementwiseKernel("raw T back, T x", "", "back[i] = unheard_of")(back, x)
+
+
 def test_special_functions():
     x = cupy.array([-10.0, 0.0])
     np.testing.assert_allclose(cupyx.scipy.special.ndtr(x).get(), [7.61985302e-24, 0.5])

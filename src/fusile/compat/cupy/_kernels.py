@@ -1,5 +1,6 @@
 """CuPy's ways to make a kernel."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -8,6 +9,8 @@ from fusile.compat._common import missing
 from fusile.compat._common.numpy_like.operands import Function
 from fusile.compat.cupy import cuda
 from fusile.compat.cupy._array import ndarray
+
+_writing_inputs: set[str] = set()  # bodies, since programs make their kernels anew at each use
 
 
 class ElementwiseKernel:
@@ -27,18 +30,38 @@ class ElementwiseKernel:
         options: Any = (),
     ) -> None:
         missing.options("cupy.ElementwiseKernel", after_loop=(after_loop.strip(), ""))
-        preamble = _definitions(options) + preamble
-        kernel = fs.elementwise(
-            in_params, out_params, operation, name, preamble=preamble, loop_prep=loop_prep
-        )
         self.name, self.operation = name, operation
         self.no_return, self.return_tuple = no_return, return_tuple
-        self._run = ndarray.offering(kernel, name)
+        self._parts = {"preamble": _definitions(options) + preamble, "loop_prep": loop_prep}
+        self._lists = in_params, out_params
+        self._run = self._compiled(in_params, out_params)
+
+    def _compiled(self, inputs: str, outputs: str) -> Function:
+        kernel = fs.elementwise(inputs, outputs, self.operation, self.name, **self._parts)
+        return ndarray.offering(kernel, self.name)
+
+    def _run_writing_inputs(self, args: Any, size: int | None) -> Any:
+        """CuPy lets a kernel write through a raw input. To fusile that is an output."""
+        inputs, outputs = ([x for x in text.split(",") if x.strip()] for text in self._lists)
+        if len(args) != len(inputs) + len(outputs):
+            return self._run(*args, size=size)
+        moved = [k for k, x in enumerate(inputs) if "raw" in x.split() and type(args[k]) is ndarray]
+        kept, given = [k for k in range(len(inputs)) if k not in moved], args[len(inputs) :]
+        lists = [inputs[k] for k in kept], [*[inputs[k] for k in moved], *outputs]
+        self._compiled(*map(",".join, lists))(*[args[k] for k in kept + moved], *given, size=size)
+        _writing_inputs.add(self.operation)
+        return given[0] if len(given) == 1 else given
 
     def __call__(
         self, *args: Any, size: int | None = None, stream: Any = None, block_size: int = 128
     ) -> Any:
-        result = self._run(*args, size=None if size == -1 else size)
+        size = None if size == -1 else size
+        result: Any = NotImplemented
+        if self.operation not in _writing_inputs:
+            with contextlib.suppress(fs.KernelError):  # any other fault is found again below
+                result = self._run(*args, size=size)
+        if result is NotImplemented:
+            result = self._run_writing_inputs(args, size)
         if self.no_return:
             return None
         return (result,) if self.return_tuple and not isinstance(result, tuple) else result
