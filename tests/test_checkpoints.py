@@ -119,7 +119,15 @@ def test_foreign_dtypes_and_unaligned_data(path):
     }
     path.write_bytes(container(header, b"\0\1\7\x38\xc0\xc0\x3f" + np.complex64(2j).tobytes()))
     wanted = [fs.tensor([False, True, True]), fs.tensor([1.0, -2]), fs.tensor(1.5, fs.bfloat16)]
-    assert_same(list(fs.load(path).values()), [*wanted, np.array([2j], "c8")])
+    assert_same(list(fs.load(path).values()), [*wanted, fs.tensor([2j])])
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_numbers(path, dtype):
+    z = np.array([[1 + 2j, complex(0.1, np.inf)], [-3j, 4]], dtype)
+    state = [fs.asarray(z).T, fs.asarray(z)[0, 0], fs.asarray(z[:0]), z.T]
+    fs.save(state, path)
+    assert_same(fs.load(path), state)
 
 
 def test_a_model_that_does_not_fit_is_told_everything_and_left_alone(path):

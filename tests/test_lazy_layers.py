@@ -74,6 +74,14 @@ def test_loading_gives_it_its_shapes(assign):
     assert partial(fs.zeros(5)).tolist() == [1, 1] and partial.weight.shape == (2, 5)
 
 
+def test_an_optimizer_can_be_made_before_the_first_call():
+    layer = nn.LazyLinear(1)
+    optimizer = fs.optim.Adam(layer.parameters(), lr=0.5)
+    (before := layer(fs.ones(3))).backward()
+    optimizer.step()  # Adam's first step moves each of the four numbers by the rate
+    assert fs.allclose(layer(fs.ones(3)), before - 2)
+
+
 def test_a_subclass_keeps_its_methods():
     class Doubled(nn.LazyLinear):
         def reset_parameters(self):

@@ -166,6 +166,12 @@ def test_to_converts_floats_in_place():
     assert_allclose(net(X), output, atol=1e-6)
 
 
+def test_complex_members_are_kept_and_loaded():
+    module = nn.ParameterList([fs.tensor([1j]), fs.ones(1)]).double()
+    module.load_state_dict({"0": fs.tensor([2j]), "1": fs.zeros(1)})
+    assert [(x.dtype, x.item()) for x in module] == [(fs.complex64, 2j), (fs.float64, 0)]
+
+
 def test_state_dict_gives_detached_views():
     net = Net()
     state = net.state_dict()

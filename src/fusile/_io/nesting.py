@@ -32,6 +32,12 @@ def take_apart(state: Any) -> tuple[Any, dict[str, Any]]:
             message = f"the state holds itself, or is nested more than {DEEPEST} deep"
             raise error(ValueError, "save", message)
         match value:
+            case Tensor() | np.ndarray() if (
+                value.dtype == dtypes.complex128
+            ):  # safetensors lacks it
+                parts = np.asarray(value)[..., None].copy().view(np.float64)
+                stored = asarray(parts) if isinstance(value, Tensor) else parts
+                return {"complex": outline(stored, path)}
             case Tensor():
                 return {"tensor": named(value, path)}
             case np.ndarray() | np.number() | np.bool_() if not np.ma.is_masked(value):
@@ -70,9 +76,7 @@ def _key(key: Any, path: tuple[Any, ...]) -> str | int:
 
 
 def as_loaded(array: Any) -> Any:
-    """A tensor. Floats of 8 bits are widened, and complex numbers have to stay with NumPy."""
-    if array.dtype.kind == "c":
-        return array
+    """A tensor. Floats of 8 bits are widened."""
     if array.dtype.kind == "b":  # kernels count on 0 and 1
         return asarray(np.asarray(array.view(np.uint8) != 0))
     return asarray(array if array.dtype in dtypes.ALL else array.astype(np.float32))
@@ -101,6 +105,11 @@ def put_together(outline: Any, arrays: dict[str, Any], depth: int = 0) -> Any:
             return tuple(put_together(items, arrays, depth))
         case [("dict", list(pairs))] if all(map(_is_pair, pairs)):
             return {key: put_together(x, arrays, depth + 1) for key, x in pairs}
+        case [("complex", dict(inner))] if _holds_parts(
+            x := put_together(inner, arrays, depth + 1)
+        ):
+            joined = np.array(x).view(np.complex128)[..., 0]
+            return asarray(joined) if isinstance(x, Tensor) else joined
         case [(tag, str(name))] if tag in _LEAVES and name in arrays:
             return _LEAVES[tag](arrays.pop(name))
     raise Unreadable(f"its state has an entry that makes no sense: {reprlib.repr(outline)}")
@@ -108,3 +117,7 @@ def put_together(outline: Any, arrays: dict[str, Any], depth: int = 0) -> Any:
 
 def _is_pair(item: Any) -> bool:
     return type(item) is list and len(item) == 2 and isinstance(item[0], str | int)
+
+
+def _holds_parts(x: Any) -> bool:
+    return isinstance(x, Tensor | np.ndarray) and x.dtype == np.float64 and x.shape[-1:] == (2,)

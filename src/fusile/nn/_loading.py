@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import fusile as fs
 from fusile import Tensor
-from fusile._base.dtypes import FLOATS
+from fusile._base.dtypes import INEXACT
 from fusile._base.errors import error
 from fusile.nn._parameter import Parameter, Uninitialized
 
@@ -57,7 +57,7 @@ def _value(saved: Any, target: Tensor, assign: bool) -> Tensor:
     shape = value.shape
     if not isinstance(target, Uninitialized) and shape != target.shape:
         raise ValueError(f"has shape {shape} instead of {target.shape}")
-    if target.requires_grad and value.dtype not in FLOATS:
+    if target.requires_grad and value.dtype not in INEXACT:
         raise ValueError(f"holds {value.dtype}, which has no gradient")
     return value
 

@@ -303,11 +303,12 @@ class Module(Hooked):
     def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> Self:
         """Move the parameters and buffers in place, and convert those that are floats."""
         for tensor in [*self.parameters(), *self.buffers()]:
-            converted = tensor.to(*targets, dtype=dtype, device=device)
-            if tensor.dtype not in FLOATS:
-                converted = tensor.to(converted.device)
-            elif converted.dtype not in FLOATS:
+            floats = tensor if tensor.dtype in FLOATS else fs.zeros((), device=tensor.device)
+            converted = floats.to(*targets, dtype=dtype, device=device)
+            if converted.dtype not in FLOATS:
                 raise error(TypeError, "to", f"expected a float type, got {converted.dtype}")
+            if floats is not tensor:
+                converted = tensor.to(converted.device)
             if converted is not tensor:
                 tensor.data = converted
         return self
