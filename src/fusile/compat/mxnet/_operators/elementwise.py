@@ -185,6 +185,13 @@ def convert(data: Tensor, *, dtype: DType) -> Tensor:
     return cast(data, dtype)
 
 
+@operator("amp_multicast", outputs=lambda o: o["num_outputs"], typed_by=0)
+def convert_all(*data: Tensor, num_outputs: int, cast_narrow: bool = False) -> list[Tensor]:
+    """To the widest of their dtypes, or the narrowest."""
+    dtype = (min if cast_narrow else max)((x.dtype for x in data), key=lambda x: x.itemsize)
+    return [cast(x, dtype) for x in data]
+
+
 @operator("cast_storage", uniform=True)
 def cast_storage(data: Tensor, *, stype: Literal["default"]) -> Tensor:
     return data

@@ -13,6 +13,7 @@ class Optimizer:
 
     opt_registry: ClassVar[dict[str, type]]
     aggregate_num = 0
+    _order = 1  # -1 if the state comes before the wider copy
 
     def __init__(
         self,
@@ -103,13 +104,14 @@ class Optimizer:
         if not self._keeps_a_wider_copy(weight):
             return self.create_state(index, weight)
         wide = weight.astype(np.float32)
-        return wide, self.create_state(index, wide)
+        return (wide, self.create_state(index, wide))[:: self._order]
 
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         if not self._keeps_a_wider_copy(weight):
             return self.update(index, weight, grad, state)
-        self.update(index, state[0], grad.astype(np.float32), state[1])
-        weight[:] = state[0].astype(weight.dtype)
+        wide, own = state[:: self._order]
+        self.update(index, wide, grad.astype(np.float32), own)
+        weight[:] = wide.astype(weight.dtype)
 
     def _update_all(self, rows: Sequence[Any]) -> None:
         """Each row is the arguments of `update`."""

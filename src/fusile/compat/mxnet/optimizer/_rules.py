@@ -103,6 +103,7 @@ def _replayed(kind: type[_Formula], options: dict[str, Any], rows: list[Row]) ->
 @register
 class SGD(_Formula):
     _options: ClassVar = {"momentum": 0.0, "lazy_update": True}
+    _order = -1
 
     def _slots(self) -> int:
         return 1 if self.momentum else 0
@@ -130,6 +131,7 @@ class NAG(SGD):
 @register
 class Signum(SGD):
     _options: ClassVar = {"learning_rate": 0.01, "momentum": 0.9, "wd_lh": 0.0}
+    _order = 1
 
     def _change(self, now: Now, g: Tensor, v: Tensor | None = None) -> Change:
         if v is None:

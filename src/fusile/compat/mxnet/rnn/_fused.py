@@ -81,15 +81,16 @@ class FusedRNNCell(rnn_cell.BaseRNNCell):
         """Ordinary cells, whose unpacked weights have the same names."""
         kind, _, activation = self._mode.partition("_")
         make = getattr(rnn_cell, f"{kind.upper()}Cell")
-        stack, leading = (
-            rnn_cell.SequentialRNNCell(),
-            [self._num_hidden, *[activation] * bool(activation)],
-        )
+        stack = rnn_cell.SequentialRNNCell()
+        leading = [self._num_hidden, *[activation] * bool(activation)]
         for layer in range(self._num_layers):
             if layer and self._dropout:
                 stack.add(rnn_cell.DropoutCell(self._dropout))
             cells = [make(*leading, prefix=f"{self._prefix}{side}{layer}_") for side in self._sides]
-            stack.add(rnn_cell.BidirectionalCell(*cells) if cells[1:] else cells[0])
+            if cells[1:]:
+                prefix = f"{self._prefix}bi_l{layer}_"
+                cells = [rnn_cell.BidirectionalCell(cells[0], cells[1], output_prefix=prefix)]
+            stack.add(*cells)
         return stack
 
 
