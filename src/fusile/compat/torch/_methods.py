@@ -227,7 +227,7 @@ class _OfTensors(Tensor):
 
     def stride(self, dim: Any = None) -> Any:
         """Those within `storage()`. The engine's leave out the gaps of an array that it shares."""
-        strides = super(Tensor, self).stride()
+        strides = _Shared.stride(self)  # type: ignore[arg-type]
         if self._t.device == "cpu":
             actual = _storage.layout_of(self._t)[2]
             strides = tuple(x if n > 1 else y for n, x, y in zip(self._t.shape, actual, strides))

@@ -116,11 +116,8 @@ def _interpolate(
     for axis, new in enumerate(output_size, -len(output_size) - channel_last):
         old, steps = x.shape[axis], fs.arange(new, dtype=fs.float32, device=x.device)
         is_centred = mode == "nearest" and half_pixel_for_nn
-        if (
-            mode == "nearest"
-            and not new % old
-            and (is_centred or not (align_corners or half_pixel))
-        ):
+        is_even = not new % old and (is_centred or not (align_corners or half_pixel))
+        if mode == "nearest" and is_even:
             x = fs.repeat(x, new // old, axis)
             continue
         if is_centred:
