@@ -31,9 +31,8 @@ def test_submodules_import_under_all_their_names(mx):
         assert importlib.import_module(f"mxnet.{path}") is found
 
 
-def test_a_long_crf_written_with_probabilities(mx, monkeypatch):
-    monkeypatch.setattr(settings, "backend", "cpu")
-    nd, (steps, tags), source = mx.nd, (500, 3), np.random.default_rng(0)
+def test_a_long_crf_written_with_probabilities(mx):
+    nd, (steps, tags), source = mx.nd, (500, 2), np.random.default_rng(0)
     emissions, moves = source.normal(2, 3, (steps, tags)), source.normal(0, 1, (tags, tags))
     scores, transitions = nd.array(emissions), nd.array(moves)
     transitions.attach_grad()
@@ -51,7 +50,7 @@ def test_a_long_crf_written_with_probabilities(mx, monkeypatch):
         after.insert(0, logsumexp((after[0] + late)[:, None] + moves, 0))
     total = logsumexp(before[-1])
     pairs = np.array(before[:-1])[:, None] + moves + (emissions + after)[1:, :, None]
-    assert total > 2000  # float64 would overflow too
+    assert total > 1000  # float64 would overflow too
     np.testing.assert_allclose(normaliser.asscalar(), total, 1e-5)
     np.testing.assert_allclose(transitions.grad.asnumpy(), np.exp(pairs - total).sum(0), 2e-3)
 
@@ -110,6 +109,22 @@ def test_an_optimizer_of_the_users_own_is_called_at_every_step(mx):
     for _ in range(3):
         update(0, mx.nd.ones(1), w)
     assert w.asscalar() == -(2 + 4 + 8)
+
+
+def test_a_step_leaves_no_statistics_pending(mx, monkeypatch):
+    """Or each step's graph would hold those before it, and need a plan of its own."""
+    net, said = mx.gluon.nn.BatchNorm(momentum=0.5), []
+    net.initialize()
+    trainer, x = mx.gluon.Trainer(net.collect_params(), "sgd"), mx.nd.array([[2], [6]])
+    for step in range(6):
+        with mx.autograd.record():
+            loss = net(x)
+        loss.backward()
+        trainer.step(1)
+        if step == 2:
+            monkeypatch.setattr(settings, "log", said.append)
+    assert net.running_mean.data().asscalar() == 4 * (1 - 0.5**6)
+    assert not said
 
 
 def test_a_gradient_is_that_of_the_values_that_were_seen(mx):

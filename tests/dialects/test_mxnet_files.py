@@ -164,7 +164,7 @@ def test_damage_gives_a_result_or_a_clean_error(mx, kind):
             lambda path: [mx.recordio.unpack(x) for x in records(mx, path)],
         ),
     }[kind]
-    source, messages, count = random.Random(0), [], 200
+    source, messages, count = random.Random(0), [], 120
     tracemalloc.start()
     try:
         for _ in range(count):

@@ -61,8 +61,10 @@ class Trainer:
     def update(self, batch_size: Any, ignore_stale_grad: bool = False) -> None:
         """The forward and the backward pass are computed here, together, and then the update."""
         due = {}
+        statistics: list[Any] = []
         for index, param in enumerate(self._params):
             if param.grad_req == "null" or (ignore_stale_grad and param._deferred_init):
+                statistics += param._data or ()
                 continue
             arrays = param.list_data()
             is_fresh = [x._fresh_grad for x in arrays]
@@ -75,7 +77,7 @@ class Trainer:
                 due[index] = [arrays[0].grad], arrays
         self._optimizer.rescale_grad = self._scale / float(batch_size)
         with autograd.pause():
-            self._updaters[0].step(due)
+            self._updaters[0].step(due, statistics)
         for _, arrays in due.values():
             for array in arrays:
                 array._fresh_grad = False

@@ -11,6 +11,7 @@ import numpy as np
 from fusile.compat._common import missing
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.base import MXNetError
+from fusile.compat.mxnet.ndarray._array import from_values
 
 __all__ = [
     "_get_interp_method",
@@ -33,7 +34,7 @@ _NEAREST, _LINEAR, _CUBIC, _AREA, _LANCZOS, _BY_SIZE, _ANY = 0, 1, 2, 3, 4, 9, 1
 
 
 def like(src: Any, pixels: Any) -> Any:
-    return nd.array(pixels, src.context, pixels.dtype)
+    return from_values(pixels, src.context)
 
 
 def saturated(pixels: Any, dtype: Any) -> Any:

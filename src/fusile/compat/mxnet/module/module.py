@@ -255,7 +255,8 @@ class Module(BaseModule):
         self._require(optimizer=True)
         group = self._exec_group
         rows = zip(self._param_names, group.grad_arrays, group.param_arrays)
-        self._updater.step({self._indices[k]: (gs, xs) for k, gs, xs in rows if gs[0] is not None})
+        due = {self._indices[k]: (gs, xs) for k, gs, xs in rows if gs[0] is not None}
+        self._updater.step(due, [x for executor in group.execs for x in executor.aux_arrays])
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         self._require(params=False)

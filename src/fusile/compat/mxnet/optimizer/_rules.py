@@ -77,9 +77,7 @@ class _Formula(Optimizer):
             return super()._update_all(rows)
         names = [*self._options, "rescale_grad", "clip_gradient"]
         options = {name: getattr(self, name) for name in names if name != "learning_rate"}
-        ready = [self._row(*row) for row in rows]
-        updates.finish(*[row[1] for row in ready])
-        _replayed(kind, options, ready)
+        _replayed(kind, options, [self._row(*row) for row in rows])
 
     def _rule(self, g: Tensor, *rest: Any) -> Change:
         *state, now = rest

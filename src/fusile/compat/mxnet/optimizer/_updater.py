@@ -21,10 +21,14 @@ class Updater:
         self.states: dict[Any, Any] = {}
         self._homeless: set[Any] = set()  # loaded, and not yet on the parameter's context
 
-    def __call__(self, index: Any, grad: Any, weight: Any) -> None:
-        """Update one parameter, or lists of them, and compute the result."""
+    def __call__(self, index: Any, grad: Any, weight: Any, statistics: Sequence[Any] = ()) -> None:
+        """Update one parameter, or lists of them, and compute the result.
+
+        `statistics` are what the forward pass may have changed. They share the gradients' work.
+        """
         given = zip(index, grad, weight) if isinstance(index, list) else [(index, grad, weight)]
         rows = [(key, w, g, self._state_of(key, w)) for key, g, w in given]
+        updates.finish(*[row[2]._tensor for row in rows], *[x._tensor for x in statistics])
         self.optimizer._update_all(rows)
         updates.finish(*[x._tensor for _, w, _, state in rows for x in (w, *_arrays(state))])
 
@@ -36,10 +40,10 @@ class Updater:
             self.states[key] = self.sync_state_context(self.states[key], weight.context)
         return self.states[key]
 
-    def step(self, copies: dict[Any, Any]) -> None:
+    def step(self, copies: dict[Any, Any], statistics: Sequence[Any]) -> None:
         """Each parameter has gradients and values on some contexts. Their sum updates them all."""
         totals = [summed(grads) for grads, _ in copies.values()]
-        self(list(copies), totals, [values[0] for _, values in copies.values()])
+        self(list(copies), totals, [values[0] for _, values in copies.values()], statistics)
         for _, (first, *others) in copies.values():
             for other in others:
                 first.copyto(other)

@@ -66,6 +66,9 @@ class Normalize(HybridBlock):
         self._mean, self._std = (tuple(np.ravel(on_host(x)).tolist()) for x in (mean, std))
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
+        if F is nd and x.dtype == np.float32 and x.ndim == 3 and not x._entry:  # as in ToTensor
+            mean, std = (np.array(v, np.float32)[:, None, None] for v in (self._mean, self._std))
+            return like(x, (x.asnumpy() - mean) / std)
         return F.image.normalize(x, mean=self._mean, std=self._std)
 
 
