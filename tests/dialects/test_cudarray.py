@@ -85,6 +85,13 @@ def test_rescaling(method, factor, rows):
     assert ca.nnet.rescale(ca.array([[0.0, 8.0]]), factor, method).tolist() == rows
 
 
+def test_local_response_normalisation_is_in_place():
+    x = ca.array(np.arange(1.0, 5).reshape(1, 4, 1, 1))
+    assert ca.lrnorm_bc01(x, N=3, alpha=0.5, beta=2, k=1) is x
+    want = np.arange(1, 5) / (1 + 0.5 * np.array([5, 14, 29, 25])) ** 2
+    np.testing.assert_allclose(np.array(x).ravel(), want, 1e-6)
+
+
 def test_a_seed_repeats_the_numbers():
     def drawn():
         ca.random.seed(3)

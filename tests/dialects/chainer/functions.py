@@ -1,6 +1,7 @@
 """Each function's values, gradients and second derivatives."""
 
 import chainer
+import chainer.distributions as D
 import chainer.functions as F
 import numpy as np
 
@@ -139,6 +140,10 @@ def case_pooling_and_resampling():
                 x, F.spatial_transformer_grid(t, (3, 4))
             ),
             regions=lambda x, t: F.roi_pooling_2d(x, boxes, 2, 2, 0.5),
+            aligned=lambda x, t: [
+                F.roi_average_align_2d(x, boxes[:, 1:] - 1, ints(0, 1, 1), (2, 3), 0.7, ratio)
+                for ratio in (None, 2)
+            ],
             maxima_of_regions=lambda x, t: F.roi_max_pooling_2d(
                 x, boxes[:, 1:] / 2, ints(0, 1, 1), 2, 0.6
             ),
@@ -201,6 +206,35 @@ def case_measures():
         "r2": F.r2_score(y, draw(6, 3, seed=1)).array,
         **{f"summary{k}": part.array for k, part in enumerate(summary)},
     }
+
+
+def described(first, second, x):
+    divergence = chainer.kl_divergence(first, second)
+    return first.log_prob(x), second.log_prob(x), first.entropy, divergence
+
+
+def case_distributions():
+    def normals(a, b):
+        return D.Normal(a, log_scale=b), D.Normal(b, a + 2)
+
+    def drawn(a, b):
+        np.random.seed(0)
+        return D.Independent(normals(a, b)[0]).sample(2)
+
+    return table(
+        [(2, 3), (2, 3)],
+        twice=False,
+        normal=lambda a, b: described(*normals(a, b), draw(4, 2, 3)),
+        moments=lambda a, b: [d.stddev for d in (*normals(a, b), D.Bernoulli(logit=a))],
+        drawn=drawn,
+        independent=lambda a, b: described(*map(D.Independent, normals(a, b)), draw(4, 2, 3)),
+        bernoulli=lambda a, b: described(
+            D.Bernoulli(logit=a), D.Bernoulli(F.sigmoid(b)), (draw(2, 3) > 0) * 1.0
+        ),
+        categorical=lambda a, b: described(
+            D.Categorical(logit=a), D.Categorical(F.softmax(b)), ints(2, 0)
+        ),
+    )
 
 
 def stacked(function, gates, directions, states):

@@ -8,6 +8,7 @@ import chainer.functions as F
 import chainer.links as L
 import numpy as np
 from chainer import initializers
+from chainer.links.model.vision import resnet
 
 
 def draw(*shape):
@@ -49,6 +50,9 @@ def case_connections():
         depthwise=(lambda: L.DepthwiseConvolution2D(None, 2, 3), images),
         network=(lambda: L.MLPConvolution2D(4, (3, 2), 3), images),
         inception=(lambda: L.Inception(4, 1, 2, 1, 2, 1, 1), images),
+        normalised=(lambda: L.InceptionBN(4, 1, 2, 1, 2, 1, "avg", 2), images),
+        strided=(lambda: L.InceptionBN(None, 0, 2, 1, 2, 1, "max", stride=2), images),
+        residual=(lambda: resnet.BuildingBlock(2, 4, 2, 3, 2), images),
         bilinear=(lambda: L.Bilinear(4, 4, 2), rows, rows),
         highway=(lambda: L.Highway(4), rows),
         maxout=(lambda: L.Maxout(4, 2, 3), rows),

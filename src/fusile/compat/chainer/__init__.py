@@ -7,6 +7,7 @@ _arrays, _placement       the arrays that programs see, and their devices
 _builtin, functions       formulas as functions of variables
 function, function_node   functions that users write
 link, sequential, links   models; link_hook watches them
+distributions             probability distributions
 initializer, initializers initial values
 configuration             settings such as `train`
 utils, gradient_check, testing, computational_graph   helpers for users' code
@@ -32,6 +33,7 @@ from fusile.compat.chainer import (
     configuration,
     dataset,
     datasets,
+    distributions,
     function,
     function_node,
     functions,
@@ -64,6 +66,12 @@ from fusile.compat.chainer.configuration import (
     no_backprop_mode,
     set_debug,
     using_config,
+)
+from fusile.compat.chainer.distributions import (
+    Distribution,
+    cross_entropy,
+    kl_divergence,
+    register_kl,
 )
 from fusile.compat.chainer.function import Function, FunctionAdapter
 from fusile.compat.chainer.function_node import FunctionNode

@@ -129,7 +129,7 @@ def _connect(
         creator._record(inputs, outputs)
 
 
-def formulas(operands: int, views: bool = False, **table: Function) -> dict[str, Function]:
+def formulas(operands: int, views: Any = False, **table: Function) -> dict[str, Function]:
     """`builtin` for several formulas, by name."""
     return {
         name: builtin(operands, views=views, label=_title(name))(formula)

@@ -15,7 +15,8 @@ class VariableNode:
         self.creator_node = creator = variable._creator
         self.rank = 0 if creator is None else creator.rank + 1
         data = variable._data
-        self.shape, self.dtype = (None, None) if data is None else (data.shape, data.dtype)
+        self.shape: Any = None if data is None else data.shape
+        self.dtype: Any = None if data is None else data.dtype
 
     @property
     def creator(self) -> Any:

@@ -43,6 +43,18 @@ def _operator(symbol: str, formula: Callable[..., Tensor], is_reflected: bool) -
     return method
 
 
+def _iterate(x: Variable) -> Any:
+    return iter(functions.separate(x))
+
+
+def _reshape(x: Variable, *shape: Any) -> Any:
+    return functions.reshape(x, _sizes(shape) or ())
+
+
+def _transpose(x: Variable, *axes: Any) -> Any:
+    return functions.transpose(x, _sizes(axes))
+
+
 def _sizes(given: tuple[Any, ...]) -> Any:
     return given[0] if len(given) == 1 and not np.isscalar(given[0]) else given or None
 
@@ -53,11 +65,11 @@ _METHODS: dict[str, Any] = {
     "__neg__": builtin(label="__neg__")(lambda x: -x),
     "__abs__": functions.absolute,
     "__getitem__": functions.get_item,
-    "__iter__": lambda self: iter(functions.separate(self)),
+    "__iter__": _iterate,
     "T": property(functions.transpose),
     "mean": functions.mean,
-    "reshape": lambda self, *shape: functions.reshape(self, _sizes(shape) or ()),
-    "transpose": lambda self, *axes: functions.transpose(self, _sizes(axes)),
+    "reshape": _reshape,
+    "transpose": _transpose,
 }
 
 

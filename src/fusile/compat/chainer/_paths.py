@@ -2,6 +2,7 @@
 
 from fusile.compat._common import paths
 from fusile.compat.chainer import functions, initializers, links
+from fusile.compat.chainer.links import _pretrained
 
 _FUNCTIONS = {
     "activation": """clipped_relu crelu elu hard_sigmoid leaky_relu log_softmax lstm maxout prelu
@@ -25,16 +26,17 @@ _FUNCTIONS = {
     "noise": "dropout gaussian gumbel_softmax zoneout",
     "normalization": """batch_normalization group_normalization l2_normalization layer_normalization
         local_response_normalization""",
-    "pooling": """average_pooling_2d average_pooling_nd max_pooling_nd roi_max_pooling_2d
-        roi_pooling_2d spatial_pyramid_pooling_2d unpooling_2d unpooling_nd upsampling_2d""",
+    "pooling": """average_pooling_2d average_pooling_nd max_pooling_2d max_pooling_nd
+        roi_average_align_2d roi_max_pooling_2d roi_pooling_2d
+        spatial_pyramid_pooling_2d unpooling_2d unpooling_nd upsampling_2d""",
     "rnn": "lstm n_step_gru n_step_lstm n_step_rnn slstm tree_lstm",
     "util": "forget",
 }
 _LINKS = {
     "activation": "maxout prelu swish",
     "connection": """bias bilinear convolution_2d convolution_nd deconvolution_2d deconvolution_nd
-        depthwise_convolution_2d dilated_convolution_2d embed_id gru highway inception linear lstm
-        mlp_convolution_2d n_step_gru n_step_lstm n_step_rnn parameter scale""",
+        depthwise_convolution_2d dilated_convolution_2d embed_id gru highway inception inceptionbn
+        linear lstm mlp_convolution_2d n_step_gru n_step_lstm n_step_rnn parameter scale""",
     "loss": "crf1d hierarchical_softmax negative_sampling",
     "model": "classifier",
     "normalization": "batch_normalization group_normalization layer_normalization",
@@ -46,4 +48,7 @@ def install() -> None:
     for package, groups in [(functions, _FUNCTIONS), (links, _LINKS)]:
         for group, names in groups.items():
             paths.provide(package, package, *[f"{group}.{name}" for name in names.split()])
+    paths.provide(links, _pretrained, "model.vision.resnet", "model.vision.vgg")
+    links.model.vision.resnet.prepare = _pretrained.prepare_for_resnet  # type: ignore[attr-defined]
+    links.model.vision.vgg.prepare = _pretrained.prepare_for_vgg  # type: ignore[attr-defined]
     paths.provide(initializers, initializers, "constant", "normal", "orthogonal", "uniform")

@@ -78,14 +78,14 @@ def check_backward(
     )
     xs, params = [None if x is None else Variable(x) for x in _several(x_data)], _several(params)
     skipped = no_grads or [x is None or x.dtype.kind != "f" for x in xs]
-    varied = [x for x, skip in zip(xs, skipped, strict=True) if not skip] + list(params)
+    varied: list[Any] = [x for x, skip in zip(xs, skipped, strict=True) if not skip] + list(params)
     ys = _several(func(*xs))
     seeds = [y.xp.ones_like(y.array) for y in ys] if y_grad is None else _several(y_grad)
     for x in varied:
         x.cleargrad()
     _backprop.backward(ys, [None if g is None else Variable(g) for g in seeds])
 
-    steps = [np.random.normal(size=x.shape) for x in varied]
+    steps: list[Any] = [np.random.normal(size=x.shape) for x in varied]
     length = np.sqrt(sum((step**2).sum() for step in steps))
     slope = sum((_wide(x.grad) * d).sum() for x, d in zip(varied, steps) if x.grad is not None)
     floats = [x for x in (*xs, *params) if x is not None and x.dtype.kind == "f"]

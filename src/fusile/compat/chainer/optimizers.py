@@ -30,10 +30,10 @@ class _Rule(UpdateRule):
 
     def __init__(self, parent_hyperparam: Any = None, *args: Any, **options: Any) -> None:
         if parent_hyperparam is None:
-            vars(parent_hyperparam := Hyperparameter()).update(self._defaults)
+            (parent_hyperparam := Hyperparameter())._assign(self._defaults)
         super().__init__(parent_hyperparam)
         given = _given(self._defaults, args, options) if args or options else {}
-        vars(self.hyperparam).update({k: x for k, x in given.items() if x is not None})
+        self.hyperparam._assign({k: x for k, x in given.items() if x is not None})
 
     def init_state(self, param: Any) -> None:
         self.state.update({name: fs.zeros_like(param._values()) for name in self._names})
@@ -202,7 +202,7 @@ class _Method(GradientMethod):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__()
         given = _given(self._arguments, args, options)
-        vars(self.hyperparam).update({**self._rule._defaults, **self._fixed, **given})
+        self.hyperparam._assign({**self._rule._defaults, **self._fixed, **given})
 
     def create_update_rule(self) -> UpdateRule:
         return self._rule(self.hyperparam)

@@ -45,7 +45,7 @@ class ndarray(Array):
     _f_contiguous = property(lambda self: self.T.is_contiguous())
 
     @property
-    def data(self) -> Any:  # type: ignore[override]
+    def data(self) -> Any:
         raise missing.NotProvided(missing.message("cupy.ndarray.data, an address in memory,"))
 
     @property

@@ -32,7 +32,7 @@ class ElementwiseKernel:
         missing.options("cupy.ElementwiseKernel", after_loop=(after_loop.strip(), ""))
         self.name, self.operation = name, operation
         self.no_return, self.return_tuple = no_return, return_tuple
-        self._parts = {"preamble": _definitions(options) + preamble, "loop_prep": loop_prep}
+        self._parts: Any = {"preamble": _definitions(options) + preamble, "loop_prep": loop_prep}
         self._lists = in_params, out_params
         self._run = self._compiled(in_params, out_params)
 

@@ -35,8 +35,9 @@ _LONGER = {
     _maths: "add average einsum mean",
     _normalising: """batch_normalization fixed_batch_normalization group_normalization
         layer_normalization local_response_normalization""",
-    _pooling: """resize_images roi_max_pooling_2d roi_pooling_2d spatial_pyramid_pooling_2d
-        spatial_transformer_grid spatial_transformer_sampler upsampling_2d""",
+    _pooling: """resize_images roi_average_align_2d roi_max_pooling_2d roi_pooling_2d
+        spatial_pyramid_pooling_2d spatial_transformer_grid spatial_transformer_sampler
+        upsampling_2d""",
     _sequences: "argmax_crf1d crf1d lstm slstm tree_lstm",
     _shapes: "broadcast copy forget identity scatter_add",
 }

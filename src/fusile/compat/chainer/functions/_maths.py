@@ -46,7 +46,8 @@ def _product(a: Tensor, b: Tensor, transa: bool = False, transb: bool = False) -
 
 def batched_product(a: Tensor, b: Tensor, transa: bool = False, transb: bool = False) -> Tensor:
     """Each row of a matrix stands for a column vector."""
-    return _product(*(x[..., None] if x.ndim == 2 else x for x in (a, b)), transa, transb)
+    a, b = (x[..., None] if x.ndim == 2 else x for x in (a, b))
+    return _product(a, b, transa, transb)
 
 
 def _normalize(x: Tensor, eps: float = 1e-5, axis: Any = 1) -> Tensor:

@@ -25,7 +25,7 @@ def _batch_norm(x: Tensor, axis: Any, per_channel: list[Any], *options: Any) -> 
     last = list(range(-len(kept), 0))
     moved = fs.moveaxis(x, kept, last)
     rows = moved.reshape(-1, math.prod(shape))
-    flat = [None if values is None else values.ravel() for values in per_channel]
+    flat: Any = [None if values is None else values.ravel() for values in per_channel]
     twice = fs.concat([rows, rows]) if len(rows) == 1 else rows  # whose variance is 0
     y = nn.batch_norm(twice, *flat, *options)[: len(rows)]
     return fs.moveaxis(y.reshape(moved.shape), last, kept).copy()

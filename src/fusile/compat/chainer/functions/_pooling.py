@@ -71,7 +71,8 @@ def _average_pooling(rank: int | None) -> Any:
 
 
 def _unpooled_size(x: Tensor, geometry: Any, outsize: Any, cover_all: bool) -> list[int]:
-    usual = [conv.get_deconv_outsize(*axis, cover_all) for axis in zip(x.shape[2:], *geometry)]
+    axes = zip(x.shape[2:], *geometry)
+    usual = [conv.get_deconv_outsize(n, k, s, p, cover_all) for n, k, s, p in axes]
     return [n if m is None else m for n, m in zip(usual, per_axis(outsize, x.ndim - 2))]
 
 
@@ -166,6 +167,36 @@ def roi_max_pooling_2d(
 ) -> Any:
     boxes = _whole(np.asarray(tensor_of(rois)) * spatial_scale)
     return _region_maxima(x, boxes, tensor_of(roi_indices).tolist(), per_axis(outsize, 2), 0)
+
+
+def _taps(low: Any, high: Any, length: int, bins: int, ratio: int | None) -> tuple[Any, Any]:
+    """Along one axis, the pixels that each bin of each region samples, and their weights."""
+    step = (np.maximum(high - low, 1) / bins)[:, None, None]
+    counts = np.ceil(step) if ratio is None else np.full_like(step, ratio)
+    k = np.arange(counts.max(initial=1))
+    places = low[:, None, None] + step * (np.arange(bins)[:, None] + (k + 0.5) / counts)
+    weights = ((k < counts) & (places >= -1) & (places <= length)) / counts
+    share, before = np.modf(places.clip(0, length - 1))
+    pixels = np.concatenate([before, np.minimum(before + 1, length - 1)], 2).astype(int)
+    return pixels, np.concatenate([weights * (1 - share), weights * share], 2)
+
+
+@builtin()
+def roi_average_align_2d(
+    x: Tensor,
+    rois: Any,
+    roi_indices: Any,
+    outsize: Any,
+    spatial_scale: float,
+    sampling_ratio: Any = None,
+) -> Tensor:
+    edges = np.asarray(tensor_of(rois), float).T * spatial_scale
+    axes = edges[:2], edges[2:], x.shape[2:], per_axis(outsize, 2), per_axis(sampling_ratio, 2)
+    (rows, down), (columns, across) = map(_taps, *axes)
+    images = tensor_of(roi_indices).reshape(-1, 1, 1, 1, 1)
+    samples = x[images, :, rows[..., None, None], columns[:, None, None]]
+    weights = down[..., None, None] * across[:, None, None]
+    return fs.moveaxis(fs.sum(samples * weights[..., None].astype(x.dtype), (2, 4)), 3, 1).copy()
 
 
 @builtin()

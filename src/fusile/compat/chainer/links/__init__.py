@@ -4,6 +4,7 @@ _connections  linear maps, embeddings and convolutions
 _layers       small links that scale, shift or gate
 _normalising  batch, layer and group normalisation
 _recurrent    recurrent cells and layers
+_pretrained   VGG and ResNet
 _losses       the classifier, and losses that have parameters
 """
 
@@ -27,6 +28,7 @@ from fusile.compat.chainer.links._layers import (
     Bias,
     Highway,
     Inception,
+    InceptionBN,
     Maxout,
     MLPConvolution2D,
     Parameter,
@@ -44,6 +46,13 @@ from fusile.compat.chainer.links._normalising import (
     BatchNormalization,
     GroupNormalization,
     LayerNormalization,
+)
+from fusile.compat.chainer.links._pretrained import (
+    ResNet50Layers,
+    ResNet101Layers,
+    ResNet152Layers,
+    VGG16Layers,
+    VGG19Layers,
 )
 from fusile.compat.chainer.links._recurrent import (
     GRU,

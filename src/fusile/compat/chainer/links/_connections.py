@@ -30,6 +30,9 @@ class _Affine(Link):
 
 
 class Linear(_Affine):
+    in_size: Any
+    out_size: Any
+
     def __init__(
         self,
         in_size: int | None,
@@ -58,6 +61,7 @@ class Linear(_Affine):
 class _Windowed(_Affine):
     _rank = 2
     _is_transposed = False
+    in_channels: Any
 
     def _set_up(self, sizes: tuple[Any, Any, Any], window: Any, groups: int, *weights: Any) -> None:
         """`sizes` lacks the input's channels if its last is None."""

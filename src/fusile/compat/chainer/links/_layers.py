@@ -8,6 +8,7 @@ from fusile.compat.chainer import functions as F
 from fusile.compat.chainer import variable
 from fusile.compat.chainer.link import Chain, ChainList, Link
 from fusile.compat.chainer.links._connections import Convolution2D, Linear, weight
+from fusile.compat.chainer.links._normalising import BatchNormalization
 
 
 class Parameter(Link):
@@ -174,3 +175,51 @@ class Inception(Chain):
         wide = [self[f"conv{size}"](F.relu(self[f"proj{size}"](x))) for size in (3, 5)]
         pooled = self["projp"](F.max_pooling_2d(x, 3, 1, 1))
         return F.relu(F.concat([self["conv1"](x), *wide, pooled]))
+
+
+class InceptionBN(Chain):
+    def __init__(
+        self,
+        in_channels: int | None,
+        out1: int,
+        proj3: int,
+        out3: int,
+        proj33: int,
+        out33: int,
+        pooltype: str,
+        proj_pool: int | None = None,
+        stride: int = 1,
+        conv_init: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        if pooltype not in ("max", "avg"):
+            raise ValueError(f"pooltype is 'max' or 'avg', got {pooltype!r}")
+        self.pooltype, self.stride, self.out1 = pooltype, stride, out1
+        for name, inputs, outputs, size, step in [
+            ("proj3", in_channels, proj3, 1, 1),
+            ("conv3", proj3, out3, 3, stride),
+            ("proj33", in_channels, proj33, 1, 1),
+            ("conv33a", proj33, out33, 3, 1),
+            ("conv33b", out33, out33, 3, stride),
+            ("conv1", in_channels, out1, 1, stride),
+            ("poolp", in_channels, proj_pool, 1, 1),
+        ]:
+            if outputs:
+                layer = Convolution2D(inputs, outputs, size, step, size // 2, True, conv_init)
+                self.add_link(name, layer)
+                self.add_link(f"{name}n", BatchNormalization(outputs, dtype=dtype))
+
+    def _branch(self, x: Any, *names: str) -> Any:
+        for name in filter(self._children.__contains__, names):
+            x = F.relu(self[f"{name}n"](self[name](x)))
+        return x
+
+    def forward(self, x: Any) -> Any:
+        if self.pooltype == "max":
+            pooled = F.max_pooling_2d(x, 3, self.stride, 1, cover_all=False)
+        else:
+            pooled = F.average_pooling_2d(x, 3, self.stride, 1)
+        paths = [["conv1"], ["proj3", "conv3"], ["proj33", "conv33a", "conv33b"]]
+        outputs = [self._branch(x, *names) for names in paths[not self.out1 :]]
+        return F.concat([*outputs, self._branch(pooled, "poolp")])

@@ -24,8 +24,8 @@ class LSTMBase(Chain):
         forget_bias_init: Any = None,
     ) -> None:
         super().__init__()
-        in_size, size = (None, in_size) if out_size is None else (in_size, out_size)
-        self.state_size: Any = size
+        size: Any = in_size if out_size is None else out_size
+        in_size, self.state_size = None if out_size is None else in_size, size
         self.lateral_init, self.upward_init = lateral_init, upward_init
         self.bias_init = 0 if bias_init is None else bias_init
         self.forget_bias_init = 1 if forget_bias_init is None else forget_bias_init

@@ -7,12 +7,12 @@ from fusile.compat._common import missing, updates
 from fusile.compat.chainer import _leftovers
 from fusile.compat.chainer.link import Link
 from fusile.compat.chainer.optimizer._hooks import Hooks
-from fusile.compat.chainer.optimizer._rule import Hyperparameter, UpdateRule
+from fusile.compat.chainer.optimizer._rule import Hyperparameter, Stepping, UpdateRule
 
 
-class Optimizer:
+class Optimizer(Stepping):
     target: Any = None
-    t = epoch = 0
+    epoch = 0
     use_auto_new_epoch = False
     _loss_scale: float | None = None
     _hooks: Hooks | None = None

@@ -1,7 +1,9 @@
 """`UpdateRule`, which updates one parameter, and its hyperparameters."""
 
 import copy
+import functools
 from collections import UserDict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,16 +17,42 @@ from fusile.compat.chainer.serializer import Deserializer
 from fusile.compat.chainer.variable import Parameter, Variable
 
 
+class Stepping:
+    """`t` counts updates. Numbers are kept in a module, where `fs.jit` sees them change."""
+
+    @functools.cached_property
+    def _count(self) -> Any:
+        count = fs.nn.Module()
+        vars(count)["t"] = 0
+        return count
+
+    t: Any = property(lambda self: self._count.t, lambda self, t: setattr(self._count, "t", t))
+
+
 class Hyperparameter:
-    """An attribute that it lacks is its parent's."""
+    """An attribute that it lacks is its parent's. Its own are in a module too."""
 
     def __init__(self, parent: "Hyperparameter | None" = None) -> None:
-        self._parent = parent
+        vars(self).update(_parent=parent, _own=fs.nn.Module(), _names=set())
 
     def __getattr__(self, name: str) -> Any:
-        if (parent := vars(self).get("_parent")) is None:
+        if name in vars(self).get("_names", ()):
+            return getattr(self._own, name)
+        if (parent := vars(self).get("_parent")) is None or name.startswith("__"):
             raise AttributeError(f"there is no hyperparameter {name!r}")
         return getattr(parent, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._own, name, value)
+        self._names.add(name)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._own, name)
+        self._names.remove(name)
+
+    def _assign(self, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            setattr(self, name, value)
 
     def __repr__(self) -> str:
         return (
@@ -36,7 +64,7 @@ class Hyperparameter:
         return self._parent
 
     def get_dict(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name != "_parent"}
+        own = {name: getattr(self, name) for name in sorted(self._names)}
         return own if self._parent is None else self._parent.get_dict() | own
 
 
@@ -78,7 +106,7 @@ class State(UserDict):
                 self.data[name] = param.device.send(value)
 
 
-class UpdateRule:
+class UpdateRule(Stepping):
     is_elementwise = False
 
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:

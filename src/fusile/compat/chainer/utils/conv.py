@@ -71,8 +71,9 @@ def im2col(
 
 def im2col_cpu(img: Any, *geometry: Any, **options: Any) -> Any:
     """The seventh number is the padding's value."""
-    fill = {"pval": geometry[6]} if len(geometry) > 6 else {}
-    return im2col(img, *geometry[:6], *geometry[7:], **fill, **options)
+    options |= {"pval": geometry[6]} if len(geometry) > 6 else {}
+    others: Any = geometry[:6] + geometry[7:]
+    return im2col(img, *others, **options)
 
 
 def col2im(

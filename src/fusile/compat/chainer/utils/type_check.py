@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -32,12 +32,10 @@ class _Shape(_Evaluated, tuple[int, ...]):
     pass
 
 
-class TypeInfo(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: Any
-
-    ndim = property(lambda self: _Count(len(self.shape)))
-    size = property(lambda self: _Count(math.prod(self.shape)))
+class TypeInfo:
+    def __init__(self, shape: Sequence[int], dtype: Any) -> None:
+        self.shape, self.dtype = _Shape(map(_Count, shape)), dtype
+        self.ndim, self.size = _Count(len(shape)), _Count(math.prod(shape))
 
 
 class TypeInfoTuple(tuple[Any, ...]):
@@ -47,8 +45,7 @@ class TypeInfoTuple(tuple[Any, ...]):
 
 def get_types(data: Sequence[Any], name: str = "", accept_none: bool = False) -> TypeInfoTuple:
     return TypeInfoTuple(
-        TypeInfo((), None) if x is None else TypeInfo(_Shape(map(_Count, x.shape)), x.dtype)
-        for x in data
+        TypeInfo((), None) if x is None else TypeInfo(x.shape, x.dtype) for x in data
     )
 
 

@@ -1,0 +1,117 @@
+"""Chainer's models under fusile's own tools, and what only Chainer 1 accepted."""
+
+import numpy as np
+import pytest
+
+import fusile as fs
+from fusile._base import settings
+from fusile._cli import main
+from fusile.compat import chainer
+from fusile.compat.chainer import functions as F
+from fusile.compat.chainer import links as L
+from fusile.compat.chainer import optimizers, serializers
+from fusile.compat.chainer.utils import type_check
+
+IMAGES = np.sin(np.arange(96, dtype="f")).reshape(3, 2, 4, 4)
+LABELS = np.array([1, 0, 1], "i")
+
+
+@pytest.fixture(autouse=True)
+def scratch(monkeypatch, tmp_path):
+    monkeypatch.setattr(settings, "backend", "reference")
+    monkeypatch.chdir(tmp_path)
+
+
+class Network(chainer.Chain):
+    def __init__(self):
+        super().__init__()
+        np.random.seed(0)
+        with self.init_scope():
+            self.conv = L.Convolution2D(2, 3, 3, pad=1, nobias=True)
+            self.norm = L.BatchNormalization(3)
+            self.head = L.Linear(12, 2)
+
+    def forward(self, x):
+        return self.head(F.max_pooling_2d(F.relu(self.norm(self.conv(x))), 2))
+
+
+def arrays(model):
+    return {"mean": model.norm.avg_mean, **{name: x.array for name, x in model.namedparams()}}
+
+
+@pytest.mark.parametrize("device", [-1, 0])
+def test_a_jitted_model_follows_its_weights_and_the_mode(device):
+    model = Network().to_device(device)
+    jitted, x = fs.jit(model), model.xp.asarray(IMAGES)
+    for is_training in True, False, False:
+        model.head.W.array *= 2
+        with chainer.using_config("train", is_training):
+            got = jitted(x)
+            assert isinstance(got, chainer.Variable) and got.xp is model.xp
+            np.testing.assert_allclose(got.array, model(x).array, 1e-5)
+
+
+@pytest.mark.parametrize(("method", "rate"), [("MomentumSGD", "lr"), ("Adam", "alpha")])
+def test_a_jitted_training_step_learns_as_a_plain_one_does(method, rate):
+    def trained(wrap):
+        model = L.Classifier(Network())
+        optimizer = getattr(optimizers, method)(0.05).setup(model)
+
+        def step(x, t):
+            calls.append(wrap)
+            optimizer.update(model, x, t)
+            return model.loss
+
+        step, losses = wrap(step), []
+        for k in range(5):
+            losses.append(float(step(IMAGES + k, LABELS).array))
+            setattr(optimizer, rate, getattr(optimizer, rate) * 0.8)
+        return {"losses": losses, "t": optimizer.t, **arrays(model.predictor)}
+
+    calls = []
+    want = trained(lambda step: step)
+    for name, got in trained(fs.jit).items():
+        np.testing.assert_allclose(got, want[name], 1e-4, 1e-6, err_msg=name)
+    assert calls.count(fs.jit) <= 2
+
+
+def test_a_model_is_exported_for_any_batch():
+    runtime = pytest.importorskip("onnxruntime")
+    model = Network()
+    model(IMAGES)
+    with chainer.using_config("train", False):
+        fs.export_onnx(model, IMAGES[:2], "net.onnx", dynamic_batch=True, input_names=["x"])
+        want = model(IMAGES).array
+    (got,) = runtime.InferenceSession("net.onnx").run(None, {"x": IMAGES})
+    np.testing.assert_allclose(got, want, 1e-4, 1e-6)
+
+
+def test_a_checkpoint_is_converted():
+    model = Network()
+    model(IMAGES)
+    serializers.save_npz("net.npz", model)
+    assert main(["convert", "net.npz", "net.safetensors"]) == 0
+    converted = fs.load("net.safetensors")
+    with np.load("net.npz") as saved:
+        assert set(converted) == set(saved) > {"conv/W", "norm/avg_var", "norm/N"}
+        for name, array in saved.items():
+            np.testing.assert_array_equal(np.asarray(converted[name]), array, strict=True)
+
+
+def test_the_keywords_of_chainer_1():
+    x, norm = chainer.Variable(IMAGES, volatile="on"), L.BatchNormalization(2, eps=0)
+    y = F.dropout(F.relu(norm(x, test=True), use_cudnn=False), train=False)
+    np.testing.assert_array_equal(y.array, IMAGES.clip(0))
+    types = type_check.get_types([x])
+    assert (types.size().eval(), types[0].ndim.eval(), types[0].shape[1].eval()) == (1, 4, 2)
+
+
+def test_pictures_are_prepared_and_missing_weights_are_named(monkeypatch):
+    pytest.importorskip("PIL")
+    red = np.broadcast_to(np.uint8([200, 0, 0]), (5, 6, 3))
+    prepared = L.model.vision.vgg.prepare(red, (2, 4))
+    assert prepared.shape == (3, 4, 2)
+    np.testing.assert_allclose(prepared[:, 0, 0], [-103.939, -116.779, 200 - 123.68], 1e-6)
+    monkeypatch.setattr(chainer.dataset.download, "_dataset_root", "nothing")
+    with pytest.raises(FileNotFoundError, match="VGG_ILSVRC_16_layers"):
+        L.VGG16Layers()
