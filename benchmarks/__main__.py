@@ -8,14 +8,16 @@ import argparse
 import statistics
 import subprocess
 import sys
+from pathlib import Path
 
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.timing import Run, run_apart
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Task
 
 PEERS = [name for name, contestant in CONTESTANTS.items() if contestant.package != "fusile"]
 # The fastest of some peers, over one of our own.
 RATIOS = {"torch/plain": (["torch"], "fusile"), "best/jit": (PEERS, "fusile.jit")}
+GROUPS = {"formulas": Task.GRADIENT, "training": Task.TRAINING, "inference": Task.VALUE}
 
 
 def race(workload: str, who: list[str], seconds: float) -> dict[str, Run | str]:
@@ -49,15 +51,16 @@ def show(title: str, cells: list[Run | str | float | None]) -> None:
             return f"{1e3 * cell.step:.2f} ({cell.first_call:.2f})"
         return "-" if cell is None else cell if isinstance(cell, str) else f"{cell:.2f}"
 
-    print(f"{title:20}" + "".join(f"{text(cell):>16}" for cell in cells), flush=True)
+    print(f"{title:22}" + "".join(f"{text(cell):>16}" for cell in cells), flush=True)
 
 
-def parse() -> tuple[list[str], list[str], float]:
+def parse() -> tuple[list[str], list[str], argparse.Namespace]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", default="", help="workloads whose names hold one of these words")
     parser.add_argument("--who", help=f"some of {','.join(CONTESTANTS)}")
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each cell")
     parser.add_argument("--installed", action="store_true", help="leave out those that are not")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     options = parser.parse_args()
     installed = [name for name, contestant in CONTESTANTS.items() if contestant.is_installed]
     who = options.who.split(",") if options.who else installed
@@ -67,21 +70,27 @@ def parse() -> tuple[list[str], list[str], float]:
     workloads = [w for w in WORKLOADS if any(word in w for word in options.only.split(","))]
     if not workloads:
         parser.error(f"no workload matches {options.only!r}; they are {', '.join(WORKLOADS)}")
-    return workloads, who, options.seconds
+    return workloads, who, options
 
 
 def main() -> int:
-    workloads, who, seconds = parse()
+    workloads, who, options = parse()
     show("ms (first call, s)", [*who, *RATIOS])
-    rows, faults = [], False
+    rows, faults = {}, False
     for workload in workloads:
-        outcomes = race(workload, who, seconds)
+        outcomes = race(workload, who, options.seconds)
         faults |= not all(isinstance(outcome, Run) for outcome in outcomes.values())
-        rows.append([ratio(outcomes, *sides) for sides in RATIOS.values()])
-        show(workload, [*map(outcomes.get, who), *rows[-1]])
-    # A mean that left out a failure would flatter us.
-    means = [None if None in column else statistics.geometric_mean(column) for column in zip(*rows)]
-    show("geometric mean", [*[""] * len(who), *means])
+        rows[workload] = [ratio(outcomes, *sides) for sides in RATIOS.values()]
+        show(workload, [*map(outcomes.get, who), *rows[workload]])
+    for title, task in GROUPS.items():
+        columns = zip(*[row for name, row in rows.items() if WORKLOADS[name].task is task])
+        # A mean that left out a failure would flatter us.
+        if means := [None if None in x else statistics.geometric_mean(x) for x in columns]:
+            show(f"geomean, {title}", [*[""] * len(who), *means])
+    if options.chart and not faults:
+        from benchmarks.chart import draw
+
+        draw(rows, options.chart)
     return int(faults)
 
 

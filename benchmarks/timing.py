@@ -3,6 +3,7 @@
 Thread pools that share a process disturb each other, and a first call must find empty caches.
 """
 
+import importlib
 import os
 import pickle
 import resource
@@ -30,6 +31,7 @@ ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRE
 class Run(NamedTuple):
     first_call: float  # in seconds, with compiling
     step: float  # the median
+    megabytes: float  # the peak of resident memory, above what importing the library took
     results: list[np.ndarray]
 
     def agrees_with(self, other: "Run") -> bool:
@@ -39,7 +41,9 @@ class Run(NamedTuple):
         )
 
 
-def run_apart(contestant: str, workload: str, seconds: float) -> Run:
+def run_apart(
+    contestant: str, workload: str, seconds: float, environment: dict[str, str] = ALLOCATOR
+) -> Run:
     """Raises `CalledProcessError` if the contestant fails."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "run.pickle")
@@ -47,7 +51,7 @@ def run_apart(contestant: str, workload: str, seconds: float) -> Run:
         subprocess.run(
             [sys.executable, "-m", __name__, contestant, workload, str(seconds), report],
             cwd=Path(__file__).parents[1],
-            env=os.environ | ALLOCATOR | caches,
+            env=os.environ | environment | caches,
             capture_output=True,
             text=True,
             check=True,
@@ -62,22 +66,26 @@ def _timed(step: Step) -> float:
 
 
 def _run_here(contestant: str, workload: str, seconds: float) -> Run:
+    importlib.import_module(CONTESTANTS[contestant].package)
+    imported = peak_megabytes()
     step = CONTESTANTS[contestant].prepare(WORKLOADS[workload])
     first_call = _timed(step)
-    results = [on_host(x).astype("float64") for x in step()]
     for _ in range(WARM_UP_STEPS):
         step()
+    megabytes = peak_megabytes() - imported
+    results = [on_host(x).astype("float64") for x in step()]
     if WORKLOADS[workload].task is Task.TRAINING:  # the fall in the loss tests the updates
-        results.append(results[0] - on_host(step()[0]))
+        results.append(results[0] - on_host([step() for _ in range(WARM_UP_STEPS)][-1][0]))
     times, end = [], time.perf_counter() + seconds
     while time.perf_counter() < end or len(times) < FEWEST_STEPS:
         times.append(_timed(step))
-    return Run(first_call, statistics.median(times), results)
+    return Run(first_call, statistics.median(times), megabytes, results)
 
 
 def peak_megabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    if sys.platform == "linux":  # where `getrusage` counts the parent's peak too
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def on_host(x) -> np.ndarray:

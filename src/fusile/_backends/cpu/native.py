@@ -25,12 +25,15 @@ if hasattr(os, "register_at_fork"):  # or a child could inherit LLVM in the midd
 def _llvm() -> Any:
     import llvmlite.binding as llvm  # slow to import, and a program may never need a kernel
 
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     return llvm
 
 
 def _new_machine(target: Target) -> Any:
+    if target.triple != _llvm().get_process_triple():
+        _llvm().initialize_all_targets()
+        _llvm().initialize_all_asmprinters()
     return (
         _llvm()
         .Target.from_triple(target.triple)
