@@ -41,7 +41,8 @@ def make_step(model, is_hybrid):
     net.initialize(init.Xavier())
     for block in net, entropy:
         block.hybridize(is_hybrid, static_alloc=True, static_shape=True)
-    trainer = gluon.Trainer(net.collect_params(), optimizer, options)
+    params = list(net.collect_params().values())
+    trainer = gluon.Trainer(params, optimizer, options)
 
     def step():
         with autograd.record():
@@ -52,7 +53,6 @@ def make_step(model, is_hybrid):
             param.data().wait_to_read()
         return float(loss.asnumpy().mean())
 
-    params = list(net.collect_params().values())
     return step
 
 

@@ -50,7 +50,7 @@ class Initializer:
         return self
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self.dumps() == other.dumps()
+        return other is self or (type(other) is type(self) and self.dumps() == other.dumps())
 
     def __hash__(self) -> int:
         return hash(type(self))
