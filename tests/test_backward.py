@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fusile as fs
+from fusile._graph.node import topological
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -188,3 +189,23 @@ def test_an_empty_part_of_a_concatenation_gets_its_gradient(backend):
         fs.sum(fs.exp(fs.concat(parts))).backward()
         assert empty.grad.shape == (0, 2)
     assert fs.allclose(other.grad, 2 * fs.e)
+
+
+def test_a_shared_weight_gets_its_gradient_from_one_product():
+    rng = np.random.default_rng(0)
+    w, xs = rng.normal(size=(40, 40)), rng.normal(size=(6, 8, 40))
+
+    def loss(w):
+        return sum(fs.sin(x @ (w.T if k % 2 else w)).sum() for k, x in enumerate(xs)) + w.sum()
+
+    parts = [x.T @ np.cos(x @ (w.T if k % 2 else w)) for k, x in enumerate(xs)]
+    wanted = 1 + sum(x.T if k % 2 else x for k, x in enumerate(parts))
+    slope = fs.grad(loss)(fs.asarray(w))
+    assert sum(x.op.name == "matmul" for x in topological([slope._node], lambda x: x.inputs)) == 7
+    np.testing.assert_allclose(slope, wanted, atol=1e-12)
+
+
+def test_padding_nothing_keeps_the_history():
+    x = fs.zeros((0, 2), requires_grad=True)
+    fs.pad(x, [(1, 0), (1, 1)], constant_values=1).sum().backward()
+    assert x.grad.shape == (0, 2)

@@ -75,6 +75,7 @@ CASTS = [
 
 
 TESTED_ELSEWHERE = {"check_index", "exp_of_negative", "bitcast", "transfer", "lgamma"}
+TESTED_ELSEWHERE |= {"complex", "real", "imag"}  # which no kernel sees
 
 
 def test_every_primitive_is_listed() -> None:

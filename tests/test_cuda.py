@@ -40,7 +40,7 @@ compile_for = nvrtc.cubin
 
 @pytest.fixture(scope="session")
 def simulated(tmp_path_factory):
-    if not HAS_GPU and not shutil.which("g++"):
+    if not HAS_GPU and (sys.platform != "linux" or not shutil.which("g++")):
         pytest.skip("there is no GPU, and no g++ to simulate one")
     from simulated_gpu import Driver
 

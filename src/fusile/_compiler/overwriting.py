@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from fusile._compiler import thresholds
 from fusile._compiler.ir import HostCall, Kernel, Write
 from fusile._compiler.stage import Role, Slab, Stage
+from fusile._graph.node import topological
 
 Step = Kernel | HostCall
 
@@ -52,11 +53,12 @@ def _point_by_point(stage: Stage, inputs: list[Slab]) -> list[tuple[Slab, Slab]]
     places: dict[Slab | None, set] = {}
     for access in stage.loads + [effect.target for effect in stage.effects]:
         places.setdefault(access.slab, set()).add(access.flat())
-    for result in dict.fromkeys(
-        e.target.slab for e in stage.effects[::-1] if e.write is Write.STORE
-    ):
+    stored = {e.target.slab: e.value for e in stage.effects[::-1] if e.write is Write.STORE}
+    for result, value in stored.items():
         if result and result.role is Role.OUTPUT and result.nbytes >= thresholds.REUSED_BYTES:
-            for x in inputs:
+            # The leftmost operand is the likeliest to be dead, as in `x -= step`.
+            own = [x.attr.slab for x in topological([value], lambda x: x.args) if x.op == "load"]
+            for x in [*filter(inputs.__contains__, own), *inputs]:
                 is_alike = (x.nbytes, x.dtype) == (result.nbytes, result.dtype)
                 if is_alike and places[x] == places[result]:
                     found.append((x, result))

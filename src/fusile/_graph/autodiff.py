@@ -10,6 +10,7 @@ from fusile._graph.elementwise import ADD, SHIELD, SHIELDED, WHERE, on_device
 from fusile._graph.movement import expand, sum_to, zeros_like
 from fusile._graph.node import WATCH_FLAGS, Kind, Node, Patch, changed_mode, mode
 from fusile._graph.ordering import in_turn, turns
+from fusile._graph.shared_weights import with_products_joined
 from fusile._graph.sources import VARIABLE
 
 # Nodes in order, each with the inputs it had: evaluating a node may make it forget them.
@@ -166,7 +167,9 @@ def backpropagate(
         if node.op.kind is _MAP:
             _send_elementwise(node, inputs, value, origin, pending)
         elif node.op is VARIABLE and is_target(node):
-            found[node] = on_device(_repaired(value, origin), node.device)
+            value = _repaired(value, origin)
+            value = with_products_joined(value) if value.op is ADD else value
+            found[node] = on_device(value, node.device)
         else:
             shielded = type(parts) is _Cotangent and parts.shielded
             _send(node, inputs, _repaired(value, origin), shielded, pending)

@@ -1,5 +1,6 @@
 """Which values are far larger than the data they come from, and so are never stored unasked."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from fusile._graph.node import Kind, Node, topological
@@ -18,7 +19,7 @@ def streamed_nodes(order: Sequence[Node]) -> set[Node]:
     """`order` is topological. Inputs that are not in it count as data."""
     basis: dict[Node, int] = {}
     cost: dict[Node, float] = {}
-    streamed = set()
+    streamed, uses = set(), Counter([x for node in order for x in node.inputs])
     for node in order:
         kind, size = node.op.kind, node.size
         basis[node] = size
@@ -29,8 +30,10 @@ def streamed_nodes(order: Sequence[Node]) -> set[Node]:
         basis[node] = min(size, max(basis.get(x, x.size) for x in node.inputs))
         if size < (WINDOWS_GROWTH if node.op is SLIDE else GROWTH) * basis[node]:
             continue
-        # The costliest path, not the total: a graph that shares work would count it many times.
-        inherited = max((cost[x] * x.size / size for x in node.inputs if x in streamed), default=0)
+        # Of shared inputs only the costliest counts, or their work would count many times.
+        costs = {x: cost[x] * x.size / size for x in node.inputs if x in streamed}
+        inherited = sum(costs.pop(x) for x in list(costs) if uses[x] == 1)
+        inherited += max(costs.values(), default=0)
         terms = node.inputs[0].size / size if kind is Kind.REDUCE else 1
         if kind is Kind.MATMUL:
             terms = node.inputs[0].shape[-1] / MATMUL_DISCOUNT

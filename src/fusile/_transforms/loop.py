@@ -36,6 +36,7 @@ from fusile._graph.node import (
     topological,
 )
 from fusile._graph.program import Outline
+from fusile._graph.shared_weights import factors
 from fusile._graph.sources import (
     EMPTY,
     IDENTITY,
@@ -253,16 +254,16 @@ def _pullback(g: dict[int, Node], node: Node, inputs: Sequence[Node], wanted: An
     parts = dict(zip(places, linear.pull([seeds.get(k) for k in range(len(linear.outputs))])))
 
     # A weight's gradient is one product over all steps, so the loop only stacks its factors.
-    factors = {k: pairs for k in of_constants if (pairs := _as_products(parts[k]))}
-    summed = [k for k in of_constants if k not in factors]
+    products = {k: pairs for k in of_constants if (pairs := _as_products(parts[k]))}
+    summed = [k for k in of_constants if k not in products]
     start += [zeros_like(inputs[k]) for k in summed]
     carries += (totals := stand_ins(start[len(carries) :]))
     outputs = [parts[k] for k in of_carries] + [x + parts[k] for x, k in zip(totals, summed)]
     outputs += [parts[k] for k in of_arrays]
-    outputs += [x for pairs in factors.values() for pair in pairs for x in pair]
+    outputs += [x for pairs in products.values() for pair in pairs for x in pair]
     each = iter(close_loop(start, carries, outputs, owner, body.steps[::-1]))
     found = dict(zip(of_carries + summed + of_arrays, each))
-    for k, pairs in factors.items():
+    for k, pairs in products.items():
         first, *rest = [matmul(transpose(as_rows(next(each))), as_rows(next(each))) for _ in pairs]
         found[k] = sum(rest, first)
     return [found.get(k) for k in range(len(inputs))]
@@ -273,9 +274,8 @@ def _as_products(node: Node, depth: int = 4) -> list[tuple[Node, Node]]:
     node = _unaliased(node)
     if node.ndim != 2 or not node.inputs or not depth:
         return []
-    if node.op is MATMUL and node.attrs is None:
-        a, b = node.inputs
-        return [(a.inputs[0] if a.op is PERMUTE and a.inputs else transpose(a), b)]
+    if pair := factors(node):
+        return [pair]
     if node.op is PERMUTE:
         return [(b, a) for a, b in _as_products(node.inputs[0], depth - 1)]
     if node.op is ADD and all(x.shape == node.shape for x in node.inputs):

@@ -48,12 +48,14 @@ class Adam(_TwoMoments):
         }
         super().__init__(params, defaults)
 
-    def _prepare(self, parameter: Tensor, state: State, options: Options) -> None:
-        self._add_state(parameter, state, *self._state_names[1 : 4 if options["amsgrad"] else 3])
+    @classmethod
+    def _prepare(cls, parameter: Tensor, state: State, options: Options) -> None:
+        cls._add_state(parameter, state, *cls._state_names[1 : 4 if options["amsgrad"] else 3])
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+    @classmethod
+    def _update(cls, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
         lr, (beta1, beta2), decay = options["lr"], options["betas"], options["weight_decay"]
-        grad = self._slope(parameter, grad, options)
+        grad = cls._slope(parameter, grad, options)
         if decay and options["decoupled_weight_decay"]:
             parameter *= 1 - lr * decay
         step = state["step"] = state["step"] + 1
@@ -109,11 +111,13 @@ class Adamax(_TwoMoments):
         }
         super().__init__(params, defaults)
 
-    def _prepare(self, parameter: Tensor, state: State, options: Options) -> None:
-        self._add_state(parameter, state, "exp_avg", "exp_inf")
+    @classmethod
+    def _prepare(cls, parameter: Tensor, state: State, options: Options) -> None:
+        cls._add_state(parameter, state, "exp_avg", "exp_inf")
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
-        grad, (beta1, beta2) = self._slope(parameter, grad, options), options["betas"]
+    @classmethod
+    def _update(cls, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        grad, (beta1, beta2) = cls._slope(parameter, grad, options), options["betas"]
         step = state["step"] = state["step"] + 1
         mean, size = blend(state["exp_avg"], grad, beta1), state["exp_inf"]
         fs.maximum(beta2 * size, fs.abs(grad) + options["eps"], out=size)

@@ -39,15 +39,17 @@ class RMSprop(Optimizer):
         self._check_not_negative(options, "lr", "eps", "weight_decay", "momentum")
         self._check_decay(options, "alpha")
 
-    def _prepare(self, parameter: Tensor, state: State, options: Options) -> None:
-        self._add_state(parameter, state, "square_avg")
+    @classmethod
+    def _prepare(cls, parameter: Tensor, state: State, options: Options) -> None:
+        cls._add_state(parameter, state, "square_avg")
         if options["momentum"]:
-            self._add_state(parameter, state, "momentum_buffer")
+            cls._add_state(parameter, state, "momentum_buffer")
         if options["centered"]:
-            self._add_state(parameter, state, "grad_avg")
+            cls._add_state(parameter, state, "grad_avg")
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
-        grad, alpha = self._slope(parameter, grad, options), options["alpha"]
+    @classmethod
+    def _update(cls, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        grad, alpha = cls._slope(parameter, grad, options), options["alpha"]
         state["step"] += 1
         square = blend(state["square_avg"], grad * grad, alpha)
         if options["centered"]:  # under a steady gradient, rounding can take this below zero
@@ -89,11 +91,13 @@ class Adagrad(Optimizer):
         names = "lr", "lr_decay", "eps", "weight_decay", "initial_accumulator_value"
         self._check_not_negative(options, *names)
 
-    def _prepare(self, parameter: Tensor, state: State, options: Options) -> None:
-        self._add_state(parameter, state, "sum", start=options["initial_accumulator_value"])
+    @classmethod
+    def _prepare(cls, parameter: Tensor, state: State, options: Options) -> None:
+        cls._add_state(parameter, state, "sum", start=options["initial_accumulator_value"])
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
-        grad, total = self._slope(parameter, grad, options), state["sum"]
+    @classmethod
+    def _update(cls, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        grad, total = cls._slope(parameter, grad, options), state["sum"]
         rate = options["lr"] / (1 + state["step"] * options["lr_decay"])
         state["step"] += 1
         total += grad * grad
@@ -128,11 +132,13 @@ class Adadelta(Optimizer):
         self._check_not_negative(options, "lr", "eps", "weight_decay")
         self._check_decay(options, "rho")
 
-    def _prepare(self, parameter: Tensor, state: State, options: Options) -> None:
-        self._add_state(parameter, state, "square_avg", "acc_delta")
+    @classmethod
+    def _prepare(cls, parameter: Tensor, state: State, options: Options) -> None:
+        cls._add_state(parameter, state, "square_avg", "acc_delta")
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
-        grad, rho, eps = self._slope(parameter, grad, options), options["rho"], options["eps"]
+    @classmethod
+    def _update(cls, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        grad, rho, eps = cls._slope(parameter, grad, options), options["rho"], options["eps"]
         state["step"] += 1
         square = blend(state["square_avg"], grad * grad, rho)
         move = fs.sqrt(state["acc_delta"] + eps) / fs.sqrt(square + eps) * grad

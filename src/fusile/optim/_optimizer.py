@@ -2,13 +2,12 @@
 
 `jit` follows the dictionaries in `param_groups` and `state` from call to call, so `step` reaches
 them through `load` and `store`, and `load_state_dict` refills them instead of replacing them.
-A subclass's formula sees plain copies of both.
+A subclass's formula sees plain copies of both, and nothing else: it is traced once and replayed.
 """
 
 from __future__ import annotations
 
 import copy
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
@@ -19,7 +18,8 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
 from fusile._tensor.backward import finish_step
-from fusile._tensor.storage import base_of, load, read, repoint, store
+from fusile._tensor.storage import load, store
+from fusile._transforms.jit.function import jit
 from fusile.nn._module import clear_gradients
 from fusile.nn._parameter import UninitializedParameter
 
@@ -54,23 +54,27 @@ class Optimizer:
     def _check(self, options: Options) -> None:
         """Raise an error if the options make no sense."""
 
-    def _prepare(self, parameter: Tensor, state: State, options: Options) -> None:
+    @classmethod
+    def _prepare(cls, parameter: Tensor, state: State, options: Options) -> None:
         """Add what `state` lacks. It runs ahead of the first step, so one trace serves them all."""
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+    @classmethod
+    def _update(cls, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
         """Change the parameter and the tensors in `state` in place, and rebind its numbers."""
-        raise self._error(NotImplementedError, "the optimizer has no step method")
+        raise cls._error(NotImplementedError, "the optimizer has no step method")
 
     # For a subclass to use
 
-    def _add_state(self, parameter: Tensor, state: State, *names: str, start: float = 0) -> None:
+    @classmethod
+    def _add_state(cls, parameter: Tensor, state: State, *names: str, start: float = 0) -> None:
         """Add a count of steps and the named tensors, where `state` lacks them."""
         state.setdefault("step", 0)
         for name in names:
             if name not in state:
                 state[name] = fs.full_like(parameter, start)
 
-    def _slope(self, parameter: Tensor, grad: Tensor, options: Options) -> Tensor:
+    @classmethod
+    def _slope(cls, parameter: Tensor, grad: Tensor, options: Options) -> Tensor:
         """The gradient of what is minimised, with the penalty of `weight_decay`."""
         if options["maximize"]:
             grad = -grad
@@ -135,26 +139,24 @@ class Optimizer:
         if closure is not None:
             with fs.enable_grad():
                 loss = closure()
-        states, written, rebound = load(vars(self), "state"), [], []
-        with fs.no_grad(), _AllOrNothing() as undo:
-            for group in self._groups():
-                options = {name: load(group, name) for name in self.defaults}
-                for parameter in group["params"]:
-                    if (grad := parameter.grad) is None:
-                        continue
-                    if (cells := load(states, parameter)) is None:
-                        store(states, parameter, cells := {})
-                    old = {name: load(cells, name) for name in self._state_names}
-                    state = {k: _like(v, parameter) for k, v in old.items() if v is not None}
-                    self._prepare(parameter, state, options)
-                    undo.protect([parameter, *_tensors_of(state)])
-                    self._update(parameter, grad, state, options)
-                    written += [parameter, *_tensors_of(state)]
-                    rebound += [(cells, k, v) for k, v in state.items() if v is not old[k]]
-            undo.let_go()
-            finish_step(*written)
-        for cells, name, value in rebound:
-            store(cells, name, value)
+        states, groups, homes, grads = load(vars(self), "state"), [], [], []
+        for group in self._groups():
+            members = []
+            for parameter in group["params"]:
+                if (grad := parameter.grad) is None:
+                    continue
+                if (cells := load(states, parameter)) is None:
+                    store(states, parameter, cells := {})
+                state = {k: x for k in self._state_names if (x := load(cells, k)) is not None}
+                members.append((parameter, grad, state))
+                homes.append(cells)
+                grads.append(grad)
+            groups.append(({name: load(group, name) for name in self.defaults}, members))
+        finish_step(*grads)  # a bad index in the forward pass may show only now
+        with fs.no_grad():
+            for cells, changes in zip(homes, _updated(type(self), groups)):
+                for name, value in changes.items():
+                    store(cells, name, value)
         return loss
 
     # Saving and loading
@@ -212,8 +214,9 @@ class Optimizer:
 
     # Messages
 
-    def _error(self, kind: type[Exception], message: str) -> Exception:
-        return error(kind, type(self).__name__, message)
+    @classmethod
+    def _error(cls, kind: type[Exception], message: str) -> Exception:
+        return error(kind, cls.__name__, message)
 
     def _check_not_negative(self, options: Options, *names: str) -> None:
         for name in names:
@@ -237,8 +240,19 @@ def blend(mean: Tensor, value: Tensor, decay: float) -> Tensor:
     return fs.add(decay * mean, (1 - decay) * value, out=mean)
 
 
-def _tensors_of(state: State) -> list[Tensor]:
-    return [value for value in state.values() if isinstance(value, Tensor)]
+@jit
+def _updated(rule: type[Optimizer], groups: list[tuple[Options, list[Any]]]) -> list[State]:
+    """Updates each parameter, and gives what has to be rebound in its state."""
+    changes, written = [], []
+    for options, members in groups:
+        for parameter, grad, old in members:
+            state = {name: _like(value, parameter) for name, value in old.items()}
+            rule._prepare(parameter, state, options)
+            rule._update(parameter, grad, state, options)
+            changes.append({name: x for name, x in state.items() if x is not old.get(name)})
+            written += [parameter, *[x for x in state.values() if isinstance(x, Tensor)]]
+    finish_step(*written)
+    return changes
 
 
 def _like(value: Any, parameter: Tensor) -> Any:
@@ -248,34 +262,3 @@ def _like(value: Any, parameter: Tensor) -> Any:
         parameter.device,
     )
     return value.to(parameter) if differs else value
-
-
-class _AllOrNothing:
-    """Protected tensors get their values back if the block fails.
-
-    A bad index in the forward pass may show only now, and would spoil all that depends on it.
-    """
-
-    def __init__(self) -> None:
-        self._before: list[tuple[Tensor, Any]] = []
-        self._held: list[Any] = []
-
-    def protect(self, tensors: list[Tensor]) -> None:
-        for x in map(base_of, tensors):
-            self._held.append(node := read(x))
-            self._before.append((x, weakref.ref(node)))
-
-    def let_go(self) -> None:
-        """So that new values can take the old ones' memory. Until they do, they hold them."""
-        self._held.clear()
-
-    def __enter__(self) -> _AllOrNothing:
-        return self
-
-    def __exit__(self, failure: Any, *details: Any) -> None:
-        if failure is None:
-            return
-        if self._held or any(read(x).buffer is None for x, _ in self._before):  # or it is done
-            for tensor, reference in reversed(self._before):
-                if (node := reference()) is not None:
-                    repoint(tensor, node)

@@ -40,14 +40,16 @@ class SGD(Optimizer):
             message = f"nesterov needs momentum and no dampening, got {momentum} and {dampening}"
             raise self._error(ValueError, message)
 
-    def _prepare(self, parameter: Tensor, state: State, options: Options) -> None:
+    @classmethod
+    def _prepare(cls, parameter: Tensor, state: State, options: Options) -> None:
         # The first gradient is not dampened, so only without dampening can it start from zeros.
         if "momentum_buffer" not in state and options["momentum"] and not options["dampening"]:
             state["momentum_buffer"] = fs.zeros_like(parameter)
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+    @classmethod
+    def _update(cls, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
         momentum, dampening = options["momentum"], options["dampening"]
-        grad = self._slope(parameter, grad, options)
+        grad = cls._slope(parameter, grad, options)
         if momentum:
             if (velocity := state.get("momentum_buffer")) is None:
                 velocity = state["momentum_buffer"] = grad.copy()
@@ -85,7 +87,8 @@ class SGLD(Optimizer):
     def _check(self, options: Options) -> None:
         self._check_not_negative(options, "lr", "temperature", "weight_decay")
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+    @classmethod
+    def _update(cls, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
         lr, noise = options["lr"], fs.random.randn(parameter.shape, dtype=parameter.dtype)
         spread = (2 * lr * options["temperature"]) ** 0.5
-        parameter += spread * noise - lr * self._slope(parameter, grad, options)
+        parameter += spread * noise - lr * cls._slope(parameter, grad, options)

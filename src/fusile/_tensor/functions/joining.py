@@ -12,7 +12,7 @@ from fusile._base.errors import error
 from fusile._graph import indexing
 from fusile._graph.indexing import narrow, start_of, update
 from fusile._graph.movement import expand, reshape
-from fusile._graph.node import Node
+from fusile._graph.node import HISTORY, Node
 from fusile._runtime.evaluation import from_array, to_array
 from fusile._tensor.functions.arguments import Axes, Operand, axis_or_dim
 from fusile._tensor.functions.manipulation import as_sizes
@@ -165,7 +165,7 @@ def _pad_widths(pad_width: Any, ndim: int) -> list[list[int]]:
 
 def padded(x: Node, widths: Sequence[Sequence[int]], fill: Node) -> Node:
     shape = as_shape("pad", [n + sum(width) for n, width in zip(x.shape, widths)])
-    if not x.size:
+    if not x.size and not x.flags & HISTORY:
         return expand(fill, shape)
     axes = [a for a, width in enumerate(widths) if any(width)]
     starts = [start_of(shape, a, widths[a][0]) for a in axes]

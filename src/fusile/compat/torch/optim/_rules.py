@@ -10,7 +10,8 @@ from fusile.compat.torch.optim.optimizer import Delegating, required
 class _Adam(fs.optim.Adam):
     """`eps` meets the second moment before its bias is corrected."""
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: Any, options: Any) -> None:
+    @classmethod
+    def _update(cls, parameter: Tensor, grad: Tensor, state: Any, options: Any) -> None:
         root = (1 - options["betas"][1] ** (state["step"] + 1)) ** 0.5
         super()._update(parameter, grad, state, options | {"eps": options["eps"] / root})
 
@@ -25,12 +26,14 @@ class _Added(fs.optim.Optimizer):
 class _ASGD(_Added):
     _state_names = ("step", "eta", "mu", "ax")
 
-    def _prepare(self, parameter: Tensor, state: Any, options: Any) -> None:
-        self._add_state(parameter, state, "ax")
+    @classmethod
+    def _prepare(cls, parameter: Tensor, state: Any, options: Any) -> None:
+        cls._add_state(parameter, state, "ax")
         state.setdefault("eta", options["lr"])
         state.setdefault("mu", 1)
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: Any, options: Any) -> None:
+    @classmethod
+    def _update(cls, parameter: Tensor, grad: Tensor, state: Any, options: Any) -> None:
         lr, shrink, eta = options["lr"], options["lambd"], state["eta"]
         parameter -= eta * (grad + (options["weight_decay"] + shrink) * parameter)
         state["ax"].copy_(state["mu"] * parameter + (1 - state["mu"]) * state["ax"])
@@ -42,11 +45,13 @@ class _ASGD(_Added):
 class _Rprop(_Added):
     _state_names = ("step", "prev", "step_size")
 
-    def _prepare(self, parameter: Tensor, state: Any, options: Any) -> None:
-        self._add_state(parameter, state, "prev")
-        self._add_state(parameter, state, "step_size", start=options["lr"])
+    @classmethod
+    def _prepare(cls, parameter: Tensor, state: Any, options: Any) -> None:
+        cls._add_state(parameter, state, "prev")
+        cls._add_state(parameter, state, "step_size", start=options["lr"])
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: Any, options: Any) -> None:
+    @classmethod
+    def _update(cls, parameter: Tensor, grad: Tensor, state: Any, options: Any) -> None:
         (down, up), agreement, size = options["etas"], grad * state["prev"], state["step_size"]
         scaled = fs.where(agreement < 0, down * size, fs.where(agreement > 0, up * size, size))
         size.copy_(fs.clip(scaled, *options["step_sizes"]))
