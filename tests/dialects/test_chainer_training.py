@@ -67,11 +67,11 @@ def values(link):
 
 
 @pytest.mark.parametrize("device", [-1, 0])
-def test_a_step_with_its_hooks_and_reports_is_one_graph(device, runs):
+def test_a_step_with_its_reports_is_one_graph_before_clipping_and_one_after(device, runs):
     trainer, counts = trainer_for(network(), 5, device), []
     trainer.extend(lambda _: counts.append(len(runs)), "count", priority=0)
     trainer.run()
-    assert np.diff(counts).tolist() == [1] * 4 and len(set(runs[-3:])) == 1
+    assert np.diff(counts).tolist() == [2] * 4 and len(set(runs[-6:])) == 2
 
 
 def test_a_step_leaves_no_state_statistic_or_accuracy_pending(runs):

@@ -106,7 +106,7 @@ class GradientMethod(Optimizer):
         self.reallocate_cleared_grads()
 
     def update(self, lossfun: Any = None, *args: Any, **kwds: Any) -> None:
-        """Nothing is computed before its last line, so a whole step is one graph."""
+        """Unless a hook asks, nothing is computed before the last line, so a step is one graph."""
         self._own_hooks()
         if lossfun is not None:
             self._differentiate(lossfun(*args, **kwds))
