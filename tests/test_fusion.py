@@ -197,3 +197,12 @@ def test_pairs_are_stored_for_a_step_that_needs_them_whole(use):
     x, y = np.random.default_rng(0).standard_normal((2, 800, 3))
     nearest = use(squared(fs, fs.asarray(x), fs.asarray(y)))
     assert nearest.tolist() == cdist(x, y).argmin(1).tolist()
+
+
+@pytest.mark.parametrize("shape, size", [((3, 2, 8, 8), 2), ((2, 3, 9, 66), 3), ((2, 3, 8, 20), 4)])
+def test_windows_side_by_side_send_their_gradient_to_their_maxima(shape, size):
+    x = np.random.default_rng(0).normal(size=shape)
+    windows = x.reshape(*shape[:2], -1, size, shape[3] // size, size)
+    wanted = 2 * windows * (windows == windows.max((3, 5), keepdims=True))
+    slope = fs.grad(lambda x: fs.sum(fs.nn.functional.max_pool2d(x, size) ** 2))
+    np.testing.assert_array_equal(slope(fs.asarray(x)), wanted.reshape(shape))

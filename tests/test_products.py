@@ -92,3 +92,11 @@ def test_an_ignored_input_has_a_gradient_of_zero(backend):
     start, x = fs.full((2, 2), math.nan, requires_grad=True), fs.ones((2, 2), requires_grad=True)
     fs.addmm(start, x, x, beta=0).sum().backward()
     assert (start.grad.tolist(), x.grad.tolist()) == ([[0, 0]] * 2, [[4, 4]] * 2)
+
+
+@pytest.mark.parametrize("rows", [2, 7, 16])
+def test_a_few_rows_by_a_large_transposed_weight(rows):
+    x, w = (
+        np.random.default_rng(0).integers(-3, 4, (n, 300)).astype("float32") for n in (rows, 250)
+    )
+    np.testing.assert_array_equal(fs.asarray(x) @ fs.asarray(w).T + 1, x @ w.T + 1)

@@ -27,9 +27,9 @@ class CommonAxis:
     grains: dict[int, int]  # for each pass's grain along it, the most work of such a pass
 
     def grain(self, lead: Stage) -> int:
-        """The shortest tile that suits the lead, and any pass with a like share of the work."""
-        least = work_of(lead) // thresholds.LEADING_SHARE
-        return max([n for n, work in self.grains.items() if work >= least], default=1)
+        """The shortest tile on which no pass would be slowed to more than the lead's work."""
+        limit = work_of(lead) // thresholds.OFF_GRAIN_SLOWDOWN
+        return max([n for n, work in self.grains.items() if work >= limit], default=1)
 
 
 @dataclass

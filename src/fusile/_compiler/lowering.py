@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from fusile._base.dtypes import FLOATS
 from fusile._compiler import thresholds
@@ -13,11 +14,12 @@ from fusile._compiler.placement import Placement, is_tiny_reduction, under_resha
 from fusile._compiler.simplify import without_units
 from fusile._compiler.stage import Access, Affine, Effect, Expressions, Slab, Stage, layout
 from fusile._graph.indexing import TINY_AXIS, UPDATE
+from fusile._graph.movement import EXPAND
 from fusile._graph.node import Kind, Node, Shape
 from fusile._graph.reductions import SUM, Reduction
 from fusile._graph.routine import updated_inputs
 from fusile._graph.sliding import OVERLAP_ADD
-from fusile._graph.sources import EMPTY, Several
+from fusile._graph.sources import EMPTY, LITERAL, Several
 
 Body = Callable[[Inliner, Index], Effect]
 
@@ -46,10 +48,12 @@ class Lowering:
         kind = node.op.kind
         if kind is Kind.RESULT:
             return self._results[node.inputs[0]][node.attrs]
-        if kind is Kind.WRITE:
+        if kind is Kind.WRITE and not _is_mosaic(node):
             return self._write(node, rank)
         slab = _slab_for(node)
-        if kind is Kind.HOST:
+        if kind is Kind.WRITE:
+            self._mosaic(node, slab)
+        elif kind is Kind.HOST:
             self._host_call(node, slab)
         elif kind is Kind.MATMUL:
             self._matmul(node, slab)
@@ -133,6 +137,25 @@ class Lowering:
         self.stages.append(replace(stage, serial=serial, alone=True))
         return slab
 
+    def _mosaic(self, node: Node, slab: Slab) -> None:
+        """Each window is written whole, so that a small one is unrolled."""
+        windows, rank = node.inputs[1], len(node.attrs[0])
+        lead = node.ndim - rank
+
+        def places_first(items: Sequence[Any]) -> tuple[Any, ...]:
+            return (*items[:lead], *items[lead + rank :], *items[lead : lead + rank])
+
+        def interleaved(items: Sequence[Any]) -> tuple[Any, ...]:
+            pairs = zip(items[lead : lead + rank], items[lead + rank :])
+            return (*items[:lead], *itertools.chain(*pairs))
+
+        def body(inliner: Inliner, index: Index) -> Effect:
+            target = access(slab, interleaved(shape), interleaved(index))
+            return Effect(Write.STORE, target, inliner.value(windows, places_first(index)))
+
+        shape = places_first(windows.shape)
+        self.stages.append(self._unrolled_if_better(node, shape, body)[0])
+
     def _matmul(self, node: Node, slab: Slab) -> None:
         a, b = node.inputs
         shape = (*node.shape, a.shape[-1])
@@ -209,6 +232,18 @@ class Lowering:
                 effect = effect._replace(value=value)
             by_target[effect.target] = effect
         return list(by_target.values())
+
+
+def _is_mosaic(node: Node) -> bool:
+    """Whether it adds to zeros windows that cover them exactly once, as pooling's gradient does."""
+    if node.op is not OVERLAP_ADD:
+        return False
+    (x, windows), rank = node.inputs, len(node.attrs[0])
+    filler = x.inputs[0] if x.op is EXPAND else x
+    sizes = windows.shape[-2 * rank : -rank]
+    are_side_by_side = node.attrs[0] == tuple([(size, 1) for size in sizes])
+    is_zero = filler.op is LITERAL and not any(filler.attrs)
+    return is_zero and are_side_by_side and windows.size == node.size
 
 
 def _slab_for(node: Node) -> Slab:

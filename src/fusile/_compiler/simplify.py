@@ -39,6 +39,8 @@ from fusile._graph.sources import DATA, EMPTY, LITERAL, SCALAR, empty, literal, 
 from fusile._graph.stabilise.structure import shifted_axes
 
 _FOLDED_ROWS = 64  # a batch of products with fewer rows each, by one matrix, becomes one product
+# Only the right operand is packed, so a few rows change places with a large transposed matrix.
+_FEW_ROWS, _LARGE_WEIGHT = 16, 1 << 16
 
 
 def without_units(shape: Shape) -> Shape:
@@ -208,6 +210,9 @@ def _matmul(node: Node) -> Node:
         # Too thin for a matrix kernel to help, and as a sum it fuses with its operands.
         products = reshape(a, (*a.shape, 1)) * reshape(b, (*b.shape[:-2], 1, terms, columns))
         return reshape(SUM(products, [products.ndim - 2]), node.shape)
+    is_transposed = b.op is PERMUTE and b.attrs == (1, 0)
+    if rows <= _FEW_ROWS < columns and is_transposed and not batch and b.size >= _LARGE_WEIGHT:
+        return transpose(matmul(transpose(b), transpose(a)))
     if len(without_units(batch)) > 2:
         a, b = (expand(x, batch + x.shape[-2:]) for x in (a, b))
         a, b = (reshape(x, (math.prod(batch), *x.shape[-2:])) for x in (a, b))

@@ -26,7 +26,7 @@ MERGE_WINDOW = 1024  # merging looks no further than this, so planning takes lin
 LANES = 16  # elements for each cycle of each operation, for estimates
 NEVER_STORED = 1 << 25  # bytes from which streaming is worth the loss of all threads but one
 MATMUL_GRAIN = (32, 64, 256)  # the shortest tile of rows, columns and terms
-LEADING_SHARE = 2  # a pass has a say in the tiles if the largest is no more than this many of it
+OFF_GRAIN_SLOWDOWN = 16  # of a pass whose tiles are far shorter than suits it
 CONTIGUOUS_RUN = 256  # the shortest tile along the innermost axis
 REUSED_RUN = 2048  # the longest, if every row reads the same data along it
 

@@ -192,9 +192,8 @@ class _Emitter:
             with code.loop(0, stop, block) as start, self._subtotals(points) as inner:
                 run(inner, start, code.intrinsic("smin", start + block, stop), copies, masked)
 
-        if copies == 1 and (
-            not is_vector or code.target.has_cheap_masks or self.loop.short == 8 <= step
-        ):
+        is_one_vector = self.loop.short == 8 <= step and _cost(self.loop) > LIGHT
+        if copies == 1 and (not is_vector or code.target.has_cheap_masks or is_one_vector):
             return run_in_blocks(extent, is_vector)
         whole = extent & -step * copies
         with code.when(whole > 0):
@@ -346,11 +345,15 @@ def _lanes(loop: Loop, target: Target) -> int:
     return min(lanes, 8) if loop.short == 8 else lanes
 
 
+def _cost(loop: Loop) -> int:
+    return sum(PRIMITIVES[x.op].cost if x.args else 1 for x in loop.values)
+
+
 def _copies(loop: Loop) -> dict[int, int]:
     """How many steps along each axis to take at once. One alone would wait for its own results."""
     if loop.jammed or loop.vector is None or loop.short == 8:
         return dict(loop.jammed)
-    cost = sum(PRIMITIVES[x.op].cost if x.args else 1 for x in loop.values)
+    cost = _cost(loop)
     return {loop.vector: 4 if cost <= LIGHT and not loop.short else 2 if cost <= HEAVY else 1}
 
 

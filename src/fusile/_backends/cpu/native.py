@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -140,6 +141,9 @@ class Loaded:
     def __init__(self, code: bytes, *names: str) -> None:
         with _lock:
             builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
+            if sys.platform == "win32":  # whose C library has it under another name
+                found = ctypes.cast(ctypes.CDLL("ucrtbase")._hypotf, ctypes.c_void_p)
+                builder.import_symbol("hypotf", found.value)
             for name in names:
                 builder.export_symbol(name)
             self._library = builder.link(_process(), f"fusile{next(_libraries)}")
