@@ -10,6 +10,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from file_damage import damaged
 
 import fusile as fs
 from fusile._base import settings
@@ -67,11 +68,11 @@ def values(link):
 
 
 @pytest.mark.parametrize("device", [-1, 0])
-def test_a_step_with_its_reports_is_one_graph_before_clipping_and_one_after(device, runs):
+def test_a_step_with_its_reports_and_clipping_is_one_graph(device, runs):
     trainer, counts = trainer_for(network(), 5, device), []
     trainer.extend(lambda _: counts.append(len(runs)), "count", priority=0)
     trainer.run()
-    assert np.diff(counts).tolist() == [2] * 4 and len(set(runs[-6:])) == 2
+    assert np.diff(counts).tolist() == [1] * 4 and len(set(runs[-3:])) == 1
 
 
 def test_a_step_leaves_no_state_statistic_or_accuracy_pending(runs):
@@ -205,12 +206,10 @@ def test_a_file_that_does_not_fit_changes_nothing(save_and_load):
 
 def test_damaged_archives_are_refused_or_read():
     serializers.save_npz(whole := io.BytesIO(), L.Linear(None, 2), compression=False)
-    random, refused = np.random.default_rng(0), 0
-    for _ in range(400):
-        damaged = bytearray(whole.getvalue())
-        damaged[random.integers(len(damaged))] = random.integers(256)
+    refused = 0
+    for contents in damaged(whole.getvalue(), 400):
         try:
-            serializers.npz.read(io.BytesIO(damaged))
+            serializers.npz.read(io.BytesIO(contents))
         except ValueError as failure:
             refused += 1
             assert str(failure).startswith("cannot read")
@@ -325,3 +324,14 @@ def test_images_and_lines(tmp_path):
     (tmp_path / "pairs").write_text("a.png\n")
     with pytest.raises(ValueError, match="line 1 of pairs"):
         datasets.LabeledImageDataset("pairs")
+
+
+def test_fourier_transforms_and_their_gradients():
+    pair = POINTS[:2], POINTS[2:4]
+    for name in "fft", "ifft":
+        function, want = (
+            getattr(chainer.functions, name),
+            getattr(np.fft, name)(pair[0] + 1j * pair[1]),
+        )
+        np.testing.assert_allclose([y.array for y in function(pair)], [want.real, want.imag], 1e-5)
+        chainer.gradient_check.check_backward(lambda *x, f=function: f(x), pair, pair, dtype="d")

@@ -56,6 +56,9 @@ EXPRESSIONS = """
     xp.eye(2, 3, 1); xp.ptp(f, 0); xp.rot90(f, 3); xp.unique(i); xp.linalg.det(m)
     xp.linalg.solve(m, f); xp.linalg.svd(f, compute_uv=False); xp.linalg.eigvalsh(xp.tril(m))
     xp.linalg.cholesky(m); xp.linalg.slogdet(m); xp.linalg.pinv(f[:2]); xp.linalg.matrix_power(m, 2)
+    xp.fft.fft(f); xp.fft.ifft2(i, norm="ortho"); xp.fft.irfft(xp.fft.rfft(m), 3); xp.fft.fftfreq(5)
+    xp.fft.fftshift(i, 1); xp.fft.rfftfreq(4, 0.5); abs(xp.fft.fftn(m)); xp.angle(f + 1j); f.imag
+    (f * 2j).imag; xp.real(1j + i); (m + 1j).conj() @ m; (f * 1j).sum(0) * 2; xp.exp(m * 1j).mean()
     xp.lib.stride_tricks.as_strided(f, (2, 3, 2), (8, 4, 0))
     np.exp(f); np.sum(f, axis=0); np.concatenate([f, f]); np.shape(f); np.zeros_like(i); np.ndim(f)
 """

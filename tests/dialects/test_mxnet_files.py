@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from file_damage import damaged
 
 from fusile._base import settings
 from fusile._cli import main
@@ -120,22 +121,6 @@ def test_records_that_hold_the_mark_are_split(mx):
     assert mx.recordio.MXIndexedRecordIO("a.idx", "a.rec", "r").read_idx(7) == contents
 
 
-def damaged(contents, source):
-    words = [0, 1, 33, 2**31 - 1, 2**32 - 1, 2**28, 0xF993FAC9]
-    for _ in range(source.randint(1, 3)):
-        at = source.randrange(len(contents) + 1)
-        word = struct.pack("<I", source.choice(words))
-        contents = source.choice(
-            [
-                contents[:at],
-                contents[:at] + source.randbytes(1) + contents[at + 1 :],
-                contents[: at & ~3] + word + contents[(at & ~3) + 4 :],
-                contents[:at] + contents[source.randrange(len(contents) + 1) :],
-            ]
-        )
-    return contents
-
-
 def confused(text, source):
     """It is still JSON."""
     graph = json.loads(text)
@@ -167,10 +152,13 @@ def test_damage_gives_a_result_or_a_clean_error(mx, kind):
     Path("good").write_bytes(whole)
     assert read("good")
     source, messages, count = random.Random(0), [], 120
+    cases = damaged(whole, count, [MARK, LAYOUTS["1.9"][:4]])
+    if kind == "graph":
+        cases = (confused(whole, source) for _ in range(count))
     tracemalloc.start()
     try:
-        for _ in range(count):
-            Path("bad").write_bytes((confused if kind == "graph" else damaged)(whole, source))
+        for contents in cases:
+            Path("bad").write_bytes(contents)
             try:
                 read("bad")
             except mx.MXNetError as error:

@@ -218,3 +218,11 @@ def test_a_model_exports_to_onnx(tmp_path):
     fs.export_onnx(lambda x: F.relu(PF.affine(x, 3)), x, tmp_path / "m.onnx", input_names=["x"])
     (found,) = runtime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x.d})
     np.testing.assert_allclose(found, np.maximum(x.d @ nn.get_parameters()["affine/W"].d, 0), 1e-5)
+
+
+@pytest.mark.parametrize(("name", "norm"), [("fft", None), ("ifft", None), ("ifft", "ortho")])
+def test_fourier_transforms(name, norm):
+    x = np.sin(np.arange(48)).reshape(2, 3, 4, 2)
+    (y := getattr(F, name)(variable(x), 2, bool(norm))).forward()
+    want = getattr(np.fft, name + "2")(x @ [1, 1j], norm=norm)
+    np.testing.assert_allclose(y.d @ [1, 1j], want, 1e-5, 1e-5)

@@ -1,13 +1,13 @@
 """Parameters, solver states and networks: damaged and foreign files, and the commands."""
 
 import io
-import random
 import struct
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from file_damage import damaged
 
 import fusile as fs
 from fusile._base import settings
@@ -76,14 +76,9 @@ def test_damage_gives_a_result_or_a_clean_error(kind, model):
     read = {"states": model[2].load_states, "text": built, "nnp": built}.get(kind)
     path = Path({"states": "states.h5", "text": "net.nnp"}.get(kind, f"net.{kind}"))
     good = member("network.nntxt") if kind == "text" else path.read_bytes()
-    source, used, refused = random.Random(0), [k for k, byte in enumerate(good) if byte], 0
-    for _ in range(tries := 150):
-        contents = bytearray(good)
-        for at in source.sample(used, source.choice([1, 1, 2, 5])):
-            other = source.choice(used)
-            new = source.choice([source.randbytes(1), b"9", b"\xff" * 8, good[other : other + 9]])
-            contents[at : at + source.choice([len(new)] * 6 + [0, len(good)])] = new
-        path.write_bytes(archived(bytes(contents)) if kind == "text" else contents)
+    refused = 0
+    for contents in damaged(good, tries := 150):
+        path.write_bytes(archived(contents) if kind == "text" else contents)
         with nn.parameter_scope("", {}):
             try:
                 (read or nn.load_parameters)(path)

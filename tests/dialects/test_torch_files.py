@@ -3,13 +3,13 @@
 import argparse
 import io
 import pickle
-import random
 import struct
 import tarfile
 from collections import OrderedDict
 
 import numpy as np
 import pytest
+from file_damage import damaged
 
 import fusile as fs
 from fusile._base import settings
@@ -204,16 +204,10 @@ def test_a_bad_file_is_named(contents, tmp_path):
 @pytest.mark.filterwarnings("ignore:invalid.*escape sequence")
 @pytest.mark.parametrize("make", [gpu_file, tar_file, lambda: saved(mixed()), lambda: saved(Net())])
 def test_damage_gives_a_result_or_a_clean_error(make):
-    source, good, refused = random.Random(0), make(), 0
-    used = [k for k, byte in enumerate(good) if byte]
-    for _ in range(400):
-        contents = bytearray(good)
-        for at in source.sample(used, source.choice([1, 1, 2, 5])):
-            other = source.choice(used)
-            changes = [source.randbytes(1), b"", b"\xff" * 8, good[other : other + 9]]
-            contents[at : at + source.choice([1, 1, 1, 8, len(good)])] = source.choice(changes)
+    refused = 0
+    for contents in damaged(make(), 400):
         try:
-            loaded(bytes(contents))
+            loaded(contents)
         except RuntimeError as failure:
             assert str(failure).startswith("cannot read")
             refused += 1

@@ -1,7 +1,7 @@
 """Downloads that a program asks for. Only a whole file is ever kept."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fusile.compat._common import files
@@ -9,16 +9,25 @@ from fusile.compat._common import files
 _PATIENCE = 60  # seconds of silence
 
 
-def fetch(url: str, path: Any) -> None:
+def fetch(url: str, path: Any, retries: int = 0, check: Callable[[str], Any] | None = None) -> None:
+    """`check` is given the new file, and may raise an error. Then `path` stays as it was."""
     import http.client  # these two are slow to import
     import urllib.request
 
-    print(f"Downloading {url}", file=sys.stderr)
-    try:
-        with urllib.request.urlopen(url, timeout=_PATIENCE) as reply:
-            files.write(path, _pieces(reply))
-    except (OSError, http.client.HTTPException) as failure:
-        raise OSError(f"cannot download {url} to {path}: {failure}") from None
+    def receive(fresh: str) -> None:
+        for left in reversed(range(retries + 1)):
+            print(f"Downloading {url}", file=sys.stderr)
+            try:
+                with urllib.request.urlopen(url, timeout=_PATIENCE) as reply:
+                    files.write(fresh, _pieces(reply))
+                break
+            except (OSError, http.client.HTTPException) as failure:
+                if not left:
+                    raise OSError(f"cannot download {url} to {path}: {failure}") from None
+        if check is not None:
+            check(fresh)
+
+    files.write_by(path, receive)
 
 
 def _pieces(reply: Any) -> Iterator[bytes]:

@@ -3,7 +3,8 @@
 import math
 import os
 import struct
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +19,16 @@ def write(path: Any, parts: Iterable[Any]) -> None:
             path.write(part)
     else:
         write_atomically("save", os.fsdecode(path), parts)
+
+
+def write_by(path: Any, writer: Callable[[str], Any]) -> Any:
+    """`writer` is given another path with the same last part, and only a finished file is kept."""
+    folder, name = os.path.split(os.path.abspath(path))
+    os.makedirs(folder, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as scratch:
+        result = writer(os.path.join(scratch, name))
+        os.replace(os.path.join(scratch, name), path)
+    return result
 
 
 def name_of(path: Any) -> str:

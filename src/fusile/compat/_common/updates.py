@@ -52,6 +52,26 @@ def adam(
     return rate * m / (fs.sqrt(v) + eps), m, v
 
 
+def bounded_adam(g: Tensor, m: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    """The rate of each element is clipped. A third moment is the greatest `v` so far."""
+    *peaks, rate, beta1, beta2, eps, low, high = others
+    m, v = blend(m, g, beta1), blend(v, g * g, beta2)
+    peaks = [fs.maximum(peak, v) for peak in peaks]
+    return fs.clip(rate / (fs.sqrt([v, *peaks][-1]) + eps), low, high) * m, m, v, *peaks
+
+
+def bounds(final: float, age: float) -> tuple[float, float]:
+    """AdaBound's, which close in on the final rate."""
+    return final * age / (age + 1), final * (age + 1) / age
+
+
+def adamax(
+    g: Tensor, m: Tensor, peak: Tensor, rate: float, beta1: float, beta2: float, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    m, peak = blend(m, g, beta1), fs.maximum(beta2 * peak, fs.abs(g))
+    return rate * m / (peak + eps), m, peak
+
+
 def adagrad(g: Tensor, total: Tensor, lr: float, eps: float) -> tuple[Tensor, Tensor]:
     total = total + g * g
     return lr * g / (fs.sqrt(total) + eps), total
@@ -60,6 +80,14 @@ def adagrad(g: Tensor, total: Tensor, lr: float, eps: float) -> tuple[Tensor, Te
 def rmsprop(g: Tensor, mean: Tensor, lr: float, keep: float, eps: float) -> tuple[Tensor, Tensor]:
     mean = blend(mean, g * g, keep)
     return lr * g / (fs.sqrt(mean) + eps), mean
+
+
+def padded_rmsprop(
+    g: Tensor, mean: Tensor, lr: float, keep: float, eps: float
+) -> tuple[Tensor, Tensor]:
+    """`eps` is under the root."""
+    mean = blend(mean, g * g, keep)
+    return lr * g / fs.sqrt(mean + eps), mean
 
 
 def graves(

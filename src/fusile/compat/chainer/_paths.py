@@ -20,9 +20,9 @@ _FUNCTIONS = {
         mean_squared_error negative_sampling sigmoid_cross_entropy softmax_cross_entropy
         squared_error triplet vae""",
     "math": """arctanh average basic_math batch_l2_norm_squared bias ceil cholesky clip cumprod
-        cumsum det einsum erf erfc exponential exponential_m1 fix floor fmod hyperbolic identity inv
-        linear_interpolate logarithm_1p logsumexp matmul maximum minimum minmax ndtr prod scale sign
-        sqrt square sum tensordot trigonometric""",
+        cumsum det einsum erf erfc exponential exponential_m1 fft fix floor fmod hyperbolic identity
+        inv linear_interpolate logarithm_1p logsumexp matmul maximum minimum minmax ndtr prod scale
+        sign sqrt square sum tensordot trigonometric""",
     "noise": "dropout gaussian gumbel_softmax zoneout",
     "normalization": """batch_normalization group_normalization l2_normalization layer_normalization
         local_response_normalization""",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fusile.compat._common.arguments import listed
 from fusile.compat.chainer._history import VariableNode, behind
 
 _VARIABLE_STYLE = {"shape": "octagon", "fillcolor": "#E0E0E0", "style": "filled"}
@@ -53,7 +54,7 @@ class ComputationalGraph:
 def build_computational_graph(
     outputs: Any, remove_split: bool = True, *styles: Any, **options: Any
 ) -> ComputationalGraph:
-    variables = list(behind(outputs if isinstance(outputs, tuple | list) else [outputs]))
+    variables = list(behind(listed(outputs)))
     made = [(x.creator_node, x) for x in variables if x.creator_node is not None]
     calls = list(dict.fromkeys(call for call, _ in made))
     used = [(x, call) for call in calls for x in dict.fromkeys(call.inputs)]

@@ -6,8 +6,7 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat._common import paths, updates
-from fusile.compat.chainer import _leftovers
+from fusile.compat._common import paths
 from fusile.compat.chainer._arrays import to_tensor
 
 
@@ -90,8 +89,6 @@ class GradientClipping:
 
     def __call__(self, opt: Any) -> None:
         gradients = [g for param in opt.target.params(False) if (g := param._grad) is not None]
-        # Each is needed for the norm and again after it, so it is worth storing.
-        updates.finish(*gradients, *_leftovers.take())
         with fs.no_grad():
             squares: Any = sum(fs.sum(fs.square(_widened(g))) for g in gradients)
             factor = fs.minimum(self.threshold / fs.sqrt(squares), 1.0)

@@ -97,10 +97,8 @@ class RMSpropRule(_Rule):
 
     def _step(self, g: Tensor, mean: Tensor, w: Tensor) -> Any:
         hp = self.hyperparam
-        if not hp.eps_inside_sqrt:
-            return updates.rmsprop(g, mean, hp.lr, hp.alpha, hp.eps)
-        mean = updates.blend(mean, g * g, hp.alpha)
-        return g * hp.lr / fs.sqrt(mean + hp.eps), mean
+        rule = updates.padded_rmsprop if hp.eps_inside_sqrt else updates.rmsprop
+        return rule(g, mean, hp.lr, hp.alpha, hp.eps)
 
 
 class RMSpropGravesRule(_Rule):
@@ -170,20 +168,20 @@ class AdamRule(_Rule):
     def bounds(self) -> tuple[float, float]:
         hp = self.hyperparam
         final, age = hp.final_lr * hp.alpha / self.initial_alpha, hp.gamma * self.t
-        return final * age / (age + 1), final * (age + 1) / age if age else math.inf
+        return updates.bounds(final, age) if age else (0.0, math.inf)
 
     def _step(self, g: Tensor, m: Tensor, v: Tensor, *rest: Tensor) -> Any:
         hp, (*largest, w) = self.hyperparam, rest
-        m, v = updates.blend(m, g, hp.beta1), updates.blend(v, g * g, hp.beta2)
-        largest = [fs.maximum(x, v) for x in largest]
-        root = fs.sqrt(largest[0] if largest else v) + hp.eps
-        if hp.adabound:
-            step = m * fs.clip(self.alpha_t / root, *self.bounds) * hp.eta
+        numbers = hp.beta1, hp.beta2, hp.eps
+        if hp.adabound or largest:
+            bounds = self.bounds if hp.adabound else (-math.inf, math.inf)
+            step, *state = updates.bounded_adam(g, m, v, *largest, self.alpha_t, *numbers, *bounds)
+            step = step * hp.eta
         else:
-            step = m * (self.alpha_t * hp.eta) / root
+            step, *state = updates.adam(g, m, v, self.alpha_t * hp.eta, *numbers)
         if hp.weight_decay_rate:
             step = step + w * (hp.weight_decay_rate * hp.eta)
-        return step, m, v, *largest
+        return step, *state
 
 
 class _Method(GradientMethod):

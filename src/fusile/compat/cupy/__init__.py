@@ -3,7 +3,7 @@
 _array    `ndarray`
 _kernels  `ElementwiseKernel`, `ReductionKernel` and `fuse`
 cuda      devices, and streams and memory pools that have nothing to do
-linalg, random, testing, _cupyx
+fft, linalg, random, testing, _cupyx
 
 NumPy's functions come from `_common.numpy_like`.
 """
@@ -14,10 +14,11 @@ from typing import Any as _Any
 
 import numpy as _numpy
 
+import fusile as _fs
 from fusile.compat._common import missing as _missing
 from fusile.compat._common import numpy_like as _numpy_like
 from fusile.compat._common import paths as _paths
-from fusile.compat.cupy import _array, cuda, linalg, random, testing
+from fusile.compat.cupy import _array, cuda, fft, linalg, random, testing
 from fusile.compat.cupy._array import asnumpy, computed_by_numpy, ndarray, scatter_add
 from fusile.compat.cupy._kernels import (
     ElementwiseKernel,
@@ -34,7 +35,7 @@ _NUMPYS_OWN = """
     bool_ byte double dtype e euler_gamma finfo float16 float32 float64 floating generic half iinfo
     inexact inf int8 int16 int32 int64 int_ intc integer intp isscalar issubdtype longlong nan
     newaxis number pi promote_types s_ index_exp short signedinteger single ubyte uint uint8 uint16
-    uint32 uint64 uintc ulonglong unsignedinteger ushort binary_repr base_repr
+    uint32 uint64 uintc ulonglong unsignedinteger ushort binary_repr base_repr complex64 complex128
 """
 # These are rare in training, and read their arguments' values.
 _BY_NUMPY = """
@@ -49,6 +50,15 @@ globals().update(
     **{name: computed_by_numpy(_numpy, name) for name in _BY_NUMPY.split()},
 )
 float_, Inf, NaN = _numpy.float64, _numpy.inf, _numpy.nan
+angle = _array.of_floats(_fs.angle, "angle")
+
+
+def real(val: _Any) -> _Any:
+    return val.real
+
+
+def imag(val: _Any) -> _Any:
+    return val.imag
 
 
 def get_array_module(*args: _Any) -> _Any:

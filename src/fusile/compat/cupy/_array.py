@@ -11,7 +11,7 @@ from fusile import Tensor
 from fusile.compat._common import devices, missing
 from fusile.compat._common.numpy_like import Array, picking
 from fusile.compat._common.numpy_like.array import device_of, on_host
-from fusile.compat._common.numpy_like.operands import Function, as_tensor
+from fusile.compat._common.numpy_like.operands import Function, as_floats, as_tensor
 from fusile.compat.cupy import cuda
 
 
@@ -50,7 +50,11 @@ class ndarray(Array):
 
     @property
     def real(self) -> Any:
-        return self
+        return self.adopt(fs.real(self)) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> Any:
+        return self.adopt(fs.imag(self) if self.dtype.kind == "c" else fs.zeros_like(self))
 
     def get(self, stream: Any = None, order: Any = "C", out: Any = None) -> Any:
         if out is None:
@@ -133,6 +137,11 @@ def asnumpy(a: Any, stream: Any = None, order: Any = "C") -> Any:
 
 def scatter_add(a: ndarray, slices: Any, value: Any) -> None:
     a.scatter_add(slices, value)
+
+
+def of_floats(function: Function, name: str) -> Function:
+    """A function whose first argument becomes float64 if it holds integers."""
+    return ndarray.offering(lambda a, *args, **more: function(as_floats(a), *args, **more), name)
 
 
 def computed_by_numpy(source: Any, name: str) -> Function:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 import fusile as fs
-from fusile.compat._common.numpy_like.operands import Function, alike, as_floats, as_tensor
-from fusile.compat.cupy._array import computed_by_numpy, ndarray
+from fusile.compat._common.numpy_like.operands import Function, alike, as_tensor
+from fusile.compat.cupy._array import computed_by_numpy, ndarray, of_floats
 
 
 def _svd(a: fs.Tensor, full_matrices: bool = True, compute_uv: bool = True) -> Any:
@@ -25,21 +25,17 @@ def _symmetric(function: Function) -> Function:
     return from_triangle
 
 
-def _of_floats(function: Function, name: str) -> Function:
-    return ndarray.offering(lambda a, *args, **more: function(as_floats(a), *args, **more), name)
-
-
-norm = _of_floats(fs.linalg.norm, "norm")
-cholesky = _of_floats(fs.linalg.cholesky, "cholesky")
-det = _of_floats(fs.linalg.det, "det")
-slogdet = _of_floats(fs.linalg.slogdet, "slogdet")
-inv = _of_floats(fs.linalg.inv, "inv")
-pinv = _of_floats(lambda a, rcond=1e-15: fs.linalg.pinv(a, rtol=rcond), "pinv")
-solve = _of_floats(lambda a, b: fs.linalg.solve(*alike(a, b)), "solve")
-svd = _of_floats(_svd, "svd")
-qr = _of_floats(_qr, "qr")
-eigh = _of_floats(_symmetric(fs.linalg.eigh), "eigh")
-eigvalsh = _of_floats(_symmetric(fs.linalg.eigvalsh), "eigvalsh")
+norm = of_floats(fs.linalg.norm, "norm")
+cholesky = of_floats(fs.linalg.cholesky, "cholesky")
+det = of_floats(fs.linalg.det, "det")
+slogdet = of_floats(fs.linalg.slogdet, "slogdet")
+inv = of_floats(fs.linalg.inv, "inv")
+pinv = of_floats(lambda a, rcond=1e-15: fs.linalg.pinv(a, rtol=rcond), "pinv")
+solve = of_floats(lambda a, b: fs.linalg.solve(*alike(a, b)), "solve")
+svd = of_floats(_svd, "svd")
+qr = of_floats(_qr, "qr")
+eigh = of_floats(_symmetric(fs.linalg.eigh), "eigh")
+eigvalsh = of_floats(_symmetric(fs.linalg.eigvalsh), "eigvalsh")
 matrix_power = ndarray.offering(
     lambda M, n: fs.linalg.matrix_power(as_tensor(M), n), "matrix_power"
 )

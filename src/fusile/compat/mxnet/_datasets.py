@@ -1,13 +1,9 @@
-"""Finds the files that the original would download, and reads those of MNIST."""
+"""Finds the files that the original would download."""
 
-import gzip
 import os
-import zlib
 from typing import Any
 
-import numpy as np
-
-from fusile.compat._common import files
+from fusile.compat._common import datasets
 
 
 def folder(root: Any, *usual: str) -> str:
@@ -27,20 +23,6 @@ def located(root: str, *names: str) -> str:
     )
 
 
-def read_idx(path: str) -> Any:
-    with open(path, "rb") as file:
-        contents = file.read()
-    try:
-        reader = files.Reader(
-            gzip.decompress(contents) if contents[:1] == b"\x1f" else contents, path
-        )
-    except (OSError, EOFError, zlib.error) as failure:
-        raise ValueError(f"cannot read {path!r}: {failure}") from None
-    if bytes(reader.take(3)) != b"\0\0\x08":
-        reader.fail("it is not an IDX file of bytes")
-    return reader.array(reader.array([reader.number("B")], ">u4").tolist(), np.uint8)
-
-
 def mnist_paths(root: str, train: bool) -> tuple[str, str]:
     """Of the pictures and of the labels."""
     stems = (f"{'train' if train else 't10k'}-{x}-ubyte" for x in ("images-idx3", "labels-idx1"))
@@ -49,4 +31,4 @@ def mnist_paths(root: str, train: bool) -> tuple[str, str]:
 
 
 def read_mnist(root: str, train: bool) -> list[Any]:
-    return [read_idx(path) for path in mnist_paths(root, train)]
+    return [datasets.read_idx(path) for path in mnist_paths(root, train)]

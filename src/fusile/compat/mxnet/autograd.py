@@ -5,6 +5,7 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.arguments import listed
 from fusile.compat.mxnet._tape import Variable, state, variables_behind
 from fusile.compat.mxnet.base import MXNetError
 from fusile.compat.mxnet.ndarray._array import NDArray, recorded
@@ -67,14 +68,10 @@ def predict_mode() -> _Scope:
     return _Scope(None, False)
 
 
-def _listed(x: Any) -> list[Any]:
-    return list(x) if isinstance(x, list | tuple) else [x]
-
-
 def mark_variables(variables: Any, gradients: Any, grad_reqs: Any = "write") -> None:
-    variables = _listed(variables)
+    variables = listed(variables)
     requests = [grad_reqs] * len(variables) if isinstance(grad_reqs, str) else grad_reqs
-    for x, gradient, request in zip(variables, _listed(gradients), requests, strict=True):
+    for x, gradient, request in zip(variables, listed(gradients), requests, strict=True):
         x._collect(gradient, request)
 
 
@@ -93,13 +90,13 @@ def seeded(heads: Sequence[Tensor], weights: Sequence[Any]) -> tuple[list[Tensor
 
 
 def _prepared(heads: Any, head_grads: Any) -> tuple[list[Any], list[Tensor], list[Tensor]]:
-    heads = _listed(heads)
+    heads = listed(heads)
     if not all(y._entry for y in heads):
         raise MXNetError(
             "the array is not in a recorded graph; compute it from an array with attach_grad() "
             "under autograd.record(), and pass retain_graph=True to go through a graph twice"
         )
-    weights = [None] * len(heads) if head_grads is None else _listed(head_grads)
+    weights = [None] * len(heads) if head_grads is None else listed(head_grads)
     return [y._entry for y in heads], *seeded([y._tensor for y in heads], weights)
 
 
@@ -134,7 +131,7 @@ def grad(
 ) -> Any:
     """A list of the gradients for these variables, even for one. Their buffers stay as they are."""
     entries, roots, seeds = _prepared(heads, head_grads)
-    wanted, reached = _listed(variables), set(variables_behind(entries, frees=False))
+    wanted, reached = listed(variables), set(variables_behind(entries, frees=False))
     if not all(isinstance(x._entry, Variable) and x._entry in reached for x in wanted):
         raise MXNetError("each variable needs attach_grad(), and the heads must depend on it")
     tensors = [x._tensor for x in wanted]
@@ -144,7 +141,7 @@ def grad(
     if not retain_graph and not create_graph:
         variables_behind(entries, frees=True)
         fs.autograd.release(*roots)
-    entries += [x._entry for x in _listed(head_grads) if x is not None and x._entry]
+    entries += [x._entry for x in listed(head_grads) if x is not None and x._entry]
     entry = entries if create_graph else None
     return [
         NDArray(fs.zeros_like(x._tensor) if g is None else g, x.ctx, entry)
@@ -172,7 +169,7 @@ class Function:
         arrays = [x for x in inputs if isinstance(x, NDArray)]
         if not state.is_recording or not arrays:
             return result
-        values, tensors = [y._tensor for y in _listed(result)], [x._tensor for x in arrays]
+        values, tensors = [y._tensor for y in listed(result)], [x._tensor for x in arrays]
         found, entry = recorded(arrays, with_rule, values, tensors, self.backward)
         outputs = [NDArray(y, arrays[0].ctx, entry) for y in found]
         return outputs[0] if isinstance(result, NDArray) else type(result)(outputs)
@@ -193,5 +190,5 @@ class _Ruled(fs.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
         with pause(ctx.is_training):
-            found = _listed(ctx.rule(*map(NDArray, gradients)))
+            found = listed(ctx.rule(*map(NDArray, gradients)))
         return None, None, *[None if g is None else g._tensor for g in found]

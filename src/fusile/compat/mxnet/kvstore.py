@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fusile.compat._common import missing
+from fusile.compat._common.arguments import listed
 from fusile.compat.mxnet.base import MXNetError
 from fusile.compat.mxnet.optimizer._updater import Updater, summed
 
@@ -16,7 +17,7 @@ def check_local(store: Any) -> None:
 
 def _by_key(key: Any, value: Any) -> Iterator[tuple[Any, list[Any]]]:
     rows = zip(key, value, strict=True) if isinstance(key, list | tuple) else [(key, value)]
-    return ((k, list(x) if isinstance(x, list | tuple) else [x]) for k, x in rows)
+    return ((k, listed(x)) for k, x in rows)
 
 
 class KVStore:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from fusile.compat._common import files, missing
+from fusile.compat._common import files, pictures
 from fusile.compat.mxnet.base import MXNetError
 
 __all__ = [
@@ -189,21 +189,16 @@ def unpack(s: bytes) -> tuple[IRHeader, bytes]:
 
 def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
     """The channels are blue, green and red, as in OpenCV."""
-    image, encoded = missing.extra("PIL.Image", "images"), io.BytesIO()
     pixels = _swapped(np.clip(np.asarray(img), 0, 255).astype(np.uint8))
-    if img_fmt.lower() == ".png":
-        image.fromarray(pixels).save(encoded, "PNG", compress_level=min(quality, 9))
-    else:
-        kind = image.registered_extensions()[img_fmt.lower()]
-        image.fromarray(pixels).save(encoded, kind, quality=quality)
-    return pack(header, encoded.getvalue())
+    how = {"compress_level": min(quality, 9)} if img_fmt.lower() == ".png" else {"quality": quality}
+    return pack(header, pictures.encoded(pixels, img_fmt, **how))
 
 
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
     """`iscolor` is 1 for three channels, 0 for grey, and -1 for what the image has."""
     header, encoded = unpack(s)
     try:
-        image = missing.extra("PIL.Image", "images").open(io.BytesIO(encoded))
+        image = pictures.pillow().open(io.BytesIO(encoded))
         if iscolor >= 0 or image.mode not in ("L", "RGB", "RGBA"):
             image = image.convert("RGB" if iscolor else "L")
         return header, _swapped(np.array(image))

@@ -46,7 +46,7 @@ _COMPARISONS = {
 }
 _UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
 _OF_SHAPES = np.shape, np.ndim, np.size
-_OPERANDS = (Tensor, float, int, np.ndarray, np.generic, list, tuple)
+_OPERANDS = (Tensor, float, int, complex, np.ndarray, np.generic, list, tuple)
 
 device_of: Function = Tensor.device.fget  # for libraries whose `device` is another thing
 

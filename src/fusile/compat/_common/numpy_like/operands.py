@@ -11,8 +11,8 @@ from fusile import Tensor
 
 Function: TypeAlias = Callable[..., Any]
 
-_NUMBERS = (float, int, np.number, np.bool_)
-_RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
+_NUMBERS = (float, int, complex, np.number, np.bool_)
+_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 def as_tensor(x: Any, dtype: Any = None) -> Tensor:
@@ -26,7 +26,7 @@ def as_tensor(x: Any, dtype: Any = None) -> Tensor:
 
 def as_floats(x: Any) -> Tensor:
     x = as_tensor(x)
-    return x if x.dtype.kind == "f" else fs.astype(x, fs.float64)
+    return x if x.dtype.kind in "fc" else fs.astype(x, fs.float64)
 
 
 def on_tensor(function: Function) -> Function:
@@ -57,6 +57,8 @@ def _cast(x: Any, dtype: Any) -> Any:
 def _number_type(x: Any, arrays: Sequence[Any]) -> Any:
     if type(x) is float:
         return float
+    if isinstance(x, complex | np.complexfloating):
+        return complex
     own = np.dtype(x.__class__ if isinstance(x, int | np.generic) else float)
     widest = np.result_type(*arrays)
     if own.kind == "b" or _RANK[own.kind] > _RANK.get(widest.kind, 2):

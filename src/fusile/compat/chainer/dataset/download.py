@@ -2,11 +2,10 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from fusile.compat._common import downloads
+from fusile.compat._common import downloads, files
 
 _dataset_root = os.environ.get("CHAINER_DATASET_ROOT") or os.path.expanduser("~/.chainer/dataset")
 
@@ -27,20 +26,10 @@ def get_dataset_directory(dataset_name: str, create_directory: bool = True) -> s
     return path
 
 
-def write_whole(path: str, write: Callable[[str], Any]) -> Any:
-    """`write` is given another path with the same last part, and only a finished file is kept."""
-    folder, name = os.path.split(os.path.abspath(path))
-    os.makedirs(folder, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as scratch:
-        result = write(os.path.join(scratch, name))
-        os.replace(os.path.join(scratch, name), path)
-    return result
-
-
 def cache_or_load_file(
     path: str, creator: Callable[[str], Any], loader: Callable[[str], Any]
 ) -> Any:
-    return loader(path) if os.path.exists(path) else write_whole(path, creator)
+    return loader(path) if os.path.exists(path) else files.write_by(path, creator)
 
 
 def cached_download(url: str) -> str:

@@ -1,7 +1,6 @@
 """MNIST, CIFAR and the Penn Treebank. They are downloaded once, and kept as Chainer keeps them."""
 
 import functools
-import gzip
 import os
 import tarfile
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fusile.compat._common import files
+from fusile.compat._common.datasets import read_cifar, read_idx
 from fusile.compat.chainer.configuration import get_dtype
 from fusile.compat.chainer.dataset import download
 from fusile.compat.chainer.datasets._combined import TupleDataset
@@ -47,11 +47,7 @@ def _scaled(pixels: Any, shapes: dict[int, Any], ndim: int, scale: float, dtype:
 
 
 def _idx(url: str) -> Any:
-    """An array of bytes in MNIST's format."""
-    with gzip.open(download.cached_download(url)) as file:
-        reader = files.Reader(file.read(), url)
-    shape = reader.array([reader.take(4)[3]], ">i4").tolist()
-    return reader.array(shape, np.uint8)
+    return read_idx(download.cached_download(url))
 
 
 def _mnist_part(address: str) -> dict[str, Any]:
@@ -78,15 +74,13 @@ def _get_mnist(
 
 
 def _cifar_arrays(classes: int) -> dict[str, Any]:
-    """A record is one label, or a coarse and a fine one, and then the pixels."""
-    labels, found = 1 if classes == 10 else 2, {}
+    found = {}
     with tarfile.open(download.cached_download(_CIFAR.format(classes))) as archive:
         names = sorted(x for x in archive.getnames() if x.endswith(".bin"))
         for part in "train", "test":
             chosen = [x for x in names if ("test" in x) == (part == "test")]
-            contents = b"".join(file.read() for file in map(archive.extractfile, chosen) if file)
-            records = np.frombuffer(contents, np.uint8).reshape(-1, labels + 3072)
-            found[part + "_x"], found[part + "_y"] = records[:, labels:], records[:, labels - 1]
+            pixels, labels = read_cifar(map(archive.extractfile, chosen), 1 if classes == 10 else 2)
+            found[part + "_x"], found[part + "_y"] = pixels, labels[:, -1]
     return found
 
 

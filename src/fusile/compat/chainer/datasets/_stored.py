@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import missing
+from fusile.compat._common import pictures
 from fusile.compat.chainer.configuration import get_dtype
 from fusile.compat.chainer.dataset import DatasetMixin
 
@@ -17,7 +17,7 @@ def _lines(path: Any, encoding: Any = None, errors: Any = None, newline: Any = N
 
 def _image(root: Any, path: Any, dtype: Any) -> Any:
     """With its channels first."""
-    with missing.extra("PIL.Image", "images").open(os.path.join(root, path)) as image:
+    with pictures.pillow().open(os.path.join(root, path)) as image:
         return np.atleast_3d(np.array(image, dtype)).transpose(2, 0, 1)
 
 

@@ -7,14 +7,12 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.windows import CONVOLUTIONS, TRANSPOSED
 from fusile.compat.chainer._builtin import builtin, expect, formulas
 from fusile.compat.chainer.utils import conv
 from fusile.nn import functional as nn
 
 Optional = Tensor | None
-
-_CONVOLUTIONS = {1: nn.conv1d, 2: nn.conv2d, 3: nn.conv3d}
-TRANSPOSED = {1: nn.conv_transpose1d, 2: nn.conv_transpose2d, 3: nn.conv_transpose3d}
 
 
 def per_axis(value: Any, rank: int) -> tuple[int, ...]:
@@ -78,7 +76,7 @@ def _convolution(wanted: int | None) -> Any:
         steps, margins, gaps = (per_axis(value, rank) for value in (stride, pad, dilate))
         if cover_all:
             x = conv.padded(x, steps, [0] * rank, True)
-        return _CONVOLUTIONS[rank](x, W, b, steps, margins, gaps, groups)
+        return CONVOLUTIONS[rank](x, W, b, steps, margins, gaps, groups)
 
     return formula
 

@@ -9,9 +9,9 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.gradients import extreme
 from fusile.compat.chainer import utils
-from fusile.compat.chainer._arrays import with_gradient_of
-from fusile.compat.chainer._builtin import ALL, builtin, expect, formulas
+from fusile.compat.chainer._builtin import ALL, builtin, expect, formulas, same_shapes
 
 _AS_THE_ENGINE = (
     "absolute arccos arcsin arctan arctanh cos cosh erf exp expm1 log log10 log1p log2 rsqrt sin "
@@ -22,16 +22,6 @@ _STEPS = {"ceil": fs.ceil, "fix": fs.trunc, "floor": fs.floor, "sign": fs.sign}
 
 def _unary(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x: function(x)
-
-
-def _extreme(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def formula(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-        """Each tie gets the whole gradient."""
-        top = fs.stop_gradient(reduce(x, axis, keepdims=True))
-        ties = fs.sum(fs.where(x == top, x, 0), axis, keepdims=keepdims, dtype=x.dtype)
-        return with_gradient_of(ties, top.reshape(ties.shape))
-
-    return formula
 
 
 def _aligned(y: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -54,6 +44,17 @@ def _normalize(x: Tensor, eps: float = 1e-5, axis: Any = 1) -> Tensor:
     return x / (fs.linalg.vector_norm(x, axis=axis, keepdims=True) + eps)
 
 
+def _fourier(transform: Callable[..., Tensor]) -> Callable[..., Any]:
+    def formula(x: Any) -> tuple[Tensor, Tensor]:
+        """Along the last axis. A complex array is a pair of its real and imaginary parts."""
+        same_shapes(*x)
+        real, imaginary = x
+        y = transform(real + 1j * imaginary)
+        return fs.real(y).astype(real.dtype), fs.imag(y).astype(real.dtype)
+
+    return formula
+
+
 TABLE = {
     **formulas(1, **{name: _unary(getattr(fs, name)) for name in _AS_THE_ENGINE.split()}),
     **formulas(1, **{name: _unary(function) for name, function in _STEPS.items()}),
@@ -68,12 +69,14 @@ TABLE = {
         cumsum=lambda x, axis=None: fs.cumsum(x.ravel() if axis is None else x, axis or 0),
         cumprod=lambda x, axis=None: fs.cumprod(x.ravel() if axis is None else x, axis or 0),
         logsumexp=lambda x, axis=None: fs.logsumexp(x, axis),
-        max=_extreme(fs.max),
-        min=_extreme(fs.min),
+        max=extreme(fs.max),
+        min=extreme(fs.min),
         argmax=lambda x, axis=None: fs.argmax(x, axis).int(),
         argmin=lambda x, axis=None: fs.argmin(x, axis).int(),
         batch_l2_norm_squared=lambda x: fs.sum(x * x, tuple(range(1, x.ndim))),
         normalize=_normalize,
+        fft=_fourier(fs.fft.fft),
+        ifft=_fourier(fs.fft.ifft),
         det=lambda a: fs.linalg.det(a),
         batch_det=lambda a: fs.linalg.det(a),
         inv=lambda a: fs.linalg.inv(a),

@@ -7,13 +7,11 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.windows import MAXIMA, MEANS, TRANSPOSED
 from fusile.compat.chainer._builtin import builtin, choice, expect, formulas, tensor_of
-from fusile.compat.chainer.functions._connections import RANKS, TRANSPOSED, per_axis, rank_of
+from fusile.compat.chainer.functions._connections import RANKS, per_axis, rank_of
 from fusile.compat.chainer.utils import conv
 from fusile.nn import functional as nn
-
-_MAXIMA = {1: nn.max_pool1d, 2: nn.max_pool2d, 3: nn.max_pool3d}
-_AVERAGES = {1: nn.avg_pool1d, 2: nn.avg_pool2d, 3: nn.avg_pool3d}
 
 
 def _geometry(x: Tensor, wanted: int | None, ksize: Any, stride: Any, pad: Any) -> list[Any]:
@@ -24,7 +22,7 @@ def _geometry(x: Tensor, wanted: int | None, ksize: Any, stride: Any, pad: Any) 
 @builtin(label="MaxPooling")
 def _maxima(x: Tensor, rank: Any, window: Any, cover_all: bool, return_indices: bool) -> Any:
     sizes, steps, margins = _geometry(x, rank, *window)
-    pool = _MAXIMA[len(sizes)]
+    pool = MAXIMA[len(sizes)]
     if not return_indices and all(
         p <= k / 2 and p + s <= k for k, s, p in zip(sizes, steps, margins)
     ):
@@ -63,7 +61,7 @@ def _average_pooling(rank: int | None) -> Any:
 
         def pooled(values: Tensor) -> Tensor:
             padded = conv.padded(values, steps, margins, False, pad_value or 0)
-            return _AVERAGES[len(sizes)](padded, sizes, steps)
+            return MEANS[len(sizes)](padded, sizes, steps)
 
         return pooled(x) / pooled(fs.ones_like(x[:1, :1])) if pad_value is None else pooled(x)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import missing
+from fusile.compat._common import pictures
 from fusile.compat.chainer import functions as F
 from fusile.compat.chainer import initializers
 from fusile.compat.chainer.configuration import get_dtype, no_backprop_mode, using_config
@@ -23,7 +23,7 @@ def _prepare(means: list[float], image: Any, size: Any = (224, 224)) -> Any:
     if isinstance(image, np.ndarray):
         if image.ndim == 3 and len(image) in (1, 3):
             image = image[0] if len(image) == 1 else np.moveaxis(image, 0, 2)
-        image = missing.extra("PIL.Image", "images").fromarray(image.astype(np.uint8))
+        image = pictures.pillow().fromarray(image.astype(np.uint8))
     image = image.convert("RGB")
     pixels = np.asarray(image.resize(size) if size else image, get_dtype())
     return np.moveaxis(pixels[..., ::-1] - np.array(means, pixels.dtype), 2, 0)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusile.compat import cupy
+from fusile.compat._common.arguments import listed
 from fusile.compat.chainer.serializer import Deserializer, Serializer
 
 
@@ -73,7 +74,7 @@ class NpzDeserializer(_AtPath, Deserializer):
 
     def _is_ignored(self, key: str) -> bool:
         names = self.ignore_names
-        tests = names if isinstance(names, list | tuple) else [names]
+        tests = listed(names)
         return any(test(key) if callable(test) else test == key for test in tests)
 
     def _check(self, key: str, entry: Any, value: Any) -> None:

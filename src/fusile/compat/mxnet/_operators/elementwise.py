@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.gradients import straight_through
 from fusile.compat.mxnet._operators.options import DType
 from fusile.compat.mxnet._operators.table import cast, operator
 from fusile.nn import functional as F
@@ -52,10 +53,6 @@ def _inverse_erf(x: Tensor) -> Tensor:
     return fs.where(abs(x) == 1, fs.sign(x) * fs.inf, y)
 
 
-def _straight_through(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda x: fs.stop_gradient(function(x)) + (x - fs.stop_gradient(x))
-
-
 _AS_THE_ENGINE = """abs arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh erf exp expm1
 floor log log10 log1p log2 logical_not negative reciprocal relu rsqrt sigmoid sign sin sinh sqrt
 square tan tanh trunc"""
@@ -76,8 +73,8 @@ UNARY: dict[str, Callable[..., Tensor]] = {
     "erfinv": _inverse_erf,
     "zeros_like": fs.zeros_like,
     "ones_like": fs.ones_like,
-    "_contrib_round_ste": _straight_through(round_away),
-    "_contrib_sign_ste": _straight_through(fs.sign),
+    "_contrib_round_ste": straight_through(round_away),
+    "_contrib_sign_ste": straight_through(fs.sign),
     "_contrib_div_sqrt_dim": lambda x: x / math.sqrt(x.shape[-1]),
     "_contrib_isnan": fs.isnan,
     "_contrib_isinf": fs.isinf,

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common import missing
+from fusile.compat._common.gradients import extreme
 from fusile.compat.mxnet._operators.options import FLOAT32, DType, Ints
 from fusile.compat.mxnet._operators.table import axis_of, cast, operator
 
@@ -16,24 +18,6 @@ def _axes(x: Tensor, axis: Ints, exclude: bool = False) -> Ints | None:
         return axis
     kept = [axis_of(k, x.ndim) for k in axis]
     return tuple(k for k in range(x.ndim) if k not in kept)
-
-
-def _extreme(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Every winner gets the whole gradient."""
-
-    def forward(x: Tensor, axes: Any) -> Any:
-        y = function(x, axes, keepdims=True)
-        return y, x == y
-
-    kept = fs.custom_vjp(lambda x, axes: function(x, axes, keepdims=True), nondiff_argnums=[1])
-    kept.defvjp(forward, lambda axes, wins, g: (fs.where(wins, g, 0),))
-
-    def reduce(x: Tensor, axes: Any, keepdims: bool) -> Tensor:
-        if not x.requires_grad:
-            return function(x, axes, keepdims=keepdims)
-        return kept(x, axes) if keepdims else fs.squeeze(kept(x, axes), axes)
-
-    return reduce
 
 
 def _skipping_nan(function: Callable[..., Tensor], identity: int) -> Callable[..., Tensor]:
@@ -53,8 +37,8 @@ def _add_reduction(names: str, function: Callable[..., Tensor]) -> None:
 _add_reduction("sum sum_axis", fs.sum)
 _add_reduction("mean", fs.mean)
 _add_reduction("prod", fs.prod)
-_add_reduction("max max_axis", _extreme(fs.max))
-_add_reduction("min min_axis", _extreme(fs.min))
+_add_reduction("max max_axis", extreme(fs.max))
+_add_reduction("min min_axis", extreme(fs.min))
 _add_reduction("nansum", _skipping_nan(fs.sum, 0))
 _add_reduction("nanprod", _skipping_nan(fs.prod, 1))
 
@@ -140,6 +124,7 @@ def topk(
 
 @operator("all_finite multi_all_finite", typed_by=0)
 def all_finite(*data: Tensor, num_arrays: int = 1, init_output: bool = True) -> Tensor:
+    missing.options("mxnet.nd.all_finite", init_output=(init_output, True))
     return fs.stack([fs.isfinite(x).all() for x in data]).all().astype(FLOAT32)
 
 

@@ -1,10 +1,10 @@
 """Convolution and pooling, over one, two or three axes."""
 
-import math
 from typing import Any, Literal
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common import windows
 from fusile.compat.mxnet._operators.options import Ints, Shape
 from fusile.compat.mxnet._operators.table import Options, check_shapes, operator
 from fusile.nn import functional as F
@@ -12,10 +12,10 @@ from fusile.nn import functional as F
 ChannelsFirst = Literal["NCW", "NCHW", "NCDHW"]
 
 
-def _over_windows(name: str, data: Tensor, kernel: Ints) -> Any:
+def _rank(data: Tensor, kernel: Ints) -> int:
     if not 1 <= len(kernel) == data.ndim - 2 <= 3:
         raise ValueError(f"a kernel of {kernel} does not fit data of shape {data.shape}")
-    return getattr(F, f"{name}{len(kernel)}d")
+    return len(kernel)
 
 
 def _filters(shape: Shape, o: Options) -> Any:
@@ -38,7 +38,7 @@ def convolution(
     no_bias: bool = False,
     layout: ChannelsFirst | None = None,
 ) -> Tensor:
-    convolve = _over_windows("conv", data, kernel)
+    convolve = windows.CONVOLUTIONS[_rank(data, kernel)]
     check_shapes({"weight": (num_filter, data.shape[1] // num_group, *kernel)}, weight=weight)
     return convolve(data, weight, bias, stride or 1, pad or 0, dilate or 1, num_group)
 
@@ -65,7 +65,7 @@ def deconvolution(
     no_bias: bool = True,
     layout: ChannelsFirst | None = None,
 ) -> Tensor:
-    convolve, ones = _over_windows("conv_transpose", data, kernel), (1,) * len(kernel)
+    convolve, ones = windows.TRANSPOSED[_rank(data, kernel)], (1,) * len(kernel)
     check_shapes({"weight": (data.shape[1], num_filter // num_group, *kernel)}, weight=weight)
     stride, dilate = stride or ones, dilate or ones
     if any(target_shape):
@@ -97,8 +97,13 @@ def pooling(
     if global_pool and pool_type != "max":
         y = (fs.mean if pool_type == "avg" else fs.sum)(x, tuple(range(2, x.ndim)), keepdims=True)
     else:
-        stride, pad = stride or (1,) * len(kernel), pad or (0,) * len(kernel)
-        y = _pooled(x, pool_type, kernel, stride, pad, pooling_convention, count_include_pad)
+        rank = _rank(x, kernel)
+        stride, pad = stride or (1,) * rank, pad or (0,) * rank
+        axes = zip(x.shape[2:], kernel, stride, pad, strict=True)
+        overhangs = [_overhang(n + 2 * p, k, s, pooling_convention) for n, k, s, p in axes]
+        kinds = {"avg": "mean" if count_include_pad else "inner mean", "lp": "sum"}
+        kind = kinds.get(pool_type, pool_type)
+        y = windows.pooled(x, kind, (kernel, stride, pad), overhangs, finite=True)
     if pool_type == "lp":
         y = y ** (1 / p_value)
     return fs.moveaxis(y, 1, -1) if layout.endswith("C") else y
@@ -109,31 +114,6 @@ def _overhang(length: int, kernel: int, stride: int, convention: str) -> int:
     if convention == "same":
         return max((-(-length // stride) - 1) * stride + kernel - length, 0)
     return (kernel - length) % stride if convention == "full" else 0
-
-
-def _pooled(
-    x: Tensor, kind: str, kernel: Ints, stride: Ints, pad: Ints, convention: str, counts_pad: bool
-) -> Tensor:
-    pool = _over_windows("max_pool" if kind == "max" else "avg_pool", x, kernel)
-    axes = zip(x.shape[2:], kernel, stride, pad, strict=True)
-    overhangs = [_overhang(n + 2 * p, k, s, convention) for n, k, s, p in axes]
-    widths = [(0, 0), (0, 0), *[(p, p + more) for p, more in zip(pad, overhangs)]]
-    is_plain = not any(overhangs) and all(2 * p <= k for p, k in zip(pad, kernel))
-    if kind == "max":
-        if is_plain:
-            return pool(x, kernel, stride, pad)
-        return pool(fs.pad(x, widths, constant_values=fs.finfo(x.dtype).min), kernel, stride)
-    if is_plain and kind == "avg":
-        return pool(x, kernel, stride, pad, count_include_pad=counts_pad)
-    means = pool(fs.pad(x, widths), kernel, stride)
-    if kind != "avg":
-        return means * math.prod(kernel)
-    lengths = x.shape[2:]
-    if counts_pad:
-        lengths = tuple(n + 2 * p for n, p in zip(lengths, pad))
-        widths[2:] = [(0, more) for more in overhangs]
-    shares = pool(fs.pad(fs.ones((1, 1, *lengths), dtype=x.dtype), widths), kernel, stride)
-    return means / fs.where(shares > 0, shares, 1)
 
 
 @operator("im2col")

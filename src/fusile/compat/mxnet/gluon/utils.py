@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import math
 import os
-import tempfile
 import textwrap
 import warnings
 from collections.abc import Sequence
@@ -83,18 +82,12 @@ def download(
     path = os.path.normpath(os.path.join(path, name)) if os.path.isdir(path) else path
     if os.path.isfile(path) and not overwrite and (not sha1_hash or check_sha1(path, sha1_hash)):
         return path
-    os.makedirs(folder := os.path.dirname(path) or ".", exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        for left in reversed(range(retries + 1)):
-            try:
-                downloads.fetch(url, fresh := os.path.join(scratch, "download"))
-                break
-            except OSError:
-                if not left:
-                    raise
+
+    def check(fresh: str) -> None:
         if sha1_hash and not check_sha1(fresh, sha1_hash):
             raise OSError(f"the SHA-1 of {url} is not {sha1_hash}")
-        os.replace(fresh, path)
+
+    downloads.fetch(url, path, retries, check)
     return path
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import missing
+from fusile.compat._common import pictures
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.base import MXNetError
 from fusile.compat.mxnet.ndarray._array import from_values
@@ -44,7 +44,7 @@ def saturated(pixels: Any, dtype: Any) -> Any:
 
 
 def _decoded(source: Any, name: str, flag: int, to_rgb: bool) -> Any:
-    pillow, turning = (missing.extra(f"PIL.{x}", "images") for x in ("Image", "ImageOps"))
+    pillow, turning = pictures.pillow(), pictures.pillow("ImageOps")
     try:
         with pillow.open(source) as picture:
             pixels = np.atleast_3d(turning.exif_transpose(picture).convert("RGB" if flag else "L"))

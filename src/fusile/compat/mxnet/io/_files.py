@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import missing
-from fusile.compat.mxnet import _datasets
+from fusile.compat._common import datasets, missing
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet._operators.options import as_dtype
 from fusile.compat.mxnet.io._batches import NDArrayIter, _Producer
@@ -70,7 +69,7 @@ def MNISTIter(
     **options: Any,
 ) -> MXDataIter:
     """It shuffles once, and drops a short last batch."""
-    pictures, labels = _datasets.read_idx(image), _datasets.read_idx(label)
+    pictures, labels = datasets.read_idx(image), datasets.read_idx(label)
     rows = np.array_split(np.arange(len(labels)), num_parts)[part_index]
     if shuffle:
         np.random.default_rng(options.get("seed", 0)).shuffle(rows)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import missing
+from fusile.compat._common import pictures
 from fusile.compat.mxnet import image
 from fusile.compat.mxnet.image._pixels import like, saturated
 
@@ -84,7 +84,7 @@ class Changes:
         back *= (1 + ratio) / (2 * zoom)
         # Pillow's positions are those of pixels' corners, and the original's of their centres.
         matrix = np.column_stack([back, (old + 1 - back @ (new + 1)) / 2]).ravel().tolist()
-        pillow, pixels = missing.extra("PIL.Image", "images"), x.asnumpy()
+        pillow, pixels = pictures.pillow(), x.asnumpy()
         method = {0: pillow.NEAREST, 2: pillow.BICUBIC}.get(self.inter_method, pillow.BILINEAR)
         how = tuple(map(int, new)), pillow.AFFINE, matrix, method, 1, self.fill_value
         planes = [pillow.fromarray(plane).transform(*how) for plane in np.moveaxis(pixels, 2, 0)]

@@ -6,12 +6,9 @@ from typing import Any
 
 import numpy
 
+from fusile.compat._common.arguments import listed
 from fusile.compat.mxnet._registry import Registry
 from fusile.compat.mxnet.ndarray import NDArray
-
-
-def listed(x: Any) -> list[Any]:
-    return list(x) if isinstance(x, list | tuple) else [x]
 
 
 def on_host(x: Any) -> Any:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusile.compat._common import missing
+from fusile.compat._common.arguments import listed as _as_list
 from fusile.compat.mxnet import metric, model
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.initializer import Uniform
 from fusile.compat.mxnet.io import DataBatch
-from fusile.compat.mxnet.metric._base import listed as _as_list
 
 DEFAULT_INITIALIZER = Uniform(0.01)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusile import Tensor
+from fusile.compat._common.arguments import listed
 from fusile.compat.mxnet._namespaces import sorted_arguments
 from fusile.compat.mxnet._operators import Operator
 from fusile.compat.mxnet._tape import state
@@ -44,7 +45,7 @@ def _results(function: Callable[..., Any], arrays: Sequence[NDArray], *more: Any
 def _delivered(results: list[NDArray], out: Any) -> Any:
     if out is None:
         return results[0] if len(results) == 1 else results
-    targets = out if isinstance(out, list | tuple) else [out]
+    targets = listed(out)
     if len(targets) != len(results):
         raise MXNetError(f"out has {len(targets)} arrays, for {len(results)} results")
     for target, result in zip(targets, results):

@@ -4,15 +4,13 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-
-def _listed(x: Any) -> list[Any]:
-    return list(x) if isinstance(x, list | tuple) else [x]
+from fusile.compat._common.arguments import listed
 
 
 def add_to(contrib: ModuleType, nd: Any) -> None:
     def stacked(steps: Sequence[Any], length: int) -> Any:
         """Each step gave an array or a list of them. Zeros stand for the steps not taken."""
-        columns = zip(*map(_listed, steps))
+        columns = zip(*map(listed, steps))
         found = [nd.stack(*x, *[nd.zeros_like(x[0])] * (length - len(x))) for x in columns]
         return found if not steps or isinstance(steps[0], list | tuple) else found[0]
 
@@ -27,8 +25,8 @@ def add_to(contrib: ModuleType, nd: Any) -> None:
         cond: Callable[..., Any], func: Callable[..., Any], loop_vars: Any, max_iterations: int
     ) -> Any:
         steps: list[Any] = []
-        while len(steps) < max_iterations and cond(*_listed(loop_vars)):
-            output, loop_vars = func(*_listed(loop_vars))
+        while len(steps) < max_iterations and cond(*listed(loop_vars)):
+            output, loop_vars = func(*listed(loop_vars))
             steps.append([] if output is None else output)
         return stacked(steps, max_iterations), loop_vars
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fusile.compat._common import files
+from fusile.compat._common.arguments import listed
 from fusile.compat.mxnet._operators.options import DTYPES
 from fusile.compat.mxnet.base import MXNetError
 from fusile.compat.mxnet.context import cpu
@@ -24,7 +25,7 @@ def save(fname: Any, data: Any) -> None:
     if isinstance(data, dict):
         names, arrays = list(data), list(data.values())
     else:
-        names, arrays = [], list(data) if isinstance(data, list | tuple) else [data]
+        names, arrays = [], listed(data)
     if not all(isinstance(x, NDArray) for x in arrays) or not all(type(x) is str for x in names):
         raise TypeError("save takes an NDArray, a list of them, or a dictionary with string keys")
     files.write(fname, _parts(names, arrays))

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fusile.compat._common.arguments import listed
 from fusile.compat.mxnet._registry import Registry
 
 
@@ -87,7 +88,7 @@ class Optimizer:
 
     def _update_count(self, index: Any) -> None:
         counts = self._index_update_count
-        for key in index if isinstance(index, list | tuple) else [index]:
+        for key in listed(index):
             counts[key] = counts.get(key, self.begin_num_update) + 1
             self.num_update = max(self.num_update, counts[key])
 

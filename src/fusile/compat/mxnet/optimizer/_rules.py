@@ -197,8 +197,7 @@ class RMSProp(_Formula):
                 g, n, m, v, now.lr, self.gamma1, self.gamma2, self.epsilon
             )
         else:
-            state = [blend(n, g * g, self.gamma1)]
-            step = now.lr * g / fs.sqrt(state[0] + self.epsilon)
+            step, *state = updates.padded_rmsprop(g, n, now.lr, self.gamma1, self.epsilon)
         if self.clip_weights:
             step = now.w - fs.clip(now.w - step, -self.clip_weights, self.clip_weights)
         return step, *state
@@ -223,8 +222,8 @@ class Adamax(_Formula):
     _clips_the_decay = True
 
     def _change(self, now: Now, g: Tensor, m: Tensor, peak: Tensor) -> Change:
-        m, peak = blend(m, g, self.beta1), fs.maximum(self.beta2 * peak, abs(g))
-        return now.lr / (1 - self.beta1**now.t) * m / peak, m, peak
+        rate = now.lr / (1 - self.beta1**now.t)
+        return updates.adamax(g, m, peak, rate, self.beta1, self.beta2, 0)
 
 
 @register

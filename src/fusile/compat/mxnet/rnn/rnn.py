@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from fusile.compat._common.arguments import listed
 from fusile.compat.mxnet import callback, model
-from fusile.compat.mxnet.metric._base import listed
 
 
 def save_rnn_checkpoint(

@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from fusile.compat._common.arguments import listed
+
 Message = dict[str, Any]
 
 _DEEPEST = 32
@@ -65,7 +67,7 @@ def _word(value: Any) -> str:
 
 def lines(message: Message, indent: str = "") -> Iterator[str]:
     for name, values in message.items():
-        for value in values if isinstance(values, list | tuple) else [values]:
+        for value in listed(values):
             if isinstance(value, dict):
                 yield f"{indent}{name} {{\n"
                 yield from lines(value, indent + "  ")

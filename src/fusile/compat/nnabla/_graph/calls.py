@@ -120,12 +120,3 @@ def outline(call: Call, shapes: tuple[Shape, ...]) -> Outline:
         raise Error(f"{call.type_name}{given}: {failure}") from None
     count = len(results) - len(call.states)
     return Outline(tuple(x.shape for x in results[:count]), tuple(draws))
-
-
-@fs.custom_vjp
-def through(value: Tensor, x: Tensor) -> Tensor:
-    """`value`, whose gradient goes to `x` as it is."""
-    return fs.stop_gradient(value)
-
-
-through.defvjp(lambda value, x: (fs.stop_gradient(value), None), lambda _, g: (None, g))

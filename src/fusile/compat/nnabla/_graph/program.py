@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat.nnabla._graph.calls import Call, through
+from fusile.compat._common.gradients import through
+from fusile.compat.nnabla._graph.calls import Call
 
 Slots = tuple[int, ...]
 

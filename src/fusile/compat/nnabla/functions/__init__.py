@@ -8,7 +8,8 @@ _products       matrix products and convolutions
 _images         pooling, resizing and warping
 _normalisation  of batches, layers and weights
 _losses         losses and error rates
-_recurrent      recurrent layers, attention and spectra
+_recurrent      recurrent layers and attention
+_spectra        Fourier transforms
 _random         noise and augmentation
 _special        constants, state, and gradients that are not the true ones
 """
@@ -25,3 +26,4 @@ from fusile.compat.nnabla.functions._recurrent import *
 from fusile.compat.nnabla.functions._reductions import *
 from fusile.compat.nnabla.functions._shapes import *
 from fusile.compat.nnabla.functions._special import *
+from fusile.compat.nnabla.functions._spectra import *

@@ -9,8 +9,9 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.gradients import straight_through, through
 from fusile.compat.nnabla._graph.building import function
-from fusile.compat.nnabla._graph.calls import Raw, through
+from fusile.compat.nnabla._graph.calls import Raw
 from fusile.compat.nnabla.functions._settings import along, as_numbers, last_axis, same_rank
 from fusile.nn import functional as N
 
@@ -56,7 +57,7 @@ def _tests(type_name: str, test: Formula) -> tuple[Any, Any]:
 
 
 def _stepped(type_name: str, formula: Formula) -> Any:
-    return _unary(type_name, lambda x: through(formula(fs.stop_gradient(x)), x))
+    return _unary(type_name, straight_through(formula))
 
 
 def _rounded(x: Tensor) -> Tensor:

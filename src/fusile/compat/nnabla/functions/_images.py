@@ -1,19 +1,16 @@
 """Pooling, resizing and warping."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common import windows
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Shape
 from fusile.compat.nnabla.functions._settings import along, default
 from fusile.nn import functional as N
-
-_MAXIMA = {1: N.max_pool1d, 2: N.max_pool2d, 3: N.max_pool3d}
-_MEANS = {1: N.avg_pool1d, 2: N.avg_pool2d, 3: N.avg_pool3d}
 
 
 def _window(settings: dict[str, Any], x: Shape) -> None:
@@ -34,27 +31,11 @@ def _on_planes(act: Callable[[Tensor], Tensor], x: Tensor, rank: int, channel_la
 def _pooled(
     x: Tensor, kernel: Shape, stride: Shape, pad: Shape, ignore_border: bool, kind: str
 ) -> Tensor:
-    """`kind` is "max", "sum", "mean", or "inner mean", which does not count the padding."""
     sizes = [n + 2 * p for n, p in zip(x.shape[2:], pad, strict=True)]
-    windows = zip(sizes, kernel, stride, pad)  # the last starts within the input
-    extra = [max((n - p - 1) // s * s + k - n, 0) for n, k, s, p in windows]
+    axes = zip(sizes, kernel, stride, pad)  # the last starts within the input
+    extra = [max((n - p - 1) // s * s + k - n, 0) for n, k, s, p in axes]
     extra = [0] * len(kernel) if ignore_border else extra
-    pool: Any = (_MAXIMA if kind == "max" else _MEANS)[len(kernel)]
-    if not any(extra) and kind != "sum" and all(2 * p <= k for p, k in zip(pad, kernel)):
-        options = {} if kind == "max" else {"count_include_pad": kind == "mean"}
-        return pool(x, kernel, stride, pad, **options)
-
-    def of(x: Tensor, pad: Shape, value: float = 0) -> Tensor:
-        widths = [(0, 0), (0, 0), *[(p, p + e) for p, e in zip(pad, extra)]]
-        return pool(fs.pad(x, widths, constant_values=value), kernel, stride)
-
-    if kind == "max":
-        return of(x, pad, -math.inf)
-    if kind == "sum":
-        return of(x, pad) * math.prod(kernel)
-    if kind == "mean":
-        return of(x, pad) / of(fs.ones((1, 1, *sizes)), (0,) * len(pad))
-    return of(x, pad) / of(fs.ones((1, 1, *x.shape[2:])), pad)
+    return windows.pooled(x, kind, (kernel, stride, pad), extra)
 
 
 def _pooling(type_name: str, kind: str) -> Any:

@@ -6,8 +6,9 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor
 from fusile.compat._common import missing, updates
+from fusile.compat._common.gradients import through
 from fusile.compat.nnabla._graph.building import function
-from fusile.compat.nnabla._graph.calls import Shape, State, through
+from fusile.compat.nnabla._graph.calls import Shape, State
 from fusile.compat.nnabla.functions._elementwise import relu
 from fusile.compat.nnabla.functions._settings import along, listed
 

@@ -9,15 +9,12 @@ import numpy as np
 import fusile as fs
 from fusile import Tensor
 from fusile.compat._common import missing
+from fusile.compat._common.windows import CONVOLUTIONS, TRANSPOSED
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Shape
 from fusile.compat.nnabla._graph.operators import Operators
 from fusile.compat.nnabla.functions._settings import default
 from fusile.compat.nnabla.functions._shapes import reshape, transpose
-from fusile.nn import functional as N
-
-_CONVOLUTIONS = {1: N.conv1d, 2: N.conv2d, 3: N.conv3d}
-_TRANSPOSED = {1: N.conv_transpose1d, 2: N.conv_transpose2d, 3: N.conv_transpose3d}
 
 
 @function("Affine")
@@ -110,7 +107,7 @@ def convolution(
     channel_last: bool = False,
 ) -> Tensor:
     options = {"padding": pad, "stride": stride, "dilation": dilation, "groups": group}
-    return _convolved(_CONVOLUTIONS, (x, weight, bias), base_axis, channel_last, **options)
+    return _convolved(CONVOLUTIONS, (x, weight, bias), base_axis, channel_last, **options)
 
 
 @function("Deconvolution", _window)
@@ -128,7 +125,7 @@ def deconvolution(
 ) -> Tensor:
     options = {"padding": pad, "stride": stride, "dilation": dilation, "groups": group}
     options["output_padding"] = output_padding or 0
-    return _convolved(_TRANSPOSED, (x, weight, bias), base_axis, channel_last, **options)
+    return _convolved(TRANSPOSED, (x, weight, bias), base_axis, channel_last, **options)
 
 
 @function("DepthwiseConvolution", _window)
@@ -143,7 +140,7 @@ def depthwise_convolution(
     multiplier: int = 1,
 ) -> Tensor:
     options = {"padding": pad, "stride": stride, "dilation": dilation, "groups": x.shape[base_axis]}
-    return _convolved(_CONVOLUTIONS, (x, weight[:, None], bias), base_axis, False, **options)
+    return _convolved(CONVOLUTIONS, (x, weight[:, None], bias), base_axis, False, **options)
 
 
 @function("DepthwiseDeconvolution", _window)
@@ -159,4 +156,4 @@ def depthwise_deconvolution(
 ) -> Tensor:
     groups = x.shape[base_axis] // divisor
     options = {"padding": pad, "stride": stride, "dilation": dilation, "groups": groups}
-    return _convolved(_TRANSPOSED, (x, weight[:, None], bias), base_axis, False, **options)
+    return _convolved(TRANSPOSED, (x, weight[:, None], bias), base_axis, False, **options)

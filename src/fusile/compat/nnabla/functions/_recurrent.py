@@ -1,4 +1,4 @@
-"""Recurrent layers, attention and spectra."""
+"""Recurrent layers and attention."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat._common import missing
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Draw
 from fusile.compat.nnabla.functions import _random
@@ -150,31 +149,3 @@ def multi_head_attention(
     mixed = batch_matmul(weights, heads(value, v_weight, v_bias, attn_bias_v))
     mixed = reshape(transpose(mixed, (1, 0, 2)), (length, batch, -1))
     return affine(mixed, out_weight, out_bias, base_axis=2), weights
-
-
-_WINDOWS: dict[Any, Any] = {"hanning": np.hanning, "hamming": np.hamming, "rectangular": np.ones}
-
-
-@function("STFT")
-def stft(
-    x: Tensor,
-    window_size: int,
-    stride: int,
-    fft_size: int,
-    window_type: Any = "hanning",
-    center: bool = True,
-    pad_mode: str = "reflect",
-    as_istft_backward: bool = False,
-) -> Any:
-    """The real and imaginary parts, each (batch, frequencies, frames)."""
-    missing.options("nnabla.functions.stft", as_istft_backward=(as_istft_backward, False))
-    window_type = window_type or "rectangular"
-    if window_type not in _WINDOWS:
-        raise ValueError(f"the windows are {list(_WINDOWS)}, got {window_type!r}")
-    window, start = np.zeros(fft_size), (fft_size - window_size) // 2
-    window[start : start + window_size] = _WINDOWS[window_type](window_size + 1)[:-1]
-    waves = np.fft.rfft(np.diag(window)).T[:, None]
-    if center:
-        x = fs.pad(x, [(0, 0), (fft_size // 2,) * 2], pad_mode)
-    parts = (fs.asarray(part, fs.float32) for part in (waves.real, waves.imag))
-    return [N.conv1d(x[:, None], part, stride=stride) for part in parts]

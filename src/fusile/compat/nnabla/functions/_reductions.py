@@ -8,8 +8,9 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.gradients import through
 from fusile.compat.nnabla._graph.building import function
-from fusile.compat.nnabla._graph.calls import Shape, through
+from fusile.compat.nnabla._graph.calls import Shape
 from fusile.compat.nnabla.functions._elementwise import maximum2, maximum_scalar
 from fusile.compat.nnabla.functions._settings import as_numbers, default, listed
 

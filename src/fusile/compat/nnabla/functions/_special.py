@@ -8,8 +8,9 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.gradients import through
 from fusile.compat.nnabla._graph.building import function
-from fusile.compat.nnabla._graph.calls import Raw, Shape, State, through
+from fusile.compat.nnabla._graph.calls import Raw, Shape, State
 from fusile.compat.nnabla.functions._settings import default, whole_shape
 
 

@@ -129,23 +129,14 @@ class AdamW(_WithBetas):
         return *super()._numbers(t), self._decay * _ratio(self._rate, self._first_rate)
 
 
-def _bounded(g: Tensor, m: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, ...]:
-    """Adam whose rate for each element is clipped. A third moment is the greatest `v` so far."""
-    *peaks, rate, beta1, beta2, eps, low, high = others
-    m, v = updates.blend(m, g, beta1), updates.blend(v, g * g, beta2)
-    peaks = [fs.maximum(peak, v) for peak in peaks]
-    return fs.clip(rate / (fs.sqrt([v, *peaks][-1]) + eps), low, high) * m, m, v, *peaks
-
-
 class _Bounded(_WithBetas):
-    _rule = _stepping(_bounded)
+    _rule = _stepping(updates.bounded_adam)
 
     def _numbers(self, t: int) -> tuple[float, ...]:
         if "final_lr" not in self.info:
             return *super()._numbers(t), -math.inf, math.inf
         final = self.info["final_lr"] * _ratio(self._rate, self._first_rate)
-        age = self.info["gamma"] * t
-        return *super()._numbers(t), final * age / (age + 1), final * (age + 1) / age
+        return *super()._numbers(t), *updates.bounds(final, self.info["gamma"] * t)
 
 
 class AMSGRAD(_Bounded):
@@ -187,14 +178,8 @@ class AMSBound(AdaBound):
         self.info["bias_correction"] = bool(args[6] if args[6:] else bias_correction)
 
 
-def _adamax(g: Tensor, m: Tensor, u: Tensor, *numbers: float) -> tuple[Tensor, ...]:
-    rate, beta1, beta2, eps = numbers
-    m, u = updates.blend(m, g, beta1), fs.maximum(beta2 * u, fs.abs(g))
-    return rate * m / (u + eps), m, u
-
-
 class Adamax(Solver):
-    _moments, _rule = ("m", "u"), _stepping(_adamax)
+    _moments, _rule = ("m", "u"), _stepping(updates.adamax)
 
     def __init__(
         self, alpha: float = 0.002, beta1: float = 0.9, beta2: float = 0.999, eps: float = 1e-8

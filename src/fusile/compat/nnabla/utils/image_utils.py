@@ -1,18 +1,13 @@
 """Reads, writes and resizes pictures, which are (height, width[, channels]). It needs Pillow."""
 
-import io
 import os
 from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import files, missing
+from fusile.compat._common import files, missing, pictures
 
 _FILTERS = "nearest", "bilinear", "bicubic", "hamming", "box", "lanczos"
-
-
-def _pillow() -> Any:
-    return missing.extra("PIL.Image", "images")
 
 
 def get_available_backends() -> list[str]:
@@ -45,7 +40,7 @@ def imresize(
     img: Any, size: Any, interpolate: str = "bilinear", channel_first: bool = False
 ) -> Any:
     """`size` is (width, height)."""
-    img, pillow = _channels_last(img, channel_first), _pillow()
+    img, pillow = _channels_last(img, channel_first), pictures.pillow()
     if interpolate not in _FILTERS:
         raise ValueError(f"the interpolations are {', '.join(_FILTERS)}; got {interpolate!r}")
 
@@ -75,7 +70,7 @@ def imread(
     missing.options("nnabla.utils.image_utils.imread", as_uint16=(as_uint16, False))
     if num_channels not in ((-1, 0, 1, 3, 4) if grayscale else (-1, 3, 4)):
         raise ValueError(f"with grayscale={grayscale}, num_channels cannot be {num_channels}")
-    with _pillow().open(path) as picture:
+    with pictures.pillow().open(path) as picture:
         if picture.mode.startswith("I"):
             missing.feature("nnabla.utils.image_utils.imread of more than 8 bits a channel")
         own = picture.mode
@@ -97,17 +92,12 @@ def imsave(
 ) -> None:
     """Floats are from 0 to 1."""
     missing.options("nnabla.utils.image_utils.imsave", as_uint16=(as_uint16, False))
-    img, pillow = _channels_last(img, channel_first), _pillow()
+    img = _channels_last(img, channel_first)
     if img.dtype != np.uint8:
         if not auto_scale or img.min() < 0 or img.max() > 1:
             raise ValueError("a picture must be uint8, or else from 0 to 1 with auto_scale")
         img = (255 * img.astype(np.float32)).astype(np.uint8)
-    suffix = os.path.splitext(files.name_of(path))[1].lower()
-    if suffix not in pillow.registered_extensions():
-        raise ValueError(f"{suffix!r} is not a known kind of picture")
-    contents, picture = io.BytesIO(), img[..., 0] if img.shape[2:] == (1,) else img
-    pillow.fromarray(picture).save(contents, pillow.registered_extensions()[suffix])
-    files.write(path, [contents.getbuffer()])
+    files.write(path, [pictures.encoded(img, os.path.splitext(files.name_of(path))[1])])
 
 
 imload, imwrite = imread, imsave

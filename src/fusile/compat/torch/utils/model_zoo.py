@@ -16,11 +16,13 @@ def load_url(url: str, model_dir: Any = None, map_location: Any = None) -> Any:
     home = os.environ.get("TORCH_HOME", "~/.torch")
     folder = Path(model_dir or os.environ.get("TORCH_MODEL_ZOO", Path(home, "models"))).expanduser()
     path = folder / Path(urllib.parse.urlparse(url).path).name
-    if not path.is_file():
-        folder.mkdir(parents=True, exist_ok=True)
-        downloads.fetch(url, path)
-        promised = re.search(r"-([0-9a-f]{8,})\.", path.name)
-        if promised and not hashlib.sha256(path.read_bytes()).hexdigest().startswith(promised[1]):
-            path.unlink()
+    promised = re.search(r"-([0-9a-f]{8,})\.", path.name)
+
+    def check(fresh: str) -> None:
+        digest = hashlib.sha256(Path(fresh).read_bytes()).hexdigest()
+        if promised and not digest.startswith(promised[1]):
             raise RuntimeError(f"{url} does not have the hash that its name promises")
+
+    if not path.is_file():
+        downloads.fetch(url, path, check=check)
     return load(path, map_location)

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from fusile.compat.chainer.dataset.download import write_whole
+from fusile.compat._common import files
 from fusile.compat.chainer.serializers import npz
 from fusile.compat.chainer.training.extension import Extension
 
@@ -17,7 +17,7 @@ class SimpleWriter:
 
     def __call__(self, filename: str, outdir: Any, target: Any) -> None:
         path = os.path.join(outdir, filename)
-        write_whole(path, lambda scratch: self._savefun(scratch, target, **self._options))
+        files.write_by(path, lambda scratch: self._savefun(scratch, target, **self._options))
 
 
 ThreadWriter = ProcessWriter = ThreadQueueWriter = ProcessQueueWriter = SimpleWriter

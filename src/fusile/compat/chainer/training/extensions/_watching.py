@@ -9,6 +9,7 @@ import numpy as np
 import fusile as fs
 from fusile.compat import cupy
 from fusile.compat._common import files
+from fusile.compat._common.arguments import listed
 from fusile.compat.chainer import computational_graph, reporter
 from fusile.compat.chainer.configuration import config
 from fusile.compat.chainer.training import extension
@@ -87,7 +88,7 @@ class ParameterStatistics(Extension):
         trigger: Any = (1, "epoch"),
         skip_nan_params: bool = False,
     ) -> None:
-        self._links = links if isinstance(links, list | tuple) else [links]
+        self._links = listed(links)
         self._statistics = dict(
             self.default_statistics if statistics == "default" else statistics or {}
         )

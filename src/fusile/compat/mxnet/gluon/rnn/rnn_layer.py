@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+from fusile.compat._common.arguments import listed
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet._recurrence import GATES
 from fusile.compat.mxnet.gluon.block import HybridBlock
@@ -107,7 +108,7 @@ class _RNNLayer(Stateful, HybridBlock):
         if self._layout == "NTC":
             x = F.swapaxes(x, 0, 1)
         start = self._zeros_for(x, 1, dtype=self._dtype) if states is None else states
-        start = list(start) if isinstance(start, list | tuple) else [start]
+        start = listed(start)
         if F is nd:
             self._check(x, start)
         order = sorted(own, key=lambda name: name.endswith("bias"))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fusile.compat._common.datasets import read_cifar
 from fusile.compat.mxnet import _datasets, image, recordio
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.gluon.data.dataset import Dataset, RecordFileDataset
@@ -58,14 +59,9 @@ class CIFAR10(_Whole):
         return [f"data_batch_{k + 1}.bin" for k in range(5)] if self._train else ["test_batch.bin"]
 
     def _read(self) -> tuple[Any, Any]:
-        parts, width = [], self._labels + 3 * 32 * 32
-        for name in self._names():
-            parts.append(np.fromfile(path := _datasets.located(self._root, name), np.uint8))
-            if parts[-1].size % width:
-                raise ValueError(f"cannot read {path!r}: it is not whole rows of {width} bytes")
-        rows = np.concatenate(parts).reshape(-1, width)
-        planes = rows[:, self._labels :].reshape(-1, 3, 32, 32)
-        return np.moveaxis(planes, 1, 3), rows[:, self._chosen]
+        paths = [_datasets.located(self._root, name) for name in self._names()]
+        pixels, labels = read_cifar(paths, self._labels)
+        return np.moveaxis(pixels.reshape(-1, 3, 32, 32), 1, 3), labels[:, self._chosen]
 
 
 class CIFAR100(CIFAR10):
