@@ -103,7 +103,7 @@ def test_a_seed_repeats_the_numbers():
 def test_mistakes_are_named():
     x = ca.ones((1, 1, 2, 2))
     for cause, mistake in [
-        ("buffer has", lambda: ca.nnet.relu(x, ca.zeros(4))),
+        ("out has shape", lambda: ca.nnet.relu(x, ca.zeros(4))),
         ("earlier fprop", lambda: ca.nnet.ConvBC01((0, 0), (1, 1)).bprop(None, x, x)),
         ("winners", lambda: ca.nnet.PoolB01((1, 1), (0, 0), (1, 1)).bprop((2, 2), x)),
         ("'max' or 'avg'", lambda: ca.nnet.PoolB01((1, 1), (0, 0), (1, 1), "sum")),

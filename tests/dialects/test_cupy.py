@@ -59,7 +59,7 @@ EXPRESSIONS = """
     xp.fft.fft(f); xp.fft.ifft2(i, norm="ortho"); xp.fft.irfft(xp.fft.rfft(m), 3); xp.fft.fftfreq(5)
     xp.fft.fftshift(i, 1); xp.fft.rfftfreq(4, 0.5); abs(xp.fft.fftn(m)); xp.angle(f + 1j); f.imag
     (f * 2j).imag; xp.real(1j + i); (m + 1j).conj() @ m; (f * 1j).sum(0) * 2; xp.exp(m * 1j).mean()
-    xp.lib.stride_tricks.as_strided(f, (2, 3, 2), (8, 4, 0))
+    xp.vdot(m + 1j, m * 1j); xp.lib.stride_tricks.as_strided(f, (2, 3, 2), (8, 4, 0))
     np.exp(f); np.sum(f, axis=0); np.concatenate([f, f]); np.shape(f); np.zeros_like(i); np.ndim(f)
 """
 

@@ -5,6 +5,7 @@ datasets    the files of MNIST and CIFAR
 devices     the device for what a program places on a GPU
 downloads   fetching a file, whole and checked
 files       replacing a file whole, and reading one that may be damaged
+formulas    rounding, moments, and moving between space and depth
 gradients   gradients that are not the engine's: straight through, and at ties
 hdf5        HDF5 files
 missing     errors for what a dialect does not provide

@@ -37,6 +37,12 @@ def name_of(path: Any) -> str:
     )
 
 
+def start(path: Any) -> bytes:
+    """Enough to tell the kind of a file."""
+    with open(path, "rb") as file:
+        return file.read(4096)
+
+
 class Reader:
     """Takes little-endian values from the start of some bytes."""
 

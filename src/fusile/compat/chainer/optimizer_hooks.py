@@ -7,6 +7,7 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor
 from fusile.compat._common import paths
+from fusile.compat._common.formulas import widened
 from fusile.compat.chainer._arrays import to_tensor
 
 
@@ -90,14 +91,10 @@ class GradientClipping:
     def __call__(self, opt: Any) -> None:
         gradients = [g for param in opt.target.params(False) if (g := param._grad) is not None]
         with fs.no_grad():
-            squares: Any = sum(fs.sum(fs.square(_widened(g))) for g in gradients)
+            squares: Any = sum(fs.sum(fs.square(widened(g))) for g in gradients)
             factor = fs.minimum(self.threshold / fs.sqrt(squares), 1.0)
             for g in gradients:
                 g *= factor
-
-
-def _widened(x: Tensor) -> Tensor:
-    return fs.astype(x, fs.float32) if x.dtype is fs.float16 else x
 
 
 _PATHS = "gradient_clipping gradient_hard_clipping gradient_lars gradient_noise lasso weight_decay"

@@ -9,7 +9,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile.compat._common.numpy_like import Array, ufuncs
 from fusile.compat._common.numpy_like.array import on_host
-from fusile.compat._common.numpy_like.operands import Function
+from fusile.compat._common.numpy_like.operands import Function, delivered
 
 BACKEND = os.environ.get("CUDARRAY_BACKEND", "cuda").lower()
 if BACKEND not in ("cuda", "numpy"):
@@ -93,8 +93,4 @@ def plain(x: Any) -> Tensor:
 
 def given(result: Tensor, out: Any) -> Any:
     """A new array, or `out` with the result in it."""
-    if out is None:
-        return ndarray.adopt(result)
-    if out.shape != result.shape:
-        raise ValueError(f"the result has shape {result.shape}, but its buffer has {out.shape}")
-    return out.copy_(result)
+    return ndarray.adopt(result) if out is None else delivered(result, out)

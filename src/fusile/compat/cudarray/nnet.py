@@ -7,6 +7,7 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common import windows
 from fusile.compat._common.numpy_like.operands import Function
 from fusile.compat.cudarray._array import float_, given, plain
 from fusile.nn import functional
@@ -85,12 +86,8 @@ class PoolB01:
     ) -> None:
         if method not in ("max", "avg"):
             raise ValueError(f"the method is 'max' or 'avg', got {method!r}")
-        self.win_shape, self.padding, self.strides, self.method = (
-            win_shape,
-            padding,
-            strides,
-            method,
-        )
+        self.win_shape, self.padding, self.strides = win_shape, padding, strides
+        self.method = method
         self._seen: Tensor | None = None
 
     def output_shape(self, imgs_shape: Any) -> tuple[int, ...]:
@@ -98,13 +95,9 @@ class PoolB01:
         return *imgs_shape[:-2], *counts
 
     def _pooled(self, imgs: Tensor) -> Tensor:
-        is_max = self.method == "max"
         planes = imgs if imgs.ndim == 4 else fs.reshape(imgs, (1, -1, *imgs.shape[-2:]))
-        if any(self.padding):
-            widths = [(p, p) for p in (0, 0, *self.padding)]
-            planes = fs.pad(planes, widths, constant_values=-math.inf if is_max else 0)
-        pool: Function = functional.max_pool2d if is_max else functional.avg_pool2d
-        pooled = pool(planes, tuple(self.win_shape), tuple(self.strides))
+        window = [tuple(x) for x in (self.win_shape, self.strides, self.padding)]
+        pooled = windows.pooled(planes, "max" if self.method == "max" else "mean", window, (0, 0))
         return fs.reshape(pooled, self.output_shape(imgs.shape))
 
     def fprop(self, imgs: Any, poolout: Any = None) -> Any:

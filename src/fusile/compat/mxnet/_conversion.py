@@ -6,23 +6,19 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common import files
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet import symbol as sym
 from fusile.compat.mxnet.ndarray._files import MAGIC
 
 
-def _start(path: Path) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(4096)
-
-
 def _is_symbol(path: Path) -> bool:
-    text = _start(path).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    text = files.start(path).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     return text.startswith(b"{") and any(x in text for x in (b'"nodes"', b'"arg_nodes"'))
 
 
 def recognises(path: Path) -> bool:
-    return _start(path).startswith(MAGIC) or _is_symbol(path)
+    return files.start(path).startswith(MAGIC) or _is_symbol(path)
 
 
 def read(path: Path) -> dict[str, Tensor]:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fusile.compat._common import files
 from fusile.compat.torch import nn
 from fusile.compat.torch._files import reading, vocabulary
 from fusile.compat.torch._values import Value
 
 
 def recognises(path: Any) -> bool:
-    with open(path, "rb") as file:
-        start = file.read(4096)
+    start = files.start(path)
     is_later = start.startswith(b"PK") and b"data.pkl" in start  # `read` says so
     is_archive = reading.is_tar(start) and b"sys_info" in start
     return reading.has_magic_number(start) or is_archive or is_later

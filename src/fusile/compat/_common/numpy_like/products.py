@@ -42,7 +42,7 @@ FUNCTIONS: dict[str, Function] = {
     "dot": _product(fs.dot),
     "matmul": _product(fs.matmul),
     "outer": _product(lambda a, b: fs.outer(fs.ravel(a), fs.ravel(b))),
-    "vdot": _product(lambda a, b: fs.dot(fs.ravel(a), fs.ravel(b))),
+    "vdot": _product(lambda a, b: fs.dot(fs.conj(fs.ravel(a)), fs.ravel(b))),
     "tensordot": lambda a, b, axes=2: fs.tensordot(*_pair(a, b), axes=axes),
     "cross": lambda a, b, axis=-1: fs.linalg.cross(*_pair(a, b), axis=axis),
     "inner": inner,

@@ -6,6 +6,7 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.formulas import depth_to_space, space_to_depth
 from fusile.compat.chainer import backend
 from fusile.compat.chainer._builtin import ALL, builtin, expect, formulas, tensor_of
 from fusile.compat.chainer.variable import Variable, as_variable
@@ -36,17 +37,6 @@ def _pad(x: Tensor, pad_width: Any, mode: str, **keywords: Any) -> Tensor:
 def _permutate(x: Tensor, indices: Any, axis: int = 0, inv: bool = False) -> Tensor:
     order = tensor_of(indices)
     return fs.take(x, fs.argsort(order) if inv else order, axis=axis)
-
-
-def _depth2space(X: Tensor, r: int) -> Tensor:
-    n, _, h, w = X.shape
-    return X.reshape(n, r, r, -1, h, w).transpose(0, 3, 4, 1, 5, 2).reshape(n, -1, h * r, w * r)
-
-
-def _space2depth(X: Tensor, r: int) -> Tensor:
-    n, c, h, w = X.shape
-    blocks = X.reshape(n, c, h // r, r, w // r, r)
-    return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(n, -1, h // r, w // r)
 
 
 def _pad_sequence(xs: list[Tensor], length: int | None = None, padding: float = 0) -> Tensor:
@@ -112,8 +102,8 @@ TABLE = {
         cast=lambda x, typ: x.astype(np.dtype(typ)),
         pad=_pad,
         permutate=_permutate,
-        depth2space=_depth2space,
-        space2depth=_space2depth,
+        depth2space=depth_to_space,
+        space2depth=space_to_depth,
         pad_sequence=_pad_sequence,
         transpose_sequence=_transpose_sequence,
     ),

@@ -7,15 +7,11 @@ from typing import Any, Literal
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.formulas import round_away
 from fusile.compat._common.gradients import straight_through
 from fusile.compat.mxnet._operators.options import DType
 from fusile.compat.mxnet._operators.table import cast, operator
 from fusile.nn import functional as F
-
-
-def round_away(x: Tensor) -> Tensor:
-    whole = fs.trunc(x)
-    return fs.where(abs(x - whole) >= 0.5, whole + fs.sign(x), whole)
 
 
 def _round_down(x: Tensor) -> Tensor:

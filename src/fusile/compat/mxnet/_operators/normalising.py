@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat.mxnet._operators.options import FLOAT32, Ints, Shape
+from fusile.compat._common.formulas import moments, widened
+from fusile.compat.mxnet._operators.options import Ints, Shape
 from fusile.compat.mxnet._operators.table import Options, axis_of, cast, operator
 from fusile.nn import functional as F
 
@@ -16,16 +17,6 @@ def _per_channel(shape: Shape, options: Options) -> Any:
 
 def _with_statistics(*names: str) -> Any:
     return lambda options: ["output", *names] if options["output_mean_var"] else ["output"]
-
-
-def _widened(x: Tensor) -> Tensor:
-    return x.astype(FLOAT32) if x.dtype == fs.float16 else x
-
-
-def _moments(x: Tensor, axes: Ints) -> tuple[Tensor, Tensor, Tensor]:
-    mean = fs.mean(x, axes, keepdims=True)
-    centred = x - mean
-    return mean, centred, fs.mean(centred * centred, axes, keepdims=True)
 
 
 def _along(axis: int, x: Tensor, values: Tensor) -> Tensor:
@@ -53,11 +44,11 @@ def batch_norm(
     axis: int = 1,
     training: bool,
 ) -> Any:
-    x, axis = _widened(data), axis_of(axis, data.ndim)
+    x, axis = widened(data), axis_of(axis, data.ndim)
     if training and fix_gamma:  # so that weight decay does not show in a checkpoint
         gamma.detach()[...] = 1
     if training and not use_global_stats:
-        mean, centred, variance = _moments(x, tuple(k for k in range(x.ndim) if k != axis))
+        mean, centred, variance = moments(x, tuple(k for k in range(x.ndim) if k != axis))
         with fs.no_grad():
             for moving, seen in (moving_mean, mean), (moving_var, variance):
                 moving[...] = moving * momentum + seen.reshape(-1) * (1 - momentum)
@@ -104,7 +95,7 @@ def _standardised(
     data: Tensor, gamma: Tensor, beta: Tensor, axis: int, over: Ints, eps: float
 ) -> list[Tensor]:
     """With the mean and the deviation."""
-    mean, centred, variance = _moments(_widened(data), over)
+    mean, centred, variance = moments(widened(data), over)
     y = centred * fs.rsqrt(variance + eps) * _along(axis, data, gamma) + _along(axis, data, beta)
     return [cast(x, data.dtype) for x in (y, mean, fs.sqrt(variance + eps))]
 

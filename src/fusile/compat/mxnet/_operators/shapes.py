@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common import formulas
 from fusile.compat.mxnet._operators.options import Bounds, Ints, Shape
 from fusile.compat.mxnet._operators.table import axis_of, operator
 
@@ -102,15 +103,12 @@ def repeat(data: Tensor, *, repeats: int, axis: int | None = None) -> Tensor:
 
 @operator("depth_to_space")
 def depth_to_space(data: Tensor, *, block_size: int) -> Tensor:
-    (n, _, h, w), b = data.shape, block_size
-    return data.reshape(n, b, b, -1, h, w).permute(0, 3, 4, 1, 5, 2).reshape(n, -1, h * b, w * b)
+    return formulas.depth_to_space(data, block_size)
 
 
 @operator("space_to_depth")
 def space_to_depth(data: Tensor, *, block_size: int) -> Tensor:
-    (n, c, h, w), b = data.shape, block_size
-    blocks = data.reshape(n, c, h // b, b, w // b, b)
-    return blocks.permute(0, 3, 5, 1, 2, 4).reshape(n, -1, h // b, w // b)
+    return formulas.space_to_depth(data, block_size)
 
 
 @operator("Pad pad")

@@ -78,5 +78,5 @@ def rmsprop_update(
     clip_weights: float = -1.0,
 ) -> Tensor:
     slope = _clipped(grad * rescale_grad + wd * weight, clip_gradient)
-    n[...] = updates.blend(n, slope * slope, gamma1)
-    return _clipped(weight - lr * slope / fs.sqrt(n + epsilon), clip_weights)
+    step, n[...] = updates.padded_rmsprop(slope, n, lr, gamma1, epsilon)
+    return _clipped(weight - step, clip_weights)

@@ -7,7 +7,7 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat.mxnet._operators.elementwise import round_away
+from fusile.compat._common.formulas import round_away
 from fusile.compat.mxnet._operators.options import FLOAT32, Floats, Ints, Shape
 from fusile.compat.mxnet._operators.picking import positions
 from fusile.compat.mxnet._operators.table import Options, cast, operator

@@ -9,6 +9,7 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.formulas import round_away
 from fusile.compat._common.gradients import straight_through, through
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Raw
@@ -58,11 +59,6 @@ def _tests(type_name: str, test: Formula) -> tuple[Any, Any]:
 
 def _stepped(type_name: str, formula: Formula) -> Any:
     return _unary(type_name, straight_through(formula))
-
-
-def _rounded(x: Tensor) -> Tensor:
-    whole = fs.trunc(x)
-    return fs.where(fs.abs(x - whole) >= 0.5, whole + fs.sign(x), whole)
 
 
 def _sinc(x: Tensor) -> Tensor:
@@ -116,7 +112,7 @@ cos, acos, cosh = _unary("Cos", fs.cos), _unary("ACos", fs.acos), _unary("Cosh",
 tan, atan, tanh = _unary("Tan", fs.tan), _unary("ATan", fs.atan), _unary("Tanh", fs.tanh)
 asinh, acosh = _unary("ASinh", fs.asinh), _unary("ACosh", fs.acosh)
 atanh, sinc = _unary("ATanh", fs.atanh), _unary("Sinc", _sinc)
-round = _stepped("Round", _rounded)
+round = _stepped("Round", round_away)
 floor, ceil = _stepped("Floor", fs.floor), _stepped("Ceil", fs.ceil)
 
 sigmoid = _unary("Sigmoid", fs.sigmoid)

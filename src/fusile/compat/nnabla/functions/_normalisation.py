@@ -6,6 +6,7 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor
 from fusile.compat._common import missing, updates
+from fusile.compat._common.formulas import moments
 from fusile.compat._common.gradients import through
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Shape, State
@@ -19,13 +20,6 @@ def _others(x: Tensor, *kept: int) -> Shape:
     return tuple(k for k in range(x.ndim) if k not in kept and k - x.ndim not in kept)
 
 
-def _moments(x: Tensor, axes: Shape) -> tuple[Tensor, Tensor, Tensor]:
-    """The deviations, the mean and the variance."""
-    mean = fs.mean(x, axis=axes, keepdims=True)
-    centred = x - mean
-    return centred, mean, fs.mean(centred * centred, axis=axes, keepdims=True)
-
-
 def _scaled(
     centred: Tensor, variance: Tensor, eps: float, beta: Tensor | None, gamma: Tensor | None
 ) -> Tensor:
@@ -37,7 +31,7 @@ def _scaled(
 def _standardised(
     x: Tensor, kept: Shape, eps: float, output_stat: bool, beta: Any = None, gamma: Any = None
 ) -> Any:
-    centred, mean, variance = _moments(x, _others(x, *kept))
+    mean, centred, variance = moments(x, _others(x, *kept))
     y = _scaled(centred, variance, eps, beta, gamma)
     return (y, mean, variance) if output_stat else y
 
@@ -69,7 +63,7 @@ def batch_normalization(
         if mean is None or variance is None or output_stat:
             raise ValueError("without batch_stat, it needs statistics and cannot output any")
         return _scaled(x - mean, variance, eps, beta, gamma)
-    centred, seen_mean, seen_variance = _moments(x, over)
+    seen_mean, centred, seen_variance = moments(x, over)
     count = math.prod(x.shape[k] for k in over)
     with fs.no_grad():
         if mean is not None:

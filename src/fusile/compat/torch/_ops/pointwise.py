@@ -4,13 +4,8 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.formulas import round_away
 from fusile.compat.torch._ops.table import Function, number_for, op, operand
-
-
-def _round(x: Tensor) -> Tensor:
-    """Halves go away from zero."""
-    whole = fs.trunc(x)
-    return fs.where(fs.abs(x - whole) == 0.5, whole + fs.sign(x), fs.round(x))
 
 
 def _fmod(x: Any, y: Any) -> Tensor:
@@ -74,7 +69,7 @@ _ON_FLOATS = (
     "floor ceil trunc reciprocal"
 )
 _UNARY = {name: getattr(fs, name) for name in _ON_FLOATS.split()}
-_UNARY |= {"round": _round, "frac": lambda x: x - fs.trunc(x), "cinv": fs.reciprocal}
+_UNARY |= {"round": round_away, "frac": lambda x: x - fs.trunc(x), "cinv": fs.reciprocal}
 _BINARY: dict[str, Function] = {
     "mul": fs.multiply,
     "div": _divide,
