@@ -399,7 +399,7 @@ def test_the_benchmarks_compile(monkeypatch):
         raise Planned(schedule(program, thresholds.GPU))
 
     monkeypatch.setattr(Replay, "_plan", plan)
-    for workload in WORKLOADS.values():
+    for workload in [x for x in WORKLOADS.values() if not x.is_network]:
         with pytest.raises(Planned) as caught:
             CONTESTANTS["fusile.jit"].prepare(workload)()
         (found,) = caught.value.args

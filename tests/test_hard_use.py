@@ -182,7 +182,7 @@ def test_caches_stay_bounded_over_thousands_of_shapes(compiled_anew, monkeypatch
 
 
 @posix
-def test_ctrl_c_ends_a_long_kernel_and_leaves_the_tensors_usable():
+def test_ctrl_c_ends_a_long_kernel_and_leaves_the_tensors_usable(request):
     def pairs(n):
         x = fs.asarray(np.linspace(0, 1, n, dtype="float32"))
         return x, fs.sum(fs.sin(x[:, None] - x) ** 2)
@@ -193,10 +193,13 @@ def test_ctrl_c_ends_a_long_kernel_and_leaves_the_tensors_usable():
         time.sleep(0.05)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    x, total = pairs(3_000_000)  # an hour of work, so the test hangs unless it is cut short
+    x, total = pairs(200_000)  # tens of seconds of work
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job may ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         total.item()
+    assert total._node.buffer is None  # it would have its value, had the kernel run to its end
     assert x[-1].item() == 1
     assert pairs(2)[1].item() == pytest.approx(2 * np.sin(1) ** 2)
 
