@@ -23,11 +23,12 @@ class Frame(enum.IntEnum):
     CANCELLED = 2
     FINISHED = 3  # counts steps
     STATUS = 4  # three words, for a failed check: its position plus one, the index, the length
-    MEMORY = 7  # the temporaries
-    THREAD_MEMORY = 8  # where the first thread's or block's scratch is
-    THREAD_BYTES = 9
-    WORKSPACE = 10  # where a loop's own workspace starts in a thread's scratch
-    HEADER = 11
+    NEXT = 7  # the address of a frame to run the same kernels on afterwards, or zero
+    MEMORY = 8  # the temporaries
+    THREAD_MEMORY = 9  # where the first thread's or block's scratch is
+    THREAD_BYTES = 10
+    WORKSPACE = 11  # where a loop's own workspace starts in a thread's scratch
+    HEADER = 12
 
 
 _MEMORY_OFFSET, _HEADER_BYTES, _FINISHED = 8 * Frame.MEMORY, 8 * Frame.HEADER, int(Frame.FINISHED)

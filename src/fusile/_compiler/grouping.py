@@ -166,6 +166,8 @@ def _pays(a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> boo
     """Whether the two as one would keep the threads as busy."""
     if a.is_library_product or b.is_library_product or not _has_room(a, b):
         return False
+    if a.wanted_tasks == b.wanted_tasks == 1:
+        return True
     tasks = _tasks_together(a, b, pairs)
     return all(
         tasks >= min(x.wanted_tasks, _tasks([[axis] for axis in x.axes], x.lead, x.work))

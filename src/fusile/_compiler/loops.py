@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fusile._base.dtypes import int64
 from fusile._compiler import ir, thresholds
 from fusile._compiler.ir import Address, Argument, Given, GridAxis, Instruction, Store, Write
-from fusile._compiler.stage import Access, Affine, Expr, Slab, Stage, computed_indices, layout
+from fusile._compiler.stage import Access, Affine, Expr, Slab, Stage, computed_indices, flattened
 from fusile._compiler.vectors import Walk, arrange, jam
 from fusile._graph.indexing import TINY_AXIS
 
@@ -79,7 +79,7 @@ class _Builder:
         is_point = slab and not planes and len(shape) > 1 and access.shape[-1] <= TINY_AXIS
         if is_point and not indices[-1].axes and not indices[-1].values:
             span, coordinate, indices = shape[-1], indices[-1].constant, indices[:-1]
-        flat = Affine.total(zip(indices, layout(shape, planes)))
+        flat = flattened(indices, shape, planes)
         place = _Place(slab, flat, follows_tile, tuple(task_strides.items()), span)
         self.places[access] = place, coordinate
         return place, coordinate

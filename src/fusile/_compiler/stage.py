@@ -7,13 +7,13 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from fusile._base.dtypes import DType
 from fusile._compiler.ir import Write
 from fusile._compiler.thresholds import JAMMED_COST, SHORT_AXIS
-from fusile._graph.node import PRIMITIVES, Node, Shape, topological
+from fusile._graph.node import PRIMITIVES, SHAPES_REMEMBERED, Node, Shape, topological
 
 
 class Role(enum.Enum):
@@ -82,6 +82,11 @@ class Affine(NamedTuple):
         return None
 
 
+@lru_cache(SHAPES_REMEMBERED)
+def flattened(indices: tuple[Affine, ...], shape: Shape, planes: int) -> Affine:
+    return Affine.total(zip(indices, layout(shape, planes)))
+
+
 class Access(NamedTuple):
     """An element of a slab, which may be seen with another shape. With no slab, the index."""
 
@@ -90,8 +95,7 @@ class Access(NamedTuple):
     indices: tuple[Affine, ...]
 
     def flat(self) -> Affine:
-        planes = self.slab.planes if self.slab else 0
-        return Affine.total(zip(self.indices, layout(self.shape, planes)))
+        return flattened(self.indices, self.shape, self.slab.planes if self.slab else 0)
 
     @property
     def own_axes(self) -> int:

@@ -49,7 +49,7 @@ def plan_for(structure: Structure, device: str, whole: bool = False) -> Plan:
         )
     with _lock:
         _plans[key] = plan
-        nodes = sum(len(cached.entries) for _, cached, _ in _plans)
+        nodes = sum([len(cached[1].entries) for cached in dict.keys(_plans)])  # with no hashing
         while len(_plans) > 1 and (nodes > CACHED_NODES or len(_plans) > CACHED_PLANS):
             nodes -= len(_plans.popitem(last=False)[0][1].entries)
     return plan
@@ -121,17 +121,15 @@ def compute(nodes: Sequence[Node]) -> list[Buffer]:
     return outputs
 
 
-def repeat(
-    plan: Plan, outline: Outline, memory: Any, turns: Sequence[Sequence[int]], scalars: Any
-) -> None:
-    """Run a plan for each list of addresses in `memory`: of its inputs, then of its outputs."""
-    if mode.observer is None and hasattr(plan, "repeat") and turns:
+def repeat(plan: Plan, outline: Outline, memory: Any, turns: Any, scalars: Any) -> None:
+    """Run a plan for each row of addresses in `memory`: of its inputs, then of its outputs."""
+    if mode.observer is None and hasattr(plan, "repeat"):
         try:
             return plan.repeat(turns, scalars)
         except Failure as failure:
             raise failure.at(sites(outline)[failure.position]) from None
     count = len(plan.program.inputs)
-    for addresses in turns:
+    for addresses in turns.tolist():
         found: list[Buffer] = []
         run(plan, outline, found, [memory.within(None, at) for at in addresses[:count]], scalars)
         for at, buffer, node in zip(addresses[count:], found, plan.program.required):

@@ -119,7 +119,7 @@ class Body:
         stacks = list(zip(outputs, self.outputs))[count:]
         columns = old, self._along(walked), self._along(constants, 0), new, self._along(stacks)
         plan = plans.plan_for(self._structure, memory.device)
-        plans.repeat(plan, self._outline, memory, np.hstack(columns).tolist(), scalars)
+        plans.repeat(plan, self._outline, memory, np.hstack(columns), scalars)
 
     def _along(self, arrays: list[tuple[int, Node]], pace: int = 1) -> Any:
         """The address of each array's entry, for each step."""

@@ -131,25 +131,34 @@ def _pausing(pool: Value, spins: Variable) -> Iterator[None]:
 def _run(target: Target) -> Function:
     """run(kernels, count, frame, pool) runs kernels in order, alone if `pool` is zero."""
     code = Function("run", 4, target)
-    kernels, count, frame, pool = code.parameters
-    zero, record = pool.like(0), Variable(kernels)
-    access.store(frame + 8 * Frame.ITSELF, frame)
+    kernels, count, first, pool = code.parameters
+    zero, following = pool.like(0), Variable(first)
     with code.when(pool.differs(0)):
         access.store_shared(pool + 8 * ACTIVE, pool.like(1))
+    with code.while_(lambda: following.get().differs(0)):
+        frame = following.get()
+        _run_frame(kernels, count, frame, pool)
+        has_failed = _word(frame, Frame.STATUS).differs(0)
+        following.set(code.select(has_failed, zero, _word(frame, Frame.NEXT)))
+    with code.when(pool.differs(0)):
+        access.store_shared(pool + 8 * ACTIVE, zero)
+    return code
+
+
+def _run_frame(kernels: Value, count: Value, frame: Value, pool: Value) -> None:
+    code, record = pool.code, Variable(kernels)
+    access.store(frame + 8 * Frame.ITSELF, frame)
     with code.loop(0, count):
         kernel = record.get()
         tasks = _word(kernel, tables.TASKS)
         is_shared = pool.differs(0) & (tasks > 1)
         with code.when(~is_shared), code.loop(0, tasks) as number:
-            _call(code, "@task", kernel, frame, number, zero)
+            _call(code, "@task", kernel, frame, number, pool.like(0))
         with code.when(is_shared):
             _run_shared(kernel, tasks, frame, pool)
         record.set(kernel + _word(kernel, tables.WORDS) * 8)
-    with code.when(pool.differs(0)):
-        access.store_shared(pool + 8 * ACTIVE, zero)
     with code.when(access.load_shared(frame + 8 * Frame.CANCELLED).equals(0)):
         access.store(frame + 8 * Frame.FINISHED, _word(frame, Frame.FINISHED) + count)
-    return code
 
 
 def _run_shared(kernel: Value, tasks: Value, frame: Value, pool: Value) -> None:

@@ -22,6 +22,7 @@ from fusile._graph.sources import Several
 
 INTERRUPTIBLE_WORK = 200_000_000  # in cycles; longer runs leave this thread free to see Ctrl-C
 KEPT_BYTES = 1 << 14  # a plan that needs no more keeps its memory between runs
+CHAINED_FRAMES = 1024  # the most turns of a loop in one native call
 _PAGE = 4096
 
 
@@ -110,14 +111,25 @@ class CpuPlan:
                 if self.memory_bytes <= KEPT_BYTES and not frame[_CANCELLED]:
                     self._spare.append(spare)
 
-    def repeat(self, turns: Sequence[Sequence[int]], scalars: Sequence[Any]) -> None:
-        """Run once for each list of addresses: of the inputs, then of outputs that are all new."""
-        memory, frames = Buffer(self.memory_bytes), self._frames
-        frame = frames.make((memory.address, *self._layout), [memory] * len(turns[0]), scalars)
-        for addresses in turns:
-            frames.refill(frame, addresses, scalars)
-            for step in self._steps:
-                self._run_step(step, frame, memory)
+    def repeat(self, turns: Any, scalars: Sequence[Any]) -> None:
+        """Run once for each row of addresses: of the inputs, then of outputs that are all new."""
+        memory, frames, count = Buffer(self.memory_bytes), self._frames, turns.shape[1]
+        frame = frames.make((memory.address, *self._layout), [memory] * count, scalars)
+        only = self._steps[0] if len(self._steps) == 1 else None
+        if type(only) is not _Segment or only.work >= INTERRUPTIBLE_WORK:
+            for addresses in turns.tolist():
+                frames.refill(frame, addresses, scalars)
+                for step in self._steps:
+                    self._run_step(step, frame, memory)
+            return
+        at_once = min(INTERRUPTIBLE_WORK // (only.work + 1) + 1, CHAINED_FRAMES)
+        for start in range(0, len(turns), at_once):
+            chain = np.tile(frame, (len(rows := turns[start : start + at_once]), 1))
+            chain[:, Frame.HEADER : Frame.HEADER + count] = rows
+            chain[:-1, Frame.NEXT] = chain.ctypes.data + frames.nbytes * np.arange(1, len(rows))
+            pool.run(only.address, only.kernels, chain.ctypes.data, self._threads)
+            for position, index, length in chain[chain[:, _STATUS] > 0, _STATUS : _STATUS + 3]:
+                raise BadIndex(int(position) - 1, int(index), int(length))
 
     def _run_step(self, step: _Segment | ir.HostCall, frame: Any, memory: Buffer) -> None:
         if type(step) is not _Segment:
