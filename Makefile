@@ -16,7 +16,7 @@ demo: .venv/demo.installed
 
 # The tests run the demo too.
 test: .venv/demo.installed .venv/test.installed
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 # OFFLINE=1 uses the packages that $(PYTHON) already has.
 GPU_PYTHON := PYTHONPATH=src $(if $(OFFLINE),$(PYTHON),$(BIN)/python)

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -8,6 +9,10 @@ from fusile import compat
 from fusile._base import settings
 from fusile.compat import _importing
 from fusile.compat._common import versions
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage would visit every module and test
 
 
 @pytest.fixture(params=["cpu", "reference"])

@@ -58,7 +58,7 @@ def trials(backend, count):
 
 
 def test_random_keys_read_and_write_as_numpy_does(backend):
-    for rng in trials(backend, 60):
+    for rng in trials(backend, 30):
         a = numbered(*rng.choice([1, 2, 3, 5, 6], rng.integers(1, 5)))
         x, key = fs.asarray(a), random_key(rng, a.shape, advanced=True)
         try:

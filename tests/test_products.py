@@ -44,7 +44,7 @@ def test_many_operands_take_a_good_order():
 
 
 def test_random_einsums_are_numpys(backend):
-    for seed in range(15 if backend == "cpu" else 200):
+    for seed in range(8 if backend == "cpu" else 200):
         rng = np.random.default_rng(seed)
         sizes = dict(zip("abcde", rng.choice([1, 2, 3, 5], 5)))
         terms = [

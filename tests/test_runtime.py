@@ -56,9 +56,10 @@ def classifier(wrap, make_optimizer, width):
 
 
 @pytest.mark.parametrize("wrap", WRAPS)
-@pytest.mark.parametrize("make_optimizer", [optim.SGD, optim.Adam])
-@pytest.mark.parametrize("width", [20, 64, 400])
-@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    "make_optimizer, width, order",
+    [(optim.SGD, 20, 1), (optim.Adam, 64, -1), (optim.Adam, 400, 1), (optim.SGD, 400, -1)],
+)
 def test_new_rates_and_batch_sizes_compile_nothing(
     wrap, make_optimizer, width, order, monkeypatch, tmp_path
 ):

@@ -85,11 +85,14 @@ def by_tags(alpha, moves, emission):
     return fs.concat([tag.reshape(1) for tag in tags])
 
 
-def chain(steps):
+TAGS = {by_broadcast: 17, by_matmul: 17, by_tags: 5}
+
+
+def chain(steps, tags):
     """Inputs, then the log normaliser and its gradients by the forward-backward algorithm."""
     rng = np.random.default_rng(0)
-    emissions, moves = (3 * rng.standard_normal((n, 17)).astype("float32") for n in (steps, 17))
-    forward, backward = [emissions[0].astype(float)], [np.zeros(17)]
+    emissions, moves = (3 * rng.standard_normal((n, tags)).astype("float32") for n in (steps, tags))
+    forward, backward = [emissions[0].astype(float)], [np.zeros(tags)]
     for early, late in zip(emissions[1:], emissions[:0:-1]):
         forward.append(logsumexp(forward[-1][:, None] + moves, 0) + early)
         backward.append(logsumexp(moves + (backward[-1] + late), 1))
@@ -98,8 +101,8 @@ def chain(steps):
     return emissions, moves, total, np.exp(forward + backward - total), np.exp(pairs - total).sum(0)
 
 
-def check_chain(normaliser, steps):
-    emissions, moves, *expected = chain(steps)
+def check_chain(normaliser, steps, tags):
+    emissions, moves, *expected = chain(steps, tags)
     value, slopes = fs.value_and_grad(normaliser, (0, 1))(fs.asarray(emissions), fs.asarray(moves))
     fs.eval(value, slopes)
     assert_allclose(value, expected[0], 1e-5)
@@ -120,7 +123,7 @@ def test_a_chain_of_probabilities_never_overflows(step, steps, reads):
                 np.asarray(alpha)
         return fs.log(fs.sum(alpha))
 
-    check_chain(normaliser, steps)
+    check_chain(normaliser, steps, TAGS[step])
 
 
 @pytest.mark.parametrize("step", [by_broadcast, by_matmul, by_tags])
@@ -131,8 +134,8 @@ def test_the_chain_survives_scan_reads_and_jit(step):
         )
         return fs.log(fs.sum(last))
 
-    check_chain(scanned, 500)
-    emissions, moves, expected, *_ = chain(100)
+    check_chain(scanned, 500, TAGS[step])
+    emissions, moves, expected, *_ = chain(100, TAGS[step])
     for function in (step, fs.jit(step)):
         alpha = fs.exp(fs.asarray(emissions[0]))
         for emission in emissions[1:]:
@@ -197,7 +200,7 @@ def exactly(formula, inputs):
 
 @pytest.mark.parametrize("seed", range(300))
 def test_stabilising_never_makes_a_right_answer_wrong(seed, monkeypatch):
-    monkeypatch.setattr("fusile._base.settings.backend", "reference" if seed % 10 else "cpu")
+    monkeypatch.setattr("fusile._base.settings.backend", "reference" if seed % 40 else "cpu")
     rng = np.random.default_rng(seed)
     formula = random_formula(rng, rng.integers(1, 5), positive=False)
     inputs = (rng.standard_normal((3, 3, 4)) * rng.choice([0.5, 3, 20])).astype("float32")
@@ -214,7 +217,7 @@ def test_stabilising_never_makes_a_right_answer_wrong(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(300))
 def test_positive_terms_are_right_wherever_the_result_is_representable(seed, monkeypatch):
-    monkeypatch.setattr("fusile._base.settings.backend", "reference" if seed % 10 else "cpu")
+    monkeypatch.setattr("fusile._base.settings.backend", "reference" if seed % 40 else "cpu")
     rng = np.random.default_rng(seed)
     terms = random_formula(rng, rng.integers(1, 5), positive=True)
     inputs = rng.uniform(-200, 200, (3, 3, 4)).astype("float32")

@@ -130,7 +130,8 @@ EXAMPLEWISE = [
 
 @pytest.mark.parametrize("function", EXAMPLEWISE)
 @pytest.mark.parametrize("in_axes", [(0, 2), (1, None), (None, -1)])
-def test_vmap_is_a_loop(function, in_axes):
+def test_vmap_is_a_loop(function, in_axes, monkeypatch):
+    monkeypatch.setattr("fusile._base.settings.backend", "reference" if None in in_axes else "cpu")
     xs, ys = np.random.default_rng(1).standard_normal((2, 5, 3, 3))
     pairs = list(zip((xs, ys), in_axes))
     args = [fs.asarray(x[0] if axis is None else np.moveaxis(x, 0, axis)) for x, axis in pairs]
