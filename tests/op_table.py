@@ -170,7 +170,8 @@ row("unique_values", *DISTINCT, reference=np.unique)
 
 # Creation and conversion
 row("asarray array", S(M), S([[1, 2], [3, 4]]), S([0.5, 1]), S(True), S([V, V]), S([]),
-    S(range(3), dtype="uint8"), ValueError=[S([[1], [2, 3]])], TypeError=[S("a"), S([1j], dtype="float32"), S(None)])
+    S(range(3), dtype="uint8"), ValueError=[S([[1], [2, 3]])],
+    TypeError=[S("a"), S([1j], dtype="float32"), S(None)])
 row("tensor", S(M), S([1, 2]), reference=np.array, differentiable=False)
 row("stop_gradient", S(M), S(SMALL), reference=np.array, differentiable=False)
 row("from_dlpack", S(M), S(SMALL), reference=np.array)
