@@ -55,11 +55,7 @@ def needs(workload: str) -> tuple[int, int]:
     with observing(run):
         step()
     graphs = [topological(simplify(x.required), lambda node: node.inputs) for x in programs]
-    moved = sum(
-        x.nbytes
-        for x in {*programs[0].inputs, *programs[0].required}
-        if x.op.kind is not Kind.WRITE
-    )
+    moved = sum(x.nbytes for x in {*programs[0].inputs, *programs[0].required})
     return moved, sum(operations(node) for graph in graphs for node in graph)
 
 

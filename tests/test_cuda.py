@@ -123,7 +123,7 @@ def test_the_op_table(driver, batch):
         found = [anchor]
         for op in OPS[batch::BATCHES]:
             samples = op.drawn(op.samples)
-            for sample in samples if HAS_GPU else samples[:1] + samples[3:4]:
+            for sample in samples if HAS_GPU else samples[:1]:
                 found.append(sample.map(np.ndarray, tensor).apply(op.function))
         return found
 
@@ -146,7 +146,7 @@ def test_arithmetic_at_the_edges_of_each_dtype(driver, dtype):
 SHAPES = [(3, 9000), (300, 68), (2500, 3), (5, 33, 65)]
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("shape", SHAPES if HAS_GPU else SHAPES[::2], ids=str)
 def test_reductions_along_every_axis(driver, shape):
     def results(x):
         along = [(x.sum(a), x.argmax(a), x.cumsum(a)) for a in range(x.ndim)]

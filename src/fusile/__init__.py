@@ -1,5 +1,7 @@
 """Write the formula; get a stable, fused kernel and its gradient."""
 
+import importlib as _importlib
+import typing as _typing
 from math import e, inf, nan, pi
 
 from fusile._base.devices import DeviceError
@@ -21,15 +23,6 @@ from fusile._base.dtypes import (
     uint64,
 )
 from fusile._base.errors import TraceError
-from fusile._inspect.anomalies import detect_anomaly
-from fusile._inspect.explain import explain
-from fusile._inspect.profile import profile
-from fusile._io.checkpoints import load, save
-from fusile._io.onnx.export import export_onnx
-from fusile._kernels.errors import KernelError
-from fusile._kernels.functions import kernel
-from fusile._kernels.maps import elementwise
-from fusile._kernels.reductions import reduce
 from fusile._tensor.functions import data_types as _data_types
 from fusile._tensor.functions.blas import addbmm, addmm, addmv, addr, baddbmm, bmm, ger, mm, mv
 from fusile._tensor.functions.creation import (
@@ -206,7 +199,45 @@ from fusile._transforms.trees import register_pytree_node
 
 # isort: split
 # These use the names above.
-from fusile import autograd, data, distributed, fft, linalg, nn, optim, random, recipes
+from fusile import autograd, fft, linalg, nn, optim, random
+
+# Many programs never need these, so each is imported when it is first used.
+_LATE = {
+    "_inspect.anomalies": ["detect_anomaly"],
+    "_inspect.explain": ["explain"],
+    "_inspect.profile": ["profile"],
+    "_io.checkpoints": ["load", "save"],
+    "_io.onnx.export": ["export_onnx"],
+    "_kernels.errors": ["KernelError"],
+    "_kernels.functions": ["kernel"],
+    "_kernels.maps": ["elementwise"],
+    "_kernels.reductions": ["reduce"],
+}
+if _typing.TYPE_CHECKING:
+    from fusile import data, distributed, recipes
+    from fusile._inspect.anomalies import detect_anomaly
+    from fusile._inspect.explain import explain
+    from fusile._inspect.profile import profile
+    from fusile._io.checkpoints import load, save
+    from fusile._io.onnx.export import export_onnx
+    from fusile._kernels.errors import KernelError
+    from fusile._kernels.functions import kernel
+    from fusile._kernels.maps import elementwise
+    from fusile._kernels.reductions import reduce
+else:
+
+    def __getattr__(name: str) -> _typing.Any:
+        if name in ("data", "distributed", "recipes"):
+            return _importlib.import_module(f"fusile.{name}")
+        for module, names in _LATE.items():
+            if name in names:
+                found = getattr(_importlib.import_module(f"fusile.{module}"), name)
+                return globals().setdefault(name, found)
+        raise AttributeError(f"module 'fusile' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 __array_api_version__ = _data_types.API_VERSIONS[-1]

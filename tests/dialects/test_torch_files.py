@@ -211,7 +211,7 @@ def test_damage_gives_a_result_or_a_clean_error(make):
         except RuntimeError as failure:
             assert str(failure).startswith("cannot read")
             refused += 1
-    assert 200 < refused < 400
+    assert 200 < refused < 399  # the first is whole
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):
