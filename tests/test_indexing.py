@@ -73,6 +73,11 @@ def test_random_keys_read_and_write_as_numpy_does(backend):
         assert_same(x, a, key)
 
 
+def test_a_mask_may_be_empty_along_any_axis():
+    a, mask = numbered(2, 3, 4), np.zeros((2, 0), bool)
+    assert_same(fs.asarray(a)[fs.asarray(mask)], a[mask], mask)
+
+
 def random_view(rng, a):
     """A function of the library and the array. Reshapes copy at times."""
     order, key = tuple(rng.permutation(a.ndim)), random_key(rng, a.shape, advanced=False)

@@ -86,7 +86,7 @@ def test_damage_gives_a_result_or_a_clean_error(kind, model):
                 assert path.name in str(failure) or "is not provided" in str(failure)
                 assert not values()
                 refused += 1
-    assert tries / 4 < refused < tries - 1  # the first is whole
+    assert tries / 4 < refused < tries - (kind != "nnp")  # whose checksums spare only the first
 
 
 def edited(change):

@@ -50,9 +50,8 @@ def angle(z: Node) -> Node:
 
 def direction(z: Node) -> Node:
     """`z / abs(z)`, and zero for zero."""
-    size = ABS(z)
-    size = where(maps.is_nan(z), math.nan, where(EQUAL(size, 0), 1, size))
-    return paired(*[part / size for part in parts(z)])
+    size = where(maps.is_nan(z), math.nan, ABS(z))
+    return paired(*[where(EQUAL(size, 0), 0, part / size, SHIELDED) for part in parts(z)])
 
 
 def _multiply(z: Node, w: Node) -> Node:

@@ -134,7 +134,7 @@ class _Picks(NamedTuple):
 
 
 def _check_mask(mask: Node, shape: tuple[int, ...]) -> None:
-    if mask.shape != shape:
+    if any(n not in (0, length) for n, length in zip(mask.shape, shape)):  # as NumPy allows
         message = f"a mask of shape {mask.shape} does not match axes of shape {shape}"
         raise error(IndexError, "index", message)
 
@@ -238,8 +238,10 @@ def _write_masked(tensor: Tensor, items: list[Any], value: Node) -> bool:
         return False
     mask = items[at].node
     after = tensor.ndim - at - mask.ndim
-    if value.ndim > at + 1 + after or any(
-        n != 1 for n in value.shape[: max(value.ndim - after, 0)]
+    if (
+        not mask.size
+        or value.ndim > at + 1 + after
+        or any(n != 1 for n in value.shape[: max(value.ndim - after, 0)])
     ):
         return False
     view = _view(tensor, items[:at] + [_ALL] * mask.ndim + items[at + 1 :])
