@@ -206,3 +206,9 @@ def test_windows_side_by_side_send_their_gradient_to_their_maxima(shape, size):
     wanted = 2 * windows * (windows == windows.max((3, 5), keepdims=True))
     slope = fs.grad(lambda x: fs.sum(fs.nn.functional.max_pool2d(x, size) ** 2))
     np.testing.assert_array_equal(slope(fs.asarray(x)), wanted.reshape(shape))
+
+
+def test_tasks_share_a_sum_that_keeps_two_tiny_axes():
+    x = np.random.default_rng(0).integers(-3, 4, (2, 200_000, 3, 2)).astype(float)
+    found = fs.sum(fs.abs(fs.asarray(x)), 1, keepdims=True) + 1
+    np.testing.assert_array_equal(found, abs(x).sum(1, keepdims=True) + 1)

@@ -42,8 +42,8 @@ class Slab:
 
 
 def layout(shape: Shape, planes: int = 0) -> list[int]:
-    """The stride of each axis, in elements."""
-    strides, stride, split = [0] * len(shape), 1, len(shape) - planes
+    """The stride of each axis, in elements. A flat view has fewer axes than its slab's planes."""
+    strides, stride, split = [0] * len(shape), 1, max(len(shape) - planes, 0)
     for axis in reversed([*range(split, len(shape)), *range(split)]):
         strides[axis], stride = stride, stride * shape[axis]
     return strides
