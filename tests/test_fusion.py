@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
 import fusile as fs
+from fusile._compiler import ir
 
 
 def shifted_softmax(x):
@@ -56,6 +57,23 @@ def test_plain_code_is_fused_too():
     with fs.profile() as profile:
         fs.eval(shifted_softmax(x))
     assert set(profile.launches.values()) == {1}
+
+
+@pytest.mark.parametrize("transposed_once", [False, True])
+def test_the_gradient_of_a_recurrent_weight_is_one_product(transposed_once):
+    def loss(w, x):
+        once = w.T.copy()
+        for _ in range(6):
+            x = fs.tanh(x @ (once if transposed_once else w.T))
+        return fs.sum(x)
+
+    rng = np.random.default_rng(0)
+    w, x = (fs.asarray(rng.normal(size=(n, 40)) / 7) for n in (40, 16))
+    passes = [p for step in fs.explain(fs.grad(loss), w, x)._schedule.steps for p in step.passes]
+    assert sum(isinstance(p.code, ir.Matmul) for p in passes) == 6 + 5 + 1
+    step = 1e-6 * fs.asarray(rng.normal(size=w.shape))
+    change = (loss(w + step, x) - loss(w - step, x)) / 2
+    assert_allclose(fs.sum(fs.grad(loss)(w, x) * step), change, 1e-6)
 
 
 def squared(xp, x, y):

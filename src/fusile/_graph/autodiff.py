@@ -167,9 +167,7 @@ def backpropagate(
         if node.op.kind is _MAP:
             _send_elementwise(node, inputs, value, origin, pending)
         elif node.op is VARIABLE and is_target(node):
-            value = _repaired(value, origin)
-            value = with_products_joined(value) if value.op is ADD else value
-            found[node] = on_device(value, node.device)
+            found[node] = on_device(with_products_joined(_repaired(value, origin)), node.device)
         else:
             shielded = type(parts) is _Cotangent and parts.shielded
             _send(node, inputs, _repaired(value, origin), shielded, pending)

@@ -5,13 +5,29 @@ from fusile._graph.indexing import concat
 from fusile._graph.matmul import MATMUL, matmul
 from fusile._graph.movement import PERMUTE, transpose
 from fusile._graph.node import Node
+from fusile._graph.sources import unaliased
 
 FEWEST_JOINED = 4
 THIN = 128  # a product with more terms than this is efficient by itself
 
 
+def terms_of(total: Node) -> list[Node]:
+    """Of a sum of matrices that has been built from left to right, last first."""
+    terms, is_transposed = [], False
+    while (total := unaliased(total)).ndim == 2 and total.inputs:
+        if total.op is PERMUTE:
+            total, is_transposed = total.inputs[0], not is_transposed
+        elif total.op is ADD and all(x.shape == total.shape for x in total.inputs):
+            total, term = total.inputs
+            terms.append(transpose(term) if is_transposed else term)
+        else:
+            break
+    return [*terms, transpose(total) if is_transposed else total]
+
+
 def factors(node: Node) -> tuple[Node, Node] | None:
     """Matrices (a, b), if `node` is `a.T @ b`."""
+    node = unaliased(node)
     if node.ndim != 2 or not node.inputs:
         return None
     if node.op is PERMUTE:
@@ -24,15 +40,12 @@ def factors(node: Node) -> tuple[Node, Node] | None:
 
 
 def with_products_joined(total: Node) -> Node:
-    """The same sum. It has been built from left to right."""
-    terms, rest = [], total
-    while rest.op is ADD and rest.inputs and all(x.shape == total.shape for x in rest.inputs):
-        rest, term = rest.inputs
-        terms.append(term)
-    if len(terms) + 1 < FEWEST_JOINED:
+    """The same value."""
+    summed = total.inputs[0] if total.op is PERMUTE and total.inputs else total
+    if summed.op is not ADD or len(terms := terms_of(total)) < FEWEST_JOINED:
         return total
     pairs, others = [], []
-    for term in [*terms, rest]:
+    for term in terms:
         if (pair := factors(term)) and pair[0].shape[0] <= THIN:
             pairs.append(pair)
         else:

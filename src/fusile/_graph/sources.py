@@ -15,6 +15,7 @@ from fusile._graph.node import (
     Node,
     Primitive,
     Shape,
+    mode,
 )
 
 
@@ -150,3 +151,12 @@ _BUNDLE = Primitive("bundle", Kind.ALIAS, _unavailable)
 def bundle(nodes: Sequence[Node]) -> Node:
     """For a batching rule whose several results do not come from one node."""
     return Node(_BUNDLE, tuple(nodes), (), float32)
+
+
+def unaliased(node: Node) -> Node:
+    """Less what only passes a value on, with all of its history."""
+    while (node.op is IDENTITY or (node.op is VARIABLE and not is_leaf(node))) and node.inputs:
+        if node.hooks or (node.flags ^ node.inputs[0].flags) & HISTORY & mode.recording:
+            break
+        node = node.inputs[0]
+    return node

@@ -10,12 +10,11 @@ import numpy as np
 from fusile._backends.memory import Host
 from fusile._base.dtypes import INEXACT, DType
 from fusile._graph.batching import batch_all, example, is_example, symbolic_order
-from fusile._graph.elementwise import ADD, CAST
+from fusile._graph.elementwise import CAST
 from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
 from fusile._graph.matmul import MATMUL, as_rows, matmul
 from fusile._graph.movement import (
     EXPAND,
-    PERMUTE,
     RESHAPE,
     batch_size,
     expand,
@@ -24,7 +23,6 @@ from fusile._graph.movement import (
     zeros_like,
 )
 from fusile._graph.node import (
-    HISTORY,
     SYMBOLIC,
     TRACKED,
     Kind,
@@ -36,20 +34,18 @@ from fusile._graph.node import (
     topological,
 )
 from fusile._graph.program import Outline
-from fusile._graph.shared_weights import factors
+from fusile._graph.shared_weights import factors, terms_of
 from fusile._graph.sources import (
     EMPTY,
-    IDENTITY,
     IOTA,
     LITERAL,
     SCALAR,
-    VARIABLE,
     bundle,
-    is_leaf,
     placeholder,
     results,
     scalar,
     several,
+    unaliased,
 )
 from fusile._graph.template import Template
 from fusile._runtime import plans
@@ -164,7 +160,7 @@ def close_loop(
 
     # An entry is stacked once, and one that is only picked from an array is that array.
     count, history = len(carries), mode.recording & (TRACKED | mode.watching)
-    entries = [*outputs[:count], *map(_unaliased, outputs[count:])]
+    entries = [*outputs[:count], *map(unaliased, outputs[count:])]
     stacked = [x for x in dict.fromkeys(entries[count:]) if not is_example(x, owner)]
     graph = Template([*carries, *picks], entries[:count] + stacked, is_inside)
     inputs, saved = [*initial, *[x.inputs[0] for x in picks], *graph.captured], None
@@ -183,15 +179,6 @@ def close_loop(
     found = results(several(LOOP, inputs, types, body))
     stacks = dict(zip(stacked, found[count:]))
     return found[:count] + [stacks.get(x) or x.inputs[0] for x in entries[count:]]
-
-
-def _unaliased(node: Node) -> Node:
-    """Less what only passes a value on, with all of its history."""
-    while (node.op is IDENTITY or (node.op is VARIABLE and not is_leaf(node))) and node.inputs:
-        if node.hooks or (node.flags ^ node.inputs[0].flags) & HISTORY & mode.recording:
-            break
-        node = node.inputs[0]
-    return node
 
 
 def _is_worth_saving(node: Node) -> bool:
@@ -269,19 +256,10 @@ def _pullback(g: dict[int, Node], node: Node, inputs: Sequence[Node], wanted: An
     return [found.get(k) for k in range(len(inputs))]
 
 
-def _as_products(node: Node, depth: int = 4) -> list[tuple[Node, Node]]:
+def _as_products(node: Node) -> list[tuple[Node, Node]]:
     """Pairs of matrices (a, b), if `node` is the sum of their `a.T @ b`."""
-    node = _unaliased(node)
-    if node.ndim != 2 or not node.inputs or not depth:
-        return []
-    if pair := factors(node):
-        return [pair]
-    if node.op is PERMUTE:
-        return [(b, a) for a, b in _as_products(node.inputs[0], depth - 1)]
-    if node.op is ADD and all(x.shape == node.shape for x in node.inputs):
-        left, right = (_as_products(x, depth - 1) for x in node.inputs)
-        return left + right if left and right else []
-    return []
+    found = [*map(factors, terms_of(node))]
+    return [*filter(None, found)] if all(found) else []
 
 
 def _batch(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
