@@ -4,6 +4,7 @@ import math
 import operator
 
 import numpy as np
+import scipy.special
 from op_samples import Op, definite, index, invertible, real, truth, whole
 from op_samples import Sample as S
 
@@ -102,6 +103,10 @@ unary("rsqrt", low=0.2, reference=lambda x: 1 / np.sqrt(x))
 unary("sigmoid", reference=lambda x: 1 / (1 + np.exp(-x)))
 unary("softplus", reference=lambda x: np.log1p(np.exp(x)))
 unary("erf", reference=np.vectorize(math.erf, otypes=[float]))
+unary("erfc", reference=np.vectorize(math.erfc, otypes=[float]))
+unary("lgamma", S(np.array([-2.5, -0.3, 40.0])), low=0.2,
+    reference=lambda x: scipy.special.gammaln(np.where(np.isinf(x), inf, x)))
+unary("digamma", S(np.array([-100.3, -0.3, 40.0])), low=0.2, reference=scipy.special.digamma)
 unary("relu", S(SMALL), reference=lambda x: np.maximum(x, 0))
 unary("round", S(np.array([1.234, -5.678]), 2), S(COUNTS), S(np.array([15, 25, -149]), -1))
 row("nan_to_num", S(V), S(SPECIAL, nan=3.0, posinf=4.0, neginf=-5.0).rough(), S(SMALL))

@@ -68,11 +68,11 @@ def op_types(graph):
     return [node.op_type for node in graph.node]
 
 
-# Some or all of their samples need a factorisation, or Python to read a value.
+# Some or all of their samples need an op that ONNX lacks, or Python to read a value.
 REFUSED = (
     "nextafter where allclose array_equal nonzero unique_all unique_inverse unique_counts "
     "unique_values repeat inv slogdet cholesky eigh eigvalsh qr svdvals pinv svd matrix_rank "
-    "matrix_power solve solve_triangular cholesky_solve matrix_norm norm"
+    "matrix_power solve solve_triangular cholesky_solve matrix_norm norm erfc lgamma"
 )
 
 

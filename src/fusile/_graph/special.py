@@ -1,4 +1,4 @@
-"""Elementwise primitives that C has and the array functions lack."""
+"""Elementwise primitives that C has and the Array API lacks."""
 
 import math
 from typing import Any
@@ -7,17 +7,20 @@ import numpy as np
 
 from fusile._base.dtypes import SIGNED
 from fusile._graph.elementwise import (
+    EQUAL,
     EXP,
     LIBRARY_COST,
     LOG,
     MAXIMUM,
     MINIMUM,
+    ROUND,
     TAN,
     Map,
     is_nan,
     where,
 )
 from fusile._graph.node import Node
+from fusile._graph.sources import literal
 
 
 def _truncate_divide(a: Any, b: Any) -> Any:
@@ -40,15 +43,17 @@ def _log_gamma(x: float) -> float:
         return math.inf
 
 
-def _digamma(x: Node) -> Node:
+def digamma(x: Node) -> Node:
     """By reflection, a shift to where the asymptotic series is exact, and that series."""
     z = where(x < 0.5, 1 - x, x)
     shifted = sum((1 / (z + k) for k in range(1, 12)), 1 / z)
-    square, series = 1 / ((z + 12) * (z + 12)), z * 0
+    square, series = 1 / ((z + 12) * (z + 12)), literal(0, x.dtype)
     for coefficient in (-691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
         series = (series + coefficient) * square
     value = LOG(z + 12) - 0.5 / (z + 12) - series - shifted
-    return value - where(x < 0.5, math.pi / TAN(math.pi * where(x < 0.5, x, 0.25)), 0)
+    fraction = where(x < 0.5, x - ROUND(x), 0.25)
+    reflected = value - where(x < 0.5, math.pi / TAN(math.pi * fraction), 0)
+    return where(EQUAL(fraction, 0), where(x < 0, math.nan, -1 / x), reflected)
 
 
 def _ignoring_nan(name: str, function: Any, plain: Map) -> Map:
@@ -75,7 +80,7 @@ ERFC = Map(
 LGAMMA = Map(
     "lgamma",
     np.vectorize(_log_gamma, otypes=[float]),
-    lambda g, y, x: g * _digamma(x),
+    lambda g, y, x: g * digamma(x),
     cost=LIBRARY_COST,
 )
 TRUNCATE_DIVIDE = Map("truncate_divide", _truncate_divide, cost=20)

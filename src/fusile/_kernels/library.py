@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import fusile._graph.special  # noqa: F401  (its primitives are used by name)
 from fusile._kernels.builder import Value
 
 

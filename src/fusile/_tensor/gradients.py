@@ -52,7 +52,6 @@ def is_grad_enabled() -> bool:
 
 
 def requires_grad(tensor: Tensor) -> bool:
-    """Whether gradients reach this tensor."""
     with enable_grad():
         return bool(read(tensor).flags & (TRACKED | SPENT | mode.watching))
 
@@ -79,7 +78,6 @@ def cells_of(tensor: Tensor) -> dict[str, Any]:
 
 
 def get_grad(tensor: Tensor) -> Tensor | None:
-    """What `backward()` has added up for this tensor, or None."""
     return storage.load(cells_of(tensor), "grad")
 
 

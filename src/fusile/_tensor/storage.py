@@ -26,6 +26,7 @@ from fusile._tensor.sharing import Alias
 from fusile._tensor.views import (
     Detached,
     Expanded,
+    ReadOnly,
     Reshaped,
     Step,
     Strided,
@@ -316,6 +317,10 @@ def reshaped(tensor: Tensor, shape: Shape) -> Tensor | None:
 
 def broadcast(tensor: Tensor, shape: Shape) -> Tensor:
     return view_of(tensor, Expanded(shape))
+
+
+def read_only(tensor: Tensor) -> Tensor:
+    return view_of(tensor, ReadOnly(tensor.shape))
 
 
 def detached(tensor: Tensor) -> Tensor:

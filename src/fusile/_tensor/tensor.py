@@ -24,6 +24,7 @@ from fusile._tensor.functions import (
     sorting,
     statistics,
 )
+from fusile._tensor.functions.arguments import Operand
 from fusile._tensor.functions.operators import all_forms, arithmetic, forward
 
 
@@ -57,18 +58,59 @@ class Tensor(storage.TensorBase):
         """A view with the last two axes exchanged."""
         return matrices.matrix_transpose(self)
 
-    real = property(methods.real)
-    imag = property(methods.imag)
-    strides = property(methods.strides)
+    @property
+    def real(self) -> Tensor:
+        """The tensor itself if it is real, and otherwise a read-only copy of its real part."""
+        is_complex = self.dtype in dtypes.COMPLEXES
+        return storage.read_only(elementwise.real(self)) if is_complex else self
+
+    @property
+    def imag(self) -> Tensor:
+        """A read-only copy of the imaginary part."""
+        return storage.read_only(elementwise.imag(self))
+
+    @property
+    def strides(self) -> tuple[builtins.int, ...]:
+        """The steps between elements in bytes, as NumPy would have them."""
+        return tuple(n * self.dtype.itemsize for n in manipulation.element_strides(self))
+
     numel = methods.numel
     dim = methods.dim
     is_contiguous = manipulation.is_contiguous
 
     # Gradients
-    requires_grad = property(gradients.requires_grad, gradients.set_requires_grad)
-    grad = property(gradients.get_grad, gradients.set_grad)
-    data = property(storage.detached, methods.set_data)
-    is_leaf = property(methods.is_leaf)
+    @property
+    def requires_grad(self) -> builtins.bool:
+        """Whether gradients reach this tensor."""
+        return gradients.requires_grad(self)
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: builtins.bool) -> None:
+        gradients.set_requires_grad(self, wanted)
+
+    @property
+    def grad(self) -> Tensor | None:
+        """What `backward()` has added up for this tensor, or None."""
+        return gradients.get_grad(self)
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        gradients.set_grad(self, grad)
+
+    @property
+    def data(self) -> Tensor:
+        """A view that gradients do not pass through."""
+        return storage.detached(self)
+
+    @data.setter
+    def data(self, value: Operand) -> None:
+        methods.set_data(self, value)
+
+    @property
+    def is_leaf(self) -> builtins.bool:
+        """False for a result that gradients pass through, and True for any other tensor."""
+        return storage.is_leaf(self, storage.read(self)) or not self.requires_grad
+
     requires_grad_ = methods.requires_grad_
     backward = _backward.backward
     register_hook = _backward.register_hook
@@ -226,6 +268,9 @@ class Tensor(storage.TensorBase):
     tanh = elementwise.tanh
     sigmoid = elementwise.sigmoid
     erf = elementwise.erf
+    erfc = elementwise.erfc
+    lgamma = elementwise.lgamma
+    digamma = elementwise.digamma
     relu = elementwise.relu
     floor = elementwise.floor
     ceil = elementwise.ceil

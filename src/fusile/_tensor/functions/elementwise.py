@@ -19,7 +19,7 @@ from fusile._base.dtypes import (
     uint64,
 )
 from fusile._base.errors import error
-from fusile._graph import complexes
+from fusile._graph import complexes, special
 from fusile._graph import elementwise as maps
 from fusile._graph.elementwise import broadcast_shapes, cast, is_nan, where
 from fusile._graph.movement import full
@@ -169,6 +169,9 @@ log10 = _unary("log10", maps.LOG10, FLOATING, "The logarithm to base 10.")
 sigmoid = _unary("sigmoid", maps.SIGMOID, FLOATING, "`1 / (1 + exp(-x))`.")
 softplus = _unary("softplus", maps.SOFTPLUS, FLOATING, "`log(1 + exp(x))`.")
 erf = _unary("erf", maps.ERF, FLOATING, "The error function.")
+erfc = _unary("erfc", special.ERFC, FLOATING, "`1 - erf(x)`, accurate for large `x`.")
+lgamma = _unary("lgamma", special.LGAMMA, FLOATING, "The logarithm of the gamma function's size.")
+digamma = _unary("digamma", rounded_once(special.digamma), FLOATING, "The slope of `lgamma`.")
 relu = _unary("relu", formulas.relu, NUMERIC, "Zero in place of negatives. Its slope at 0 is 0.")
 
 sin = _unary("sin", maps.SIN, FLOATING, "The sine of an angle in radians.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusile._base.devices import CPU
-from fusile._base.dtypes import COMPLEXES, INEXACT, DType, bool_
+from fusile._base.dtypes import INEXACT, DType, bool_
 from fusile._base.errors import error
 from fusile._graph.elementwise import broadcast_shapes, where
 from fusile._graph.sources import literal
@@ -20,34 +20,9 @@ from fusile._tensor.functions.sampling import Generator, default_generator
 from fusile._tensor.indexing import shielding
 from fusile._tensor.operands import as_node, assign, fitted, number_kind
 from fusile._tensor.storage import TensorBase, read, wrap, write
-from fusile._tensor.views import ReadOnly
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
-
-
-def strides(self: Tensor) -> tuple[int, ...]:
-    """The steps between elements in bytes, as NumPy would have them."""
-    return tuple(stride * self.dtype.itemsize for stride in manipulation.element_strides(self))
-
-
-def real(self: Tensor) -> Tensor:
-    """The tensor itself if it is real, and otherwise a read-only copy of its real part."""
-    return _read_only(elementwise.real(self)) if self.dtype in COMPLEXES else self
-
-
-def imag(self: Tensor) -> Tensor:
-    """A read-only copy of the imaginary part."""
-    return _read_only(elementwise.imag(self))
-
-
-def _read_only(x: Tensor) -> Tensor:
-    return storage.view_of(x, ReadOnly(x.shape))
-
-
-def is_leaf(self: Tensor) -> bool:
-    """False for a result that gradients pass through, and True for any other tensor."""
-    return storage.is_leaf(self, read(self)) or not gradients.requires_grad(self)
 
 
 def set_data(self: Tensor, value: Operand) -> None:

@@ -44,7 +44,7 @@ class ndarray(Array):
     _c_contiguous = property(Tensor.is_contiguous)
     _f_contiguous = property(lambda self: self.T.is_contiguous())
 
-    @property
+    @property  # type: ignore[misc]
     def data(self) -> Any:
         raise missing.NotProvided(missing.message("cupy.ndarray.data, an address in memory,"))
 
