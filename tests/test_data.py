@@ -98,6 +98,23 @@ def test_collation():
             data.default_collate(samples)
 
 
+def test_another_librarys_arrays_are_collated():
+    class Foreign:
+        shape = (2,)
+
+        def __array__(self, dtype=None, copy=None):
+            return np.ones(2, "f4")
+
+    batch = data.default_collate([Foreign()] * 3)
+    assert batch.dtype == fs.float32 and batch.tolist() == [[1, 1]] * 3
+
+
+def test_a_loaders_subclass_may_use_plain_private_names():
+    loader = DataLoader([1, 2, 3], 2)
+    loader._epoch = loader._batch = loader._batches = loader._position = loader._source = 0
+    assert [x.tolist() for x in loader] == [[1, 2], [3]]
+
+
 def test_tensor_datasets_are_indexed_once_for_each_batch_unless_a_subclass_steps_in(monkeypatch):
     class Negated(data.TensorDataset):
         def __getitem__(self, k):

@@ -97,7 +97,7 @@ def test_a_module_can_pass_unknown_attributes_on():
         def __getattr__(self, name):
             return getattr(self.inner, name)
 
-    assert Proxy().in_features == 3
+    assert Proxy().in_features == copy.deepcopy(Proxy()).in_features == 3
 
 
 def test_a_checkpoint_may_lack_the_count_of_batches():
@@ -205,3 +205,45 @@ def test_spectral_norm_brings_the_largest_singular_value_to_one():
     utils.remove_spectral_norm(layer)(fs.ones(2))
     assert list(layer.state_dict()) == ["bias", "weight"]
     assert_allclose(np.linalg.norm(layer.weight, 2), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("base", [nn.Module, nn.Sequential])
+def test_a_subclass_may_use_plain_private_names(base):
+    model = base()
+    for name in "hooks", "roles", "table", "set", "add", "register", "find", "tensors", "names":
+        setattr(model, f"_{name}", ["the subclass's own"])
+    model.add_module("layer", nn.Linear(3, 1))
+    model.forward = model._modules["layer"]
+    model.load_state_dict(model.state_dict(), assign=True)
+    assert model(fs.ones(3)).shape == model.get_parameter("layer.bias").shape == (1,)
+
+
+class Cached(nn.Module):
+    def forward(self, x):
+        if not hasattr(self, "table"):
+            self.register_buffer("table", fs.arange(3.0))
+        self.note, self.nothing = x, None
+        del self.note
+        return x + self.table if self.nothing is None else x
+
+
+def test_a_trace_that_never_runs_leaves_no_attribute_behind():
+    model = Cached()
+    fs.explain(lambda x: model(x), fs.ones(3))
+    assert not hasattr(model, "table") and not hasattr(model, "note")
+    step = fs.jit(model)
+    assert [step(fs.ones(3)).tolist() for _ in range(3)] == [[1, 2, 3]] * 3
+    assert list(model.state_dict()) == ["table"]
+
+
+def test_copying_a_subclass_that_extends_the_protocol():
+    class Slotted(nn.Module):
+        __slots__ = ("size",)
+
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            self.size += 1
+
+    model = Slotted()
+    model.size = 1
+    assert copy.deepcopy(model).size == 2

@@ -180,6 +180,24 @@ def test_a_subclass_can_keep_its_own_state():
     assert x.item() == -6
 
 
+def test_a_subclass_with_its_own_step_starts_with_empty_state():
+    class Counting(optim.Adam):
+        def __setstate__(self, state):
+            super().__setstate__(state)
+
+        def step(self):
+            (x,) = self.param_groups[0]["params"]
+            self._groups = self._parameters = self.saw_empty_state = not self.state[x]
+            super().step()
+
+    x = one(0.0)
+    x.grad = fs.tensor(1.0)
+    optimizer = Counting([x], lr=0.5)
+    optimizer.step()
+    assert optimizer.saw_empty_state and x.item() == pytest.approx(-0.5)
+    assert copy.deepcopy(optimizer).state_dict()["state"][0]["step"] == 1
+
+
 @pytest.mark.parametrize(
     ("damage", "words"),
     [

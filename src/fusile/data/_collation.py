@@ -20,8 +20,8 @@ def default_collate(batch: Sequence[Any]) -> Any:
     match first := batch[0]:
         case str() | bytes():
             return batch
-        case fs.Tensor() | np.ndarray() | np.generic() | int() | float() | complex():
-            _check_alike("shapes", [getattr(x, "shape", ()) for x in batch])
+        case _ if isinstance(first, int | float | complex) or hasattr(first, "__array__"):
+            _check_alike("shapes", [tuple(getattr(x, "shape", ())) for x in batch])
             return fs.stack(batch) if isinstance(first, fs.Tensor) else fs.asarray(np.array(batch))
         case Mapping():
             _check_alike("keys", [x.keys() for x in batch])

@@ -54,9 +54,8 @@ class DataLoader(Generic[_T]):
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
     ) -> None:
-        self._is_stream = isinstance(dataset, IterableDataset) or not hasattr(
-            dataset, "__getitem__"
-        )
+        has_indices = hasattr(dataset, "__getitem__")
+        self._is_stream = isinstance(dataset, IterableDataset) or not has_indices
         if self._is_stream and not isinstance(dataset, Iterable):
             raise error(TypeError, _OP, f"expected a dataset, got {type(dataset).__name__}")
         _check_conflicts(
@@ -89,26 +88,26 @@ class DataLoader(Generic[_T]):
         self.num_workers = at_least(_OP, "num_workers", num_workers, 0)
         ahead = 2 if prefetch_factor is None else prefetch_factor
         self.prefetch_factor = at_least(_OP, "prefetch_factor", ahead, 1)
-        self._position, self._resumes = _Position(), False
+        self._latest_position, self._is_resuming = _Position(), False
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch."""
-        return len(self._tasks())
+        return len(self._batch_tasks())
 
     def __iter__(self) -> Iterator[_T]:
         """A new epoch, or after `load_state_dict` the rest of the saved one."""
-        if not self._resumes:
-            self._position = _Position(int(self._source().randint(2**63)))
-        self._resumes = False
-        return self._epoch(self._position)
+        if not self._is_resuming:
+            self._latest_position = _Position(int(self._seed_source().randint(2**63)))
+        self._is_resuming = False
+        return self._counted_batches(self._latest_position)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that the latest iterator handed out."""
-        source = self._source()
+        source = self._seed_source()
         is_shared = source is generator_or_default(_OP, None)  # then it is not ours to restore
-        return vars(self._position) | {
+        return vars(self._latest_position) | {
             "generator": None if is_shared else source.get_state(),
-            "settings": self._settings(),
+            "settings": self._position_settings(),
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -133,22 +132,22 @@ class DataLoader(Generic[_T]):
         if problems:
             raise error(ValueError, op, f"the loader is unchanged: {'; '.join(problems)}")
         if generator is not None:
-            self._source().set_state(generator)
-        self._position, self._resumes = _Position(seed, batches), seed is not None
+            self._seed_source().set_state(generator)
+        self._latest_position, self._is_resuming = _Position(seed, batches), seed is not None
 
-    def _tasks(self) -> Any:
+    def _batch_tasks(self) -> Any:
         """For each batch its indices, or its samples if the dataset is a stream."""
         found = (self.batch_sampler, self.sampler, self.dataset)
         return next(x for x in found if x is not None)
 
-    def _source(self) -> fs.random.Generator:
+    def _seed_source(self) -> fs.random.Generator:
         """The generator that seeds each epoch."""
         sampler = getattr(self.batch_sampler, "sampler", self.sampler)
         found = [getattr(x, "generator", None) for x in (sampler, self.batch_sampler, self)]
         usable = (x for x in found if isinstance(x, fs.random.Generator))
         return generator_or_default(_OP, next(usable, None))
 
-    def _settings(self) -> dict[str, Any]:
+    def _position_settings(self) -> dict[str, Any]:
         """What a count of batches means nothing without."""
         return {
             "len(dataset)": len(self.dataset) if hasattr(self.dataset, "__len__") else None,
@@ -156,21 +155,21 @@ class DataLoader(Generic[_T]):
             "shuffle": isinstance(self.sampler, RandomSampler),
         }
 
-    def _epoch(self, position: _Position) -> Iterator[_T]:
-        with closing(self._batches(position.seed or 0, position.batches)) as batches:
+    def _counted_batches(self, position: _Position) -> Iterator[_T]:
+        with closing(self._seeded_batches(position.seed or 0, position.batches)) as batches:
             for batch in batches:
                 position.batches += 1
                 yield batch
         position.seed, position.batches = None, 0
 
-    def _batches(self, seed: int, first: int) -> Generator[Any, None, None]:
-        source, recording, strict = self._source(), mode.recording, mode.strict
-        everything = Stream(seed, source).iterate(as_list(self._tasks()))
+    def _seeded_batches(self, seed: int, first: int) -> Generator[Any, None, None]:
+        source, recording, strict = self._seed_source(), mode.recording, mode.strict
+        everything = Stream(seed, source).iterate(as_list(self._batch_tasks()))
         tasks = itertools.islice(enumerate(everything, 1), first, None)
 
         def make(task: tuple[int, Any]) -> Any:
             with Stream(seed + task[0], source).in_use():
-                batch = self._batch(task[1])
+                batch = self._make_batch(task[1])
             fs.eval([x for x in trees.flatten(batch)[0] if isinstance(x, fs.Tensor)])
             return batch
 
@@ -196,10 +195,10 @@ class DataLoader(Generic[_T]):
         seed = (epoch_seed - 1 - number) % 2**63  # the batches have the seeds above the epoch's
         worker.info = WorkerInfo(number, count, seed, self.dataset)
         if self.worker_init_fn is not None:
-            with Stream(seed, self._source()).in_use():
+            with Stream(seed, self._seed_source()).in_use():
                 self.worker_init_fn(number)
 
-    def _batch(self, task: Any) -> Any:
+    def _make_batch(self, task: Any) -> Any:
         if self._is_stream:
             return self.collate_fn(task)
         if self.batch_sampler is None:

@@ -31,17 +31,17 @@ class ShardedLoader(DataLoader[_T]):
     def __iter__(self) -> Iterator[_T]:
         """The order is rank 0's, however the others were seeded."""
         batches = super().__iter__()
-        self._position.seed = int(broadcast(self._position.seed))
+        self._latest_position.seed = int(broadcast(self._latest_position.seed))
         return batches
 
-    def _batch(self, task: Any) -> Any:
+    def _make_batch(self, task: Any) -> Any:
         items = list(as_list(task))
         own = [items[k] for k in shares(len(items))[rank()]]
         # Ranks must not augment their samples with the same random numbers.
-        with Stream(int(fs.random.randint(2**62)) + rank(), self._source()).in_use():
+        with Stream(int(fs.random.randint(2**62)) + rank(), self._seed_source()).in_use():
             if own or self.collate_fn is not default_collate:
-                return super()._batch(own)
-            return _without_rows(super()._batch(items[:1]))
+                return super()._make_batch(own)
+            return _without_rows(super()._make_batch(items[:1]))
 
 
 def _without_rows(batch: Any) -> Any:

@@ -18,27 +18,28 @@ Item = TypeVar("Item")
 class _Container(Module):
     """Its items are its members with one role."""
 
-    _role = CHILD
+    _item_role = CHILD
 
-    def _names(self) -> list[str]:
-        return [name for name, role in self._registry().items() if role == self._role]
+    def _item_names(self) -> list[str]:
+        return [name for name, role in self._checked_roles().items() if role == self._item_role]
 
-    def _checked(self, item: Any) -> Any:
-        if self._role == PARAMETER and isinstance(item, Tensor):
+    def _checked_item(self, item: Any) -> Any:
+        if self._item_role == PARAMETER and isinstance(item, Tensor):
             return item if isinstance(item, Parameter) else Parameter(item)
-        if item is None or (self._role == CHILD and isinstance(item, Module)):
+        if item is None or (self._item_role == CHILD and isinstance(item, Module)):
             return item
-        wanted = "an nn.Module" if self._role == CHILD else "a tensor"
+        wanted = "an nn.Module" if self._item_role == CHILD else "a tensor"
         raise error(TypeError, type(self).__name__, f"expected {wanted}, got {item!r}")
 
-    def _put(self, name: str, item: Any) -> None:
-        self._add(type(self).__name__, name, self._checked(item), object, (self._role,))
+    def _put_item(self, name: str, item: Any) -> None:
+        item = self._checked_item(item)
+        self._add_member(type(self).__name__, name, item, object, (self._item_role,))
 
     def __len__(self) -> int:
-        return len(self._names())
+        return len(self._item_names())
 
     def extra_repr(self) -> str:
-        parameters = self._own(PARAMETER) if self._role == PARAMETER else []
+        parameters = self._own_members(PARAMETER) if self._item_role == PARAMETER else []
         return "\n".join(f"({name}): {x.dtype}{list(x.shape)}" for name, x in parameters)
 
 
@@ -52,15 +53,15 @@ class _List(_Container, Generic[Item]):
         if not isinstance(items, Iterable):
             raise error(TypeError, type(self).__name__, f"expected a sequence, got {items!r}")
         names = map(str, itertools.count(len(self)))
-        for item in [self._checked(item) for item in items]:
-            self._put(next(name for name in names if not hasattr(self, name)), item)
+        for item in [self._checked_item(item) for item in items]:
+            self._put_item(next(name for name in names if not hasattr(self, name)), item)
         return self
 
     def insert(self, index: int, item: Item, /) -> Self:
         """Add an item before `index`, and number all the items again."""
         items = list(self)
-        items.insert(as_int(type(self).__name__, index, "the index"), self._checked(item))
-        return self._renumbered(items)
+        items.insert(as_int(type(self).__name__, index, "the index"), self._checked_item(item))
+        return self._number_anew(items)
 
     def pop(self, key: int | slice = -1) -> Any:
         """Remove an item or a slice, and give it."""
@@ -69,7 +70,7 @@ class _List(_Container, Generic[Item]):
         return found
 
     def __iter__(self) -> Iterator[Item]:
-        return iter([getattr(self, name) for name in self._names()])
+        return iter([getattr(self, name) for name in self._item_names()])
 
     @overload
     def __getitem__(self, index: int) -> Item: ...
@@ -77,36 +78,38 @@ class _List(_Container, Generic[Item]):
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._like({name: getattr(self, name) for name in self._names()[index]})
+            names = self._item_names()[index]
+            return self._new_container({name: getattr(self, name) for name in names})
         return getattr(self, self._name_at(index))
 
     def __setitem__(self, index: int, item: Item) -> None:
-        self._put(self._name_at(index), item)
+        self._put_item(self._name_at(index), item)
 
     def __delitem__(self, index: int | slice) -> None:
-        gone = self._names()[index] if isinstance(index, slice) else [self._name_at(index)]
-        self._renumbered([getattr(self, name) for name in self._names() if name not in gone])
+        gone = self._item_names()[index] if isinstance(index, slice) else [self._name_at(index)]
+        self._number_anew([getattr(self, name) for name in self._item_names() if name not in gone])
 
     def __add__(self, other: Iterable[Item]) -> Self:
-        return self._like({}).extend(self).extend(other)
+        return self._new_container({}).extend(self).extend(other)
 
     def __iadd__(self, other: Iterable[Item]) -> Self:
         return self.extend(other)
 
-    def _like(self, items: dict[str, Item]) -> Any:
+    def _new_container(self, items: dict[str, Item]) -> Any:
         """A new container. A subclass may need other arguments, so this is not its class."""
-        return (ModuleList if self._role == CHILD else ParameterList)(items.values())  # type: ignore[arg-type]
+        kind: Any = ModuleList if self._item_role == CHILD else ParameterList
+        return kind(items.values())
 
-    def _renumbered(self, items: list[Item]) -> Self:
-        for name in self._names():
+    def _number_anew(self, items: list[Item]) -> Self:
+        for name in self._item_names():
             delattr(self, name)
         return self.extend(items)
 
     def _name_at(self, index: int) -> str:
-        op, names = type(self).__name__, self._names()
+        op, names = type(self).__name__, self._item_names()
         index = as_int(op, index, "the index")
         if not -len(names) <= index < len(names):
-            message = f"index {index} is out of range for {len(names)} {self._role}s"
+            message = f"index {index} is out of range for {len(names)} {self._item_role}s"
             raise error(IndexError, op, message)
         return names[index]
 
@@ -120,8 +123,8 @@ class _Dictionary(_Container, Generic[Item]):
         except (TypeError, ValueError):
             message = f"expected a dictionary or (name, item) pairs, got {items!r}"
             raise error(TypeError, type(self).__name__, message) from None
-        for name, item in [(name, self._checked(item)) for name, item in given.items()]:
-            self._put(name, item)
+        for name, item in [(name, self._checked_item(item)) for name, item in given.items()]:
+            self._put_item(name, item)
 
     def pop(self, key: str) -> Item:
         """Remove an item, and give it."""
@@ -131,42 +134,39 @@ class _Dictionary(_Container, Generic[Item]):
 
     def clear(self) -> None:
         """Remove all the items."""
-        for name in self._names():
+        for name in self._item_names():
             delattr(self, name)
 
     def keys(self) -> KeysView[str]:
         """The names."""
-        return self._as_dict().keys()
+        return self._member_table(self._item_role).keys()
 
     def values(self) -> ValuesView[Item]:
         """The items, without their names."""
-        return self._as_dict().values()
+        return self._member_table(self._item_role).values()
 
     def items(self) -> ItemsView[str, Item]:
         """Each name with its item."""
-        return self._as_dict().items()
+        return self._member_table(self._item_role).items()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names())
+        return iter(self._item_names())
 
     def __contains__(self, key: str) -> bool:
-        return self._registry().get(key) == self._role
+        return self._checked_roles().get(key) == self._item_role
 
     def __getitem__(self, key: str) -> Item:
-        return getattr(self, self._known(key))
+        return getattr(self, self._known_key(key))
 
     def __setitem__(self, key: str, item: Item) -> None:
-        self._put(key, item)
+        self._put_item(key, item)
 
     def __delitem__(self, key: str) -> None:
-        delattr(self, self._known(key))
+        delattr(self, self._known_key(key))
 
-    def _as_dict(self) -> dict[str, Item]:
-        return {name: getattr(self, name) for name in self._names()}
-
-    def _known(self, key: str) -> str:
+    def _known_key(self, key: str) -> str:
         if key not in self:
-            raise error(KeyError, type(self).__name__, f"{key!r} is not among {self._names()}")
+            raise error(KeyError, type(self).__name__, f"{key!r} is not among {self._item_names()}")
         return key
 
 
@@ -177,7 +177,7 @@ class Sequential(_List[Module]):
         super().__init__()
         if len(modules) == 1 and isinstance(modules[0], Mapping):
             for name, module in modules[0].items():
-                self._put(name, module)
+                self._put_item(name, module)
         else:
             self.extend(modules)
 
@@ -191,7 +191,7 @@ class Sequential(_List[Module]):
 
     __rmul__ = __mul__
 
-    def _like(self, items: dict[str, Module]) -> Sequential:
+    def _new_container(self, items: dict[str, Module]) -> Sequential:
         return Sequential(items)
 
 
@@ -206,7 +206,7 @@ class ModuleList(_List[Module]):
 class ParameterList(_List[Tensor]):
     """A list whose parameters are members. Any other tensor is copied into a parameter."""
 
-    _role = PARAMETER
+    _item_role = PARAMETER
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()
@@ -224,7 +224,7 @@ class ModuleDict(_Dictionary[Module]):
 class ParameterDict(_Dictionary[Tensor]):
     """A dictionary whose parameters are members. Any other tensor is copied into a parameter."""
 
-    _role = PARAMETER
+    _item_role = PARAMETER
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
@@ -232,7 +232,7 @@ class ParameterDict(_Dictionary[Tensor]):
 
     def get(self, key: str, default: Any = None) -> Any:
         """The parameter, or `default` if there is none."""
-        return self._as_dict().get(key, default)
+        return self._parameters.get(key, default)
 
     def setdefault(self, key: str, default: Any = None) -> Tensor:
         """The parameter, which is first set to `default` if there is none."""

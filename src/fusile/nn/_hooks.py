@@ -11,7 +11,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
 
-_BEFORE, _AFTER, _BEFORE_BACKWARD, _AFTER_BACKWARD = range(4)
+_BEFORE, _AFTER, _BEFORE_BACKWARD, _AFTER_BACKWARD = _TIMES = range(4)
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -33,7 +33,7 @@ class RemovableHandle:
     def remove(self) -> None:
         """Remove the hook, if it is still there."""
         if (module := self._module()) is not None:
-            module._hooks = tuple(hook for hook in module._hooks if hook is not self._hook)
+            module._call_hooks = tuple(x for x in module._call_hooks if x is not self._hook)
 
     def __getstate__(self) -> tuple[Any, ...]:
         """A model may hold its own handles, and a copy's must act on the copy."""
@@ -53,20 +53,20 @@ class RemovableHandle:
 class Hooked:
     """The part of a module that keeps hooks. One that gives None changes nothing."""
 
-    _hooks: tuple[_Hook, ...] = ()  # replaced and never changed, so that a trace notices
+    _call_hooks: tuple[_Hook, ...] = ()  # replaced and never changed, so that a trace notices
 
-    def _attach(self, hook: _Hook, prepend: bool) -> RemovableHandle:
+    def _attach_hook(self, hook: _Hook, prepend: bool) -> RemovableHandle:
         if not callable(hook.function):
             message = f"a hook must be a function, got {hook.function!r}"
             raise error(TypeError, type(self).__name__, message)
-        self._hooks = (hook, *self._hooks) if prepend else (*self._hooks, hook)
+        self._call_hooks = (hook, *self._call_hooks) if prepend else (*self._call_hooks, hook)
         return RemovableHandle(self, hook)
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """`hook(module, args)` gives new arguments, or `hook(module, args, kwargs)` gives both."""
-        return self._attach(_Hook(_BEFORE, hook, with_kwargs), prepend)
+        return self._attach_hook(_Hook(_BEFORE, hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self,
@@ -80,24 +80,24 @@ class Hooked:
 
         With `always_call` it runs even if `forward` fails, and then the output is None.
         """
-        return self._attach(_Hook(_AFTER, hook, with_kwargs, always_call), prepend)
+        return self._attach_hook(_Hook(_AFTER, hook, with_kwargs, always_call), prepend)
 
     def register_full_backward_pre_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """`hook(module, grad_output)` gives new gradients for the outputs."""
-        return self._attach(_Hook(_BEFORE_BACKWARD, hook), prepend)
+        return self._attach_hook(_Hook(_BEFORE_BACKWARD, hook), prepend)
 
     def register_full_backward_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """`hook(module, grad_input, grad_output)` gives new gradients for positional arguments."""
-        return self._attach(_Hook(_AFTER_BACKWARD, hook), prepend)
+        return self._attach_hook(_Hook(_AFTER_BACKWARD, hook), prepend)
 
 
 def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     before, after, *backward = (
-        [hook for hook in module._hooks if hook.when == when] for when in range(4)
+        [hook for hook in module._call_hooks if hook.when == when] for when in _TIMES
     )
 
     def report(hook: _Hook, output: Any) -> Any:

@@ -17,6 +17,7 @@ class _Loss(Module):
     _function: ClassVar[Callable[..., Tensor]]
 
     def __init_subclass__(cls, function: Callable[..., Tensor] | None = None) -> None:
+        super().__init_subclass__()
         if function is not None:
             cls._function = staticmethod(function)
             cls.__doc__ = f"`nn.functional.{function.__name__}` as a module."

@@ -1,8 +1,10 @@
 """The base class of layers and models.
 
-A module's attributes are ordinary ones, and `_roles` says which are parameters, buffers and
+A module's attributes are ordinary ones, and `_member_roles` says which are parameters, buffers and
 children. While `jit` traces, each is read and written through the trace, which then follows it
-from call to call. `_roles` is replaced and never changed, so that a trace notices a new member.
+from call to call. The roles are replaced and never changed, so that a trace notices a new member.
+
+Subclasses share the namespace, so no private name here is one that they might pick, like `_hooks`.
 """
 
 from __future__ import annotations
@@ -31,13 +33,13 @@ class Module(Hooked):
     """A layer or a model. A subclass sets attributes in `__init__` and defines `forward`."""
 
     training: bool
-    _roles: dict[str, str]
+    _member_roles: dict[str, str]
     # Attributes that are computed from the module whenever they are read, as `weight_norm` needs.
-    _formulas: Mapping[str, Callable[[Module], Tensor]] = MappingProxyType({})
+    _computed_attributes: Mapping[str, Callable[[Module], Tensor]] = MappingProxyType({})
     _optional_keys: ClassVar[tuple[str, ...]] = ()  # members that a saved state may lack
 
     def __init__(self) -> None:
-        self._roles = {}
+        self._member_roles = {}
         self.training = True
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -45,7 +47,7 @@ class Module(Hooked):
         raise error(NotImplementedError, type(self).__name__, "the module has no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._hooks:
+        if self._call_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
@@ -56,39 +58,53 @@ class Module(Hooked):
             cells = _lookup(self, "__dict__")
             if name in cells:
                 return load(cells, name)
-            if not callable(getattr(type(self), name, None)):
-                load(cells, name)  # the trace holds only until the attribute is set
+            # The trace may have set it. If not, the trace holds only until something else does.
+            is_method = callable(getattr(type(self), name, None))
+            if not is_method and (value := load(cells, name)) is not None:
+                return value
         try:
             return _lookup(self, name)
         except AttributeError:
-            if name not in _lookup(self, "_formulas"):
+            if name not in _lookup(self, "_computed_attributes"):
                 raise
-        return self._formulas[name](self)
+        return self._computed_attributes[name](self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(type(getattr(type(self), name, None)), "__set__"):  # a property or a slot
             object.__setattr__(self, name, value)
         elif isinstance(value, Parameter):
-            self._register(name, value, PARAMETER)
+            self._register_member(name, value, PARAMETER)
         elif isinstance(value, Buffer):
-            self._register(name, value, BUFFER if value.persistent else UNSAVED_BUFFER)
+            self._register_member(name, value, BUFFER if value.persistent else UNSAVED_BUFFER)
         elif isinstance(value, Module):
-            self._register(name, value, CHILD)
+            self._register_member(name, value, CHILD)
         else:
             self._check_replacement(name, value)
-            self._set(name, value)
+            self._store_attribute(name, value)
 
     def __delattr__(self, name: str) -> None:
+        if name not in vars(self) and load(vars(self), name) is not None:  # a trace has set it
+            self._store_attribute(name, None)
         object.__delattr__(self, name)
-        if name in (roles := load(vars(self), "_roles") or {}):
-            self._set("_roles", {key: role for key, role in roles.items() if key != name})
+        if name in (roles := load(vars(self), "_member_roles") or {}):
+            others = {key: role for key, role in roles.items() if key != name}
+            self._store_attribute("_member_roles", others)
 
-    def _set(self, name: str, value: Any) -> None:
-        vars(self).setdefault(name, None)  # a trace may hold the value back until it is run
+    def __setstate__(self, state: Any) -> None:
+        """Subclasses extend it, and without it a copy would ask their `__getattr__` too early."""
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(attributes)
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
+
+    def _store_attribute(self, name: str, value: Any) -> None:
+        """A trace holds the value back until it is run, which may be never."""
+        if value is None:  # which `load` also gives for an attribute that is not there
+            vars(self).setdefault(name, None)
         store(vars(self), name, value)
 
     def _check_replacement(self, name: str, value: Any) -> None:
-        role = (load(vars(self), "_roles") or {}).get(name)
+        role = (load(vars(self), "_member_roles") or {}).get(name)
         if role is None or value is None:
             return
         if role in (BUFFER, UNSAVED_BUFFER) and isinstance(value, Tensor):
@@ -98,96 +114,97 @@ class Module(Hooked):
             message = f"{name!r} must be {wanted} or None, got {type(value).__name__}"
             raise error(TypeError, type(self).__name__, message)
 
-    def _registry(self) -> dict[str, str]:
-        if "_roles" not in vars(self):
+    def _checked_roles(self) -> dict[str, str]:
+        if (roles := load(vars(self), "_member_roles")) is None:
             message = "call super().__init__() first in __init__"
             raise error(AttributeError, type(self).__name__, message)
-        return self._roles
+        return roles
 
-    def _register(self, name: str, value: Any, role: str) -> None:
-        roles = self._registry()
+    def _register_member(self, name: str, value: Any, role: str) -> None:
+        roles = self._checked_roles()
         if roles.get(name) != role:
-            self._set("_roles", {**roles, name: role})
-        self._set(name, value)
+            self._store_attribute("_member_roles", {**roles, name: role})
+        self._store_attribute(name, value)
 
-    def _add(self, op: str, name: str, value: Any, kind: type, roles: tuple[str, ...]) -> None:
+    def _add_member(
+        self, op: str, name: str, value: Any, kind: type, roles: tuple[str, ...]
+    ) -> None:
         """Register a member under the first of `roles`. It may replace one that has any of them."""
         if not isinstance(name, str):
             raise error(TypeError, op, f"the name must be a string, got {name!r}")
         if not name or "." in name:
             raise error(KeyError, op, f"the name must not be empty or have a dot, got {name!r}")
-        if self._registry().get(name) not in roles and hasattr(self, name):
+        if self._checked_roles().get(name) not in roles and hasattr(self, name):
             raise error(KeyError, op, f"the attribute {name!r} already exists")
         if value is not None and not isinstance(value, kind):
             message = f"{name!r} must be a {kind.__name__} or None, got {type(value).__name__}"
             raise error(TypeError, op, message)
-        self._register(name, value, roles[0])
+        self._register_member(name, value, roles[0])
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter, or with None keep a place for one."""
-        self._add("register_parameter", name, param, Parameter, (PARAMETER,))
+        self._add_member("register_parameter", name, param, Parameter, (PARAMETER,))
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that is not learned. `state_dict` includes it if it is `persistent`."""
         roles = (BUFFER, UNSAVED_BUFFER) if persistent else (UNSAVED_BUFFER, BUFFER)
-        self._add("register_buffer", name, tensor, Tensor, roles)
+        self._add_member("register_buffer", name, tensor, Tensor, roles)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child, under a name that need not be an identifier."""
-        self._add("add_module", name, module, Module, (CHILD,))
+        self._add_member("add_module", name, module, Module, (CHILD,))
 
     register_module = add_module
 
     # Members
 
-    def _own(self, *roles: str) -> list[tuple[str, Any]]:
+    def _own_members(self, *roles: str) -> list[tuple[str, Any]]:
         """This module's members that have one of the roles and are not None."""
-        names = [name for name, role in self._registry().items() if role in roles]
-        return [(name, value) for name in names if (value := getattr(self, name)) is not None]
+        return [(name, x) for name, x in self._member_table(*roles).items() if x is not None]
 
-    def _table(self, *roles: str) -> Mapping[str, Any]:
-        names = [name for name, role in self._registry().items() if role in roles]
+    def _member_table(self, *roles: str) -> Mapping[str, Any]:
+        names = [name for name, role in self._checked_roles().items() if role in roles]
         return MappingProxyType({name: getattr(self, name) for name in names})
 
     # Code that is written for PyTorch often reads these.
-    _modules = property(lambda self: self._table(CHILD))
-    _parameters = property(lambda self: self._table(PARAMETER))
-    _buffers = property(lambda self: self._table(BUFFER, UNSAVED_BUFFER))
+    _modules = property(lambda self: self._member_table(CHILD))
+    _parameters = property(lambda self: self._member_table(PARAMETER))
+    _buffers = property(lambda self: self._member_table(BUFFER, UNSAVED_BUFFER))
 
-    def _find(self, op: str, target: str, *roles: str) -> Any:
+    def _find_member(self, op: str, target: str, *roles: str) -> Any:
         path, _, name = target.rpartition(".")
-        owner = self._find(op, path, CHILD) if path else self
-        if owner is None or owner._registry().get(name) not in roles:
+        owner = self._find_member(op, path, CHILD) if path else self
+        if owner is None or owner._checked_roles().get(name) not in roles:
             raise error(AttributeError, op, f"{type(self).__name__} has no {roles[0]} {target!r}")
         return getattr(owner, name)
 
     def get_submodule(self, target: str) -> Module:
         """The descendant with a dotted name."""
-        return self._find("get_submodule", target, CHILD) if target else self
+        return self._find_member("get_submodule", target, CHILD) if target else self
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
         """Put a module under a dotted name, which must be in use already if `strict`."""
         if strict:
-            self._find("set_submodule", target, CHILD)
+            self._find_member("set_submodule", target, CHILD)
         path, _, name = target.rpartition(".")
-        self.get_submodule(path)._add("set_submodule", name, module, Module, (CHILD,))
+        self.get_submodule(path)._add_member("set_submodule", name, module, Module, (CHILD,))
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter with a dotted name."""
-        return self._find("get_parameter", target, PARAMETER)
+        return self._find_member("get_parameter", target, PARAMETER)
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer with a dotted name."""
-        return self._find("get_buffer", target, BUFFER, UNSAVED_BUFFER)
+        return self._find_member("get_buffer", target, BUFFER, UNSAVED_BUFFER)
 
-    def _tensors(
+    def _named_tensors(
         self, roles: tuple[str, ...], prefix: str, recurse: bool, remove_duplicate: bool
     ) -> Iterator[tuple[str, Any]]:
         owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
         found = (
             (_joined(path, name), tensor)
             for path, owner in owners
-            for name, tensor in owner._own(*roles)
+            for name, tensor in owner._own_members(*roles)
         )
         return _distinct(found) if remove_duplicate else found
 
@@ -195,7 +212,7 @@ class Module(Hooked):
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Each parameter with its dotted name. A tied parameter comes once."""
-        return self._tensors((PARAMETER,), prefix, recurse, remove_duplicate)
+        return self._named_tensors((PARAMETER,), prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The parameters of the module and its descendants."""
@@ -205,7 +222,7 @@ class Module(Hooked):
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """Each buffer with its dotted name."""
-        return self._tensors((BUFFER, UNSAVED_BUFFER), prefix, recurse, remove_duplicate)
+        return self._named_tensors((BUFFER, UNSAVED_BUFFER), prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """The buffers of the module and its descendants."""
@@ -213,7 +230,7 @@ class Module(Hooked):
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Each direct child with its name."""
-        return _distinct(self._own(CHILD))
+        return _distinct(self._own_members(CHILD))
 
     def children(self) -> Iterator[Module]:
         """The direct children."""
@@ -228,7 +245,7 @@ class Module(Hooked):
             if remove_duplicate:
                 memo.add(self)
             yield prefix, self
-            for name, child in self._own(CHILD):
+            for name, child in self._own_members(CHILD):
                 yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
     def modules(self) -> Iterator[Module]:
@@ -249,7 +266,7 @@ class Module(Hooked):
         return {
             prefix + _joined(path, name): tensor if keep_vars else tensor.detach()
             for path, owner in self.named_modules(remove_duplicate=False)
-            for name, tensor in owner._own(PARAMETER) + owner._own(BUFFER)
+            for name, tensor in owner._own_members(PARAMETER) + owner._own_members(BUFFER)
         }
 
     def load_state_dict(
@@ -271,8 +288,8 @@ class Module(Hooked):
         # By identity, so that a tensor with two names still has them.
         new = {id(targets[name]): replacement(targets[name], x) for name, x in values.items()}
         for owner in self.modules():
-            for name, old in owner._own(PARAMETER, BUFFER):
-                owner._set(name, new.get(id(old), old))
+            for name, old in owner._own_members(PARAMETER, BUFFER):
+                owner._store_attribute(name, new.get(id(old), old))
         return keys
 
     # Changes to the whole module
@@ -345,7 +362,7 @@ class Module(Hooked):
 
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()
-        children = [f"({name}): {child!r}" for name, child in self._own(CHILD)]
+        children = [f"({name}): {child!r}" for name, child in self._own_members(CHILD)]
         if len(lines) <= 1 and not children:
             return f"{type(self).__name__}({''.join(lines)})"
         body = textwrap.indent("\n".join(lines + children), "  ")

@@ -63,7 +63,7 @@ class _SpectralNorm:
 
 
 def _parameter(op: str, module: Module, name: str) -> Parameter:
-    if name in module._formulas:
+    if name in module._computed_attributes:
         raise error(RuntimeError, op, f"{name!r} is already reparameterised")
     if (weight := module._parameters.get(name)) is None:
         raise error(ValueError, op, f"{type(module).__name__} has no parameter {name!r}")
@@ -72,20 +72,22 @@ def _parameter(op: str, module: Module, name: str) -> Parameter:
 
 def _install(module: Module, formula: _WeightNorm | _SpectralNorm) -> None:
     delattr(module, formula.name)
-    module._formulas = {**module._formulas, formula.name: formula}
+    module._computed_attributes = {**module._computed_attributes, formula.name: formula}
 
 
 def _freeze(op: str, module: Module, name: str, kind: type, *parts: str) -> None:
     """Make the formula's value now a parameter again, and drop what it was made from."""
-    formula = module._formulas.get(name)
+    formula = module._computed_attributes.get(name)
     if not isinstance(formula, kind) or formula is None:
         message = f"{name!r} of {type(module).__name__} has no {op.removeprefix('remove_')}"
         raise error(ValueError, op, message)
     learned = getattr(module, f"{name}_{parts[0]}").requires_grad
     weight = Parameter(formula(module).detach(), learned)
-    module._formulas = {key: other for key, other in module._formulas.items() if key != name}
-    module._hooks = tuple(
-        x for x in module._hooks if getattr(x.function, "__self__", None) is not formula
+    module._computed_attributes = {
+        key: other for key, other in module._computed_attributes.items() if key != name
+    }
+    module._call_hooks = tuple(
+        x for x in module._call_hooks if getattr(x.function, "__self__", None) is not formula
     )
     for part in parts:
         delattr(module, f"{name}_{part}")

@@ -8,7 +8,7 @@ from fusile.optim._optimizer import Optimizer, Options, Parameters, State, blend
 
 
 class _TwoMoments(Optimizer):
-    def _check(self, options: Options) -> None:
+    def _check_options(self, options: Options) -> None:
         self._check_not_negative(options, "lr", "eps", "weight_decay")
         betas = options["betas"]
         is_pair = isinstance(betas, tuple | list) and len(betas) == 2
@@ -50,7 +50,9 @@ class Adam(_TwoMoments):
 
     @classmethod
     def _prepare(cls, parameter: Tensor, state: State, options: Options) -> None:
-        cls._add_state(parameter, state, *cls._state_names[1 : 4 if options["amsgrad"] else 3])
+        cls._add_state(parameter, state, "exp_avg", "exp_avg_sq")
+        if options["amsgrad"]:
+            cls._add_state(parameter, state, "max_exp_avg_sq")
 
     @classmethod
     def _update(cls, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:

@@ -35,7 +35,7 @@ class RMSprop(Optimizer):
         }
         super().__init__(params, defaults)
 
-    def _check(self, options: Options) -> None:
+    def _check_options(self, options: Options) -> None:
         self._check_not_negative(options, "lr", "eps", "weight_decay", "momentum")
         self._check_decay(options, "alpha")
 
@@ -87,7 +87,7 @@ class Adagrad(Optimizer):
         }
         super().__init__(params, defaults)
 
-    def _check(self, options: Options) -> None:
+    def _check_options(self, options: Options) -> None:
         names = "lr", "lr_decay", "eps", "weight_decay", "initial_accumulator_value"
         self._check_not_negative(options, *names)
 
@@ -128,7 +128,7 @@ class Adadelta(Optimizer):
         }
         super().__init__(params, defaults)
 
-    def _check(self, options: Options) -> None:
+    def _check_options(self, options: Options) -> None:
         self._check_not_negative(options, "lr", "eps", "weight_decay")
         self._check_decay(options, "rho")
 

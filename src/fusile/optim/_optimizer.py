@@ -43,7 +43,7 @@ class Optimizer:
         self.state: dict[Tensor, State] = defaultdict(dict)
         if isinstance(params, Tensor):
             raise self._error(TypeError, "expected an iterable of tensors, got a single tensor")
-        items = self._listed(params)
+        items = self._in_order(params)
         if not items:
             raise self._error(ValueError, "got no parameters")
         for group in items if isinstance(items[0], dict) else [{"params": items}]:
@@ -51,12 +51,12 @@ class Optimizer:
 
     # What a subclass defines
 
-    def _check(self, options: Options) -> None:
+    def _check_options(self, options: Options) -> None:
         """Raise an error if the options make no sense."""
 
     @classmethod
     def _prepare(cls, parameter: Tensor, state: State, options: Options) -> None:
-        """Add what `state` lacks. It runs ahead of the first step, so one trace serves them all."""
+        """Add what `state` lacks."""
 
     @classmethod
     def _update(cls, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
@@ -90,8 +90,8 @@ class Optimizer:
             got = list(param_group) if isinstance(param_group, dict) else type(param_group).__name__
             raise self._error(TypeError, f"a group must be a dictionary with 'params', got {got}")
         params = param_group["params"]
-        params = [params] if isinstance(params, Tensor) else self._listed(params)
-        seen = {id(parameter) for parameter in self._parameters()}
+        params = [params] if isinstance(params, Tensor) else self._in_order(params)
+        seen = {id(parameter) for parameter in self._all_parameters()}
         for parameter in params:
             if not isinstance(parameter, Tensor):
                 raise self._error(TypeError, f"expected tensors, got {type(parameter).__name__}")
@@ -103,32 +103,36 @@ class Optimizer:
                 raise self._error(ValueError, f"a parameter of shape {parameter.shape} is repeated")
             seen.add(id(parameter))
         options = self.defaults | param_group | {"params": params}
-        self._check(options)
+        self._check_options(options)
         param_group.update(options)
         self.param_groups.append(param_group)
-        self._revision = object()
+        self._groups_revision = object()
         for parameter in params:
-            if not isinstance(parameter, UninitializedParameter):
-                self._prepare(parameter, self.state[parameter], options)
+            self._prepare_ahead(parameter, self.state[parameter], options)
 
-    def _listed(self, items: Any) -> list[Any]:
+    def _prepare_ahead(self, parameter: Tensor, state: State, options: Options) -> None:
+        """So that one trace serves all steps. A subclass's own `step` may expect empty state."""
+        if type(self).step is Optimizer.step and not isinstance(parameter, UninitializedParameter):
+            self._prepare(parameter, state, options)
+
+    def _in_order(self, items: Any) -> list[Any]:
         if not isinstance(items, Iterable) or isinstance(items, set | frozenset | Mapping):
             message = f"expected parameters in a fixed order, got {type(items).__name__}"
             raise self._error(TypeError, message)
         return list(items)
 
-    def _groups(self) -> list[Options]:
-        load(vars(self), "_revision")  # a trace holds only until a group is added
+    def _followed_groups(self) -> list[Options]:
+        load(vars(self), "_groups_revision")  # a trace holds only until a group is added
         return self.param_groups
 
-    def _parameters(self) -> list[Tensor]:
-        return [parameter for group in self._groups() for parameter in group["params"]]
+    def _all_parameters(self) -> list[Tensor]:
+        return [parameter for group in self._followed_groups() for parameter in group["params"]]
 
     # Steps
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients of the parameters, or else fill them with zeros."""
-        clear_gradients(self._parameters(), set_to_none)
+        clear_gradients(self._all_parameters(), set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. If that fails, none has changed.
@@ -140,7 +144,7 @@ class Optimizer:
             with fs.enable_grad():
                 loss = closure()
         states, groups, homes, grads = load(vars(self), "state"), [], [], []
-        for group in self._groups():
+        for group in self._followed_groups():
             members = []
             for parameter in group["params"]:
                 if (grad := parameter.grad) is None:
@@ -163,7 +167,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The options and the state, with parameters as numbers. Its tensors see later updates."""
-        numbers = {parameter: k for k, parameter in enumerate(self._parameters())}
+        numbers = {parameter: k for k, parameter in enumerate(self._all_parameters())}
         return {
             "state": {k: dict(state) for p, k in numbers.items() if (state := self.state.get(p))},
             "param_groups": [
@@ -184,11 +188,11 @@ class Optimizer:
         unused, contents = set(state_dict["state"]), []
         for group, saved in zip(self.param_groups, saved_groups):
             options = self.defaults | copy.deepcopy(dict(saved)) | {"params": group["params"]}
-            self._check(options)
+            self._check_options(options)
             contents.append((group, options))
             for number, parameter in zip(saved["params"], group["params"]):
-                state = self._restored(number, state_dict["state"].get(number, {}), parameter)
-                self._prepare(parameter, state, options)
+                state = self._restored_state(number, state_dict["state"].get(number, {}), parameter)
+                self._prepare_ahead(parameter, state, options)
                 contents.append((self.state.setdefault(parameter, {}), state))
                 unused.discard(number)
         if unused:
@@ -197,7 +201,11 @@ class Optimizer:
             cells.clear()
             cells.update(values)
 
-    def _restored(self, number: int, saved: Mapping[str, Any], parameter: Tensor) -> State:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Subclasses that are written for PyTorch extend this."""
+        vars(self).update(state)
+
+    def _restored_state(self, number: int, saved: Mapping[str, Any], parameter: Tensor) -> State:
         state = {}
         for name, value in saved.items():
             if name not in self._state_names:  # it belongs to a subclass's own `step`
@@ -257,8 +265,4 @@ def _updated(rule: type[Optimizer], groups: list[tuple[Options, list[Any]]]) -> 
 
 def _like(value: Any, parameter: Tensor) -> Any:
     """State follows its parameter's dtype and device, which `Module.to` may have changed."""
-    differs = isinstance(value, Tensor) and (value.dtype, value.device) != (
-        parameter.dtype,
-        parameter.device,
-    )
-    return value.to(parameter) if differs else value
+    return value.to(parameter) if isinstance(value, Tensor) else value

@@ -24,11 +24,11 @@ def _followed(step: Callable[..., None]) -> Callable[..., None]:
     def method(self: LRScheduler, *args: Any, **kwargs: Any) -> None:
         if mode.trace is None:
             return step(self, *args, **kwargs)
-        groups = self.optimizer._groups()
-        if any(isinstance(x, Tensor) for x in [*args, *kwargs.values(), *self._rates()]):
+        groups = self.optimizer._followed_groups()
+        if any(isinstance(x, Tensor) for x in [*args, *kwargs.values(), *self._present_rates()]):
             message = "a rate or a metric that is a tensor must be read, so step outside jit"
             raise self._error(message, TraceError)
-        cells = [*groups, *map(vars, self._family())]
+        cells = [*groups, *map(vars, self._with_descendants())]
         follow(lambda given: step(self, *given[0], **given[1]), cells, (args, kwargs))
 
     return method
@@ -41,11 +41,12 @@ class LRScheduler:
     """
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if "step" in vars(cls):
             cls.step = _followed(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        self._attach(optimizer)
+        self._take_optimizer(optimizer)
         for k, group in enumerate(optimizer.param_groups):
             if last_epoch == -1:
                 group.setdefault("initial_lr", float(group["lr"]))
@@ -86,15 +87,15 @@ class LRScheduler:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to what `state_dict` returned. If anything does not fit, nothing changes."""
-        for target, values in list(self._loading(state_dict)):
+        for target, values in list(self._planned_loads(state_dict)):
             vars(target).update(values)
 
-    def _loading(self, saved: Mapping[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    def _planned_loads(self, saved: Mapping[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Each object that the state is for, with its new attributes."""
         op = "load_state_dict"
         if missing := [name for name in self.state_dict() if name not in saved]:
             raise error(ValueError, op, f"the state of a {type(self).__name__} lacks {missing}")
-        if (got := len(saved["_last_lr"])) != (want := len(self._rates())):
+        if (got := len(saved["_last_lr"])) != (want := len(self._present_rates())):
             raise error(ValueError, op, f"got rates for {got} groups instead of {want}")
         values = copy.deepcopy(dict(saved)) | {"_last_lr": tuple(saved["_last_lr"])}
         for name, own in vars(self).items():
@@ -106,7 +107,7 @@ class LRScheduler:
                     raise error(ValueError, op, message)
                 for part, state in zip(parts, states):
                     if isinstance(part, LRScheduler):
-                        yield from part._loading(state)
+                        yield from part._planned_loads(state)
                     elif state:
                         yield part, state
         yield self, values
@@ -116,13 +117,13 @@ class LRScheduler:
         """Whether this is the constructor's step. Rates that were resumed are then left alone."""
         return self._step_count == 1
 
-    def _attach(self, optimizer: Optimizer) -> None:
+    def _take_optimizer(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
             raise self._error(f"expected an optimizer, got {type(optimizer).__name__}", TypeError)
         self.optimizer = optimizer
-        self._set_rates(self._rates())
+        self._set_rates(self._present_rates())
 
-    def _rates(self) -> list[Any]:
+    def _present_rates(self) -> list[Any]:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: Sequence[float]) -> None:
@@ -134,17 +135,17 @@ class LRScheduler:
             else:
                 group["lr"] = rate
 
-    def _begin(self) -> None:
+    def _start_again(self) -> None:
         """Take the step to epoch 0 again."""
         self.last_epoch, self._step_count = -1, 0
         self.step()
 
-    def _family(self) -> Iterator[LRScheduler]:
+    def _with_descendants(self) -> Iterator[LRScheduler]:
         yield self
         for value in vars(self).values():
             for part in _parts(value):
                 if isinstance(part, LRScheduler):
-                    yield from part._family()
+                    yield from part._with_descendants()
 
     def _for_each_group(self, name: str, value: Any) -> list[Any]:
         groups = len(self.optimizer.param_groups)
@@ -186,7 +187,7 @@ class _Combined(LRScheduler):
             optimizer = x.optimizer if optimizer is None else optimizer
             if x.optimizer is not optimizer:
                 raise self._error(f"scheduler {k} belongs to another optimizer")
-        self._attach(schedulers[0].optimizer)
+        self._take_optimizer(schedulers[0].optimizer)
         self._schedulers = list(schedulers)
 
 
@@ -201,12 +202,12 @@ class ChainedScheduler(_Combined):
     def step(self) -> None:
         for scheduler in self._schedulers:
             scheduler.step()
-        self._set_rates(self._rates())
+        self._set_rates(self._present_rates())
 
-    def _begin(self) -> None:
+    def _start_again(self) -> None:
         for scheduler in self._schedulers:
-            scheduler._begin()
-        self._set_rates(self._rates())
+            scheduler._start_again()
+        self._set_rates(self._present_rates())
 
 
 class SequentialLR(_Combined):
@@ -223,11 +224,11 @@ class SequentialLR(_Combined):
         fits = len(milestones) == len(schedulers) - 1 and list(milestones) == sorted(milestones)
         self._require(fits, "milestones", f"{len(schedulers) - 1} epochs in order", milestones)
         self._milestones = list(milestones)
-        self._begin()
+        self._start_again()
         for _ in range(last_epoch + 1):
             self.step()
 
-    def _begin(self) -> None:
+    def _start_again(self) -> None:
         self.last_epoch = -1
         self.step()
 
@@ -236,10 +237,10 @@ class SequentialLR(_Combined):
         scheduler = self._schedulers[bisect_right(self._milestones, self.last_epoch)]
         if self.last_epoch == 0 or self.last_epoch in self._milestones:
             self._set_rates([group["initial_lr"] for group in self.optimizer.param_groups])
-            scheduler._begin()
+            scheduler._start_again()
         else:
             scheduler.step()
-        self._set_rates(self._rates())
+        self._set_rates(self._present_rates())
 
 
 class ReduceLROnPlateau(LRScheduler):
@@ -265,7 +266,7 @@ class ReduceLROnPlateau(LRScheduler):
         self._require(0 <= factor < 1, "factor", "in [0, 1)", factor)
         is_known = threshold_mode in ("rel", "abs")
         self._require(is_known, "threshold_mode", "'rel' or 'abs'", threshold_mode)
-        self._attach(optimizer)
+        self._take_optimizer(optimizer)
         self.min_lrs = self._for_each_group("min_lr", min_lr)
         self.default_min_lr = None if isinstance(min_lr, list | tuple) else min_lr
         self.mode, self.factor, self.patience, self.cooldown = mode, factor, patience, cooldown
@@ -275,7 +276,7 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: float | Tensor) -> None:
         """Note the latest value of the metric, and cut the rates if it has stalled."""
-        value, rates = float(metrics), list(map(float, self._rates()))
+        value, rates = float(metrics), list(map(float, self._present_rates()))
         if len(self.min_lrs) != len(rates):  # a group was added
             floors = self.min_lrs if self.default_min_lr is None else self.default_min_lr
             self.min_lrs = self._for_each_group("min_lr", floors)

@@ -28,12 +28,12 @@ class _Scaling(LRScheduler):
 
     def get_lr(self) -> list[float]:
         change = self._change(self.last_epoch)
-        return [rate * change for rate in self._rates()]
+        return [rate * change for rate in self._present_rates()]
 
 
 class _OfFunctions(LRScheduler):
     def __init__(self, optimizer: Optimizer, lr_lambda: Factors, last_epoch: int = -1) -> None:
-        self._attach(optimizer)
+        self._take_optimizer(optimizer)
         self.lr_lambdas = self._for_each_group("lr_lambda", lr_lambda)
         if not all(map(callable, self.lr_lambdas)):
             raise self._error(f"lr_lambda must be a function, got {lr_lambda!r}", TypeError)
@@ -51,9 +51,10 @@ class MultiplicativeLR(_OfFunctions):
     """Multiplies the rate by `lr_lambda(epoch)` at each step."""
 
     def get_lr(self) -> list[float]:
+        rates = self._present_rates()
         if self._is_starting:
-            return self._rates()
-        return [rate * f(self.last_epoch) for rate, f in zip(self._rates(), self.lr_lambdas)]
+            return rates
+        return [rate * f(self.last_epoch) for rate, f in zip(rates, self.lr_lambdas)]
 
 
 class StepLR(_Scaling):
@@ -174,13 +175,14 @@ class CosineAnnealingLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
+        rates = self._present_rates()
         if self._is_starting:
-            return self._rates()
+            return rates
         now, before = (_falling_cosine((self.last_epoch - k) / self.T_max) for k in (0, 1))
         low = self.eta_min
         if not before:  # at the bottom, the present rate no longer says how high the top is
-            return [rate + (base - low) * now for rate, base in zip(self._rates(), self.base_lrs)]
-        return [low + (rate - low) * now / before for rate in self._rates()]
+            return [rate + (base - low) * now for rate, base in zip(rates, self.base_lrs)]
+        return [low + (rate - low) * now / before for rate in rates]
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
@@ -241,7 +243,7 @@ class OneCycleLR(LRScheduler):
         three_phase: bool = False,
         last_epoch: int = -1,
     ) -> None:
-        self._attach(optimizer)
+        self._take_optimizer(optimizer)
         if total_steps is None:
             if epochs is None or steps_per_epoch is None:
                 raise self._error("give total_steps, or both epochs and steps_per_epoch")

@@ -33,7 +33,7 @@ class SGD(Optimizer):
         }
         super().__init__(params, defaults)
 
-    def _check(self, options: Options) -> None:
+    def _check_options(self, options: Options) -> None:
         self._check_not_negative(options, "lr", "momentum", "weight_decay")
         momentum, dampening = options["momentum"], options["dampening"]
         if options["nesterov"] and (not momentum or dampening):
@@ -84,7 +84,7 @@ class SGLD(Optimizer):
         }
         super().__init__(params, defaults)
 
-    def _check(self, options: Options) -> None:
+    def _check_options(self, options: Options) -> None:
         self._check_not_negative(options, "lr", "temperature", "weight_decay")
 
     @classmethod
