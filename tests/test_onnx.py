@@ -172,6 +172,12 @@ def test_models_at_any_batch_size(make, shape, ops, path):
     assert ops <= set(op_types(check_batches(make().eval(), path, *shape)))
 
 
+def test_a_recurrent_layer_at_any_length(path):
+    lstm = nn.LSTM(3, 2, bidirectional=True)
+    calls = [[normal(steps, 2, 3)] for steps in (6, 1, 12)]
+    assert "Scan" in op_types(check(lambda x: lstm(x)[0], path, *calls, dynamic_batch=True))
+
+
 def test_gradients_of_convolution_and_pooling(path):
     def loss(x, w):
         return F.max_pool2d(F.conv2d(x, w, stride=2, padding=1), 2, 1).mean()

@@ -32,9 +32,8 @@ def take_apart(state: Any) -> tuple[Any, dict[str, Any]]:
             message = f"the state holds itself, or is nested more than {DEEPEST} deep"
             raise error(ValueError, "save", message)
         match value:
-            case Tensor() | np.ndarray() if (
-                value.dtype == dtypes.complex128
-            ):  # safetensors lacks it
+            case Tensor() | np.ndarray() if value.dtype == dtypes.complex128:
+                # safetensors lacks it, so its parts are stored along a last axis.
                 parts = np.asarray(value)[..., None].copy().view(np.float64)
                 stored = asarray(parts) if isinstance(value, Tensor) else parts
                 return {"complex": outline(stored, path)}

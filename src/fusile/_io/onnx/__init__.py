@@ -1,4 +1,4 @@
-"""Export to ONNX. Only `export` is imported before the first use, and it needs no extra.
+"""Export to ONNX. Only `export` and `tracing` are imported before the first use, and need no extra.
 
 export       `export_onnx`
 tracing      a function as a graph of primitives
@@ -6,6 +6,7 @@ builder      collects ONNX nodes, and keeps every size in a constant apart from 
 lowering     walks the graph; sources, reductions, convolution, sorting and `scan`
 elementwise  a table of the elementwise primitives
 movement     windows, gathers and writes
-batching     finds how each constant depends on the batch size
+batching     traces at several batch sizes, and compares the constants
+laws         fits a formula of the batch size to each number that differs
 model        the finished file
 """

@@ -8,19 +8,21 @@ its nodes by a size that may be the batch's. Graphs for two batch sizes then hav
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, TensorProto, helper
 
-from fusile._base.dtypes import DType, int64
+from fusile._base.dtypes import DType, bfloat16, int64
 from fusile._graph.node import Node
+
+Dimension: TypeAlias = int | str | None  # a length, its name, or nothing if it is not known
 
 
 class Constant(NamedTuple):
     array: Any
     site: Any  # the user's line
-    name: str | None = None  # of a parameter or a buffer
+    label: str | None = None  # the name of a parameter or a buffer
 
 
 class Inexpressible(Exception):
@@ -28,14 +30,17 @@ class Inexpressible(Exception):
 
 
 class Builder:
-    """`b.Add(x, y)` adds a node and gives the name of its result. Lists stand for int64 vectors."""
+    """`b.Add(x, y)` adds a node and gives the name of its result. Lists stand for int64 vectors.
+
+    `b[node]` is the name of a graph's node once it is lowered. ONNX's nodes are called steps.
+    """
 
     def __init__(self, prefix: str = "/") -> None:
         self.steps: list[Any] = []
         self.constants: dict[str, Constant] = {}
         self.names: dict[Node, Any] = {}  # a list of them for a node with several results
-        self.sites: dict[str, Any] = {}
-        self.site: Any = None
+        self.sites: dict[str, Any] = {}  # the user's line for each name
+        self.site: Any = None  # and for the next
         self._prefix = prefix
 
     def __getattr__(self, op: str) -> Callable[..., str]:
@@ -87,10 +92,10 @@ class Builder:
 
 
 def type_code(dtype: DType) -> int:
-    return 16 if dtype.name == "bfloat16" else helper.np_dtype_to_tensor_dtype(dtype)
+    return TensorProto.BFLOAT16 if dtype == bfloat16 else helper.np_dtype_to_tensor_dtype(dtype)
 
 
-def value_info(name: str, dtype: DType, shape: Sequence[int | str | None]) -> Any:
+def value_info(name: str, dtype: DType, shape: Sequence[Dimension]) -> Any:
     return helper.make_tensor_value_info(name, type_code(dtype), shape)
 
 

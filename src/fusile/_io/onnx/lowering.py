@@ -120,14 +120,21 @@ def _extreme(op: str) -> Callable[[Builder, Node], str]:
 
 
 def _max(b: Builder, node: Node) -> str:
-    """Over sliding windows, it is a pooling op."""
+    return _pooled(b, node) or _extreme("ReduceMax")(b, node)
+
+
+def _pooled(b: Builder, node: Node) -> str | None:
+    """A maximum within each window that slides over `(N, C, ...)`, of up to three axes."""
     (x,) = node.inputs
-    if x.op is SLIDE and x.inputs and x.dtype is float32 and x.ndim == 2 + 2 * len(x.attrs) <= 8:
-        sizes, (steps, gaps) = x.shape[2 : 2 + len(x.attrs)], zip(*x.attrs)
-        if node.attrs == tuple(axis for axis, n in enumerate(sizes, 2) if n != 1):
-            pooled = b.MaxPool(b[x.inputs[0]], kernel_shape=sizes, strides=steps, dilations=gaps)
-            return b.reshape(pooled, node.shape)
-    return _extreme("ReduceMax")(b, node)
+    if x.op is not SLIDE or not x.inputs or x.dtype is not float32:
+        return None
+    rank = len(x.attrs)
+    sizes, (steps, gaps) = x.shape[2 : 2 + rank], zip(*x.attrs)
+    within = tuple(axis for axis, n in enumerate(sizes, 2) if n != 1)
+    if rank > 3 or x.ndim != 2 + 2 * rank or node.attrs != within:
+        return None
+    pooled = b.MaxPool(b[x.inputs[0]], kernel_shape=sizes, strides=steps, dilations=gaps)
+    return b.reshape(pooled, node.shape)
 
 
 def _cumulative_prod(b: Builder, node: Node, x: str) -> str:

@@ -16,6 +16,10 @@ _BEFORE_START = -(2**62)  # ends a backward slice, since -1 means the last eleme
 _REDUCTIONS = {"set": "none", "fill": "none", "add": "add", "maximum": "max"}
 
 
+def _are_numbers(nodes: Sequence[Node]) -> bool:
+    return all(x.op in (LITERAL, SCALAR) for x in nodes)
+
+
 def number_in(node: Node) -> Any:
     """The value of a scalar or a literal."""
     return literal_value(node) if node.op is LITERAL else current(node.attrs)
@@ -24,7 +28,7 @@ def number_in(node: Node) -> Any:
 def _window(b: Builder, x: str, shape: Shape, steps: Any, starts: Sequence[Node]) -> str:
     axes, paces = zip(*steps)
     spans = [shape[axis] * step for axis, step in steps]
-    if all(start.op in (LITERAL, SCALAR) for start in starts) and min(paces) > 0:
+    if _are_numbers(starts) and min(paces) > 0:
         first = [int(number_in(start)) for start in starts]
         return b.Slice(x, first, [k + n for k, n in zip(first, spans)], axes, paces)
     begins = b.Concat(*[b.reshape(b[start], [1]) for start in starts], axis=0)
@@ -54,6 +58,7 @@ def _slide(b: Builder, x: str, windows: Shape, paces: Any) -> str:
 
 
 def _write(b: Builder, node: Node, read: Callable[[str], str]) -> str:
+    """`read`, applied to the position of each element, says where the values land."""
     dtype, mode = node.dtype, node.attrs[1]
     x, value = (b.cast(b.reshape(b[x], [x.size]), dtype, widened(dtype)) for x in node.inputs[:2])
     places = b.reshape(read(b.reshape(b.range(node.size), node.shape)), [node.inputs[1].size])
@@ -63,12 +68,15 @@ def _write(b: Builder, node: Node, read: Callable[[str], str]) -> str:
 
 def _joined(node: Node) -> tuple[int, list[Node]] | None:
     """The axis and the parts, if this is the last write of a concatenation."""
-    parts, attrs, ((axis, step), *others) = [], node.attrs, node.attrs[0]
-    end = node.shape[axis]
-    while node.op is UPDATE and node.attrs == attrs and node.inputs and step == 1 and not others:
+    attrs = node.attrs
+    ((axis, step), *others), mode = attrs
+    if mode != "fill" or step != 1 or others:
+        return None
+    parts, end = [], node.shape[axis]
+    while node.op is UPDATE and node.attrs == attrs and node.inputs:
         node, part, start = node.inputs
         end -= part.shape[axis]
-        if start.op not in (LITERAL, SCALAR) or number_in(start) != end:
+        if not _are_numbers([start]) or number_in(start) != end:
             return None
         parts.append(part)
     return (axis, parts[::-1]) if node.op is EMPTY and not end else None
@@ -79,9 +87,7 @@ def _padded(b: Builder, node: Node) -> str | None:
     (steps, mode), (x, value, *starts) = node.attrs, node.inputs
     is_constant = x.op is EXPAND and x.inputs and not x.inputs[0].shape
     is_plain = all(step == 1 for _, step in steps) and widened(x.dtype) is x.dtype
-    if mode == "add" or not is_constant or not is_plain:
-        return None
-    if any(start.op not in (LITERAL, SCALAR) for start in starts):
+    if mode == "add" or not is_constant or not is_plain or not _are_numbers(starts):
         return None
     first = {axis: int(number_in(start)) for (axis, _), start in zip(steps, starts)}
     before = [first.get(axis, 0) for axis in range(x.ndim)]
@@ -90,8 +96,9 @@ def _padded(b: Builder, node: Node) -> str | None:
 
 
 def _update(b: Builder, node: Node) -> str:
-    if node.attrs[1] == "fill" and (found := _joined(node)):
-        return b.Concat(*[b[part] for part in found[1]], axis=found[0])
+    if found := _joined(node):
+        axis, parts = found
+        return b.Concat(*[b[part] for part in parts], axis=axis)
     _, value, *starts = node.inputs
     return _padded(b, node) or _write(
         b, node, lambda x: _window(b, x, value.shape, node.attrs[0], starts)

@@ -20,7 +20,7 @@ OP = "export_onnx"
 class Traced(NamedTuple):
     inputs: list[Node]
     outputs: list[Node]
-    weights: dict[Node, tuple[str | None, Node]]  # by their stand-ins: a name and a value
+    weights: dict[Node, tuple[str | None, Node]]  # by their stand-ins: a label and a value
 
 
 class Call:
@@ -30,14 +30,10 @@ class Call:
         self._function = function
         self._leaves, self._layout = trees.flatten(arguments)
         self.examples = [x for x in self._leaves if isinstance(x, Tensor)]
-        owner: Any = getattr(function, "__wrapped__", function)
-        owner = getattr(owner, "__self__", owner)
-        self._modules = list(owner.modules()) if hasattr(owner, "named_buffers") else []
-        members = [*owner.named_parameters(), *owner.named_buffers()] if self._modules else []
-        self._names = {id(tensor): name for name, tensor in members}
+        self._labels = _labels(function)
 
     def trace(self, shapes: Sequence[Shape]) -> Traced:
-        trace, before = Trace(set()), [set(vars(module)) for module in self._modules]
+        trace = Trace(set())
         inputs = [placeholder(shape, x.dtype) for shape, x in zip(shapes, self.examples)]
         try:
             with no_grad(), changed_mode(trace=trace):
@@ -50,15 +46,21 @@ class Call:
             raise error(ValueError, OP, message) from None
         finally:
             trace.is_open = False
-            for module, names in zip(self._modules, before):
-                for name in vars(module).keys() - names:  # set by a trace that is never replayed
-                    del vars(module)[name]
         weights: dict[Node, tuple[str | None, Node]] = {}
-        for source in trace.sources:
+        for source in trace.sources:  # its keepsakes are the parts of a stabilised form
             stand_ins, values = with_keepsakes([source.first]), with_keepsakes([read(source.real)])
             weights |= {x: (None, value) for x, value in zip(stand_ins, values)}
-            weights[source.first] = self._names.get(id(source.real)), values[0]
+            weights[source.first] = self._labels.get(id(source.real)), values[0]
         return Traced(inputs, outputs, weights)
+
+
+def _labels(function: Any) -> dict[int, str]:
+    """The names of a module's tensors, by identity. `function` may be its method, or jitted."""
+    owner = getattr(function, "__wrapped__", function)
+    owner = getattr(owner, "__self__", owner)
+    if not hasattr(owner, "named_buffers"):
+        return {}
+    return {id(x): name for name, x in [*owner.named_parameters(), *owner.named_buffers()]}
 
 
 def _outputs(result: Any) -> list[Node]:
