@@ -239,6 +239,20 @@ def test_scan_nests_and_reaches_captured_parameters():
     assert_allclose(w.grad, np.polyval(np.polyder(X.ravel()), 0.5))
 
 
+@pytest.mark.parametrize("squash", [fs.exp, fs.sigmoid, lambda x: fs.softmax(x, axis=0)])
+def test_scan_stacks_exponentials_and_keeps_them_stable(squash):
+    def function(xs):
+        return fs.scan(lambda c, x: (c + x, squash(c + x)), xs[0], xs)[1]
+
+    def unrolled(xs):
+        return fs.stack([squash(row) for row in xs[0] + fs.cumsum(xs, axis=0)])
+
+    x = fs.asarray(X)
+    assert_allclose(function(x), unrolled(x), strict=True)
+    assert_allclose(fs.log(function(1000 * x)), fs.log(unrolled(1000 * x)), atol=1e-9)
+    assert fs.gradcheck(function, X)
+
+
 def test_scan_without_inputs_or_steps():
     last, draws = fs.scan(lambda c, _: (c * 2, fs.random.rand()), 1, length=5)
     assert (int(last), len(set(draws.tolist()))) == (32, 5)

@@ -76,15 +76,15 @@ def rescue(node: Node) -> Precaution:
     parts = form_of(node).both()
     with changed_mode(recording=SYMBOLIC | EXPONENTIAL):
         s, m = (placeholder(x.shape, x.dtype) for x in parts)
-        value = joined(s, m, node)
+        value = expand(joined(s, m, node), node.shape)
     return Precaution(Template([s, m], [value], bool), list(parts))
 
 
 def joined(s: Node, m: Node, like: Node) -> Node:
-    """s·e^m, in place of a node that has this form."""
+    """s·e^m, in place of a node that has this form, or of a stack of such nodes."""
     value = maps.SCALED_EXP(s, m)
     value.traits = (like.traits or Traits())._replace(factors=LOOSE)
-    return expand(cast(value, like.dtype), like.shape)
+    return cast(value, like.dtype)
 
 
 def _check(node: Node) -> Precaution | None:
