@@ -75,7 +75,8 @@ def test_random_keys_read_and_write_as_numpy_does(backend):
 
 def test_a_mask_may_be_empty_along_any_axis():
     a, mask = numbered(2, 3, 4), np.zeros((2, 0), bool)
-    assert_same(fs.asarray(a)[fs.asarray(mask)], a[mask], mask)
+    assert_same(x := fs.asarray(a)[fs.asarray(mask)], a[mask], mask)
+    fs.jit(lambda x: x.__setitem__(x > 0, 1))(x)  # a write needs no value from the mask
 
 
 def random_view(rng, a):

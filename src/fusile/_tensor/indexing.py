@@ -238,16 +238,15 @@ def _write_masked(tensor: Tensor, items: list[Any], value: Node) -> bool:
         return False
     mask = items[at].node
     after = tensor.ndim - at - mask.ndim
-    if (
-        not mask.size
-        or value.ndim > at + 1 + after
-        or any(n != 1 for n in value.shape[: max(value.ndim - after, 0)])
+    if value.ndim > at + 1 + after or any(
+        n != 1 for n in value.shape[: max(value.ndim - after, 0)]
     ):
         return False
     view = _view(tensor, items[:at] + [_ALL] * mask.ndim + items[at + 1 :])
     _check_mask(mask, view.shape[at : at + mask.ndim])
     value = fitted("setitem", value, view.shape[at + mask.ndim :], view.dtype)
-    write(view, where(reshape(mask, mask.shape + (1,) * after), value, read(view), shielding()))
+    if mask.size:
+        write(view, where(reshape(mask, mask.shape + (1,) * after), value, read(view), shielding()))
     return True
 
 
