@@ -163,6 +163,7 @@ def test_copies_are_independent_leaves(clone, dtype):
 
 
 def test_python_numbers():
+    assert (round(fs.asarray(2.5)), round(fs.asarray([1.26], fs.float64), 1)) == (2, 1.3)
     x = fs.asarray([1.5, 2.5])
     assert (float(x[0]), int(x[1]), bool(x[0] > 2), f"{x[1]:.2f}") == (1.5, 2, False, "2.50")
     assert "abc"[fs.argmax(x)] == "b"

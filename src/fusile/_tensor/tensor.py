@@ -32,7 +32,6 @@ class Tensor(storage.TensorBase):
     """An array whose operations are fused into kernels when a value is needed."""
 
     __slots__ = ()
-    __module__ = "fusile"  # so that pickles do not depend on the layout of the package
 
     __init__ = conversion.initialise
     __getitem__ = indexing.getitem
@@ -129,6 +128,7 @@ class Tensor(storage.TensorBase):
     __float__ = conversion.to_float
     __complex__ = conversion.to_complex
     __index__ = conversion.to_index
+    __round__ = conversion.rounded
     __len__ = conversion.length
     __iter__ = conversion.rows
     __contains__ = operators.contains

@@ -82,6 +82,10 @@ def to_complex(self: Tensor) -> complex:
     return complex(_only_element("complex", self, TypeError))
 
 
+def rounded(self: Tensor, digits: int | None = None) -> Any:
+    return round(_only_element("round", self, TypeError), digits)
+
+
 def to_index(self: Tensor) -> int:
     if self.shape or self.dtype not in INTEGERS:
         message = f"needs an integer tensor with no axes, got {self.dtype}{list(self.shape)}"
