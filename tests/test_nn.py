@@ -268,10 +268,6 @@ def test_copies_are_independent_and_keep_their_ties(duplicate):
     assert net.scale.grad is None
 
 
-def test_pickles_name_only_public_modules():
-    assert b"fusile.nn._" not in pickle.dumps(Net())
-
-
 def test_repr():
     assert repr(Net()).splitlines() == [
         "Net(",

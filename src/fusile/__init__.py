@@ -23,6 +23,7 @@ from fusile._base.dtypes import (
     uint64,
 )
 from fusile._base.errors import TraceError
+from fusile._base.pickling import publish as _publish
 from fusile._tensor.functions import data_types as _data_types
 from fusile._tensor.functions.blas import addbmm, addmm, addmv, addr, baddbmm, bmm, ger, mm, mv
 from fusile._tensor.functions.creation import (
@@ -234,8 +235,9 @@ else:
             return _importlib.import_module(f"fusile.{name}")
         for module, names in _LATE.items():
             if name in names:
-                found = getattr(_importlib.import_module(f"fusile.{module}"), name)
-                return globals().setdefault(name, found)
+                globals()[name] = getattr(_importlib.import_module(f"fusile.{module}"), name)
+                _publish(__name__)
+                return globals()[name]
         raise AttributeError(f"module 'fusile' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
@@ -528,3 +530,4 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+_publish(__name__)

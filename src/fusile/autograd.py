@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from fusile._base.pickling import publish as _publish
 from fusile._tensor import backward as _backward
 from fusile._tensor.backward import grad, release
 from fusile._transforms.functions import Function
 
 __all__ = ["Function", "backward", "grad", "release"]
+_publish(__name__)
 
 
 def backward(

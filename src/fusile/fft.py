@@ -1,5 +1,6 @@
 """Fourier transforms with gradients. NumPy computes them, between kernels."""
 
+from fusile._base.pickling import publish as _publish
 from fusile._tensor.functions.fourier import (
     fft,
     fft2,
@@ -41,3 +42,4 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+_publish(__name__)

@@ -1,5 +1,6 @@
 """Linear algebra with gradients. The last two axes are the matrices, and the others a stack."""
 
+from fusile._base.pickling import publish as _publish
 from fusile._graph.lapack import LinAlgError
 from fusile._tensor.functions.factorisations import (
     cholesky,
@@ -56,3 +57,4 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+_publish(__name__)

@@ -1,5 +1,6 @@
 """Random numbers. These functions draw from one shared `Generator`."""
 
+from fusile._base.pickling import publish as _publish
 from fusile._tensor.functions.sampling import Generator, default_generator
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "set_state",
     "uniform",
 ]
+_publish(__name__)
 
 _shared = default_generator()
 

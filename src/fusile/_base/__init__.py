@@ -1,1 +1,1 @@
-"""What every layer needs: dtypes, errors and settings."""
+"""What every layer needs: dtypes, devices, errors, settings and pickling."""

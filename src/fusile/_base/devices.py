@@ -14,8 +14,6 @@ in_use: set[str] = set()  # the GPUs. While there are none, nothing has to look 
 class DeviceError(RuntimeError):
     """A device is missing or has failed, or one op was given tensors on two of them."""
 
-    __module__ = "fusile"
-
 
 def canonical(op: str, device: Any) -> str:
     match = re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", str(device), re.ASCII)

@@ -17,8 +17,6 @@ from fusile._graph.sources import Several, several
 class LinAlgError(np.linalg.LinAlgError):
     """A matrix is singular or not positive definite, or cannot be factorised."""
 
-    __module__ = "fusile.linalg"
-
 
 class Call(NamedTuple):
     op: str  # the function that the user called, for errors

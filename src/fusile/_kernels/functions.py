@@ -8,6 +8,7 @@ from typing import Any
 from fusile._base import dtypes
 from fusile._base.dtypes import FLOATS, DType, computed_in, float32
 from fusile._base.errors import error
+from fusile._base.pickling import Wrapper
 from fusile._graph.elementwise import broadcast_shapes, cast
 from fusile._graph.routine import Routine
 from fusile._kernels import running
@@ -21,7 +22,7 @@ from fusile._tensor.storage import wrap, write
 from fusile._tensor.tensor import Tensor
 
 
-class kernel:
+class kernel(Wrapper):
     """Makes a function of numbers into one of tensors, which runs once for each element.
 
     Arguments broadcast, except those that the function indexes or measures, which it gets whole.
@@ -29,7 +30,7 @@ class kernel:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._definition = Definition(function)
-        functools.update_wrapper(self, function, updated=())
+        super().__init__(function)
         self._routines: dict[Hashable, tuple[Routine, bool]] = {}
 
     @functools.cached_property

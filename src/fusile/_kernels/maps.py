@@ -6,6 +6,7 @@ from typing import Any
 
 from fusile._base.dtypes import int64
 from fusile._base.errors import error
+from fusile._base.pickling import Rebuilt
 from fusile._graph.elementwise import broadcast_shapes
 from fusile._graph.movement import full
 from fusile._graph.node import Node, Shape
@@ -45,11 +46,13 @@ def elementwise(
 @functools.lru_cache(REMEMBERED)
 def _built(ins: str, outs: str, body: str, name: str, preamble: str, before: str) -> "Elementwise":
     if signature.has_pointers(ins):
-        return Elementwise(body, signature.parse(body, ins), outs, preamble, before)
-    return Elementwise(name, signature.parse(name, ins, outs), body, preamble, before)
+        made = Elementwise(body, signature.parse(body, ins), outs, preamble, before)
+    else:
+        made = Elementwise(name, signature.parse(name, ins, outs), body, preamble, before)
+    return made._made_by(elementwise, ins, outs, body, name, preamble=preamble, loop_prep=before)
 
 
-class Elementwise:
+class Elementwise(Rebuilt):
     def __init__(
         self, name: str, parameters: list[Parameter], body: str, preamble: str, before: str
     ) -> None:

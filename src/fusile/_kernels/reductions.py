@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from fusile._base import dtypes
 from fusile._base.dtypes import DType, bool_, int64
 from fusile._base.errors import error
+from fusile._base.pickling import Rebuilt
 from fusile._graph import elementwise as maps
 from fusile._graph import reductions
 from fusile._graph.elementwise import broadcast_shapes, is_nan, where
@@ -61,15 +62,17 @@ def reduce(
 
 @functools.lru_cache(REMEMBERED, typed=True)
 def _built(ins: str, *parts: Any) -> "Reduce":
-    if not signature.has_pointers(ins):
-        outs, *code, name, preamble, reduce_type = parts
-        return Reduce(name, signature.parse(name, ins, outs), code, preamble, reduce_type)
-    term, combine, identity, name, dtype, _, preamble, reduce_type = parts
-    inputs = [x._replace(is_output=False) for x in signature.parse(name, ins)]
-    output = Parameter("_result", dtypes.canonical(dtype, name), False, True)
-    return Reduce(
-        name, [*inputs, output], [term, combine, "_result = a", identity], preamble, reduce_type
-    )
+    *given, preamble, kind = parts
+    if signature.has_pointers(ins):
+        term, combine, identity, name, dtype, _ = given
+        inputs = [x._replace(is_output=False) for x in signature.parse(name, ins)]
+        parameters = [*inputs, Parameter("_result", dtypes.canonical(dtype, name), False, True)]
+        code = [term, combine, "_result = a", identity]
+    else:
+        outs, *code, name = given
+        parameters = signature.parse(name, ins, outs)
+    made = Reduce(name, parameters, code, preamble, kind)
+    return made._made_by(reduce, ins, *given, preamble=preamble, reduce_type=kind)
 
 
 class _Routines(NamedTuple):
@@ -80,7 +83,7 @@ class _Routines(NamedTuple):
     known: Any  # the elementwise primitive that `combine` amounts to, if there is one
 
 
-class Reduce:
+class Reduce(Rebuilt):
     def __init__(
         self, name: str, parameters: list[Parameter], code: list[Any], preamble: str, kind: Any
     ) -> None:

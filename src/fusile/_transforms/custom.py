@@ -1,6 +1,5 @@
 """`custom_vjp`: a function with a gradient rule of the user's own."""
 
-import functools
 import inspect
 import threading
 from collections.abc import Callable, Sequence
@@ -8,6 +7,7 @@ from typing import Any, TypeAlias
 
 from fusile._base.dtypes import INEXACT
 from fusile._base.errors import error
+from fusile._base.pickling import Wrapper
 from fusile._graph.batching import batch_all, example
 from fusile._graph.elementwise import conj
 from fusile._graph.movement import batch_size, full, sum_to
@@ -61,17 +61,20 @@ class _Split:
         return trees.unflatten(self.layout, leaves)
 
 
-class custom_vjp:
+class custom_vjp(Wrapper):
     """A function whose gradient is given by `defvjp`.
 
     The arguments in `nondiff_argnums` get no gradient, and are passed first to the backward rule.
     """
 
     def __init__(self, function: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self._function, self._fixed = function, sorted(nondiff_argnums)
+        super().__init__(function)
+        self._fixed = sorted(nondiff_argnums)
         self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
         self._running = threading.local()
+
+    def _recipe(self) -> tuple[Any, ...]:
+        return type(self), (self._function, self._fixed), {"_rules": self._rules}
 
     def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
         """`forward(*args)` gives `(value, saved)`, and `backward(saved, g)` a tuple of gradients.

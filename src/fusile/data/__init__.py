@@ -1,5 +1,6 @@
 """Datasets, samplers and a loader whose position can be saved, with PyTorch's names."""
 
+from fusile._base.pickling import publish as _publish
 from fusile.data._collation import default_collate
 from fusile.data._datasets import (
     ConcatDataset,
@@ -37,3 +38,4 @@ __all__ = [
     "get_worker_info",
     "random_split",
 ]
+_publish(__name__)

@@ -11,6 +11,7 @@ _head         a softmax whose classes are divided among the ranks
 _checkpoints  files that do not depend on the number of ranks
 """
 
+from fusile._base.pickling import publish as _publish
 from fusile.distributed._batch_norm import SyncBatchNorm
 from fusile.distributed._checkpoints import load, save
 from fusile.distributed._collectives import (
@@ -43,3 +44,4 @@ __all__ = [
     "save",
     "size",
 ]
+_publish(__name__)

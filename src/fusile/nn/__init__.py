@@ -1,5 +1,6 @@
 """Layers and losses, with PyTorch's names, defaults and `state_dict` keys."""
 
+from fusile._base.pickling import publish as _publish
 from fusile.nn import functional, init, utils
 from fusile.nn._activations import (
     CELU,
@@ -302,8 +303,4 @@ __all__ = [
     "init",
     "utils",
 ]
-
-# So that pickles do not depend on the layout of the package.
-for _name in __all__:
-    if _name[0].isupper():
-        globals()[_name].__module__ = __name__
+_publish(__name__)

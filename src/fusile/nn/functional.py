@@ -1,5 +1,6 @@
 """Layers and losses as functions, which hold no parameters of their own."""
 
+from fusile._base.pickling import publish as _publish
 from fusile.nn._activations import (
     celu,
     elu,
@@ -201,3 +202,4 @@ __all__ = [
     "triplet_margin_with_distance_loss",
     "unfold",
 ]
+_publish(__name__)

@@ -1,5 +1,6 @@
 """Optimizers, with PyTorch's names, defaults and `state_dict` layout."""
 
+from fusile._base.pickling import publish as _publish
 from fusile._tensor.backward import finish_step
 from fusile.optim import lr_scheduler
 from fusile.optim._adam import Adam, Adamax, AdamW
@@ -20,8 +21,4 @@ __all__ = [
     "finish_step",
     "lr_scheduler",
 ]
-
-# So that pickles do not depend on the layout of the package.
-for _name in __all__:
-    if _name[0].isupper():
-        globals()[_name].__module__ = __name__
+_publish(__name__)

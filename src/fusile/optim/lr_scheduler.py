@@ -1,5 +1,6 @@
 """Schedules for the learning rate, with PyTorch's names, defaults and `state_dict` keys."""
 
+from fusile._base.pickling import publish as _publish
 from fusile.optim._scheduler import ChainedScheduler, LRScheduler, ReduceLROnPlateau, SequentialLR
 from fusile.optim._schedules import (
     ConstantLR,
@@ -32,7 +33,4 @@ __all__ = [
     "SequentialLR",
     "StepLR",
 ]
-
-# So that pickles do not depend on the layout of the package.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+_publish(__name__)

@@ -1,5 +1,6 @@
 """Layers and losses from the literature, each written as its textbook formula."""
 
+from fusile._base.pickling import publish as _publish
 from fusile.recipes._agents import CategoricalValueHead, GaussianPolicy
 from fusile.recipes._gaussians import (
     GaussianMixture,
@@ -67,3 +68,4 @@ __all__ = [
     "soft_argmax",
     "soft_window",
 ]
+_publish(__name__)

@@ -1,8 +1,6 @@
 """The function that `jit` returns."""
 
-import functools
 import operator
-import sys
 import threading
 import types
 from collections.abc import Callable, Hashable
@@ -13,6 +11,7 @@ import numpy as np
 
 from fusile._base import settings
 from fusile._base.errors import error
+from fusile._base.pickling import Wrapper
 from fusile._graph.node import SYMBOLIC, Node, changed_mode, mode
 from fusile._tensor.functions.creation import asarray
 from fusile._tensor.storage import view_of
@@ -77,23 +76,17 @@ class _Known:
     is_untraceable: bool = False
 
 
-class Jitted:
+class Jitted(Wrapper):
     def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._name = getattr(function, "__qualname__", type(function).__name__)
+        super().__init__(function)
         self._known: dict[Hashable, _Known] = {}
         self._lock = threading.Lock()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> Any:
-        """Copies start afresh. A decorated function is pickled by name, as a plain one is."""
-        found: Any = sys.modules.get(self.__module__)
-        for name in self._name.split("."):
-            found = getattr(found, name, None)
-        return self._name if found is self else (Jitted, (self._function,))
+    def _recipe(self) -> tuple[Any, ...]:
+        return jit, (self._function,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.trace is None and not mode.watching:  # or it is part of a larger graph

@@ -1,5 +1,6 @@
 """Clipping, parameters as one vector, reparameterised weights, and padded sequences."""
 
+from fusile._base.pickling import publish as _publish
 from fusile.nn._reparameterising import (
     remove_spectral_norm,
     remove_weight_norm,
@@ -25,3 +26,4 @@ __all__ = [
     "vector_to_parameters",
     "weight_norm",
 ]
+_publish(__name__)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
+from fusile._base.pickling import publish as _publish
 from fusile._tensor.operands import as_int, as_tensor
 from fusile.nn._packing import PackedSequence, packed, padded, unsorting
 
@@ -19,8 +20,7 @@ __all__ = [
     "unpack_sequence",
     "unpad_sequence",
 ]
-
-PackedSequence.__module__ = __name__
+_publish(__name__)
 
 
 def pack_padded_sequence(

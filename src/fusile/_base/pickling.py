@@ -1,0 +1,50 @@
+"""What pickle sees: only public names, so that stored objects outlive a change of layout."""
+
+import functools
+import sys
+from abc import abstractmethod
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, Self
+
+
+def publish(module: str) -> None:
+    """Make a public module the home of the classes and functions that it exports."""
+    names = vars(sys.modules[module])
+    for name in names["__all__"]:
+        x = names.get(name)
+        if isinstance(x, type | FunctionType) and x.__qualname__ == name and "._" in x.__module__:
+            x.__module__ = module
+
+
+class Wrapper:
+    """What a decorator puts in place of a function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._name = getattr(function, "__qualname__", type(function).__name__)
+
+    @abstractmethod
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def __reduce__(self) -> Any:
+        """By name where that finds it, as a plain function is. Other copies start afresh."""
+        found: Any = sys.modules.get(self.__module__)
+        for name in self._name.split("."):
+            found = getattr(found, name, None)
+        return self._name if found is self else self._recipe()
+
+    def _recipe(self) -> tuple[Any, ...]:
+        return type(self), (self._function,)
+
+
+class Rebuilt:
+    """An object that never changes, and is stored as the call that made it."""
+
+    def _made_by(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Self:
+        self._call = functools.partial(function, *args, **kwargs)
+        return self
+
+    def __reduce__(self) -> Any:
+        return self._call, ()
