@@ -10,6 +10,7 @@ import argparse
 import sys
 import traceback
 from contextlib import ExitStack
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -37,20 +38,63 @@ def run_all(xp, steps, values):
     return values
 
 
-def shrink_whole(largest):
-    return largest > 12 and (lambda x: x % 7 - 3)
+class Whole:
+    """Programs on small whole numbers, whose results must be equal."""
+
+    makers, compare = programs.EXACT, staticmethod(partial(assert_array_equal, strict=True))
+
+    @staticmethod
+    def inputs(rng, seed):
+        dtype = programs.choose(rng, ["float32", "float32", "float64", "int32", "int64"])
+        return [np.array(rng.integers(-3, 4, shape), dtype) for shape in shapes(rng, seed)]
+
+    @staticmethod
+    def shrink(largest):
+        return largest > 12 and (lambda x: x % 7 - 3)
+
+    @staticmethod
+    def varied(x):
+        return np.array(-x)
 
 
-def check_values(seed):
-    rng = np.random.default_rng(seed)
-    dtype = programs.choose(rng, ["float32", "float32", "float64", "int32", "int64"])
-    arrays = [np.array(rng.integers(-3, 4, shape), dtype) for shape in shapes(rng, seed)]
+class Smooth:
+    """Programs that have gradients, and many exponentials to stabilise."""
+
+    makers = programs.SMOOTH
+    compare = staticmethod(partial(assert_allclose, rtol=1e-9, atol=1e-9, strict=True))
+
+    @staticmethod
+    def inputs(rng, seed):
+        return [np.array(rng.standard_normal(shape)) for shape in shapes(rng, seed)]
+
+    @staticmethod
+    def shrink(largest):
+        return largest > 6 and (lambda x: x / float(largest))
+
+    @staticmethod
+    def varied(x):
+        return np.array(0.99 * x)
+
+
+def copies(arrays):
+    return [x.copy() for x in arrays]
+
+
+def grown(kind, rng, arrays, most):
+    """A few more steps, which have been run on `arrays`."""
+    count = rng.integers(1 + most // 4, most + 1)
+    return [x for _ in range(count) for x in programs.grow(rng, kind.makers, arrays, kind.shrink)]
+
+
+def compare_all(kind, tensors, arrays):
+    for tensor, array in zip(tensors, arrays, strict=True):
+        kind.compare(np.asarray(tensor), array)
+
+
+def check_values(kind, rng, arrays):
     tensors = [fs.asarray(x) for x in arrays]
     for _ in range(6):
-        steps = []
-        for _ in range(rng.integers(1, 6)):
-            steps += programs.grow(rng, programs.EXACT, arrays, shrink_whole)
-        count, way = len(tensors), rng.integers(4)
+        steps, count, way = grown(kind, rng, arrays, 5), len(tensors), rng.integers(4)
         if way == 0:
             tensors += fs.jit(lambda v, s=steps, n=count: run_all(fs, s, v)[n:])(tensors)
         elif way == 1:
@@ -59,78 +103,99 @@ def check_values(seed):
             tensors = run_all(fs, steps, tensors)
         if rng.random() < 0.5:
             k = rng.integers(len(arrays))
-            assert_array_equal(np.asarray(tensors[k]), arrays[k], strict=True)
+            kind.compare(np.asarray(tensors[k]), arrays[k])
         # What is dropped can be fused away, or overwritten.
         kept = [k for k in range(len(arrays)) if rng.random() < 0.5 or k == len(arrays) - 1]
         arrays, tensors = [arrays[k] for k in kept], [tensors[k] for k in kept]
-    for tensor, array in zip(tensors, arrays):
-        assert_array_equal(np.asarray(tensor), array, strict=True)
+    compare_all(kind, tensors, arrays)
 
 
-def check_gradients(seed):
-    rng = np.random.default_rng(seed)
-    start = [np.array(rng.standard_normal(shape)) for shape in shapes(rng, seed)]
-    arrays, steps = [x.copy() for x in start], []
-
-    def shrink(largest):
-        return largest > 6 and (lambda x: x / float(largest))
-
-    for _ in range(rng.integers(3, 14)):
-        steps += programs.grow(rng, programs.SMOOTH, arrays, shrink)
-    weights = [rng.standard_normal(x.shape) for x in arrays[-2:]]
-
-    def loss(xp, inputs):
-        values = run_all(xp, steps, [x.copy() for x in inputs])
-        return sum(xp.sum(x * xp.asarray(w)) for x, w in zip(values[-2:], weights))
-
-    if way := rng.integers(3):
-        function = fs.value_and_grad(lambda inputs: loss(fs, inputs))
-        value, grads = (fs.jit(function) if way == 1 else function)([*map(fs.asarray, start)])
-        fs.eval(value, grads)
-    else:
-        inputs = [fs.asarray(x, requires_grad=True) for x in start]
-        value = loss(fs, inputs) + 0 * fs.sum(inputs[0])
-        value.item()
-        value.backward()
-        grads = [fs.zeros_like(x) if x.grad is None else x.grad for x in inputs]
-    assert_allclose(value.item(), loss(np, start), rtol=1e-9, atol=1e-9)
-    directions = [rng.standard_normal(x.shape) for x in start]
-    high, low = (
-        loss(np, [np.array(x + step * d) for x, d in zip(start, directions)])
-        for step in (1e-6, -1e-6)
-    )
-    terms = np.concatenate([(np.asarray(g) * d).ravel() for g, d in zip(grads, directions)])
-    assert_allclose(terms.sum(), (high - low) / 2e-6, atol=1e-5 * (1 + np.linalg.norm(terms)))
-
-
-def check_batches(seed):
-    rng = np.random.default_rng(seed)
-    start = [np.array(rng.integers(-3, 4, shape), float) for shape in shapes(rng, seed)]
-    arrays, steps = [x.copy() for x in start], []
-    for _ in range(rng.integers(2, 9)):
-        steps += programs.grow(rng, programs.EXACT, arrays, shrink_whole)
+def check_batches(kind, rng, start):
+    steps = grown(kind, rng, copies(start), 8)
     axes = [int(rng.integers(x.ndim + 1)) if rng.random() < 0.7 else None for x in start[:-1]]
     axes.append(0)
 
     def last(xp, *inputs):
-        return run_all(xp, steps, [x.copy() for x in inputs])[-2:]
+        return run_all(xp, steps, copies(inputs))[-2:]
 
-    examples = [start, [x if axis is None else np.array(-x) for x, axis in zip(start, axes)]]
+    examples = [start, [x if axis is None else kind.varied(x) for x, axis in zip(start, axes)]]
     stacked = [xs[0] if a is None else np.stack(xs, a) for xs, a in zip(zip(*examples), axes)]
-    mapped = fs.vmap(lambda *inputs: last(fs, *inputs), tuple(axes))
+    mapped = fs.vmap(partial(last, fs), tuple(axes))
     found = (fs.jit(mapped) if rng.random() < 0.5 else mapped)(*map(fs.asarray, stacked))
     fs.eval(found)
-    for got, *wanted in zip(found, *[last(np, *inputs) for inputs in examples]):
-        assert_array_equal(np.asarray(got), np.stack(wanted), strict=True)
+    compare_all(kind, found, map(np.stack, zip(*[last(np, *inputs) for inputs in examples])))
+
+
+def check_replays(kind, rng, start):
+    """One jitted function, which writes to its arguments and to what it closes over, thrice."""
+    steps, given = grown(kind, rng, copies(start), 8), rng.integers(4)
+    tensors = [*map(fs.asarray, start)]
+    function = fs.jit(lambda *inputs: run_all(fs, steps, [*inputs, *tensors[given:]])[-2:])
+    for _ in range(3):
+        arrays = [kind.varied(x) if rng.random() < 0.5 else x.copy() for x in start]
+        for tensor, array in zip(tensors, arrays):
+            tensor[...] = array
+        found, wanted = function(*tensors[:given]), run_all(np, steps, arrays)[-2:]
+        compare_all(kind, [*found, *tensors], [*wanted, *arrays])
+
+
+def check_gradients(kind, rng, start):
+    steps = grown(kind, rng, arrays := copies(start), 13)
+    weights = [rng.standard_normal(x.shape) for x in arrays[-2:]]
+    directions = [rng.standard_normal(x.shape) for x in start]
+
+    def loss(xp, inputs, steps=steps):
+        values = run_all(xp, steps, copies(inputs))
+        return sum(xp.sum(x * xp.asarray(w)) for x, w in zip(values[-2:], weights))
+
+    def assert_slopes(slopes, function):
+        high, low = (
+            function([np.array(x + step * d) for x, d in zip(start, directions)])
+            for step in (1e-6, -1e-6)
+        )
+        terms = np.concatenate([(np.asarray(g) * d).ravel() for g, d in zip(slopes, directions)])
+        assert_allclose(terms.sum(), (high - low) / 2e-6, atol=1e-5 * (1 + np.linalg.norm(terms)))
+
+    function, inputs = fs.value_and_grad(partial(loss, fs)), [*map(fs.asarray, start)]
+    if (way := rng.integers(4)) < 2:
+        value, grads = (fs.jit(function) if way else function)(inputs)
+    elif way == 2:
+        value, grads = fs.vmap(function)([np.stack([x, kind.varied(x)]) for x in start])
+        value, grads = value[0], [g[0] for g in grads]
+    else:  # `backward()`, with a read on the way
+        inputs, read = [x.requires_grad_() for x in inputs], steps.copy()
+        read.insert(rng.integers(len(steps) + 1), lambda xp, v: fs.eval(v[-2:]))
+        (value := loss(fs, inputs, read) + 0 * fs.sum(inputs[0])).item()
+        value.backward()
+        grads = [fs.zeros_like(x) if x.grad is None else x.grad for x in inputs]
+    fs.eval(value, grads)
+    kind.compare(value.item(), float(loss(np, start)))
+    assert_slopes(grads, partial(loss, np))
+
+    def along(inputs):
+        inputs, tangents = ([*map(fs.asarray, xs)] for xs in (inputs, directions))
+        if way % 2:
+            return fs.jvp(partial(loss, fs), [inputs], [tangents])[1]
+        return sum(fs.sum(g * d) for g, d in zip(function(inputs)[1], tangents))
+
+    if rng.random() < 0.2:  # the second order
+        assert_slopes(fs.grad(along)([*map(fs.asarray, start)]), lambda x: along(x).item())
+
+
+CHECKS = [
+    (f, kind) for kind in (Whole, Smooth) for f in (check_values, check_batches, check_replays)
+]
+CHECKS += [(check_gradients, Smooth)] * 3
 
 
 def check(seed, backend):
     """Some seeds stream even small values, which takes the compiler down its rarer paths."""
+    (function, kind), rng = CHECKS[seed % len(CHECKS)], np.random.default_rng(seed)
     with ExitStack() as changes:
         changes.enter_context(patch.object(settings, "backend", backend))
         if seed % 5 == 4:
             changes.enter_context(patch.multiple(growth, STREAMED_IF=((256, 10_000),), GROWTH=2))
-        (check_values, check_gradients, check_batches)[seed % 3](seed)
+        function(kind, rng, kind.inputs(rng, seed))
 
 
 def main():

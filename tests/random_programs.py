@@ -7,6 +7,7 @@ that namespace's arrays, or None if it found nothing to work on.
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 SMALL = (1, 2, 3, 4, 5, 8, 9, 17, 33)
 LARGE = (1, 2, 3, 7, 20, 33, 64, 130, 257, 1030)
@@ -173,7 +174,119 @@ def write(rng, arrays):
     return step
 
 
+def rearrange(rng, arrays):
+    if (i := pick(rng, arrays, lambda x: x.ndim and 0 < x.size < MOST_ELEMENTS // 8)) is None:
+        return None
+    x = arrays[i]
+    axis, shift = int(rng.integers(x.ndim)), int(rng.integers(-3, 4))
+    widths = [tuple(rng.integers(0, 3, 2).tolist()) if a == axis else (0, 0) for a in range(x.ndim)]
+    mode = choose(rng, ["constant", "edge", "wrap"])
+    options = [
+        lambda xp, v: xp.flip(v[i], axis=axis),
+        lambda xp, v: xp.roll(v[i], shift, axis=axis),
+        lambda xp, v: xp.repeat(v[i], 2, axis=axis),
+        lambda xp, v: xp.tile(v[i], (2, *[1] * axis)),
+        lambda xp, v: xp.pad(v[i], widths, mode=mode),
+        lambda xp, v: xp.diff(v[i], axis=axis),
+        lambda xp, v: xp.broadcast_to(xp.take(v[i], [0], axis=axis), x.shape) * 1,
+    ]
+    if x.ndim >= 2:
+        options += [
+            lambda xp, v: xp.tril(v[i], k=shift),
+            lambda xp, v: xp.linalg.diagonal(v[i], offset=shift) * 1,
+        ]
+    return choose(rng, options)
+
+
+def contraction(rng, arrays):
+    """`einsum`, with any axes of one length joined or summed."""
+    i, j = (pick(rng, arrays, lambda x: x.size) for _ in "ij")
+    if i is None:
+        return None
+    left, free = "abcdef"[: arrays[i].ndim], iter("uvwxyz")
+    sizes, right = dict(zip(left, arrays[i].shape)), ""
+    for n in arrays[j].shape:
+        alike = [name for name in left if sizes[name] == n and name not in right]
+        right += choose(rng, alike) if alike and rng.random() < 0.8 else next(free)
+        sizes[right[-1]] = n
+    if math.prod(sizes.values()) > MOST_ELEMENTS // 10:
+        return None
+    output = "".join(rng.permutation(sorted(sizes))[: rng.integers(5)]) if sizes else ""
+    return lambda xp, v: xp.einsum(f"{left},{right}->{output}", v[i], v[j]) * 1
+
+
+def convolution(rng, arrays):
+    """The weights are a corner of another array, or of the same one."""
+    i, j = (pick(rng, arrays, lambda x: x.ndim in (3, 4) and x.size) for _ in "ij")
+    if i is None or arrays[i].ndim != arrays[j].ndim or arrays[i].size > MOST_ELEMENTS // 10:
+        return None
+    rank, stride, padding = arrays[i].ndim - 2, int(rng.integers(1, 3)), int(rng.integers(3))
+    channels = min(arrays[i].shape[1], arrays[j].shape[1])
+    corner = (slice(9), slice(channels), *[slice(min(n, 3)) for n in arrays[i].shape[2:]])
+
+    def step(xp, v):
+        x, w = v[i][:, :channels], v[j][corner]
+        if xp is not np:
+            return getattr(xp.nn.functional, f"conv{rank}d")(x, w, None, stride, padding)
+        x, axes = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * rank), range(2, 2 + rank)
+        windows = sliding_window_view(x, w.shape[2:], axes)[:, :, *[np.s_[::stride]] * rank]
+        return np.einsum(["ncxi,oci->nox", "ncxyij,ocij->noxy"][rank - 1], windows, w)
+
+    return step if arrays[i].dtype.kind == "f" else None
+
+
+def scatter_add(rng, arrays):
+    if (i := pick(rng, arrays, lambda x: x.ndim and x.size)) is None:
+        return None
+    key = _picks(rng, arrays[i], unique=False)
+
+    def step(xp, v):
+        if xp is not np:
+            return xp.index_add(v[i], len(key) - 1, key[-1], v[i])
+        np.add.at(total := v[i].copy(), key, v[i])
+        return total
+
+    return step
+
+
+def recurrence(advance):
+    def make(rng, arrays):
+        if (i := pick(rng, arrays, lambda x: x.ndim and x.size and len(x) < 40)) is None:
+            return None
+        row, stacks = arrays[i].shape[1:], rng.random() < 0.5
+        j = pick(rng, arrays, lambda y: broadcasts(y.shape, row) and y.size <= math.prod(row))
+
+        def step(xp, v):
+            other = 2 if j is None else v[j]
+            state, states = v[i][0] * other, []
+            if xp is not np:
+                return xp.scan(lambda s, x: (advance(xp, s, x, other), s), state, v[i])[stacks]
+            for x in v[i]:
+                states.append(state)
+                state = advance(np, state, x, other)
+            return np.stack(states) if stacks else state
+
+        return step
+
+    return make
+
+
+def masked_write(rng, arrays):
+    i = pick(rng, arrays)
+    j = pick(rng, arrays, lambda y: y.shape == arrays[i].shape)
+
+    def step(xp, v):
+        v[i][v[j] > 0] = -1
+
+    return step
+
+
+def _by_own_values(xp, x, axis):
+    return xp.take_along_axis(x, xp.astype(x, xp.int64) % x.shape[axis], axis=axis)
+
+
 MOVES = [view, view, reshape, join, gather, write, write, pairwise, product]
+MOVES += [rearrange, rearrange, contraction, convolution, scatter_add]
 # On small whole numbers these round nowhere, so results must be equal.
 EXACT = [
     *MOVES,
@@ -186,8 +299,18 @@ EXACT = [
             lambda xp, x, axis: xp.cumsum(x, axis=axis),
             lambda xp, x, axis: xp.argmax(x, axis=axis),
             lambda xp, x, axis: xp.sort(x, axis=axis),
+            lambda xp, x, axis: xp.any(x > 1, axis=axis),
+            _by_own_values,
         ]
     ),
+    unary(
+        [
+            lambda xp, x, name=name: xp.astype(xp.astype(x, getattr(xp, name)) * 3, x.dtype)
+            for name in ("int8", "int16", "float16", "float64")
+        ]
+    ),
+    masked_write,
+    recurrence(lambda xp, state, x, other: (state * other + x) % 5),
 ]
 
 
@@ -207,8 +330,15 @@ SMOOTH = [
             lambda xp, x, axis: xp.cumsum(x, axis=axis),
             lambda xp, x, axis: xp.log(xp.sum(xp.exp(x), axis=axis)),
             _softmax,
+            lambda xp, x, axis: xp.log(_softmax(xp, x, axis)),
+            lambda xp, x, axis: xp.var(x, axis=axis, keepdims=True),
         ]
     ),
+    unary([lambda xp, x: 1 / (1 + xp.exp(-x)), lambda xp, x: xp.abs(xp.exp(1j * x) + 2 + x * x)]),
+    recurrence(lambda xp, state, x, other: xp.exp(-x * x) * (state + 1 / (1 + xp.exp(x * other)))),
+    binary([lambda xp, x, y: xp.where(x < 100, xp.exp(x), y), lambda xp, x, y: xp.exp(x) + y]),
+    binary([lambda xp, x, y: y / (xp.exp(x) + xp.exp(-x)), lambda xp, x, y: xp.exp(x - y) ** 0.5]),
+    recurrence(lambda xp, state, x, other: xp.tanh(state * other / (1 + other**2) + x)),
 ]
 
 
