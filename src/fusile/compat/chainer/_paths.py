@@ -1,8 +1,18 @@
 """The original's long module paths, such as `chainer.functions.array.broadcast`."""
 
 from fusile.compat._common import paths
-from fusile.compat.chainer import functions, initializers, links
+from fusile.compat.chainer import (
+    datasets,
+    functions,
+    initializers,
+    iterators,
+    links,
+    optimizer_hooks,
+    optimizers,
+    testing,
+)
 from fusile.compat.chainer.links import _pretrained
+from fusile.compat.chainer.training import extensions, triggers, updaters
 
 _FUNCTIONS = {
     "activation": """clipped_relu crelu elu hard_sigmoid leaky_relu log_softmax lstm maxout prelu
@@ -21,8 +31,8 @@ _FUNCTIONS = {
         squared_error triplet vae""",
     "math": """arctanh average basic_math batch_l2_norm_squared bias ceil cholesky clip cumprod
         cumsum det einsum erf erfc exponential exponential_m1 fft fix floor fmod hyperbolic identity
-        inv linear_interpolate logarithm_1p logsumexp matmul maximum minimum minmax ndtr prod scale
-        sign sqrt square sum tensordot trigonometric""",
+        inv linear_interpolate logarithm_1p logsumexp matmul maximum minimum minmax ndtr
+        prod scale sign sqrt square sum tensordot trigonometric""",
     "noise": "dropout gaussian gumbel_softmax zoneout",
     "normalization": """batch_normalization group_normalization l2_normalization layer_normalization
         local_response_normalization""",
@@ -42,13 +52,31 @@ _LINKS = {
     "normalization": "batch_normalization group_normalization layer_normalization",
     "rnn": "gru lstm n_step_gru n_step_lstm n_step_rnn",
 }
+_UNGROUPED = {
+    datasets: """cifar concatenated_dataset dict_dataset fashion_mnist image_dataset kuzushiji_mnist
+        mnist ptb sub_dataset text_dataset transform_dataset tuple_dataset""",
+    extensions: """computational_graph evaluator exponential_shift linear_shift log_report
+        micro_average parameter_statistics plot_report print_report progress_bar util
+        value_observation""",
+    initializers: "constant normal orthogonal uniform",
+    iterators: "multiprocess_iterator multithread_iterator order_samplers serial_iterator",
+    optimizer_hooks: """gradient_clipping gradient_hard_clipping gradient_lars gradient_noise lasso
+        weight_decay""",
+    optimizers: """ada_delta ada_grad adam corrected_momentum_sgd momentum_sgd msvag nesterov_ag
+        rmsprop rmsprop_graves sgd smorms3""",
+    testing: "attr condition",
+    triggers: """early_stopping_trigger interval_trigger manual_schedule_trigger
+        minmax_value_trigger once_trigger time_trigger""",
+    updaters: "multiprocess_parallel_updater parallel_updater standard_updater",
+}
 
 
 def install() -> None:
     for package, groups in [(functions, _FUNCTIONS), (links, _LINKS)]:
         for group, names in groups.items():
             paths.provide(package, package, *[f"{group}.{name}" for name in names.split()])
+    for module, names in _UNGROUPED.items():
+        paths.provide(module, module, *names.split())
     paths.provide(links, _pretrained, "model.vision.resnet", "model.vision.vgg")
     links.model.vision.resnet.prepare = _pretrained.prepare_for_resnet  # type: ignore[attr-defined]
     links.model.vision.vgg.prepare = _pretrained.prepare_for_vgg  # type: ignore[attr-defined]
-    paths.provide(initializers, initializers, "constant", "normal", "orthogonal", "uniform")

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusile.compat._common import paths
 from fusile.compat.chainer.dataset import Iterator
 
 
@@ -223,7 +222,3 @@ def _begin_work(dataset: Any) -> None:
 
 def _example(index: int) -> Any:
     return _worker["dataset"][index]
-
-
-_PATHS = "serial_iterator multiprocess_iterator multithread_iterator order_samplers"
-paths.provide(sys.modules[__name__], sys.modules[__name__], *_PATHS.split())

@@ -1,12 +1,10 @@
 """Hooks that change the gradients before an update. None of them reads a value."""
 
 import math
-import sys
 from typing import Any
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat._common import paths
 from fusile.compat._common.formulas import widened
 from fusile.compat.chainer._arrays import to_tensor
 
@@ -95,7 +93,3 @@ class GradientClipping:
             factor = fs.minimum(self.threshold / fs.sqrt(squares), 1.0)
             for g in gradients:
                 g *= factor
-
-
-_PATHS = "gradient_clipping gradient_hard_clipping gradient_lars gradient_noise lasso weight_decay"
-paths.provide(sys.modules[__name__], sys.modules[__name__], *_PATHS.split())

@@ -2,13 +2,12 @@
 
 import inspect
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat._common import paths, updates
+from fusile.compat._common import updates
 from fusile.compat.chainer.optimizer import (
     GradientMethod,
     Hyperparameter,
@@ -250,10 +249,3 @@ class AdaBound(Adam, rule=AdamRule, arguments=_ADAM | _BOUNDS | _ADAM_END, adabo
 
 
 class AMSBound(Adam, rule=AdamRule, arguments=AdaBound._arguments, adabound=True, amsgrad=True): ...
-
-
-_PATHS = """
-    ada_delta ada_grad adam corrected_momentum_sgd momentum_sgd msvag nesterov_ag rmsprop
-    rmsprop_graves sgd smorms3
-"""
-paths.provide(sys.modules[__name__], sys.modules[__name__], *_PATHS.split())

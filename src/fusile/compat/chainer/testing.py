@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import paths
-
 Case = dict[str, Any]
 
 
@@ -76,6 +74,3 @@ cudnn = slow = gpu
 def run_module(name: str, file: str) -> None:
     if name == "__main__":
         unittest.main()
-
-
-paths.provide(sys.modules[__name__], sys.modules[__name__], "attr", "condition")

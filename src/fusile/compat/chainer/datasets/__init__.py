@@ -58,9 +58,3 @@ __all__ = [
     "split_dataset_n_random",
     "split_dataset_random",
 ]
-
-_PATHS = """
-    cifar concatenated_dataset dict_dataset fashion_mnist image_dataset kuzushiji_mnist mnist ptb
-    sub_dataset text_dataset transform_dataset tuple_dataset
-"""
-paths.provide(sys.modules[__name__], sys.modules[__name__], *_PATHS.split())

@@ -3,12 +3,10 @@
 import contextlib
 import math
 import operator
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-from fusile.compat._common import paths
 from fusile.compat.chainer.reporter import DictSummary
 
 
@@ -196,8 +194,3 @@ class EarlyStoppingTrigger(Averaging):
 
     def get_training_length(self) -> tuple[float, str]:
         return self._max_trigger.get_training_length()
-
-
-_PATHS = "early_stopping interval manual_schedule minmax_value once time"
-_this = sys.modules[__name__]
-paths.provide(_this, _this, *[f"{name}_trigger" for name in _PATHS.split()])

@@ -1,10 +1,8 @@
 """An updater does one iteration of training."""
 
 import copy
-import sys
 from typing import Any
 
-from fusile.compat._common import paths
 from fusile.compat.chainer import backend
 from fusile.compat.chainer.dataset import convert
 
@@ -190,7 +188,3 @@ class MultiprocessParallelUpdater(ParallelUpdater):
 
     def _shares(self, batch: Any) -> list[Any]:
         return [batch, *[each.next() for each in list(self._iterators.values())[1:]]]
-
-
-_PATHS = "standard_updater", "parallel_updater", "multiprocess_parallel_updater"
-paths.provide(sys.modules[__name__], sys.modules[__name__], *_PATHS)

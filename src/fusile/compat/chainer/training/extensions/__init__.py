@@ -63,9 +63,3 @@ __all__ = [
     "snapshot_writers",
     "unchain_variables",
 ]
-
-_PATHS = """
-    computational_graph evaluator exponential_shift linear_shift log_report micro_average
-    parameter_statistics plot_report print_report progress_bar util value_observation
-"""
-paths.provide(sys.modules[__name__], sys.modules[__name__], *_PATHS.split())
