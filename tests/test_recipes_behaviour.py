@@ -250,3 +250,13 @@ def test_mistakes(call, kind, message):
     with pytest.raises(kind, match=re.escape(message)) as caught:
         fs.eval(call())
     assert __file__ in str(caught.value)
+
+
+def test_a_subclasss_attributes_are_not_taken_for_sizes():
+    class Deep(recipes.GaussianProcess):
+        def kernel(self, x, other):
+            return super().kernel(self.features(x), self.features(other))
+
+    deep, x = Deep(), fs.random.randn(4, 2)
+    deep.features, deep.n = fs.nn.Tanh(), 100
+    assert deep(x, x[:, 0]) == recipes.GaussianProcess()(fs.tanh(x), x[:, 0])

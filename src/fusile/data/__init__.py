@@ -1,4 +1,12 @@
-"""Datasets, samplers and a loader whose position can be saved, with PyTorch's names."""
+"""Datasets, samplers and a loader whose position can be saved, with PyTorch's names.
+
+_datasets     collections of samples
+_samplers     orders in which to visit them
+_collation    from indices to a batch
+_loader       epochs, and the position within one
+_prefetching  the worker threads
+_streams      random numbers that do not depend on the thread
+"""
 
 from fusile._base.pickling import publish as _publish
 from fusile.data._collation import default_collate

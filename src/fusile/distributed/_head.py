@@ -50,7 +50,7 @@ class ShardedAngularMarginSoftmax(nn.Module):
         drawn = [fs.random.randn(len(part), in_features) for part in parts][rank()]
         self.weight = Shard(directions(drawn))
 
-    @shaped(x="batch in_features", labels="batch")
+    @shaped(x="batch self.in_features", labels="batch")
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
         x, labels = self._from_all_ranks(directions(x), indices(_OP, labels, self.num_classes))
         # Every rank's loss is the whole loss, and each adds to this gradient.

@@ -80,6 +80,8 @@ def _joined() -> tuple[Place, Connection | None]:
 
 
 class Connection:
+    """A started MPI: this rank's `place`, and the communicator `world`."""
+
     def __init__(self, mpi: Any) -> None:
         self.mpi, self.process = mpi, os.getpid()
         self.world = world = mpi.COMM_WORLD.Dup()  # apart from the program's own messages

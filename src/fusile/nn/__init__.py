@@ -1,4 +1,18 @@
-"""Layers and losses, with PyTorch's names, defaults and `state_dict` keys."""
+"""Layers and losses, with PyTorch's names, defaults and `state_dict` keys.
+
+_module            the base class, with `_hooks`, `_loading` and `_parameter`
+_containers        lists and dictionaries of modules
+_wrapper           makes a module of a function
+_lazy              layers that take a size from their first input
+_reparameterising  weight norm and spectral norm
+_checks            the arguments that many layers share
+_windows           how pooling and `unfold` cut their input
+_reduction         what every loss does first and last
+_loss_modules      the losses as modules
+_packing           packed sequences
+
+Each other file has one family of layers or losses. `functional` gathers their functions.
+"""
 
 from fusile._base.pickling import publish as _publish
 from fusile.nn import functional, init, utils

@@ -1,4 +1,11 @@
-"""Optimizers, with PyTorch's names, defaults and `state_dict` layout."""
+"""Optimizers, with PyTorch's names, defaults and `state_dict` layout.
+
+_optimizer              the base class, which traces a subclass's formula
+_sgd, _adam, _adaptive  the formulas
+_scheduler              the base class of schedulers, and those that combine others
+_schedules              schedules that depend on the epoch alone
+_rehearsal              lets `jit` follow a scheduler's plain Python
+"""
 
 from fusile._base.pickling import publish as _publish
 from fusile._tensor.backward import finish_step

@@ -1,4 +1,7 @@
-"""Layers and losses from the literature, each written as its textbook formula."""
+"""Layers and losses from the literature, each written as its textbook formula.
+
+Each file has one topic. `_shared` has the checks of their arguments.
+"""
 
 from fusile._base.pickling import publish as _publish
 from fusile.recipes._agents import CategoricalValueHead, GaussianPolicy

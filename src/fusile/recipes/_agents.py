@@ -36,17 +36,17 @@ class CategoricalValueHead(nn.Module):
         """The return that each atom stands for."""
         return fs.linspace(self.low, self.high, self.atoms, dtype=self.logits.weight.dtype)
 
-    @shaped(x="... in_features")
+    @shaped(x="... self.in_features")
     def forward(self, x: Tensor) -> Tensor:
         """Log-probabilities of shape `(..., actions, atoms)`."""
         return fs.log_softmax(self.logits(x).reshape(*x.shape[:-1], self.actions, self.atoms), -1)
 
-    @shaped(log_probs="... atoms")
+    @shaped(log_probs="... self.atoms")
     def value(self, log_probs: Tensor) -> Tensor:
         """The expected returns."""
         return fs.sum(fs.exp(log_probs) * self.support, axis=-1)
 
-    @shaped(next_log_probs="... atoms", rewards="...")
+    @shaped(next_log_probs="... self.atoms", rewards="...")
     def target(self, next_log_probs: Tensor, rewards: Tensor, discounts: Tensor | float) -> Tensor:
         """The probabilities of `reward + discount * next return`, shared between nearby atoms.
 
@@ -72,7 +72,7 @@ class GaussianPolicy(nn.Module):
         self.mean = nn.Linear(in_features, actions)
         self.log_var = nn.Linear(in_features, actions)
 
-    @shaped(x="... in_features")
+    @shaped(x="... self.in_features")
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """A sampled action that gradients pass through, and its log-density."""
         mean, log_var = self.mean(x), self.log_var(x)
@@ -82,7 +82,7 @@ class GaussianPolicy(nn.Module):
         log_prob = self._total(-(noise**2 + log_var + LOG_2PI) / 2, u)
         return (fs.tanh(u) if self.squash else u), log_prob
 
-    @shaped(x="... in_features", action="... actions")
+    @shaped(x="... self.in_features", action="... self.actions")
     def log_prob(self, x: Tensor, action: Tensor) -> Tensor:
         """The log-density of an action that was taken before."""
         u = action

@@ -179,7 +179,7 @@ class MixtureDensity(nn.Module):
         self.log_vars = nn.Linear(in_features, k * d)
         self.slopes = nn.Linear(in_features, k * d * d) if correlated else None
 
-    @shaped(x="... in_features")
+    @shaped(x="... self.in_features")
     def forward(self, x: Tensor) -> GaussianMixture:
         shape = (*x.shape[:-1], self.components, self.out_features)
         means, log_vars = self.means(x).reshape(shape), self.log_vars(x).reshape(shape)

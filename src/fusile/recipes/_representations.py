@@ -26,7 +26,7 @@ class VectorQuantiser(nn.Module):
         self.commitment = commitment
         self.codebook = nn.Parameter(fs.random.uniform(-1, 1, shape) / num_codes)
 
-    @shaped(x="... features")
+    @shaped(x="... self.features")
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The nearest rows, their numbers, and a loss that draws rows and inputs together.
 
@@ -127,13 +127,13 @@ class RBM(nn.Module):
         self.visible_bias = nn.Parameter(fs.zeros(visible))
         self.hidden_bias = nn.Parameter(fs.zeros(hidden))
 
-    @shaped(v="... visible")
+    @shaped(v="... self.visible")
     def forward(self, v: Tensor) -> Tensor:
         """The free energy: minus the log-probability of `v`, up to a constant."""
         odds = fs.exp(v @ self.weight.T + self.hidden_bias)
         return -(v @ self.visible_bias) - fs.sum(fs.log(1 + odds), axis=-1)
 
-    @shaped(v="... visible")
+    @shaped(v="... self.visible")
     def gibbs(self, v: Tensor, steps: int = 1) -> Tensor:
         """Sample the hidden units and then the visible ones, `steps` times."""
         positive("RBM.gibbs", steps=steps)

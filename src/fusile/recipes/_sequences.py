@@ -36,7 +36,7 @@ class CRF(nn.Module):
         """The log-likelihood of each sequence's tags."""
         return self.score(emissions, tags, lengths) - self.log_partition(emissions, lengths)
 
-    @shaped(emissions="batch steps num_tags", tags="batch steps", lengths="batch")
+    @shaped(emissions="batch steps self.num_tags", tags="batch steps", lengths="batch")
     def score(self, emissions: Tensor, tags: Tensor, lengths: Tensor | None = None) -> Tensor:
         """The score of each sequence's path."""
         scores, live = self._with_ends(emissions, lengths)
@@ -44,7 +44,7 @@ class CRF(nn.Module):
         moves = fs.where(live[:, 1:], self.transitions[tags[:, :-1], tags[:, 1:]], 0)
         return fs.sum(pick("CRF.score", scores, tags), axis=1) + fs.sum(moves, axis=1)
 
-    @shaped(emissions="batch steps num_tags", lengths="batch")
+    @shaped(emissions="batch steps self.num_tags", lengths="batch")
     def log_partition(self, emissions: Tensor, lengths: Tensor | None = None) -> Tensor:
         """The log-sum-exp of all paths' scores. Its gradient is each tag's probability."""
         scores, live = self._with_ends(emissions, lengths)
@@ -57,7 +57,7 @@ class CRF(nn.Module):
         alpha, _ = fs.scan(step, scores[:, 0], (scores.swapaxes(0, 1)[1:], live.T[1:]))
         return fs.where(live[:, 0], fs.log(fs.sum(fs.exp(alpha), axis=1)), 0)
 
-    @shaped(emissions="batch steps num_tags", lengths="batch")
+    @shaped(emissions="batch steps self.num_tags", lengths="batch")
     def viterbi(self, emissions: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Each sequence's best path, with -1 for padding, and its score."""
         scores, live = self._with_ends(emissions, lengths)
@@ -104,7 +104,7 @@ class PointerAttention(nn.Module):
         self.key = nn.Linear(key_features, hidden, bias=False)
         self.v = nn.Parameter(fs.random.uniform(-1, 1, hidden) / hidden**0.5)
 
-    @shaped(queries="... queries query_features", keys="... keys key_features")
+    @shaped(queries="... queries self.query_features", keys="... keys self.key_features")
     def forward(self, queries: Tensor, keys: Tensor, mask: Tensor | None = None) -> Tensor:
         """Log-probabilities of shape `(..., queries, keys)`, and `-inf` where `mask` is false."""
         hidden = fs.tanh(self.query(queries)[..., :, None, :] + self.key(keys)[..., None, :, :])

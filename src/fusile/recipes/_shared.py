@@ -20,8 +20,8 @@ _R = TypeVar("_R")
 def shaped(**patterns: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """Turn the named arguments into tensors, and check their shapes against each other.
 
-    A word of a pattern is a size, an attribute of the module, or a name that has one size
-    throughout. A first word `...` is any axes, the same throughout, and `*` is any axes at all.
+    A word of a pattern is a size, `self.` and an attribute of the module, or a name that has one
+    size throughout. A first word `...` is any axes, the same throughout, and `*` is any at all.
     Without this, shapes such as (n,) and (n, 1) would broadcast into a wrong answer.
     """
     words = {name: pattern.split() for name, pattern in patterns.items()}
@@ -56,8 +56,8 @@ def _match(
     for axis in axes:
         if axis.isdigit():
             sizes[axis] = int(axis)
-        elif hasattr(owner, axis):
-            sizes[axis] = getattr(owner, axis)
+        elif axis.startswith("self."):
+            sizes[axis] = getattr(owner, axis.removeprefix("self."))
     known = [f"{axis} = {sizes[axis]}" for axis in axes if axis in sizes and not axis.isdigit()]
     if len(found) != len(axes) or any(
         axis != "*" and sizes.setdefault(axis, size) != size for axis, size in zip(axes, found)

@@ -45,7 +45,7 @@ class HierarchicalSoftmax(nn.Module):
         self.register_buffer("forks", table[:, :, 0].copy())
         self.register_buffer("turns", table[:, :, 1].astype(fs.int8))
 
-    @shaped(x="... in_features", labels="...")
+    @shaped(x="... self.in_features", labels="...")
     def forward(self, x: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
         labels = indices("HierarchicalSoftmax", labels, self.num_classes)
         forks, weight, bias = self.forks[labels], self.branches.weight, self.branches.bias
@@ -53,7 +53,7 @@ class HierarchicalSoftmax(nn.Module):
         logits = fs.sum(weight[forks] * x[..., None, :], axis=-1) + bias[forks]
         return reduced("HierarchicalSoftmax", -_along(logits, self.turns[labels]), reduction)
 
-    @shaped(x="... in_features")
+    @shaped(x="... self.in_features")
     def log_prob(self, x: Tensor) -> Tensor:
         """The log-probability of every class."""
         return _along(self.branches(x)[..., self.forks], self.turns)
@@ -115,7 +115,7 @@ class AdaptiveSoftmax(nn.Module):
             )
             self.tail.append(nn.Sequential(narrow, widen))
 
-    @shaped(x="... in_features", labels="...")
+    @shaped(x="... self.in_features", labels="...")
     def forward(self, x: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
         op, common = "AdaptiveSoftmax", self.clusters[0][0]
         entry, within = labels, fs.zeros((), x.dtype)
@@ -125,7 +125,7 @@ class AdaptiveSoftmax(nn.Module):
             entry, within = fs.where(inside, common + k, entry), fs.where(inside, chosen, within)
         return reduced(op, -pick(op, fs.log_softmax(self.head(x), -1), entry) - within, reduction)
 
-    @shaped(x="... in_features")
+    @shaped(x="... self.in_features")
     def log_prob(self, x: Tensor) -> Tensor:
         """The log-probability of every class."""
         head, common = fs.log_softmax(self.head(x), -1), self.clusters[0][0]
@@ -160,7 +160,7 @@ class AngularMarginSoftmax(nn.Module):
         self.scale, self.margin, self.cosine_margin = scale, margin, cosine_margin
         self.weight = nn.Parameter(directions(fs.random.randn(num_classes, in_features)))
 
-    @shaped(x="... in_features", labels="...")
+    @shaped(x="... self.in_features", labels="...")
     def forward(self, x: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
         op = "AngularMarginSoftmax"
         x, weight = directions(x), directions(self.weight)
@@ -170,7 +170,7 @@ class AngularMarginSoftmax(nn.Module):
         logits = self.scale * fs.where(is_label, penalised[..., None], x @ weight.T)
         return reduced(op, fs.logsumexp(logits, -1) - self.scale * penalised, reduction)
 
-    @shaped(x="... in_features")
+    @shaped(x="... self.in_features")
     def log_prob(self, x: Tensor) -> Tensor:
         """The log-probability of every class, without the margins."""
         return fs.log_softmax(self.scale * directions(x) @ directions(self.weight).T, -1)
