@@ -1,8 +1,13 @@
 """What no recording of MXNet can show: stabilising, replays, random changes and refusals."""
 
 import colorsys
+import copy
 import importlib
+import itertools
+import logging
+import pickle
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -137,6 +142,41 @@ def test_a_gradient_is_that_of_the_values_that_were_seen(mx):
     assert x.grad.asnumpy().tolist() == [2, 3]
 
 
+@pytest.mark.parametrize("twin_of", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copied_block_has_gradients_of_its_own(mx, twin_of):
+    net = mx.gluon.nn.Dense(1, in_units=2, weight_initializer=mx.init.Mixed([""], [mx.init.One()]))
+    net.initialize()
+    (twin := twin_of(net)).hybridize()
+    with mx.autograd.record():
+        y = twin(mx.nd.array([[2, 3]]))
+    y.backward()
+    assert [x.weight.grad().asnumpy().tolist() for x in (net, twin)] == [[[0, 0]], [[2, 3]]]
+
+
+def test_labels_count_again_after_a_batch_without_them(mx):
+    graph = mx.sym.LinearRegressionOutput(mx.sym.var("data"), mx.sym.var("softmax_label"))
+    module = mx.mod.Module(graph)
+    module.bind([("data", (2,))], [("softmax_label", (2,))], inputs_need_grad=True)
+    module.init_params()
+    module.forward(mx.io.DataBatch([mx.nd.ones(1)]))
+    for size in 1, 2:
+        module.forward_backward(mx.io.DataBatch([mx.nd.ones(size)], [mx.nd.full(size, 4)]))
+        assert module.get_input_grads()[0].asnumpy().tolist() == [-3] * size
+
+
+def test_a_sampler_need_not_end(mx):
+    batches = mx.gluon.data.DataLoader([5, 6, 7], 2, sampler=itertools.cycle(range(3)))
+    assert [x.asnumpy().tolist() for x in itertools.islice(batches, 2)] == [[5, 6], [7, 5]]
+
+
+def test_a_logger_is_set_up_once(mx):
+    for _ in range(2):
+        logger = mx.log.get_logger("an mxnet program", "log.txt", level=mx.log.INFO)
+    logger.info("once")
+    logger.handlers.pop().close()
+    assert (Path("log.txt").read_text(), logger.level) == ("once\n", logging.INFO)
+
+
 def test_a_gpu_is_optional(mx):
     x = mx.nd.ones(2, mx.gpu(0)) * 2
     assert x.context == mx.gpu(0)
@@ -154,6 +194,8 @@ def test_what_is_missing_says_so(mx):
     for name, attempt in attempts.items():
         with pytest.raises(NotImplementedError, match=f"{name}.*mxnet dialect"):
             attempt()
+    with pytest.raises(mx.MXNetError, match="only softmax"):
+        mx.nd.log_softmax(mx.nd.ones(2), use_length=True)
     with pytest.raises(FileNotFoundError, match=r"put squeezenet1\.1\.params in"):
         mx.gluon.model_zoo.vision.squeezenet1_1(pretrained=True, root=".")
 

@@ -3,9 +3,12 @@
 import codecs
 import importlib
 import json
+import os
 import pickle
 import random
 import struct
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -119,6 +122,66 @@ def test_records_that_hold_the_mark_are_split(mx):
     assert records(mx) == [contents, b""]
     Path("a.idx").write_bytes(codecs.BOM_UTF8 + Path("a.idx").read_bytes().replace(b"\n", b"\r\n"))
     assert mx.recordio.MXIndexedRecordIO("a.idx", "a.rec", "r").read_idx(7) == contents
+
+
+@pytest.mark.parametrize("ending", ["close", "drop", "read"])
+def test_old_records_stay_until_their_writer_is_done(mx, ending):
+    Path("old.rec").write_bytes(b"old")
+    Path("a.idx").write_bytes(b"old")
+    Path("a.rec").symlink_to("old.rec")
+    file = mx.recordio.MXIndexedRecordIO("a.idx", "a.rec", "w")
+    file.write_idx(7, b"new")
+    assert Path("a.rec").read_bytes() == Path("a.idx").read_bytes() == b"old"
+    if ending == "drop":
+        del file
+    elif ending == "close":
+        file.close()
+    else:
+        assert mx.recordio.MXIndexedRecordIO("a.idx", "a.rec", "r").read_idx(7) == b"new"
+        file.write(b"more")
+    assert sorted(os.listdir()) == ["a.idx", "a.rec", "old.rec"]
+    assert Path("a.idx").read_text() == "7\t0\n"
+    assert records(mx, "old.rec") == [b"new", b"more"][: 1 + (ending == "read")]
+
+
+UNCLOSED = """
+import multiprocessing, os, resource, mxnet as mx
+
+def write(name, record=b"new", is_killed=False):
+    global file
+    file = mx.recordio.MXRecordIO(name, "w")
+    file.write(record)
+    if is_killed:
+        os._exit(1)
+
+write("main")
+kept = file
+for args in ["worker"], ["killed", b"new", True]:
+    worker = multiprocessing.get_context("fork").Process(target=write, args=args)
+    worker.start()
+    worker.join()
+kept.write(b"more")
+resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+write("full", bytes(5000))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it forks")
+def test_writers_that_are_never_closed(mx):
+    for name in "killed", "full":
+        Path(name).write_bytes(b"old")
+    command = [sys.executable, "-m", "fusile", "run", "-c", UNCLOSED]
+    errors = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    assert "cannot write 'full'" in errors.splitlines()[-1]
+    assert (records(mx, "main"), records(mx, "worker")) == ([b"new", b"more"], [b"new"])
+    assert Path("killed").read_bytes() == Path("full").read_bytes() == b"old"
+    assert not list(Path().glob(".full*"))
+
+
+def test_a_writer_that_cannot_open_leaves_nothing(mx):
+    with pytest.raises(mx.MXNetError, match="cannot open"):
+        mx.recordio.MXIndexedRecordIO("absent/a.idx", "a.rec", "w")
+    assert not os.listdir()
 
 
 def confused(text, source):

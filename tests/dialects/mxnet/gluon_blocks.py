@@ -166,3 +166,23 @@ def case_zoo_names_and_shapes():
         rows = [(path, p.name, p.shape[0], p.shape[2:], p.grad_req) for path, p in params.items()]
         found[name] = zlib.crc32(repr(rows).encode())
     return found
+
+
+def case_cells_that_take_a_sequence_whole():
+    class Doubling(rnn.GRUCell):
+        def unroll(self, length, inputs, *args, **kwargs):
+            return super().unroll(length, 2 * inputs, *args, **kwargs)
+
+    stack, both = rnn.SequentialRNNCell(), rnn.BidirectionalCell(rnn.GRUCell(1), rnn.GRUCell(1))
+    stack.add(rnn.DropoutCell(0.5, axes=(2,)))
+    stack.add(Doubling(2))
+    found = {}
+    for name, cell in ("stack", stack), ("both", more_rnn.VariationalDropoutCell(both, 0.5)):
+        cell.initialize(Waves())
+        outputs = cell.unroll(3, wave(2, 3, 2))[0]
+        found[name] = [y.asnumpy() for y in leaves(outputs)]
+    return found
+
+
+def case_distances_within_a_batch():
+    return {"loss": outcome(loss.SDMLLoss(0.2), wave(3, 2), wave(3, 2, phase=1))}

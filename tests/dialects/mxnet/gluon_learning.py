@@ -48,10 +48,22 @@ def case_trainer_over_two_contexts():
     return {"copies": copies, "sizes": [len(x) for x in parts], "rate": trainer.learning_rate}
 
 
+def case_what_schedules_count():
+    schedules, rows = mx.lr_scheduler, []
+    regular, listed = schedules.FactorScheduler(2, 0.5), schedules.MultiFactorScheduler([1, 4], 0.5)
+    for step in 1, 3, 8:
+        rows.append([regular(step), regular.count, listed(step), listed.count, listed.cur_step_ind])
+    return {"rows": rows}
+
+
 def case_initializers():
     def filled(initializer, name, *shape):
         array = nd.full(shape, 7)
         initializer(mx.init.InitDesc(name), array)
+        return array.asnumpy()
+
+    def by_name(name, shape=(6,)):
+        mx.init.One()(name, array := nd.full(shape, 7))
         return array.asnumpy()
 
     basis = filled(mx.init.Orthogonal(2), "a_weight", 2, 3, 2).reshape(2, 6)
@@ -62,6 +74,8 @@ def case_initializers():
         "gates": filled(mx.init.LSTMBias(2), "a_weight", 8),
         "gram": np.round(basis @ basis.T, 3),
         "mixed": [filled(mixed, x, 1) for x in ("a_weight", "b_weight", "b_bias", "b_gamma")],
+        "by_name": [by_name(x) for x in ("stn_loc_weight", "stn_loc_bias", "other_weight")],
+        "upsampling": by_name("upsampling0_weight", (1, 1, 4, 4)),
         "dumped": mx.init.MSRAPrelu("in").dumps(),
     }
 
@@ -69,7 +83,7 @@ def case_initializers():
 def case_metrics():
     pooled = [kind(average=how) for kind in (metric.F1, metric.MCC) for how in ("macro", "micro")]
     custom = metric.np(lambda label, pred: (float(pred[:, 0] @ label), 2))
-    scores = metric.create([*pooled, "pcc", "nll_loss", "loss", custom, metric.Perplexity(0)])
+    scores = metric.create([*pooled, "pcc", "nll_loss", "torch", custom, metric.Perplexity(0)])
     lines = metric.create([metric.PearsonCorrelation(average=how) for how in ("macro", "micro")])
     for k in range(3):
         if k == 1:

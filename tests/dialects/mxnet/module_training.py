@@ -171,3 +171,33 @@ def case_store():
     store.push("b", wave(2))
     store.pull("b", out)
     return {"total": total, "updated": out[0].asnumpy()}
+
+
+def case_inputs_come_in_the_order_of_their_shapes():
+    heads = [
+        sym.LinearRegressionOutput(k * sym.var(x), name=x + "o") for k, x in enumerate("za", 1)
+    ]
+    data = mx.io.NDArrayIter(
+        {"z": wave(4), "a": wave(4, phase=1)}, {"zo_label": nd.ones(4), "ao_label": wave(4)}, 4
+    )
+    module = mx.mod.Module(sym.Group(heads), ["z", "a"], ["zo_label", "ao_label"])
+    module.bind(data.provide_data, data.provide_label, inputs_need_grad=True)
+    module.init_params()
+    module.forward_backward(data.next())
+    slopes = [x.asnumpy() for x in module.get_input_grads()]
+    error = mx.metric.MSE(output_names=["zo_output"], label_names=["zo_label"])
+    return {"slopes": slopes, "error": np.float32(module.score(data, error)[0][1])}
+
+
+def case_what_training_loops_reach_into():
+    module = mx.mod.Module(classifier())
+    module.bind([("data", (2, 3))], [("softmax_label", (2,))])
+    module.init_params(Waves())
+    module.forward(mx.io.DataBatch([wave(2, 3)], [nd.ones(2)]), is_train=False)
+    return {"params": flat(module._arg_params), "y": module._exec_group.get_outputs()[0].asnumpy()}
+
+
+def case_a_fused_sequence_stays_one_symbol():
+    a, b, c = (mx.rnn.FusedRNNCell(2, prefix=x) for x in "abc")
+    cells = [mx.rnn.DropoutCell(0.1), mx.rnn.BidirectionalCell(a, b), mx.rnn.ResidualCell(c)]
+    return {"kinds": [type(cell.unroll(3, sym.var("x"))[0]).__name__ for cell in cells]}

@@ -85,3 +85,36 @@ def case_sizes():
         )(x),
     }
     return {name: y.asnumpy() for name, y in found.items()}
+
+
+def case_indices_and_parts():
+    class Brighter(image.ImageIter):
+        def postprocess_data(self, datum):
+            return super().postprocess_data(datum) + 1
+
+    with tempfile.TemporaryDirectory() as folder:
+        index, path = folder + "/a.idx", folder + "/a.rec"
+        file = recordio.MXIndexedRecordIO(index, path, "w")
+        for k in range(5):
+            file.write_idx(k + 10, recordio.pack_img((0, k, k, 0), picture(2, 2, k), 1, ".png"))
+        file.close()
+        with open(index, "w") as some:
+            some.writelines(f"{k}\t{file.idx[k]}\n" for k in (13, 11, 10))
+        chosen = Brighter(2, (3, 2, 2), path_imgrec=path, path_imgidx=index)
+        found = {"data": chosen.next().data[0].asnumpy(), "next": chosen.next_sample()[0]}
+        options = {"path_imgrec": path, "data_shape": (3, 2, 2), "batch_size": 1, "num_parts": 2}
+        for k in range(2):
+            part = mx.io.ImageRecordUInt8Iter(part_index=k, **options)
+            found[f"part{k}"] = [x.data[0].asnumpy() for x in part]
+    return found
+
+
+def case_traced_transforms():
+    steps = mx.gluon.nn.HybridSequential()
+    steps.add(transforms.CropResize(1, 2, 8, 6, (4, 4), 1), transforms.Resize((3, 2)))
+    steps.hybridize()
+    stripes = nd.array(np.arange(48).reshape(4, 4, 3) % 2 * 255, dtype="uint8")
+    return {
+        "small": steps(nd.array(picture(9, 12))).asnumpy(),
+        "saturated": nd.image.resize(stripes, (12, 4), interp=2).asnumpy()[0, :2],
+    }

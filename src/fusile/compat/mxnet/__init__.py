@@ -8,6 +8,7 @@ _scopes      keeps the current context, names and attributes
 _registry    finds initializers, optimizers and metrics by name
 _recurrence  is what the cells of `rnn` and `gluon.rnn` share
 _datasets    finds the files that the original would download
+_drafts      keeps a RecordIO file out of sight until it is whole
 _conversion  serves `fusile convert`
 """
 
@@ -19,6 +20,7 @@ from fusile.compat.mxnet import (
     context,
     contrib,
     executor,
+    log,
     name,
     ndarray,
     operator,

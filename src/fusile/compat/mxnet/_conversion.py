@@ -9,7 +9,8 @@ from fusile import Tensor
 from fusile.compat._common import files
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet import symbol as sym
-from fusile.compat.mxnet.ndarray._files import MAGIC
+from fusile.compat.mxnet._operators.options import is_known
+from fusile.compat.mxnet.ndarray._files import MAGIC, unmarked
 
 
 def _is_symbol(path: Path) -> bool:
@@ -27,7 +28,7 @@ def read(path: Path) -> dict[str, Tensor]:
         raise ValueError(f"{str(path)!r} is a symbol file, which holds no arrays")
     found = nd.load(path)
     arrays = found if isinstance(found, dict) else {str(k): x for k, x in enumerate(found)}
-    plain = [name[4:] if name.startswith(("arg:", "aux:")) else name for name in arrays]
+    plain = list(map(unmarked, arrays))
     names = plain if len(set(plain)) == len(plain) else arrays
     return {name: x._tensor for name, x in zip(names, arrays.values())}
 
@@ -79,6 +80,4 @@ def _examples(symbol: sym.Symbol, shapes: dict[str, Any]) -> dict[str, Tensor]:
         symbol.infer_shape_partial(**shapes)[0],
         symbol.infer_type_partial()[0],
     )
-    return {
-        name: fs.zeros(shape, dtype=dtype) for name, shape, dtype in found if shape and all(shape)
-    }
+    return {name: fs.zeros(shape, dtype=dtype) for name, shape, dtype in found if is_known(shape)}

@@ -88,6 +88,13 @@ def as_asked(sequence: Any, length: int, layout: str, merge: bool | None) -> Any
     return sequence if merge or merge is None else as_steps(sequence, length, layout)
 
 
+def plus_inputs(outputs: Any, inputs: Any, length: int, layout: str) -> Any:
+    """In the form that the outputs have."""
+    if isinstance(outputs, list | tuple):
+        return [y + x for y, x in zip(outputs, as_steps(inputs, length, layout))]
+    return outputs + as_asked(inputs, length, layout, True)
+
+
 def shared_out(cells: Sequence[Any], states: Sequence[Any], count: Callable[[Any], int]) -> Any:
     """Each cell with its part of a flat list of states."""
     rest = iter(states)

@@ -31,7 +31,6 @@ class Scope:
     current: Any
 
     def __enter__(self) -> Any:
-        self._outer = self.current
         self._scopes.entered.append(self)
         return self
 

@@ -7,6 +7,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile.compat.mxnet import autograd
 from fusile.compat.mxnet import ndarray as nd
+from fusile.compat.mxnet._operators.options import is_known
 from fusile.compat.mxnet.base import MXNetError
 from fusile.compat.mxnet.context import Context
 from fusile.compat.mxnet.ndarray import NDArray
@@ -165,7 +166,7 @@ class Executor:
 def _shapes(symbol: Any, given: Any) -> Any:
     arguments, outputs, states = symbol.infer_shape_partial(**given)
     names = symbol.list_arguments() + symbol.list_auxiliary_states()
-    if unknown := [name for name, x in zip(names, arguments + states) if not x or 0 in x]:
+    if unknown := [name for name, x in zip(names, arguments + states) if not is_known(x)]:
         raise MXNetError(f"the shapes of {', '.join(unknown)} do not follow from {given}")
     return arguments, outputs, states
 

@@ -11,16 +11,22 @@ import numpy as np
 
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet._registry import Registry
+from fusile.compat.mxnet.ndarray._files import unmarked
 
-# The method that fills a parameter whose name has this ending.
-_BY_ENDING = {
-    "weight": "_init_weight",
-    "parameters": "_init_weight",
-    "bias": "_init_bias",
-    "gamma": "_init_gamma",
-    "beta": "_init_beta",
-    **dict.fromkeys(["_mean", "moving_inv_var", "moving_avg", "min"], "_init_zero"),
-    **dict.fromkeys(["_var", "max"], "_init_one"),
+# The method that fills a parameter whose name has this pattern.
+_RULES = {
+    "(weight|parameters)$": "_init_weight",
+    "bias$": "_init_bias",
+    "gamma$": "_init_gamma",
+    "beta$": "_init_beta",
+    "(_mean|moving_inv_var|moving_avg|min)$": "_init_zero",
+    "(_var|max)$": "_init_one",
+}
+# These come first for a name that is a plain string, as all were before `InitDesc`.
+_OLDER_RULES = {
+    "^upsampling": "_init_bilinear",
+    "^stn_loc.*weight$": "_init_zero",
+    "^stn_loc.*bias$": "_init_loc_bias",
 }
 
 
@@ -59,15 +65,15 @@ class Initializer:
         return json.dumps([type(self).__name__.lower(), self._kwargs], default=_as_list)
 
     def __call__(self, desc: str, arr: Any) -> None:
-        """The parameter's own initializer wins. Without one, the end of its name decides."""
-        if not isinstance(desc, InitDesc):
-            desc = InitDesc(desc)
+        """The parameter's own initializer wins. Without one, its name decides."""
+        rules = _RULES if isinstance(desc, InitDesc) else _OLDER_RULES | _RULES
+        desc = desc if isinstance(desc, InitDesc) else InitDesc(desc)
         desc.global_init = desc.global_init or self
         if own := desc.attrs.get("__init__"):
             create(own)._init_weight(desc, arr)
         else:
-            methods = [method for ending, method in _BY_ENDING.items() if desc.endswith(ending)]
-            getattr(self, methods[0] if methods else "_init_default")(desc, arr)
+            methods = (method for pattern, method in rules.items() if re.search(pattern, desc))
+            getattr(self, next(methods, "_init_default"))(desc, arr)
         if self._report:
             logging.info("Initialized %s: %s", desc, self._report(arr))
 
@@ -86,6 +92,9 @@ class Initializer:
     def _init_bilinear(self, name: Any, arr: Any) -> None:
         Bilinear()._init_weight(name, arr)
 
+    def _init_loc_bias(self, name: Any, arr: Any) -> None:
+        arr[:] = np.eye(2, 3).ravel()  # the affine map that changes nothing
+
     def _init_default(self, name: Any, arr: Any) -> None:
         raise ValueError(
             f"the name {name!r} does not say how to initialize it: end it in weight, bias, gamma "
@@ -98,7 +107,7 @@ def _root_mean_square(x: Any) -> str:
 
 
 def _as_list(x: Any) -> Any:
-    return (x.asnumpy() if isinstance(x, nd.NDArray) else x).tolist()
+    return np.asarray(x).tolist()
 
 
 _registry = Registry(Initializer, "initializer")
@@ -222,7 +231,7 @@ class Load:
 
     def __init__(self, param: Any, default_init: Any = None, verbose: bool = False) -> None:
         arrays = param if isinstance(param, dict) else nd.load(param)
-        self.param = {re.sub("^(arg|aux):", "", name): x for name, x in arrays.items()}
+        self.param = {unmarked(name): x for name, x in arrays.items()}
         self.default_init = default_init
 
     def __call__(self, name: str, arr: Any) -> None:

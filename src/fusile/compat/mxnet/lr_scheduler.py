@@ -45,11 +45,12 @@ class FactorScheduler(LRScheduler):
         super().__init__(*args, **kwargs)
         if step < 1 or factor > 1:
             raise ValueError(f"expected step >= 1 and factor <= 1, got {step} and {factor}")
-        self.step, self.factor, self.stop_factor_lr, self._drops = step, factor, stop_factor_lr, 0
+        self.step, self.factor, self.stop_factor_lr = step, factor, stop_factor_lr
+        self.count = 0  # the update of the latest drop
 
     def _advance(self, num_update: int) -> None:
-        if (due := math.ceil(num_update / self.step) - 1 - self._drops) > 0:
-            self._drops += due
+        if (due := math.ceil((num_update - self.count) / self.step) - 1) > 0:
+            self.count += due * self.step
             self.base_lr = max(self.base_lr * self.factor**due, self.stop_factor_lr)
 
 
@@ -58,11 +59,13 @@ class MultiFactorScheduler(LRScheduler):
         super().__init__(*args, **kwargs)
         if factor > 1 or any(a >= b for a, b in itertools.pairwise([0, *step])):
             raise ValueError(f"expected rising steps from 1 and factor <= 1, got {step}, {factor}")
-        self.step, self.factor, self._drops = step, factor, 0
+        self.step, self.factor = step, factor
+        self.count = self.cur_step_ind = 0  # the update of the latest drop, and how many there were
 
     def _advance(self, num_update: int) -> None:
-        if (due := bisect.bisect_left(self.step, num_update) - self._drops) > 0:
-            self._drops += due
+        if (due := bisect.bisect_left(self.step, num_update) - self.cur_step_ind) > 0:
+            self.cur_step_ind += due
+            self.count = self.step[self.cur_step_ind - 1]
             self.base_lr *= self.factor**due
 
 

@@ -74,19 +74,11 @@ class FeedForward:
         begin_epoch: int = 0,
         **kwargs: Any,
     ) -> None:
-        self.symbol, self.ctx, self.arg_params, self.aux_params = (
-            symbol,
-            ctx,
-            arg_params,
-            aux_params,
-        )
+        self.symbol, self.ctx, self.numpy_batch_size = symbol, ctx, numpy_batch_size
+        self.arg_params, self.aux_params = arg_params, aux_params
         self.begin_epoch, self.num_epoch, self.epoch_size = begin_epoch, num_epoch, epoch_size
-        self.optimizer, self.initializer, self.kwargs = (
-            optimizer,
-            initializer or Uniform(0.01),
-            kwargs,
-        )
-        self.numpy_batch_size = numpy_batch_size
+        self.optimizer, self.kwargs = optimizer, kwargs
+        self.initializer = initializer or Uniform(0.01)
 
     def _batches(self, X: Any, y: Any = None, for_training: bool = False) -> Any:
         if not isinstance(X, np.ndarray | nd.NDArray):

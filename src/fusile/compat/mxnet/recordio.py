@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from fusile.compat._common import files, pictures
+from fusile.compat.mxnet import _drafts
 from fusile.compat.mxnet.base import MXNetError
 
 __all__ = [
@@ -32,8 +33,22 @@ _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _HEADER = struct.Struct("<IfQQ")
 
 
+def _framed(contents: bytes) -> bytes:
+    if (size := len(contents)) >> _LENGTH_BITS:
+        raise MXNetError(f"a record must be shorter than 512 MiB, got {size} bytes")
+    marks = (4 * np.flatnonzero(np.frombuffer(contents, "<u4", size // 4) == _MARK)).tolist()
+    kinds, parts = [_FIRST, *[_MIDDLE] * (len(marks) - 1), _LAST] if marks else [_WHOLE], []
+    for kind, start, end in zip(kinds, [0, *[k + 4 for k in marks]], [*marks, size]):
+        head = struct.pack("<II", _MARK, kind << _LENGTH_BITS | end - start)
+        parts += [head, contents[start:end], bytes(-end % 4)]
+    return b"".join(parts)
+
+
 class MXRecordIO:
-    """Reads or writes records in turn. A reader may be shared with forked workers."""
+    """Reads or writes records in turn. A reader may be shared with forked workers.
+
+    An old file stays until its writer is closed or dropped, or this process reads it or ends.
+    """
 
     is_open = False
 
@@ -47,16 +62,29 @@ class MXRecordIO:
         self._position = 0
         self._attach()
 
+    def _paths(self) -> list[Any]:
+        return [self.uri]
+
     def _attach(self) -> None:
         try:
-            self._file = open(self.uri, self.flag + "b")  # noqa: SIM115
+            if self.writable:
+                self._draft = _drafts.Draft(*self._paths())
+            else:
+                _drafts.finish(self.uri)
+                self._file = open(self.uri, "rb")  # noqa: SIM115
         except OSError as cause:
             raise MXNetError(f"cannot open {self.uri!r}: {cause.strerror}") from cause
         self.is_open, self.pid = True, os.getpid()
 
+    def _require(self, flag: str) -> None:
+        if not self.is_open or flag != self.flag:
+            raise MXNetError(f"{self.uri!r} is not open with the flag {flag!r}")
+
     def close(self) -> None:
-        if self.is_open:
-            self.is_open = False
+        was_open, self.is_open = self.is_open, False
+        if was_open and self.writable:
+            self._draft.finish()
+        elif was_open:
             self._file.close()
 
     def __del__(self) -> None:
@@ -80,16 +108,20 @@ class MXRecordIO:
         return self._position
 
     def write(self, buf: bytes) -> None:
-        if len(buf := bytes(buf)) >> _LENGTH_BITS:
-            raise MXNetError(f"a record must be shorter than 512 MiB, got {len(buf)} bytes")
-        marks = (4 * np.flatnonzero(np.frombuffer(buf, "<u4", len(buf) // 4) == _MARK)).tolist()
-        kinds = [_FIRST, *[_MIDDLE] * (len(marks) - 1), _LAST] if marks else [_WHOLE]
-        for kind, start, end in zip(kinds, [0, *[k + 4 for k in marks]], [*marks, len(buf)]):
-            head = struct.pack("<II", _MARK, kind << _LENGTH_BITS | end - start)
-            self._position += self._file.write(head + buf[start:end] + bytes(-end % 4))
+        self._append(_framed(bytes(buf)))
+
+    def _append(self, record: bytes, *others: bytes) -> None:
+        """The others go to the files after the first."""
+        self._require("w")
+        try:
+            self._draft.write(record, *others)
+        except OSError as cause:
+            raise MXNetError(f"cannot write {self.uri!r}: {cause.strerror or cause}") from cause
+        self._position += len(record)
 
     def read(self) -> bytes | None:
         """The next record, or None after the last."""
+        self._require("r")
         if self.pid != os.getpid():  # a forked process shares its parent's place in the file
             self._attach()
         size, position = os.fstat(self._file.fileno()).st_size, self._position
@@ -126,9 +158,12 @@ class MXIndexedRecordIO(MXRecordIO):
     def open(self) -> None:
         self.idx: dict[Any, int] = {}
         self.keys: list[Any] = []
+        super().open()
         if not self.writable:
             self._read_index()
-        super().open()
+
+    def _paths(self) -> list[Any]:
+        return [self.uri, self.idx_path]
 
     def _read_index(self) -> None:
         try:
@@ -144,11 +179,6 @@ class MXIndexedRecordIO(MXRecordIO):
         self.keys.append(key := self.key_type(key))
         self.idx[key] = position
 
-    def close(self) -> None:
-        if self.is_open and self.writable:
-            files.write(self.idx_path, [f"{k}\t{self.idx[k]}\n".encode() for k in self.keys])
-        super().close()
-
     def seek(self, idx: Any) -> None:
         self._position = self.idx[idx]
 
@@ -159,6 +189,7 @@ class MXIndexedRecordIO(MXRecordIO):
     def write_idx(self, idx: Any, buf: bytes) -> None:
         position = self.tell()
         self.write(buf)
+        self._append(b"", f"{self.key_type(idx)}\t{position}\n".encode())
         self._note(idx, position)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from fusile.compat.mxnet import _datasets, context, io
 from fusile.compat.mxnet.gluon import utils
-from fusile.compat.mxnet.metric._base import on_host
 
 default_context = context.current_context
 
@@ -43,16 +42,16 @@ def get_mnist_iterator(
 
 
 def same(a: Any, b: Any) -> bool:
-    return np.array_equal(on_host(a), on_host(b))
+    return np.array_equal(a, b)
 
 
 def almost_equal(
     a: Any, b: Any, rtol: Any = None, atol: Any = None, equal_nan: bool = False
 ) -> bool:
-    return np.allclose(on_host(a), on_host(b), rtol or 1e-5, atol or 1e-20, equal_nan)
+    return np.allclose(np.asarray(a), np.asarray(b), rtol or 1e-5, atol or 1e-20, equal_nan)
 
 
 def assert_almost_equal(
     a: Any, b: Any, rtol: Any = None, atol: Any = None, names: Any = (), equal_nan: bool = False
 ) -> None:
-    np.testing.assert_allclose(on_host(a), on_host(b), rtol or 1e-5, atol or 1e-20, equal_nan)
+    np.testing.assert_allclose(np.asarray(a), np.asarray(b), rtol or 1e-5, atol or 1e-20, equal_nan)

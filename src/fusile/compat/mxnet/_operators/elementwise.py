@@ -10,6 +10,7 @@ from fusile import Tensor
 from fusile.compat._common.formulas import round_away
 from fusile.compat._common.gradients import straight_through
 from fusile.compat.mxnet._operators.options import DType
+from fusile.compat.mxnet._operators.outputs import scaling
 from fusile.compat.mxnet._operators.table import cast, operator
 from fusile.nn import functional as F
 
@@ -23,19 +24,8 @@ def _cube_root(x: Tensor) -> Tensor:
     return fs.copysign(abs(x) ** (1 / 3), x)
 
 
-def _log_gamma(x: Tensor) -> Tensor:
-    """Stirling's series at x + 8, and the reflection formula below 0."""
-    x = x.astype(fs.float64)
-    z = fs.where(x > 0, x, 1 - x)
-    far, steps = z + 8, sum(fs.log(z + k) for k in range(8))
-    terms = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188]
-    series = sum(c / far ** (2 * k + 1) for k, c in enumerate(terms))
-    y = (far - 0.5) * fs.log(far) - far + math.log(math.tau) / 2 + series - steps
-    return fs.where(x > 0, y, fs.log(math.pi / abs(fs.sin(math.pi * (x - fs.round(x))))) - y)
-
-
 def _gamma(x: Tensor) -> Tensor:
-    return fs.exp(_log_gamma(x)) * fs.where((x < 0) & (fs.floor(x) % 2 == 1), -1, 1)
+    return fs.exp(fs.lgamma(x)) * fs.where((x < 0) & (fs.floor(x) % 2 == 1), -1, 1)
 
 
 def _inverse_erf(x: Tensor) -> Tensor:
@@ -65,7 +55,7 @@ UNARY: dict[str, Callable[..., Tensor]] = {
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
     "gamma": _gamma,
-    "gammaln": _log_gamma,
+    "gammaln": fs.lgamma,
     "erfinv": _inverse_erf,
     "zeros_like": fs.zeros_like,
     "ones_like": fs.ones_like,
@@ -221,8 +211,7 @@ def quadratic(data: Tensor, *, a: float = 0.0, b: float = 0.0, c: float = 0.0) -
 
 @operator("_contrib_gradientmultiplier", uniform=True)
 def scale_gradient(data: Tensor, *, scalar: float = 1.0, is_int: bool = True) -> Tensor:
-    constant = fs.stop_gradient(data)
-    return constant + scalar * (data - constant)
+    return scaling(data, fs.stop_gradient(data), fs.full((), scalar, data.dtype))
 
 
 @operator("where", typed_by=1)

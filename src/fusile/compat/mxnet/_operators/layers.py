@@ -104,28 +104,23 @@ def softmax(
     return fs.where(counts, fs.softmax(fs.where(counts, x, fs.finfo(x.dtype).min), axis), 0)
 
 
-@operator("log_softmax", uniform=True)
-def log_softmax(
-    data: Tensor,
-    *,
-    axis: int = -1,
-    temperature: float = 1.0,
-    dtype: DType | None = None,
-    use_length: bool = False,
-) -> Tensor:
-    return fs.log_softmax(_tempered(data, temperature, dtype), axis)
+def _add_without_length(name: str, function: Callable[[Tensor, int], Tensor]) -> None:
+    @operator(name, uniform=True)
+    def normalise(
+        data: Tensor,
+        *,
+        axis: int = -1,
+        temperature: float = 1.0,
+        dtype: DType | None = None,
+        use_length: bool = False,
+    ) -> Tensor:
+        if use_length:
+            raise ValueError("only softmax takes a length")
+        return function(_tempered(data, temperature, dtype), axis)
 
 
-@operator("softmin", uniform=True)
-def softmin(
-    data: Tensor,
-    *,
-    axis: int = -1,
-    temperature: float = 1.0,
-    dtype: DType | None = None,
-    use_length: bool = False,
-) -> Tensor:
-    return fs.softmax(_tempered(-data, temperature, dtype), axis)
+_add_without_length("log_softmax", fs.log_softmax)
+_add_without_length("softmin", F.softmin)
 
 
 @operator("SoftmaxActivation", uniform=True)

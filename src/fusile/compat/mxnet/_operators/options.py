@@ -29,6 +29,11 @@ def is_hint(key: str) -> bool:
     return key.startswith("__") or key.endswith(_HINTS)
 
 
+def is_known(shape: Shape | None) -> bool:
+    """A length of 0 is one that has yet to be inferred."""
+    return min(shape or [0]) > 0
+
+
 def as_dtype(value: Any) -> DType:
     found = _DTYPES.get(value)
     if found is None and (found := _DTYPES.get(np.dtype(value))) is None:

@@ -46,12 +46,10 @@ def softmax_output(
     # The classes are along axis 1 of three.
     if multi_output:
         x = data.reshape(*data.shape[:2], -1)
+    elif preserve_shape:
+        x = data.reshape(-1, data.shape[-1], 1)
     else:
-        x = (
-            data.reshape(-1, data.shape[-1], 1)
-            if preserve_shape
-            else data.reshape(len(data), -1, 1)
-        )
+        x = data.reshape(len(data), -1, 1)
     p = fs.softmax(fs.stop_gradient(x), 1)
     if not data.requires_grad:
         return p.reshape(data.shape)

@@ -200,4 +200,7 @@ def resize_image(data: Tensor, *, size: Ints, keep_ratio: bool = False, interp: 
     x = fs.moveaxis(cast(data, FLOAT32).reshape(-1, *data.shape[-3:]), -1, 1)
     y = F.interpolate(x, new, mode=["nearest", "bilinear", "bicubic"][interp])
     y = fs.moveaxis(y, 1, -1).reshape(*data.shape[:-3], *new, -1)
-    return cast(y if data.dtype.kind == "f" else fs.round(y), data.dtype)
+    if data.dtype.kind != "f":  # cubics overshoot
+        limits = fs.iinfo(data.dtype)
+        y = fs.clip(round_away(y), limits.min, limits.max)
+    return cast(y, data.dtype)

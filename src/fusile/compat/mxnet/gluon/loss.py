@@ -201,6 +201,22 @@ class CosineEmbeddingLoss(Loss):
         return _apply_weighting(F, loss, self._weight, sample_weight)
 
 
+class SDMLLoss(Loss):
+    """Each row of `x1` should be nearer to its own row of `x2` than to the others."""
+
+    def __init__(
+        self, smoothing_parameter: float = 0.3, weight: float = 1.0, batch_axis: int = 0, **kw: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kw)
+        self.kl_loss, self.smoothing_parameter = KLDivLoss(), smoothing_parameter
+
+    def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
+        count, spread = len(x1), self.smoothing_parameter
+        rows = F.arange(count, ctx=x1.context)
+        wanted = F.one_hot(rows, count, 1 - spread, spread / (count - 1))
+        return self.kl_loss(F.log_softmax(-F.square(x1[:, None] - x2).sum(2)), wanted)
+
+
 class CTCLoss(Loss):
     """The last class is the blank, and -1 pads the labels."""
 

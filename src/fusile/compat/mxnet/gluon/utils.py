@@ -12,7 +12,7 @@ from typing import Any
 import fusile as fs
 from fusile.compat._common import downloads
 from fusile.compat.mxnet import ndarray as nd
-from fusile.compat.mxnet.gluon.parameter._parameter import is_known as shape_is_known
+from fusile.compat.mxnet._operators.options import is_known as shape_is_known
 
 __all__ = [
     "HookHandle",

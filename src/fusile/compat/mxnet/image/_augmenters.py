@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.image import _pixels
 from fusile.compat.mxnet.image._pixels import like
 
@@ -53,11 +52,11 @@ class Augmenter:
 
 
 def _plain(x: Any) -> Any:
-    return x.dumps() if isinstance(x, Augmenter) else _on_host(x).tolist()
+    return x.dumps() if isinstance(x, Augmenter) else _floats(x).tolist()
 
 
-def _on_host(x: Any) -> Any:
-    return np.asarray(x.asnumpy() if isinstance(x, nd.NDArray) else x, np.float32)
+def _floats(x: Any) -> Any:
+    return np.asarray(x, np.float32)
 
 
 def _augmenter(function: Any) -> Any:
@@ -126,14 +125,14 @@ def CastAug(src: Any, typ: Any = "float32") -> Any:
 
 @_augmenter
 def ColorNormalizeAug(src: Any, mean: Any, std: Any) -> Any:
-    centred = _on_host(src) - _on_host(0 if mean is None else mean)
-    return like(src, centred / _on_host(1 if std is None else std))
+    centred = _floats(src) - _floats(0 if mean is None else mean)
+    return like(src, centred / _floats(1 if std is None else std))
 
 
 def _away_from(src: Any, base: Any, spread: float) -> Any:
     """Scale each pixel's distance from `base` by a random factor near 1."""
     factor = 1 + random.uniform(-spread, spread)
-    return like(src, _on_host(base + factor * (_on_host(src) - base)))
+    return like(src, _floats(base + factor * (_floats(src) - base)))
 
 
 @_augmenter
@@ -159,7 +158,7 @@ def HueJitterAug(src: Any, hue: float) -> Any:
         [0, math.cos(angle), -math.sin(angle)],
         [0, math.sin(angle), math.cos(angle)],
     ]
-    return like(src, _on_host(src.asnumpy() @ np.linalg.solve(_YIQ, turn @ _YIQ).T))
+    return like(src, _floats(src.asnumpy() @ np.linalg.solve(_YIQ, turn @ _YIQ).T))
 
 
 @_augmenter
@@ -167,13 +166,13 @@ def LightingAug(
     src: Any, alphastd: float, eigval: Any = _EIGENVALUES, eigvec: Any = _EIGENVECTORS
 ) -> Any:
     tint = np.dot(eigvec, np.random.normal(0, alphastd, 3) * eigval)
-    return like(src, _on_host(src) + _on_host(tint))
+    return like(src, _floats(src) + _floats(tint))
 
 
 @_augmenter
 def RandomGrayAug(src: Any, p: float) -> Any:
     grey = np.outer([0.21, 0.72, 0.07], np.ones(3))
-    return like(src, _on_host(src.asnumpy() @ grey)) if random.random() < p else src
+    return like(src, _floats(src.asnumpy() @ grey)) if random.random() < p else src
 
 
 class ColorJitterAug(RandomOrderAug):  # type: ignore[misc, valid-type]

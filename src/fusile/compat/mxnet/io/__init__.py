@@ -2,7 +2,7 @@
 
 _batches   batches, their descriptions, and the iterators over arrays or other iterators
 _files     the iterators over files
-_pictures  what ImageRecordIter does to each picture
+_pictures  what ImageRecordIter reads, and does to each picture
 """
 
 import sys
@@ -16,7 +16,13 @@ from fusile.compat.mxnet.io._batches import (
     PrefetchingIter,
     ResizeIter,
 )
-from fusile.compat.mxnet.io._files import CSVIter, ImageRecordIter, MNISTIter, MXDataIter
+from fusile.compat.mxnet.io._files import (
+    CSVIter,
+    ImageRecordIter,
+    ImageRecordUInt8Iter,
+    MNISTIter,
+    MXDataIter,
+)
 
 __all__ = [
     "CSVIter",
@@ -24,6 +30,7 @@ __all__ = [
     "DataDesc",
     "DataIter",
     "ImageRecordIter",
+    "ImageRecordUInt8Iter",
     "MNISTIter",
     "MXDataIter",
     "NDArrayIter",

@@ -133,6 +133,13 @@ class Indexed(_Producer):
             self._order = self._order[self.idx]
         self._left, self._rolled = np.concatenate([spare, self._order]), len(spare)
 
+    def _next_row(self) -> int:
+        """For a subclass whose own `next` puts batches together."""
+        if not len(self._left):
+            raise StopIteration
+        row, self._left = self._left[0], self._left[1:]
+        return row
+
     def _produce(self) -> Any:
         rows, size = self._left[: self.batch_size], self.batch_size
         if not len(rows) or (len(rows) < size and self.last_batch_handle != "pad"):
@@ -162,11 +169,8 @@ class NDArrayIter(Indexed):
         label_name: str = "softmax_label",
         layout: str = "NCHW",
     ) -> None:
-        self.data, self.label, self.layout = (
-            _named(data, data_name),
-            _named(label, label_name),
-            layout,
-        )
+        self.data, self.label = _named(data, data_name), _named(label, label_name)
+        self.layout = layout
         lengths = {name: len(x) for name, x in self.data + self.label}
         if not self.data or min(lengths.values()) < len(self.data[0][1]):
             raise ValueError(f"expected data, and a row of every array for each of its: {lengths}")
@@ -196,12 +200,8 @@ class ResizeIter(_Producer):
     """Epochs of `size` batches, for which the source is started again as often as needed."""
 
     def __init__(self, data_iter: Any, size: int, reset_internal: bool = True) -> None:
-        self.data_iter, self.size, self.reset_internal, self.cur = (
-            data_iter,
-            size,
-            reset_internal,
-            0,
-        )
+        self.data_iter, self.size, self.reset_internal = data_iter, size, reset_internal
+        self.cur = 0
         for key in "batch_size", "provide_data", "provide_label", "default_bucket_key":
             if hasattr(data_iter, key):
                 setattr(self, key, getattr(data_iter, key))

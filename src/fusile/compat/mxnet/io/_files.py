@@ -73,10 +73,8 @@ def MNISTIter(
     rows = np.array_split(np.arange(len(labels)), num_parts)[part_index]
     if shuffle:
         np.random.default_rng(options.get("seed", 0)).shuffle(rows)
-    shape, names = (
-        (-1,) if flat else (1, *pictures.shape[1:]),
-        _pop(options, "data_name", "label_name"),
-    )
+    shape = (-1,) if flat else (1, *pictures.shape[1:])
+    names = _pop(options, "data_name", "label_name")
     _refuse_others("MNISTIter", options, dtype="float32")
     data = pictures[rows].reshape(len(rows), *shape) / np.float32(256)
     return MXDataIter(NDArrayIter(data, labels[rows], batch_size, False, "discard", **names))
@@ -113,9 +111,7 @@ def ImageRecordIter(
     **options: Any,
 ) -> MXDataIter:
     """If there is no file `mean_img`, the mean picture is found and saved there."""
-    # These are built on this package.
-    from fusile.compat.mxnet.image import ImageIter
-    from fusile.compat.mxnet.io._pictures import Changes
+    from fusile.compat.mxnet.io._pictures import Changes, Records  # which are built on this package
 
     channels, height, width = data_shape
     mean, std = (
@@ -127,7 +123,7 @@ def ImageRecordIter(
     own = _pop(options, "label_width", "path_imglist", "path_imgidx", "shuffle", "part_index")
     own |= _pop(options, "num_parts", "data_name", "label_name")
     _refuse_others("ImageRecordIter", options, aug_seq="aug_default")
-    batches = ImageIter(batch_size, data_shape, path_imgrec=path_imgrec, aug_list=[changes], **own)
+    batches = Records(batch_size, data_shape, path_imgrec=path_imgrec, aug_list=[changes], **own)
     if mean_img and not os.path.exists(mean_img):
         batches.auglist = [dataclasses.replace(changes, scale=1, mirror=False, rand_mirror=False)]
         total = sum(x.data[0].asnumpy()[: batch_size - x.pad].sum(0, float) for x in batches)
@@ -138,3 +134,8 @@ def ImageRecordIter(
     changes.scale /= std
     batches.provide_data[0].dtype = as_dtype(dtype or "float32").type
     return MXDataIter(batches)
+
+
+def ImageRecordUInt8Iter(*args: Any, **options: Any) -> MXDataIter:
+    options["dtype"] = "uint8"
+    return ImageRecordIter(*args, **options)

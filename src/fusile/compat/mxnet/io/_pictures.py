@@ -1,4 +1,4 @@
-"""What `ImageRecordIter` does to each picture, which is (height, width, channels)."""
+"""What `ImageRecordIter` reads, and does to each picture, which is (height, width, channels)."""
 
 import math
 import random
@@ -10,6 +10,12 @@ import numpy as np
 from fusile.compat._common import pictures
 from fusile.compat.mxnet import image
 from fusile.compat.mxnet.image._pixels import like, saturated
+
+
+class Records(image.ImageIter):
+    def _part(self, keys: list[Any], index: int, count: int) -> list[Any]:
+        """Unlike its base's, the parts leave no record out."""
+        return np.array_split(keys, count)[index].tolist()
 
 
 def _within(bound: float) -> float:

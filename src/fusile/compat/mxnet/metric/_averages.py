@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fusile.compat._common.arguments import listed
 from fusile.compat.mxnet.metric._base import (
     EvalMetric,
     alias,
     check_label_shapes,
-    listed,
-    on_host,
     pairs,
     register,
 )
@@ -136,12 +135,22 @@ class RMSE(Average):
         return np.sqrt(np.square(_errors(label, pred)).mean()), 1
 
 
-@alias("torch", "caffe")
+@register
 class Loss(Average):
     """The mean of the outputs themselves."""
 
     _name = "loss"
 
     def update(self, _: Any, preds: Any) -> None:
-        for values in map(on_host, listed(preds)):
+        for values in map(np.asarray, listed(preds)):
             self._add(float(values.sum()), values.size)
+
+
+@register
+class Torch(Loss):
+    _name = "torch"
+
+
+@register
+class Caffe(Loss):
+    _name = "caffe"

@@ -11,10 +11,6 @@ from fusile.compat.mxnet._registry import Registry
 from fusile.compat.mxnet.ndarray import NDArray
 
 
-def on_host(x: Any) -> Any:
-    return x.asnumpy() if isinstance(x, NDArray) else numpy.asarray(x)
-
-
 def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> Any:
     sizes = [x.shape if shape else len(x) for x in (labels, preds)]
     if sizes[0] != sizes[1]:
@@ -25,7 +21,7 @@ def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool 
 def pairs(labels: Any, preds: Any) -> Iterator[tuple[Any, Any]]:
     """Each output's labels and predictions, as NumPy arrays."""
     labels, preds = check_label_shapes(listed(labels), listed(preds))
-    return zip(map(on_host, labels), map(on_host, preds))
+    return zip(map(numpy.asarray, labels), map(numpy.asarray, preds))
 
 
 class EvalMetric:
@@ -129,9 +125,9 @@ class CompositeEvalMetric(EvalMetric):
         for metric in self.metrics:
             metric.update(labels, preds)
 
-    def update_dict(self, label: dict[str, Any], pred: dict[str, Any]) -> None:
+    def update_dict(self, labels: dict[str, Any], preds: dict[str, Any]) -> None:
         for metric in self.metrics:
-            metric.update_dict(*self._chosen(label, pred))
+            metric.update_dict(*self._chosen(labels, preds))
 
     def reset(self) -> None:
         for metric in self.metrics:

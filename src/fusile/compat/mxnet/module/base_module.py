@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusile.compat._common import missing
-from fusile.compat._common.arguments import listed as _as_list
+from fusile.compat._common.arguments import listed as _as_list  # programs import it by this name
 from fusile.compat.mxnet import metric, model
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.initializer import Uniform
@@ -41,12 +41,13 @@ class BaseModule:
         return self._symbol
 
     def _require(self, params: bool = True, optimizer: bool = False) -> None:
-        stages = {"bind": self.binded, "init_params": self.params_initialized or not params}
-        for call, is_done in (
-            stages | {"init_optimizer": self.optimizer_initialized or not optimizer}
-        ).items():
-            if not is_done:
-                raise AssertionError(f"the module is not ready; call {call} first")
+        is_done = {
+            "bind": self.binded,
+            "init_params": self.params_initialized or not params,
+            "init_optimizer": self.optimizer_initialized or not optimizer,
+        }
+        if due := [call for call in is_done if not is_done[call]]:
+            raise AssertionError(f"the module is not ready; call {due[0]} first")
 
     def prepare(self, data_batch: Any, sparse_row_id_fn: Any = None) -> None:
         missing.options("mxnet.module.Module.prepare", sparse_row_id_fn=(sparse_row_id_fn, None))
@@ -179,13 +180,10 @@ class BaseModule:
             self.set_params(*(params := self.get_params()))  # evens out the contexts' statistics
             _call(epoch_end_callback, epoch, self.symbol, *params)
             if eval_data is not None:
-                hooks, judge = (
-                    (eval_batch_end_callback, eval_end_callback),
-                    validation_metric or eval_metric,
-                )
-                self._log(
-                    epoch, "Validation", self.score(eval_data, judge, None, *hooks, epoch=epoch)
-                )
+                hooks = eval_batch_end_callback, eval_end_callback
+                judge = validation_metric or eval_metric
+                scores = self.score(eval_data, judge, None, *hooks, epoch=epoch)
+                self._log(epoch, "Validation", scores)
             train_data.reset()
 
     def _log(self, epoch: int, stage: str, scores: list[tuple[str, float]]) -> None:

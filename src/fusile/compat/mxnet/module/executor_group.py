@@ -18,17 +18,19 @@ class DataParallelExecutorGroup:
         symbol: Any,
         contexts: Sequence[Any],
         shares: Sequence[float],
-        inputs: Sequence[DataDesc],
+        data: list[DataDesc],
+        labels: list[DataDesc],
         param_names: list[str],
         requests: dict[str, str],
         pool: dict[Any, Any],
     ) -> None:
         self.symbol, self.param_names, self._pool = symbol, param_names, pool
         self.aux_names = symbol.list_auxiliary_states()
-        self._axes = {x.name: DataDesc.get_batch_axis(x.layout) for x in inputs}
-        layouts = [x.attr("__layout__") for x in symbol]
-        outputs = zip(symbol.list_outputs(), map(DataDesc.get_batch_axis, layouts))
-        self._axes = dict(outputs) | self._axes
+        self.data_names, self.label_names = [x.name for x in data], [x.name for x in labels]
+        self.output_names, inputs = symbol.list_outputs(), data + labels
+        layouts = dict(zip(self.output_names, (x.attr("__layout__") for x in symbol)))
+        layouts |= {x.name: x.layout for x in inputs}
+        self._axes = {name: DataDesc.get_batch_axis(x) for name, x in layouts.items()}
         self.batch_size = inputs[0].shape[self._axes[inputs[0].name]]
         edges = np.rint(np.cumsum([0, *shares]) * self.batch_size / sum(shares)).astype(int)
         self.slices = [slice(*pair) for pair in itertools.pairwise(edges.tolist())]
@@ -65,9 +67,8 @@ class DataParallelExecutorGroup:
                 self._pool.setdefault(key, new)
             return new
 
-        args, auxs = (
-            {x: array(x, "value") for x in group} for group in (arguments, self.aux_names)
-        )
+        args = {x: array(x, "value") for x in arguments}
+        auxs = {x: array(x, "value") for x in self.aux_names}
         grads = {x: array(x, "grad") for x in arguments if requests[x] != "null"}
         return self.symbol.bind(ctx, args, grads, requests, auxs)
 
@@ -98,6 +99,14 @@ class DataParallelExecutorGroup:
         for executor, part in zip(self.execs, parts):
             if (target := executor.arg_dict.get(name)) is not None:
                 target[:] = part
+
+    def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
+        outputs = list(map(list, zip(*(x.outputs for x in self.execs))))
+        return self.merged(outputs, self.output_names, merge_multi_context)
+
+    def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
+        grads = self.arrays("grad_dict", self.data_names)
+        return self.merged(grads, self.data_names, merge_multi_context)
 
     def merged(self, found: list[list[Any]], names: Sequence[str], is_wanted: bool) -> list[Any]:
         """Each array's parts, joined along its batch axis."""

@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 from fusile.compat._common import missing, updates
+from fusile.compat._common.arguments import listed
 from fusile.compat.mxnet import model
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet import optimizer as optimizers
@@ -13,9 +14,9 @@ from fusile.compat.mxnet.context import cpu
 from fusile.compat.mxnet.initializer import InitDesc
 from fusile.compat.mxnet.io import DataDesc
 from fusile.compat.mxnet.kvstore import check_local
-from fusile.compat.mxnet.module.base_module import DEFAULT_INITIALIZER, BaseModule, _as_list
+from fusile.compat.mxnet.module.base_module import DEFAULT_INITIALIZER, BaseModule
 from fusile.compat.mxnet.module.executor_group import DataParallelExecutorGroup
-from fusile.compat.mxnet.optimizer._updater import summed
+from fusile.compat.mxnet.optimizer._updater import averaged
 
 
 class Module(BaseModule):
@@ -34,7 +35,7 @@ class Module(BaseModule):
     ) -> None:
         super().__init__(logger)
         missing.options("mxnet.module.Module", compression_params=(compression_params, None))
-        self._symbol, self._context = symbol, _as_list(context or cpu())
+        self._symbol, self._context = symbol, listed(context or cpu())
         self._work_load_list = work_load_list or [1] * len(self._context)
         self._data_names, self._label_names, self._state_names, self._fixed_param_names = (
             list(x or ()) for x in (data_names, label_names, state_names, fixed_param_names)
@@ -57,7 +58,7 @@ class Module(BaseModule):
         return module
 
     def _preload(self, args: Any, auxs: Any) -> None:
-        """Values for `bind` to set."""
+        """Keep values on the host, for the next `bind` to set."""
         self._arg_params, self._aux_params, self.params_initialized = args, auxs, True
 
     def save_checkpoint(
@@ -99,6 +100,7 @@ class Module(BaseModule):
         self._requests = self._gradient_requests(grad_req)
         self._pool: dict[Any, Any] = shared_module._pool if shared_module else {}
         self._groups: dict[Any, Any] = {}
+        self._label_layouts: list[DataDesc] = []  # they outlast a batch that has no labels
         self.reshape(data_shapes, label_shapes)
         self.binded = True
         if shared_module:
@@ -129,7 +131,8 @@ class Module(BaseModule):
                 self._symbol,
                 self._context,
                 self._work_load_list,
-                data + label,
+                data,
+                label,
                 self._param_names,
                 self._requests,
                 self._pool,
@@ -137,6 +140,7 @@ class Module(BaseModule):
             if len(self._groups) > 16:  # each holds buffers for its inputs and outputs
                 del self._groups[next(iter(self._groups))]
         self._data_shapes, self._label_shapes, self._exec_group = data, label, self._groups[key]
+        self._label_layouts = label or self._label_layouts
 
     def _copies(self) -> list[dict[str, list[Any]]]:
         """The arguments, and then the auxiliary states, on each context."""
@@ -149,13 +153,7 @@ class Module(BaseModule):
     def get_params(self) -> Any:
         if self.binded or not self.params_initialized:
             self._require()
-            self._arg_params, self._aux_params = (
-                {
-                    k: (summed(xs) / len(xs) if xs[1:] else xs[0]).copyto(cpu())
-                    for k, xs in table.items()
-                }
-                for table in self._copies()
-            )
+            self._arg_params, self._aux_params = map(_averaged, self._copies())
         return self._arg_params, self._aux_params
 
     def init_params(
@@ -192,7 +190,7 @@ class Module(BaseModule):
         for array, value in writes:
             array[:] = value
         updates.finish(*(array._tensor for array, _ in writes))
-        self.params_initialized = True
+        self._preload(*map(_averaged, self._copies()))
 
     def init_optimizer(
         self,
@@ -234,8 +232,9 @@ class Module(BaseModule):
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         self._require()
         data, labels = data_batch.data, getattr(data_batch, "label", None) or ()
-        if [x.shape for x in data] != [tuple(x.shape) for x in self._data_shapes]:
-            self.reshape(_resized(self._data_shapes, data), _resized(self._label_shapes, labels))
+        is_resized = [x.shape for x in data] != [tuple(x.shape) for x in self._data_shapes]
+        if is_resized or (labels and self._label_layouts and not self._label_shapes):
+            self.reshape(_resized(self._data_shapes, data), _resized(self._label_layouts, labels))
         group = self._exec_group
         for described, x in *zip(self._data_shapes, data), *zip(self._label_shapes, labels):
             group.load(described.name, group.split(x, described.name))
@@ -246,7 +245,7 @@ class Module(BaseModule):
         self._require()
         if not self.for_training:
             raise AssertionError("the module has no gradients; bind it with for_training=True")
-        given = _as_list([] if out_grads is None else out_grads)
+        given = listed([] if out_grads is None else out_grads)
         heads = list(map(self._exec_group.split, given, self._output_names))
         for k, executor in enumerate(self._exec_group.execs):
             executor.backward([parts[k] for parts in heads] or None)
@@ -260,14 +259,12 @@ class Module(BaseModule):
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         self._require(params=False)
-        outputs = list(map(list, zip(*(x.outputs for x in self._exec_group.execs))))
-        return self._exec_group.merged(outputs, self._output_names, merge_multi_context)
+        return self._exec_group.get_outputs(merge_multi_context)
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
         if not self.inputs_need_grad:
             raise AssertionError("the inputs have no gradients; bind with inputs_need_grad=True")
-        arrays = self._exec_group.arrays("grad_dict", self._data_names)
-        return self._exec_group.merged(arrays, self._data_names, merge_multi_context)
+        return self._exec_group.get_input_grads(merge_multi_context)
 
     def get_states(self, merge_multi_context: bool = True) -> list[Any]:
         arrays = self._exec_group.arrays("arg_dict", self._state_names)
@@ -279,11 +276,16 @@ class Module(BaseModule):
             self._exec_group.load(name, parts)
 
     def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
-        group, names = self._exec_group, self._label_names
+        group = self._exec_group
+        names = group.label_names or self._label_names
         columns = list(zip(*labels)) if pre_sliced else list(map(group.split, labels or (), names))
         for k, executor in enumerate(group.execs):
             own = {name: parts[k] for name, parts in zip(names, columns)}
             eval_metric.update_dict(own, dict(zip(self._output_names, executor.outputs)))
+
+
+def _averaged(copies: dict[str, list[Any]]) -> dict[str, Any]:
+    return {name: averaged(arrays) for name, arrays in copies.items()}
 
 
 def _resized(described: list[DataDesc], arrays: Any) -> list[DataDesc]:

@@ -56,6 +56,11 @@ def load_frombuffer(buf: Any) -> Any:
     return _read(files.Reader(buf, "the buffer", MXNetError))
 
 
+def unmarked(name: str) -> str:
+    """Without the mark that a checkpoint gives an argument or an auxiliary state."""
+    return name[4:] if name.startswith(("arg:", "aux:")) else name
+
+
 def unpickled(contents: bytes) -> Any:
     return _array(files.Reader(contents, "the pickle", MXNetError))
 

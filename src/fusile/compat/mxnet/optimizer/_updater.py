@@ -10,6 +10,7 @@ import numpy as np
 from fusile.compat._common import files, updates
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.base import MXNetError
+from fusile.compat.mxnet.context import cpu
 from fusile.compat.mxnet.optimizer._base import Optimizer
 
 _MARK = b"fusile: MXNet optimizer state\n"
@@ -113,6 +114,11 @@ def summed(arrays: Sequence[Any]) -> Any:
     """On the context of the first."""
     first, *others = arrays
     return sum((x.as_in_context(first.context) for x in others), first) if others else first
+
+
+def averaged(arrays: Sequence[Any]) -> Any:
+    """A new array on the host."""
+    return (summed(arrays) / len(arrays) if arrays[1:] else arrays[0]).copyto(cpu())
 
 
 def _arrays(state: Any) -> Iterator[Any]:

@@ -220,10 +220,13 @@ class BidirectionalCell(BaseRNNCell):
     def _over(self, length: int, inputs: Any, states: list[Any], layout: str) -> Step:
         steps = as_steps(inputs, length, layout)
         (there, left), (back, right) = (
-            cell.unroll(length, steps[::way], own, layout, False)
+            cell.unroll(length, steps[::way], own, layout)
             for (cell, own), way in zip(self._shared_out(states), (1, -1))
         )
-        return _recurrence.joined(there, back[::-1], self._output_prefix), [left, right]
+        is_merged = isinstance(there, sym.Symbol) and isinstance(back, sym.Symbol)
+        there, back = (as_steps(x, length, layout) for x in (there, back))
+        outputs = _recurrence.joined(there, back[::-1], self._output_prefix)
+        return as_asked(outputs, length, layout, is_merged), [left, right]
 
 
 class DropoutCell(BaseRNNCell):
@@ -233,6 +236,11 @@ class DropoutCell(BaseRNNCell):
 
     def __call__(self, inputs: Any, states: list[Any]) -> Step:
         return sym.Dropout(inputs, p=self.dropout) if self.dropout else inputs, states
+
+    def _over(self, length: int, inputs: Any, states: list[Any], layout: str) -> Step:
+        if isinstance(inputs, sym.Symbol):
+            return self(inputs, states)
+        return super()._over(length, inputs, states, layout)
 
 
 class ModifierCell(BaseRNNCell):
@@ -247,8 +255,8 @@ class ResidualCell(ModifierCell):
         return y + inputs, states
 
     def _over(self, length: int, inputs: Any, states: list[Any], layout: str) -> Step:
-        outputs, states = self.base_cell.unroll(length, inputs, states, layout, False)
-        return [y + x for y, x in zip(outputs, as_steps(inputs, length, layout))], states
+        outputs, states = self.base_cell.unroll(length, inputs, states, layout)
+        return _recurrence.plus_inputs(outputs, inputs, length, layout), states
 
 
 class ZoneoutCell(ModifierCell):

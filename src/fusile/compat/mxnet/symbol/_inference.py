@@ -7,15 +7,11 @@ result that follows them is that unknown length, and may reveal it later.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fusile.compat.mxnet._operators.options import DTYPES, FLOAT32, DType, Shape, as_ints
+from fusile.compat.mxnet._operators.options import DTYPES, FLOAT32, DType, Shape, as_ints, is_known
 from fusile.compat.mxnet.base import MXNetError
 from fusile.compat.mxnet.symbol._graph import Node, Output
 
 _TRIALS = 6, 8
-
-
-def is_known(shape: Shape | None) -> bool:
-    return bool(shape and all(shape))
 
 
 def _settle(nodes: Sequence[Node], learn: Callable[[Node], bool], known: dict[Output, Any]) -> None:

@@ -5,9 +5,10 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat.mxnet._operators.options import is_known
 from fusile.compat.mxnet.base import MXNetError
 from fusile.compat.mxnet.symbol._graph import Node, Output, ordered
-from fusile.compat.mxnet.symbol._inference import has_open_shape, is_known, shapes_of
+from fusile.compat.mxnet.symbol._inference import has_open_shape, shapes_of
 
 
 class Program:

@@ -9,7 +9,7 @@ from fusile.compat.mxnet import executor
 from fusile.compat.mxnet._fluent import Fluent
 from fusile.compat.mxnet._operators import OPERATORS, Operator
 from fusile.compat.mxnet._operators.elementwise import MIRRORED, REVERSED
-from fusile.compat.mxnet._operators.options import as_dtype, as_text, is_hint
+from fusile.compat.mxnet._operators.options import as_dtype, as_text, is_hint, is_known
 from fusile.compat.mxnet.attribute import AttrScope
 from fusile.compat.mxnet.base import MXNetError, NotImplementedForSymbol, numeric_types
 from fusile.compat.mxnet.context import Context
@@ -197,9 +197,9 @@ class Symbol(Fluent):
 
     def infer_shape(self, *args: Any, **kwargs: Any) -> Any:
         found = self.infer_shape_partial(*args, **kwargs)
-        if all(_inference.is_known(shape) for group in found for shape in group):
+        if all(is_known(shape) for group in found for shape in group):
             return found
-        unknown = [x for x, s in zip(self.list_arguments(), found[0]) if not _inference.is_known(s)]
+        unknown = [x for x, s in zip(self.list_arguments(), found[0]) if not is_known(s)]
         warnings.warn(f"the shapes of {unknown[:10]} cannot be inferred", stacklevel=2)
         return None, None, None
 

@@ -12,6 +12,7 @@ from fusile.compat.mxnet.gluon.block._summary import summarise
 from fusile.compat.mxnet.gluon.parameter import Parameter, ParameterDict
 from fusile.compat.mxnet.gluon.parameter._dictionary import fill, named_arrays
 from fusile.compat.mxnet.gluon.utils import HookHandle
+from fusile.compat.mxnet.ndarray._files import unmarked
 
 
 class Block:
@@ -148,7 +149,7 @@ class Block:
         """From a file of `save_parameters`, of `save_params` or of `export`."""
         stored, params = named_arrays(filename), self._collect_params_with_prefix()
         if not any("." in name or name in params for name in stored):
-            stored = {re.sub("^(arg|aux):", "", name): x for name, x in stored.items()}
+            stored = {unmarked(name): x for name, x in stored.items()}
             params = dict(self.collect_params().items())
             if not stored.keys() & params.keys():
                 stored = {self.prefix + name: x for name, x in stored.items()}

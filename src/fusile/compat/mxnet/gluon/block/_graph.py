@@ -6,7 +6,7 @@ from typing import Any
 
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet import symbol as sym
-from fusile.compat.mxnet.gluon.parameter._parameter import is_known
+from fusile.compat.mxnet._operators.options import is_known
 from fusile.compat.mxnet.ndarray._calls import run
 
 _LEAF = object()

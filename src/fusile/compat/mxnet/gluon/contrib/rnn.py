@@ -7,7 +7,7 @@ from fusile.compat.mxnet import _recurrence
 from fusile.compat.mxnet._recurrence import Step
 from fusile.compat.mxnet.gluon.nn.conv_layers import LAYOUTS, per_axis, ranks
 from fusile.compat.mxnet.gluon.rnn._wrappers import Remembering
-from fusile.compat.mxnet.gluon.rnn.rnn_cell import Gated, LSTMCell
+from fusile.compat.mxnet.gluon.rnn.rnn_cell import Gated, LSTMCell, Run
 
 
 class VariationalDropoutCell(Remembering):
@@ -21,11 +21,8 @@ class VariationalDropoutCell(Remembering):
         drop_outputs: float = 0.0,
     ) -> None:
         super().__init__(base_cell)
-        self.drop_inputs, self.drop_states, self.drop_outputs = (
-            drop_inputs,
-            drop_states,
-            drop_outputs,
-        )
+        self.drop_inputs, self.drop_states = drop_inputs, drop_states
+        self.drop_outputs = drop_outputs
 
     def _alias(self) -> str:
         return "vardrop"
@@ -41,6 +38,16 @@ class VariationalDropoutCell(Remembering):
         states = [self._dropped(F, states[0], "drop_states"), *states[1:]]
         y, states = self.base_cell(self._dropped(F, x, "drop_inputs"), states)
         return self._dropped(F, y, "drop_outputs"), states
+
+    def _over(self, inputs: Any, states: list[Any], run: Run) -> Step:
+        """Unless states are dropped, the base gets the whole sequence, so it may look ahead."""
+        if self.drop_states:
+            return super()._over(inputs, states, run)
+        F, time = _recurrence.namespace(inputs), (run.layout.index("T"),)
+        x = _recurrence.as_asked(inputs, run.length, run.layout, True)
+        x = F.Dropout(x, p=self.drop_inputs, axes=time)
+        y, states = run.through(self.base_cell, x, states, True)
+        return F.Dropout(y, p=self.drop_outputs, axes=time), states
 
 
 class LSTMPCell(LSTMCell):

@@ -104,10 +104,8 @@ class DataLoader:
             order = kind(len(dataset)) if sampler is None else sampler
             batch_sampler = samplers.BatchSampler(order, batch_size, last_batch or "keep")
         self._dataset, self._batch_sampler, self._pin_memory = dataset, batch_sampler, pin_memory
-        self._batchify_fn, self._num_workers = (
-            batchify_fn or default_batchify_fn,
-            max(num_workers, 0),
-        )
+        self._batchify_fn = batchify_fn or default_batchify_fn
+        self._num_workers = max(num_workers, 0)
 
     def _batch(self, indices: Sequence[Any]) -> Any:
         if type(self._dataset) is ArrayDataset and self._batchify_fn is default_batchify_fn:

@@ -77,12 +77,13 @@ class ArrayDataset(Dataset):
         if len({len(x) for x in args}) != 1:
             raise AssertionError(f"expected arrays of one length, got {[len(x) for x in args]}")
         self._data = [x.asnumpy() if isinstance(x, nd.NDArray) and x.ndim == 1 else x for x in args]
+        self._length = len(args[0])
 
     def __getitem__(self, idx: Any) -> Any:
         return tuple(x[idx] for x in self._data) if self._data[1:] else self._data[0][idx]
 
     def __len__(self) -> int:
-        return len(self._data[0])
+        return self._length
 
 
 class RecordFileDataset(Dataset):

@@ -1,5 +1,6 @@
 """Orders of indices. Shuffles draw from NumPy's global stream, as the original's do."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -44,11 +45,14 @@ class BatchSampler(Sampler):
         self._spare: list[Any] = []
 
     def __iter__(self) -> Iterator[list[Any]]:
-        order, size = [*self._spare, *self._sampler], self._batch_size
-        end = len(order) if self._last_batch == "keep" else len(order) // size * size
+        order = itertools.chain(self._spare, self._sampler)  # which may have no end
         self._spare = []
-        yield from (order[start : start + size] for start in range(0, end, size))
-        self._spare = order[end:] if self._last_batch == "rollover" else []
+        while len(batch := list(itertools.islice(order, self._batch_size))) == self._batch_size:
+            yield batch
+        if self._last_batch == "rollover":
+            self._spare = batch
+        elif self._last_batch == "keep" and batch:
+            yield batch
 
     def __len__(self) -> int:
         count = (len(self._spare) + len(self._sampler)) / self._batch_size

@@ -1,6 +1,5 @@
 """Parameters by name, which blocks share, save and load."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from fusile.compat.mxnet import initializer
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.gluon.parameter._parameter import Constant, Parameter
+from fusile.compat.mxnet.ndarray._files import unmarked
 
 
 def named_arrays(filename: Any) -> dict[str, Any]:
@@ -175,7 +175,7 @@ class ParameterDict:
         cast_dtype: bool = False,
         dtype_source: str = "current",
     ) -> None:
-        stored = {restore_prefix + re.sub("^(arg|aux):", "", k): x for k, x in param_dict.items()}
+        stored = {restore_prefix + unmarked(k): x for k, x in param_dict.items()}
         options = ctx, allow_missing, ignore_extra, cast_dtype, dtype_source
         fill(self._params, stored, filename or "the dictionary", *options)
 

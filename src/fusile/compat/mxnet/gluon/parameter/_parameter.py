@@ -8,16 +8,14 @@ import numpy as np
 from fusile.compat._common import missing, updates
 from fusile.compat.mxnet import autograd, initializer, symbol
 from fusile.compat.mxnet import ndarray as nd
+from fusile.compat.mxnet._operators.options import is_known
 from fusile.compat.mxnet.base import MXNetError
 from fusile.compat.mxnet.context import Context, cpu, current_context
+from fusile.compat.mxnet.optimizer._updater import averaged
 
 
 class DeferredInitializationError(MXNetError):
     """A parameter gets its value once its shape is known."""
-
-
-def is_known(shape: Any) -> bool:
-    return bool(shape) and min(shape) > 0
 
 
 def fits(shape: Any, known: Any) -> bool:
@@ -60,6 +58,12 @@ class Parameter:
         self._shape: Any = None
         self._grad_req = "null"
         self.shape, self.grad_req = shape, grad_req
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Arrays are copied and pickled without their gradients."""
+        vars(self).update(state)
+        if self._data and self._data[0].grad is None:
+            self._hold(self._data)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self.dtype})"
@@ -228,8 +232,7 @@ class Parameter:
     def _reduce(self) -> Any:
         """The mean over the contexts, whose running statistics differ."""
         with autograd.pause():
-            first, *others = (x.copyto(cpu()) for x in self.list_data())
-            return sum(others, first) / len(self._data) if others else first
+            return averaged(self.list_data())
 
     def reset_ctx(self, ctx: Any) -> None:
         self.list_ctx()
@@ -247,7 +250,8 @@ class Parameter:
     def var(self) -> Any:
         if self._var is None:
             hints = {key: getattr(self, key) for key in ("shape", "dtype", "lr_mult", "wd_mult")}
-            self._var = symbol.var(self.name, init=self.init, **hints)
+            has_text = isinstance(self.init, str | initializer.Initializer)
+            self._var = symbol.var(self.name, init=self.init if has_text else None, **hints)
         return self._var
 
 

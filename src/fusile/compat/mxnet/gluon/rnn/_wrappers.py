@@ -3,9 +3,9 @@
 from typing import Any
 
 from fusile.compat.mxnet import _recurrence
-from fusile.compat.mxnet._recurrence import Step, namespace
+from fusile.compat.mxnet._recurrence import Step, as_asked, as_steps, namespace
 from fusile.compat.mxnet.gluon.nn.basic_layers import Listed
-from fusile.compat.mxnet.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
+from fusile.compat.mxnet.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell, Run
 
 
 class _Several(RecurrentCell):
@@ -30,12 +30,12 @@ class SequentialRNNCell(_Several, Listed):
             after += own
         return x, after
 
-    def _over(self, steps: list[Any], states: list[Any], lengths: Any) -> Step:
+    def _over(self, inputs: Any, states: list[Any], run: Run) -> Step:
         after = []
-        for cell, own in self._shared_out(states):
-            steps, own = cell._over(steps, own, lengths)
+        for k, (cell, own) in enumerate(self._shared_out(states), 1):
+            inputs, own = run.through(cell, inputs, own, run.merge if k == len(self) else None)
             after += own
-        return steps, after
+        return inputs, after
 
 
 class HybridSequentialRNNCell(SequentialRNNCell, HybridRecurrentCell):
@@ -50,17 +50,18 @@ class BidirectionalCell(_Several, HybridRecurrentCell):
     def __call__(self, *args: Any) -> Any:
         raise NotImplementedError("a BidirectionalCell needs the whole sequence; use unroll")
 
-    def _over(self, steps: list[Any], states: list[Any], lengths: Any) -> Step:
-        F, ((_, left), (_, right)) = namespace(steps), self._shared_out(states)
+    def _over(self, inputs: Any, states: list[Any], run: Run) -> Step:
+        F, ((_, left), (_, right)) = namespace(inputs), self._shared_out(states)
+        steps = as_steps(inputs, run.length, run.layout)
 
         def backwards(xs: list[Any]) -> list[Any]:
-            if lengths is None:
+            if run.lengths is None:
                 return xs[::-1]
-            whole = F.SequenceReverse(F.stack(*xs), lengths, use_sequence_length=True)
-            return _recurrence.as_steps(whole, len(xs), "TNC")
+            whole = F.SequenceReverse(F.stack(*xs), run.lengths, use_sequence_length=True)
+            return as_steps(whole, len(xs), "TNC")
 
-        there, left = self.l_cell._over(steps, left, lengths)
-        back, right = self.r_cell._over(backwards(steps), right, lengths)
+        there, left = run.through(self.l_cell, steps, left, False)
+        back, right = run.through(self.r_cell, backwards(steps), right, False)
         return _recurrence.joined(there, backwards(back), self._output_prefix), left + right
 
 
@@ -78,6 +79,13 @@ class DropoutCell(HybridRecurrentCell):
     def hybrid_forward(self, F: Any, x: Any, states: list[Any]) -> Step:
         return F.Dropout(x, p=self._rate, axes=self._axes) if self._rate else x, states
 
+    def _over(self, inputs: Any, states: list[Any], run: Run) -> Step:
+        """A sequence that is one array is dropped at once, and `axes` are then its own."""
+        inputs = as_asked(inputs, run.length, run.layout, run.merge)
+        if isinstance(inputs, list | tuple):
+            return super()._over(inputs, states, run)
+        return self.hybrid_forward(namespace(inputs), inputs, states)
+
 
 class ModifierCell(_Several, HybridRecurrentCell):
     def __init__(self, base_cell: Any) -> None:
@@ -94,9 +102,9 @@ class ResidualCell(ModifierCell):
         y, states = self.base_cell(x, states)
         return y + x, states
 
-    def _over(self, steps: list[Any], states: list[Any], lengths: Any) -> Step:
-        outputs, states = self.base_cell._over(steps, states, lengths)
-        return [y + x for y, x in zip(outputs, steps)], states
+    def _over(self, inputs: Any, states: list[Any], run: Run) -> Step:
+        outputs, states = run.through(self.base_cell, inputs, states, run.merge)
+        return _recurrence.plus_inputs(outputs, inputs, run.length, run.layout), states
 
 
 class Remembering(ModifierCell):

@@ -1,12 +1,26 @@
 """Cells, which take one step at a time."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusile.compat.mxnet import _recurrence
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet._recurrence import Step, as_asked, as_steps, namespace
 from fusile.compat.mxnet.gluon.block import Block, HybridBlock
+
+
+class Run(NamedTuple):
+    """How `unroll` was asked to go over a sequence."""
+
+    length: int
+    layout: str
+    merge: bool | None
+    lengths: Any
+
+    def through(self, cell: Any, inputs: Any, states: list[Any], merge: bool | None) -> Step:
+        """By way of the cell's `unroll`, which may be the user's own."""
+        more = {} if self.lengths is None else {"valid_length": self.lengths}
+        return cell.unroll(self.length, inputs, states, self.layout, merge, **more)
 
 
 class Stateful(Block):
@@ -57,25 +71,28 @@ class RecurrentCell(Stateful):
         valid_length: Any = None,
     ) -> Any:
         self.reset()
-        steps = as_steps(inputs, length, layout)
-        states = self._zeros_for(steps[0], 0) if begin_state is None else begin_state
-        outputs, states = self._over(steps, states, valid_length)
+        if begin_state is None and isinstance(inputs, list | tuple):
+            begin_state = self._zeros_for(inputs[0], 0)
+        elif begin_state is None:
+            begin_state = self._zeros_for(inputs, layout.index("N"))
+        run = Run(length, layout, merge_outputs, valid_length)
+        outputs, states = self._over(inputs, begin_state, run)
         if valid_length is not None:
             whole, axis = as_asked(outputs, length, layout, True), layout.index("T")
             outputs = namespace(whole).SequenceMask(
                 whole, sequence_length=valid_length, use_sequence_length=True, axis=axis
             )
-        return as_asked(outputs, len(steps), layout, merge_outputs), states
+        return as_asked(outputs, length, layout, merge_outputs), states
 
-    def _over(self, steps: list[Any], states: list[Any], lengths: Any) -> Step:
-        """The output at each step, and each sample's states after its last."""
-        outputs, history, F = [], [], namespace(steps)
-        for x in steps:
+    def _over(self, inputs: Any, states: list[Any], run: Run) -> Step:
+        """The outputs, as steps or as one array, and each sample's states after its last step."""
+        outputs, history, F = [], [], namespace(inputs)
+        for x in as_steps(inputs, run.length, run.layout):
             y, states = self(x, states)
             outputs.append(y)
             history.append(states)
-        if lengths is not None:
-            options = {"sequence_length": lengths, "use_sequence_length": True}
+        if run.lengths is not None:
+            options = {"sequence_length": run.lengths, "use_sequence_length": True}
             states = [F.SequenceLast(F.stack(*values), **options) for values in zip(*history)]
         return outputs, states
 

@@ -53,11 +53,11 @@ class _RNNLayer(Stateful, HybridBlock):
             if self._projection_size:
                 parts["h2r_weight"] = (width, hidden_size), h2r_weight_initializer
             for part, (shape, init) in parts.items():
-                name, options = (
-                    f"{side}{layer}_{part}",
-                    {"dtype": dtype, "allow_deferred_init": True},
+                name = f"{side}{layer}_{part}"
+                param = self.params.get(
+                    name, shape=shape, init=init, dtype=dtype, allow_deferred_init=True
                 )
-                setattr(self, name, self.params.get(name, shape=shape, init=init, **options))
+                setattr(self, name, param)
 
     def _alias(self) -> str:
         return self._mode.partition("_")[0]
@@ -65,11 +65,8 @@ class _RNNLayer(Stateful, HybridBlock):
     def _described(self) -> str:
         text = f"{self._first_weights()[0].shape[1] or None} -> {self._hidden_size}, {self._layout}"
         text += f", num_layers={self._num_layers}" * (self._num_layers > 1)
-        return (
-            text
-            + f", dropout={self._dropout}" * bool(self._dropout)
-            + ", bidirectional" * (self._dir - 1)
-        )
+        text += f", dropout={self._dropout}" * bool(self._dropout)
+        return text + ", bidirectional" * (self._dir - 1)
 
     def _stored_as(self, name: str) -> str:
         run, part = name.split("_", 1)
@@ -94,10 +91,9 @@ class _RNNLayer(Stateful, HybridBlock):
 
     def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:
         """The states are returned too if they were given."""
-        given = [inputs, states, sequence_length]
-        return super().__call__(
-            *given[: 3 if sequence_length is not None else 1 if states is None else 2]
-        )
+        if sequence_length is not None:
+            return super().__call__(inputs, states, sequence_length)
+        return super().__call__(inputs) if states is None else super().__call__(inputs, states)
 
     def hybrid_forward(
         self, F: Any, x: Any, states: Any = None, lengths: Any = None, **own: Any
@@ -133,15 +129,21 @@ class RNN(_RNNLayer):
         layout: str = "TNC",
         dropout: float = 0,
         bidirectional: bool = False,
-        *initializers: Any,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = "zeros",
+        h2h_bias_initializer: Any = "zeros",
         input_size: int = 0,
+        dtype: Any = "float32",
         **kwargs: Any,
     ) -> None:
         if activation not in ("relu", "tanh"):
             raise ValueError(f"activation must be 'relu' or 'tanh', got {activation!r}")
         self._mode = f"rnn_{activation}"
         leading = hidden_size, num_layers, layout, dropout, bidirectional, input_size
-        super().__init__(*leading, *initializers, **kwargs)
+        weights = i2h_weight_initializer, h2h_weight_initializer
+        biases = i2h_bias_initializer, h2h_bias_initializer
+        super().__init__(*leading, *weights, *biases, dtype, **kwargs)
 
 
 class LSTM(_RNNLayer):

@@ -12,7 +12,6 @@ from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.gluon.block import Block, HybridBlock
 from fusile.compat.mxnet.gluon.nn import Sequential
 from fusile.compat.mxnet.image._pixels import like, saturated
-from fusile.compat.mxnet.metric._base import on_host
 
 
 class Compose(Sequential):
@@ -40,15 +39,16 @@ class Cast(HybridBlock):
 
 
 class _OnArrays(HybridBlock):
-    """Hybrid by type, as in the original, but never traced."""
+    """An array is changed on the host. Some subclasses have an operator for a symbol."""
 
     def _apply(self, x: Any) -> Any:
         raise NotImplementedError
 
     def forward(self, x: Any) -> Any:
-        if not isinstance(x, nd.NDArray):
-            missing.feature(f"mxnet.gluon's {type(self).__name__} of a {type(x).__name__}")
-        return self._apply(x)
+        return self._apply(x) if isinstance(x, nd.NDArray) else super().forward(x)
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        missing.feature(f"mxnet.gluon's {type(self).__name__} of a Symbol")
 
 
 class ToTensor(HybridBlock):
@@ -63,7 +63,7 @@ class Normalize(HybridBlock):
 
     def __init__(self, mean: Any = 0.0, std: Any = 1.0) -> None:
         super().__init__()
-        self._mean, self._std = (tuple(np.ravel(on_host(x)).tolist()) for x in (mean, std))
+        self._mean, self._std = (tuple(np.ravel(np.asarray(x)).tolist()) for x in (mean, std))
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         if F is nd and x.dtype == np.float32 and x.ndim == 3 and not x._entry:  # as in ToTensor
@@ -89,6 +89,9 @@ class Resize(_OnArrays):
         width, height = _pair(self._size)
         return image.imresize(x, width, height, self._interpolation)
 
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.image.resize(x, self._size, self._keep, self._interpolation)
+
 
 class CropResize(_OnArrays):
     def __init__(
@@ -99,6 +102,11 @@ class CropResize(_OnArrays):
 
     def _apply(self, x: Any) -> Any:
         return image.fixed_crop(x, *self._args)
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        *box, size, interpolation = self._args
+        part = F.image.crop(x, *box)
+        return part if size is None else F.image.resize(part, size, False, interpolation)
 
 
 class CenterCrop(_OnArrays):
@@ -155,14 +163,17 @@ class RandomRotation(Rotate):
 
 
 class RandomFlipLeftRight(_OnArrays):
-    _axis = -2
+    _axis, _op_name = -2, "random_flip_left_right"
 
     def _apply(self, x: Any) -> Any:
         return like(x, np.flip(x.asnumpy(), self._axis)) if random.random() < 0.5 else x
 
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return getattr(F.image, self._op_name)(x)
+
 
 class RandomFlipTopBottom(RandomFlipLeftRight):
-    _axis = -3
+    _axis, _op_name = -3, "random_flip_top_bottom"
 
 
 class RandomColorJitter(_OnArrays):
