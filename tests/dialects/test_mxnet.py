@@ -189,6 +189,7 @@ def test_what_is_missing_says_so(mx):
         "Correlation": lambda: mx.sym.Correlation,
         "dist_sync": lambda: mx.kv.create("dist_sync"),
         "sparse_grad": lambda: mx.gluon.nn.Embedding(2, 2, sparse_grad=True),
+        "grad_stype": lambda: mx.gluon.Parameter("w", grad_stype="row_sparse"),
         "rotate_list": lambda: mx.io.ImageRecordIter("a.rec", (3, 2, 2), 1, rotate_list="9"),
     }
     for name, attempt in attempts.items():

@@ -201,3 +201,24 @@ def case_a_fused_sequence_stays_one_symbol():
     a, b, c = (mx.rnn.FusedRNNCell(2, prefix=x) for x in "abc")
     cells = [mx.rnn.DropoutCell(0.1), mx.rnn.BidirectionalCell(a, b), mx.rnn.ResidualCell(c)]
     return {"kinds": [type(cell.unroll(3, sym.var("x"))[0]).__name__ for cell in cells]}
+
+
+def case_a_metric_is_read_once_an_epoch():
+    class Counting(mx.metric.Accuracy):
+        def get_global(self):
+            reads.append(self.num_inst)
+            return super().get_global()
+
+    reads, data = [], mx.io.NDArrayIter(wave(4, 3), wave(4) > 0, 2)
+    mx.mod.Module(classifier()).fit(data, eval_metric=Counting(), num_epoch=2)
+    return {"reads": reads}
+
+
+def case_prefetched_batches_are_described():
+    batch = mx.io.PrefetchingIter(mx.io.NDArrayIter(wave(4, 3), wave(4), 2, layout="NT")).next()
+    return {"described": [f"{x.name} {x.layout}" for x in batch.provide_data + batch.provide_label]}
+
+
+def case_a_tolerance_of_zero():
+    close = mx.test_utils.almost_equal
+    return {"close": [close(np.ones(1), np.ones(1) + 1e-6, x, 1e-9) for x in (0, 1e-5)]}

@@ -10,6 +10,9 @@ _recurrence  is what the cells of `rnn` and `gluon.rnn` share
 _datasets    finds the files that the original would download
 _drafts      keeps a RecordIO file out of sight until it is whole
 _conversion  serves `fusile convert`
+
+Some private names look unused, such as `Dense._in_units` and `loss._reshape_like`. They are the
+original's, and programs use them.
 """
 
 # ruff: noqa: F401

@@ -28,9 +28,8 @@ def read_params(path: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     stored = nd.load(path) or {}
     if not isinstance(stored, dict) or not all(":" in key for key in stored):
         raise MXNetError(f"{path} is no checkpoint, as its names do not start with arg: or aux:")
-    args, auxs = (
-        {k[4:]: x for k, x in stored.items() if k[:4] == mark} for mark in ("arg:", "aux:")
-    )
+    args = {name[4:]: x for name, x in stored.items() if name.startswith("arg:")}
+    auxs = {name[4:]: x for name, x in stored.items() if name.startswith("aux:")}
     return args, auxs
 
 

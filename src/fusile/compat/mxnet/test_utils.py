@@ -45,13 +45,17 @@ def same(a: Any, b: Any) -> bool:
     return np.array_equal(a, b)
 
 
+def _tolerances(rtol: Any, atol: Any) -> tuple[Any, Any]:
+    return 1e-5 if rtol is None else rtol, 1e-20 if atol is None else atol
+
+
 def almost_equal(
     a: Any, b: Any, rtol: Any = None, atol: Any = None, equal_nan: bool = False
 ) -> bool:
-    return np.allclose(np.asarray(a), np.asarray(b), rtol or 1e-5, atol or 1e-20, equal_nan)
+    return np.allclose(np.asarray(a), np.asarray(b), *_tolerances(rtol, atol), equal_nan)
 
 
 def assert_almost_equal(
     a: Any, b: Any, rtol: Any = None, atol: Any = None, names: Any = (), equal_nan: bool = False
 ) -> None:
-    np.testing.assert_allclose(np.asarray(a), np.asarray(b), rtol or 1e-5, atol or 1e-20, equal_nan)
+    np.testing.assert_allclose(np.asarray(a), np.asarray(b), *_tolerances(rtol, atol), equal_nan)

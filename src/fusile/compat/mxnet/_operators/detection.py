@@ -159,9 +159,8 @@ def detections_of(
         rows = np.column_stack([scores[k].argmax(0), scores[k].max(0), boxes[k]])
         rows = rows[rows[:, 1] >= threshold]
         if 0 < nms_threshold <= 1:
-            best = rows[np.argsort(-rows[:, 1], kind="stable")][
-                : nms_topk if nms_topk > 0 else None
-            ]
+            order = np.argsort(-rows[:, 1], kind="stable")
+            best = rows[order[: nms_topk if nms_topk > 0 else None]]
             classes = None if force_suppress else best[:, 0]
             best[~_survivors(best[:, 2:], classes, lambda x: x >= nms_threshold), 0] = -1
             rows[: len(best)], rows[len(best) :, 0] = best, -1

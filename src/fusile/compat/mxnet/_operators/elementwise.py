@@ -184,8 +184,7 @@ def cast_storage(data: Tensor, *, stype: Literal["default"]) -> Tensor:
 def allclose(
     a: Tensor, b: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True
 ) -> Tensor:
-    is_close = (a == b) | (abs(a - b) <= atol + rtol * abs(b))
-    return fs.all(is_close | (a != a) & (b != b) & equal_nan).astype(fs.uint8)
+    return fs.all(fs.isclose(a, b, rtol=rtol, atol=atol, equal_nan=equal_nan)).astype(fs.uint8)
 
 
 @operator("clip", uniform=True)

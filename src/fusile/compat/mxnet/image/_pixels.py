@@ -126,9 +126,9 @@ def scale_down(src_size: Any, size: Any) -> tuple[int, int]:
     (room_w, room_h), (w, h) = src_size, size
     if w <= room_w and h <= room_h:
         return int(w), int(h)
-    return (
-        (room_w, int(h * room_w / w)) if w * room_h > h * room_w else (int(w * room_h / h), room_h)
-    )
+    if w * room_h > h * room_w:
+        return room_w, int(h * room_w / w)
+    return int(w * room_h / h), room_h
 
 
 def fixed_crop(

@@ -227,15 +227,26 @@ class PrefetchingIter(_Producer):
 
     def __init__(self, iters: Any, rename_data: Any = None, rename_label: Any = None) -> None:
         self.iters = iters if isinstance(iters, list) else [iters]
-        self.provide_data = self._renamed("provide_data", rename_data)
-        self.provide_label = self._renamed("provide_label", rename_label)
-        super().__init__(self.provide_data[0].shape[0])
+        self.rename_data, self.rename_label = rename_data, rename_label
+        super().__init__(self.provide_data[0][1][0])
 
-    def _renamed(self, key: str, tables: Any) -> list[DataDesc]:
+    @property
+    def provide_data(self) -> list[Any]:
+        return self._described("provide_data", self.rename_data)
+
+    @property
+    def provide_label(self) -> list[Any]:
+        return self._described("provide_label", self.rename_label)
+
+    def _described(self, key: str, tables: Any) -> list[Any]:
+        """As the sources are now, since their shapes may change from batch to batch."""
+        groups = [getattr(source, key) or () for source in self.iters]
+        if tables is None:
+            return [x for group in groups for x in group]
         return [
             DataDesc(names.get(x[0], x[0]), x[1], getattr(x, "dtype", np.float32))
-            for source, names in zip(self.iters, tables or [{}] * len(self.iters))
-            for x in getattr(source, key) or ()
+            for group, names in zip(groups, tables)
+            for x in group
         ]
 
     def reset(self) -> None:
@@ -247,7 +258,7 @@ class PrefetchingIter(_Producer):
             parts = [source.next() for source in self.iters]
         except StopIteration:
             return None
-        data, label = (
-            [x for part in parts for x in getattr(part, k) or ()] for k in ("data", "label")
-        )
-        return DataBatch(data, label, parts[0].pad, parts[0].index)
+        data = [x for part in parts for x in part.data]
+        label = [x for part in parts for x in part.label or ()]
+        pad, index = parts[0].pad, parts[0].index
+        return DataBatch(data, label, pad, index, None, self.provide_data, self.provide_label)

@@ -168,13 +168,16 @@ class BaseModule:
         for epoch in range(begin_epoch, num_epoch):
             start = time.perf_counter()
             eval_metric.reset()
-            scores = eval_metric.get_global_name_value()
-            for nbatch, data_batch in enumerate(train_data):
+            batches, nbatch, scores = iter(train_data), 0, []
+            following = next(batches, None)
+            while (data_batch := following) is not None:
                 self.forward_backward(data_batch)
                 self.update()
                 self.update_metric(eval_metric, data_batch.label)
-                scores = eval_metric.get_global_name_value()  # before a callback resets them
+                if (following := next(batches, None)) is None:  # before a callback resets them
+                    scores = eval_metric.get_global_name_value()
                 _call(batch_end_callback, model.BatchEndParam(epoch, nbatch, eval_metric, locals()))
+                nbatch += 1
             self._log(epoch, "Train", scores)
             self.logger.info("Epoch[%d] Time cost=%.3f", epoch, time.perf_counter() - start)
             self.set_params(*(params := self.get_params()))  # evens out the contexts' statistics

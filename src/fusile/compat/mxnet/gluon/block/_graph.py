@@ -66,10 +66,9 @@ class Graph:
             for param in waiting:
                 if is_known(found[param.name]):
                     param.shape = found[param.name]
-                elif param._multiplies is not None and (
-                    x := _inferred(param._multiplies, known)[1]
-                ):
-                    param.shape = param.shape[0], x[-1]
+                elif param._multiplies is not None:
+                    operand = _inferred(param._multiplies, known)[1]
+                    param.shape = param.shape[0], operand[-1] if operand else 0
             if not any(is_known(x.shape) for x in waiting):
                 break
             waiting = [x for x in waiting if not is_known(x.shape)]

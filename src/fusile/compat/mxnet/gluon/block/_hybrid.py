@@ -99,10 +99,9 @@ class HybridBlock(Block):
         if self._graph is None:
             raise RuntimeError("there is no graph to export; call hybridize(), then run a batch")
         auxs = set(self._graph.output.list_auxiliary_states())
-        values = [(name, x._reduce()) for name, x in self._graph.params.items()]
-        args, states = (
-            {k: x for k, x in values if (k in auxs) == is_aux} for is_aux in (False, True)
-        )
+        values = {name: x._reduce() for name, x in self._graph.params.items()}
+        args = {name: x for name, x in values.items() if name not in auxs}
+        states = {name: x for name, x in values.items() if name in auxs}
         model.save_checkpoint(os.fspath(path), epoch, self._graph.output, args, states)
 
 

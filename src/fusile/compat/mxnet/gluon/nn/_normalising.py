@@ -1,5 +1,6 @@
 """Batch, instance, layer and group normalisation."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -45,13 +46,9 @@ class BatchNorm(_Affine):
         self._kwargs |= {"fix_gamma": not scale, "use_global_stats": use_global_stats}
         self._build(in_channels, scale, center, gamma_initializer, beta_initializer)
         self.gamma._differentiable, self.beta._differentiable = scale, center
-        self.running_mean, self.running_var = (
-            self._weight(f"running_{name}", (in_channels,), init, differentiable=False)
-            for name, init in [
-                ("mean", running_mean_initializer),
-                ("var", running_variance_initializer),
-            ]
-        )
+        statistic = functools.partial(self._weight, shape=(in_channels,), differentiable=False)
+        self.running_mean = statistic("running_mean", init=running_mean_initializer)
+        self.running_var = statistic("running_var", init=running_variance_initializer)
 
     def cast(self, dtype: Any) -> None:
         super().cast("float32" if np.dtype(dtype) == np.float16 else dtype)

@@ -125,10 +125,8 @@ class _Pool(Layer):
         self, pool_size: Any = 2, strides: Any = None, padding: Any = 0, *args: Any, **kwargs: Any
     ) -> None:
         # The original's classes disagree on whether `layout` or `ceil_mode` comes first.
-        for name, value in zip(
-            ["ceil_mode", "count_include_pad"], [x for x in args if not isinstance(x, str)]
-        ):
-            kwargs[name] = value
+        flags = [x for x in args if not isinstance(x, str)]
+        kwargs.update(zip(["ceil_mode", "count_include_pad"], flags))
         layout = next((x for x in args if isinstance(x, str)), kwargs.pop("layout", None))
         strides = pool_size if strides is None else strides
         self._kwargs = per_axis(self._rank, kernel=pool_size, stride=strides, pad=padding)

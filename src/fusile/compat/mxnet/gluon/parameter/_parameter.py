@@ -46,7 +46,9 @@ class Parameter:
         stype: str = "default",
         grad_stype: str = "default",
     ) -> None:
-        missing.options("mxnet.gluon.Parameter", stype=(stype, "default"))
+        missing.options(
+            "mxnet.gluon.Parameter", stype=(stype, "default"), grad_stype=(grad_stype, "default")
+        )
         self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
         self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
         self._stype, self._grad_stype, self._dtype = stype, grad_stype, dtype

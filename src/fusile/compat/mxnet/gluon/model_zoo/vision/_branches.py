@@ -20,9 +20,8 @@ __all__ = ["DenseNet", "Inception3", "SqueezeNet"]
 
 class SqueezeNet(Classifier):
     def __init__(self, version: str, classes: int = 1000, **kwargs: Any) -> None:
-        self._stem, self._pooled = {"1.0": ((96, 7), (0, 3, 7)), "1.1": ((64, 3), (0, 2, 4))}[
-            version
-        ]
+        self._stem = {"1.0": (96, 7), "1.1": (64, 3)}[version]
+        self._pooled = (0, 3, 7) if version == "1.0" else (0, 2, 4)
         super().__init__(classes, **kwargs)
 
     def _features(self) -> Iterator[Any]:
