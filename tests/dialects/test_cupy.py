@@ -60,6 +60,8 @@ EXPRESSIONS = """
     xp.fft.fftshift(i, 1); xp.fft.rfftfreq(4, 0.5); abs(xp.fft.fftn(m)); xp.angle(f + 1j); f.imag
     (f * 2j).imag; xp.real(1j + i); (m + 1j).conj() @ m; (f * 1j).sum(0) * 2; xp.exp(m * 1j).mean()
     xp.vdot(m + 1j, m * 1j); xp.lib.stride_tricks.as_strided(f, (2, 3, 2), (8, 4, 0))
+    f.T.ravel("A"); f.reshape(-1, order="A"); xp.pad(f, 1, constant_values=((1, 2), (3, 4)))
+    xp.mgrid[:2, :3]; xp.ogrid[:2, :3]; xp.r_[u, 1]; xp.append(u, i); xp.shape(f); xp.real([1j])
     np.exp(f); np.sum(f, axis=0); np.concatenate([f, f]); np.shape(f); np.zeros_like(i); np.ndim(f)
 """
 
@@ -138,6 +140,7 @@ def test_bad_writes_are_refused():
         (TypeError, lambda: cupy.copyto(whole, cupy.ones(3))),
         (TypeError, lambda: whole.set(np.ones(3))),
         (ValueError, lambda: whole.set(np.arange(4))),
+        (ValueError, lambda: whole.ravel("K").fill(0)),
         (ValueError, lambda: whole.sum(out=whole)),
         (ValueError, lambda: whole.view("d").fill(0)),
         (ValueError, lambda: np.place(whole, [1, 1, 1], [0])),

@@ -36,29 +36,27 @@ _NUMPYS_OWN = """
     inexact inf int8 int16 int32 int64 int_ intc integer intp isscalar issubdtype longlong nan
     newaxis number pi promote_types s_ index_exp short signedinteger single ubyte uint uint8 uint16
     uint32 uint64 uintc ulonglong unsignedinteger ushort binary_repr base_repr complex64 complex128
+    complexfloating
 """
 # These are rare in training, and read their arguments' values.
 _BY_NUMPY = """
     array_repr array_str bincount blackman choose corrcoef cov digitize frexp hamming hanning
     histogram i0 indices isin ix_ ldexp lexsort median modf nanstd nanvar packbits percentile
     ravel_multi_index unique unpackbits unravel_index unwrap save savez savez_compressed
+    append compress convolve diag_indices extract gcd interp iscomplex iscomplexobj isreal isrealobj
+    lcm ndim select shape size tril_indices triu_indices
 """
+_INDEXED = "c_ mgrid ogrid r_"
 
 globals().update(
     _numpy_like.namespace(ndarray),
     **{name: getattr(_numpy, name) for name in _NUMPYS_OWN.split()},
     **{name: computed_by_numpy(_numpy, name) for name in _BY_NUMPY.split()},
+    **{name: _array.IndexedByNumpy(getattr(_numpy, name)) for name in _INDEXED.split()},
+    **{kind.__name__: kind for kind in (bool, int, float, complex)},
 )
 float_, Inf, NaN = _numpy.float64, _numpy.inf, _numpy.nan
 angle = _array.of_floats(_fs.angle, "angle")
-
-
-def real(val: _Any) -> _Any:
-    return val.real
-
-
-def imag(val: _Any) -> _Any:
-    return val.imag
 
 
 def get_array_module(*args: _Any) -> _Any:

@@ -77,7 +77,7 @@ class ndarray(Array):
         return (self.reshape(-1) if self.ndim > 1 and self.is_contiguous() else self).view(dtype)
 
     def scatter_add(self, slices: Any, value: Any) -> None:
-        picking.add_at(self, slices, value)
+        self.copy_(picking.added_at(self, slices, value))
 
     def partition(self, kth: Any, axis: int = -1) -> None:
         self.sort(axis)
@@ -157,3 +157,13 @@ def computed_by_numpy(source: Any, name: str) -> Function:
 
     function.__name__ = name
     return function
+
+
+class IndexedByNumpy:
+    """`mgrid` or one of its kin, which take their arguments in brackets."""
+
+    def __init__(self, source: Any) -> None:
+        self._index = computed_by_numpy(source, "__getitem__")
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._index(key)

@@ -9,7 +9,17 @@ from fusile.compat._common import paths
 from fusile.compat._common.numpy_like.operands import Function, as_floats, as_tensor, delivered
 from fusile.compat.cupy._array import ndarray, scatter_add
 
-__all__ = ["erf", "erfc", "expit", "gammaln", "ndtr", "rsqrt", "scatter_add", "solve_triangular"]
+__all__ = [
+    "digamma",
+    "erf",
+    "erfc",
+    "expit",
+    "gammaln",
+    "ndtr",
+    "rsqrt",
+    "scatter_add",
+    "solve_triangular",
+]
 
 
 def _of_floats(function: Function, name: str) -> Function:
@@ -19,14 +29,13 @@ def _of_floats(function: Function, name: str) -> Function:
     return ndarray.offering(ufunc, name)
 
 
-_erfc = fs.elementwise("T x", "T y", "y = erfc(x)", "erfc")
-
 rsqrt = _of_floats(fs.rsqrt, "rsqrt")
 erf = _of_floats(fs.erf, "erf")
-erfc = _of_floats(_erfc, "erfc")
-gammaln = _of_floats(fs.elementwise("T x", "T y", "y = lgamma(x)", "gammaln"), "gammaln")
+erfc = _of_floats(fs.erfc, "erfc")
+gammaln = _of_floats(fs.lgamma, "gammaln")
+digamma = _of_floats(fs.digamma, "digamma")
 expit = _of_floats(fs.sigmoid, "expit")
-ndtr = _of_floats(lambda x: _erfc(x * -math.sqrt(0.5)) / 2, "ndtr")
+ndtr = _of_floats(lambda x: fs.erfc(x * -math.sqrt(0.5)) / 2, "ndtr")
 
 
 def solve_triangular(

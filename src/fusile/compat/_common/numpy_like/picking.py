@@ -14,13 +14,11 @@ from fusile.compat._common.numpy_like.operands import (
 
 
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Tensor:
-    x = as_tensor(a)
-    return delivered(fs.take(fs.ravel(x) if axis is None else x, indices, axis or 0), out)
+    return delivered(fs.take(as_tensor(a), indices, axis), out)
 
 
 def take_along_axis(a: Any, indices: Any, axis: int | None) -> Tensor:
-    x = as_tensor(a)
-    return fs.take_along_axis(fs.ravel(x) if axis is None else x, indices, axis or 0)
+    return fs.take_along_axis(as_tensor(a), indices, axis)
 
 
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
@@ -37,15 +35,12 @@ def argwhere(a: Any) -> Tensor:
     return fs.stack(fs.nonzero(as_tensor(a)), 1)
 
 
-def _sorting(function: Function) -> Function:
-    def ordered(a: Any, axis: int | None = -1, kind: Any = None) -> Tensor:
-        x = as_tensor(a)
-        return function(fs.ravel(x) if axis is None else x, axis or 0)
-
-    return ordered
+def sort(a: Any, axis: int | None = -1, kind: Any = None) -> Tensor:
+    return fs.sort(as_tensor(a), axis)
 
 
-sort, argsort = _sorting(fs.sort), _sorting(fs.argsort)
+def argsort(a: Any, axis: int | None = -1, kind: Any = None) -> Tensor:
+    return fs.argsort(as_tensor(a), axis)
 
 
 def put(a: Tensor, ind: Any, v: Any) -> None:
@@ -60,11 +55,11 @@ def fill_diagonal(a: Tensor, val: Any) -> None:
     a[(fs.arange(min(a.shape)),) * max(a.ndim, 2)] = val
 
 
-def add_at(a: Tensor, slices: Any, value: Any) -> None:
-    """`a[slices] += value`, where an element that is picked again is added to again."""
+def added_at(a: Tensor, slices: Any, value: Any) -> Tensor:
+    """A copy after `a[slices] += value`, where an element that is picked again gains again."""
     places = fs.reshape(fs.arange(a.size), a.shape)[slices]
     values = fs.broadcast_to(as_tensor(value, a.dtype), places.shape)
-    a.copy_(fs.reshape(fs.index_add(fs.ravel(a), 0, fs.ravel(places), fs.ravel(values)), a.shape))
+    return fs.reshape(fs.index_add(fs.ravel(a), 0, fs.ravel(places), fs.ravel(values)), a.shape)
 
 
 _ON_TENSORS = ["nonzero", "diag", "diagonal", "trace", "tril", "triu"]
@@ -72,10 +67,7 @@ _ON_TENSORS = ["nonzero", "diag", "diagonal", "trace", "tril", "triu"]
 FUNCTIONS: dict[str, Function] = {
     **{name: on_tensor(getattr(fs, name)) for name in _ON_TENSORS},
     **{f.__name__: f for f in (take, take_along_axis, where, flatnonzero, argwhere)},
-    "put": put,
-    "fill_diagonal": fill_diagonal,
-    "sort": sort,
-    "argsort": argsort,
+    **{f.__name__: f for f in (put, fill_diagonal, sort, argsort)},
     "msort": lambda a: sort(a, 0),
     "partition": lambda a, kth, axis=-1: sort(a, axis),  # which is a partition at any place
     "argpartition": lambda a, kth, axis=-1: argsort(a, axis),

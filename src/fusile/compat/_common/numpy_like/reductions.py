@@ -49,9 +49,7 @@ def _extreme(function: Function, prepare: Function = as_tensor) -> Function:
 
 def _running(function: Function) -> Function:
     def reduction(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Tensor:
-        x = as_tensor(a)
-        result = function(fs.ravel(x) if axis is None else x, axis or 0, dtype=dtype)
-        return delivered(result, out)
+        return delivered(function(as_tensor(a), axis, dtype=dtype), out)
 
     return reduction
 

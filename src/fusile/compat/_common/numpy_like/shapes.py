@@ -10,16 +10,37 @@ from fusile import Tensor
 from fusile.compat._common.numpy_like.operands import Function, alike, as_tensor, on_tensor
 
 
+def _is_by_columns(x: Tensor, order: str | None) -> bool:
+    if order not in (None, "C", "F", "A"):
+        raise ValueError(f"the order must be 'C', 'F' or 'A', got {order!r}")
+    if order == "A":
+        return fs.transpose(x).is_contiguous() and not x.is_contiguous()
+    return order == "F"
+
+
 def reshape(a: Any, newshape: Any = None, order: str = "C", *, shape: Any = None) -> Tensor:
     x, shape = as_tensor(a), shape if newshape is None else newshape
-    if order == "F":
+    if _is_by_columns(x, order):
         return fs.transpose(fs.reshape(fs.transpose(x), np.atleast_1d(shape).tolist()[::-1]))
     return fs.reshape(x, shape)
 
 
 def ravel(a: Any, order: str = "C") -> Tensor:
     x = as_tensor(a)
-    return fs.ravel(fs.transpose(x) if order == "F" else x)
+    return fs.ravel(fs.transpose(x) if _is_by_columns(x, order) else x)
+
+
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
+    """Each end of each axis may have a constant of its own. Later axes fill the corners."""
+    x = as_tensor(array)
+    if not np.ndim(constant_values):
+        return fs.pad(x, pad_width, mode, constant_values=constant_values)
+    widths, values = (np.broadcast_to(each, (x.ndim, 2)) for each in (pad_width, constant_values))
+    for end in np.ndindex(x.ndim, 2):
+        one = np.zeros_like(widths)
+        one[end] = widths[end]
+        x = fs.pad(x, one.tolist(), mode, constant_values=values[end].item())
+    return x
 
 
 def rollaxis(a: Any, axis: int, start: int = 0) -> Tensor:
@@ -75,7 +96,7 @@ def hstack(tup: Any) -> Tensor:
 
 
 def vstack(tup: Any) -> Tensor:
-    return concatenate([_at_least(2, x) for x in tup], 0)
+    return fs.vstack(alike(*map(as_tensor, tup)))
 
 
 def dstack(tup: Any) -> Tensor:
@@ -96,6 +117,10 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tenso
     return list(fs.array_split(as_tensor(ary), indices_or_sections, axis))
 
 
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+    return split(ary, indices_or_sections, min(ary.ndim - 1, 1))
+
+
 def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False, copy: bool = True) -> Any:
     grids = fs.meshgrid(*map(as_tensor, xi), indexing=indexing)
     if not sparse:
@@ -114,31 +139,20 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) ->
     dst.copy_(src if where is None else fs.where(where, as_tensor(src, dst.dtype), dst))
 
 
-_ON_TENSORS = [
-    "transpose",
-    "swapaxes",
-    "expand_dims",
-    "squeeze",
-    "broadcast_to",
-    "flip",
-    "roll",
-    "pad",
-]
-_ARRANGING: list[Function] = [reshape, ravel, rollaxis, moveaxis, tile, repeat, rot90, meshgrid]
+_ON_TENSORS = ["transpose", "swapaxes", "expand_dims", "squeeze", "broadcast_to", "flip", "roll"]
+_ARRANGING: list[Function] = [reshape, ravel, rollaxis, moveaxis, tile, repeat, rot90, pad]
 _JOINING: list[Function] = [concatenate, stack, hstack, vstack, dstack, column_stack]
-_PARTING: list[Function] = [split, array_split]
+_PARTING: list[Function] = [split, array_split, hsplit]
 
 FUNCTIONS: dict[str, Function] = {
     **{name: on_tensor(getattr(fs, name)) for name in _ON_TENSORS},
     **{f.__name__: f for f in _ARRANGING + _JOINING + _PARTING},
     **{f"atleast_{n}d": functools.partial(_all_at_least, n) for n in (1, 2, 3)},
     "copyto": copyto,
+    "meshgrid": meshgrid,
     "broadcast_arrays": lambda *args: list(fs.broadcast_arrays(*map(as_tensor, args))),
     "flipud": lambda m: fs.flip(as_tensor(m), 0),
     "fliplr": lambda m: fs.flip(as_tensor(m), 1),
     "vsplit": lambda ary, indices_or_sections: split(ary, indices_or_sections, 0),
-    "hsplit": lambda ary, indices_or_sections: split(
-        ary, indices_or_sections, min(ary.ndim - 1, 1)
-    ),
     "dsplit": lambda ary, indices_or_sections: split(ary, indices_or_sections, 2),
 }

@@ -7,7 +7,19 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat._common.numpy_like.operands import Function, alike, as_floats, as_tensor
+from fusile.compat._common.numpy_like.operands import (
+    Function,
+    alike,
+    as_floats,
+    as_tensor,
+    on_tensor,
+)
+
+
+def fmod(a: Any, b: Any) -> Tensor:
+    size = fs.remainder(abs(a), abs(b))
+    return fs.where(fs.less(a, 0), -size, size)
+
 
 _AS_NAMED = """
     absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_or
@@ -18,6 +30,7 @@ _AS_NAMED = """
 """
 _RENAMED = {
     "abs": fs.abs,
+    "conjugate": fs.conj,
     "fabs": fs.abs,
     "true_divide": fs.divide,
     "mod": fs.remainder,
@@ -37,13 +50,9 @@ _FORMULAS: dict[str, Function] = {
     "degrees": lambda x: fs.multiply(x, 180 / math.pi),
     "fmax": lambda a, b: fs.where(fs.isnan(b) | fs.greater(a, b), a, b),
     "fmin": lambda a, b: fs.where(fs.isnan(b) | fs.less(a, b), a, b),
-    "fmod": lambda a, b: _with_sign_of(a, fs.remainder(abs(a), abs(b))),
+    "fmod": fmod,
     "logaddexp2": lambda a, b: fs.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
 }
-
-
-def _with_sign_of(model: Any, size: Tensor) -> Tensor:
-    return fs.where(fs.less(model, 0), -size, size)
 
 
 def _ufunc(name: str, function: Function) -> Function:
@@ -77,6 +86,7 @@ def _need_no_cast(a: Any, b: Any) -> bool:
 
 
 def _with_out(formula: Function) -> Function:
+    """`conj` changes no real number, and treats `out` as every ufunc does."""
     return lambda *args, out=None: fs.conj(formula(*args), out=out)
 
 
@@ -119,7 +129,7 @@ FUNCTIONS: dict[str, Function] = {
     "round": around,
     "fix": UFUNCS["trunc"],
     "sinc": _sinc,
-    "real": lambda val: as_tensor(val)[...],
-    "imag": lambda val: fs.imag(as_tensor(val)),
+    "real": on_tensor(fs.real),
+    "imag": on_tensor(fs.imag),
     "allclose": lambda *args, **options: fs.all(isclose(*args, **options)),
 }
