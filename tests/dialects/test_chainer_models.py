@@ -115,3 +115,20 @@ def test_pictures_are_prepared_and_missing_weights_are_named(monkeypatch):
     monkeypatch.setattr(chainer.dataset.download, "_dataset_root", "nothing")
     with pytest.raises(FileNotFoundError, match="VGG_ILSVRC_16_layers"):
         L.VGG16Layers()
+
+
+def test_internals_that_libraries_import(install):
+    install("chainer")
+    from chainer._backend import Device
+    from chainer.link_hook import _ForwardPostprocessCallbackArgs
+
+    seen, link = [], L.Linear(2)
+    with chainer.LinkHook() as hook:
+        hook.forward_postprocess = seen.append
+        assert list(chainer._get_link_hooks().values()) == [hook]
+        y = link(IMAGES)
+    assert isinstance(seen[0], _ForwardPostprocessCallbackArgs) and seen[0].out is y
+    assert isinstance(link.device, Device)
+    np.testing.assert_allclose(F.Softmax(2).forward([IMAGES])[0].sum(2), 1, 1e-6)
+    windows = chainer.utils.conv.im2col_gpu(IMAGES, 2, 2, 1, 1, 1, 1, False, 1, 1, 2, 3)
+    assert windows.shape == (3, 2, 2, 2, 2, 3) and windows[0, 0, 0, 0, 0, 0] == 0

@@ -55,6 +55,11 @@ def case_activations_and_elementwise_maths():
         prelu=lambda x: [F.prelu(x, x[0, :, 0]), F.prelu(x, x[0, 0, 0]), F.swish(x, x[1])],
         extremes=lambda x: [F.max(x, (0, 2)), F.min(x, 1, True), F.argmin(x), F.argmax(x, 2)],
         averages=lambda x: [F.average(x, 1, x[0, :, 0] + 2), F.mean(x, weights=x + 2), x.mean(0)],
+        tails=lambda x: [F.log(F.erfc(x + 9)), F.log(F.ndtr(x - 9))],
+        gammas=lambda x: F.lgamma(x + 2),
+        at_zero=lambda x: [f(x - x.array) for f in (lambda z: F.elu(z, 0.5), F.selu)],
+        tied=lambda x: F.maxout(x - x.array, 2),
+        leaking=lambda x: F.rrelu(x, r=abs(x.array), return_r=True),
         sum_to=lambda x: F.sum_to(x, (4, 1)),
     )
 
@@ -69,6 +74,7 @@ def case_maths_of_several_inputs():
         products=lambda a, b: [F.matmul(a, b, True, True), F.matmul(a[0, 0], b[0, 0])],
         columns=lambda a, b: F.batch_matmul(a[:, 0], b[:, 1], transb=True),
         contractions=lambda a, b: [F.einsum("bij,bkj->ik", a, b), F.tensordot(a[0], b[1], 1)],
+        numbered=lambda a, b: [F.einsum(a, [0, 1, 2], b[0], [2, 3], *out) for out in ([], [[3]])],
         matrices=lambda a, b: [F.det(a[0]), F.batch_det(a), F.inv(b[0]), F.batch_inv(b)],
     )
 
@@ -83,6 +89,8 @@ def case_shapes():
         depth=lambda x: [F.depth2space(x, 2), F.space2depth(x, 2)],
         repeats=lambda x: [F.repeat(x, (1, 2), 0), F.repeat(x, 2), F.tile(x, 2)],
         pad=lambda x: [F.pad(x, 1, "constant"), F.pad(x[0, 0], ((0, 1), (2, 0)), "constant")],
+        sides=lambda x: F.pad(x[0, 0], (1, 2), "constant", constant_values=((1, 2), (3, 4))),
+        listed=lambda x: [x[[1, 0]], x[[[1, 0], [3, 2]]], x[[ints(1, 0), slice(2)]]],
         permutate=lambda x: [F.permutate(x, ints(1, 3, 0, 2), 1, inv) for inv in (False, True)],
         split=lambda x: [*F.split_axis(x, ints(0, 3), 1), F.split_axis(x, 1, 0, False)],
         scatter=lambda x: F.scatter_add(x, ([1, 1], slice(0, 2)), x[:, 2:]),
@@ -108,8 +116,39 @@ def case_convolutions():
             along_one=lambda x, W, b: F.deconvolution_nd(x[:, :, 0], W[..., 0], b[:2], 3),
             im2col=lambda x, W, b: F.im2col(x, (2, 3), 2, 1, True, (2, 1)),
             embedded=lambda x, W, b: F.embed_id(ints(3, 9, 0, 3), W[:, 0, :, 0], 9),
-        )
+        ),
+        **table(
+            [(2, 3, 5, 6), (4, 2, 2, 3, 3, 2), (4, 2, 2)],
+            twice=False,
+            local=lambda x, W, b: F.local_convolution_2d(x, W, b, (2, 3)),
+        ),
     }
+
+
+def case_products_of_mixed_dtypes():
+    x, W = draw(2, 2, 3, 3).astype("f"), draw(2, 2, 3, 3)
+    found = {"matmul": F.matmul(x, W), "tensordot": F.tensordot(x[0, 0], W[0, 0])}
+    for name, a, b in ("narrow", x, W), ("wide", W, x):
+        found[name + ".linear"] = F.linear(a, b.reshape(2, -1))
+        found[name + ".convolution"] = F.convolution_2d(a, b)
+        found[name + ".deconvolution"] = F.deconvolution_2d(a, b)
+    return {name: y.array for name, y in found.items()}
+
+
+def case_sparse_products():
+    def products(a, b):
+        sparse = chainer.utils.to_coo(a.array.clip(0), 5)
+        sparse.data = sparse.data * F.sum(a)
+        return [
+            F.sparse_matmul(sparse, b, transb=True),
+            F.sparse_matmul(sparse, b, transa=True),
+            F.sparse_matmul(b, sparse, transb=True),
+            F.sparse_matmul(b, sparse, transa=True),
+            sparse.to_dense(),
+        ]
+
+    single, batch = (table([shape, shape], y=products) for shape in [(3, 4), (2, 3, 4)])
+    return {"single": single["y"], "batch": batch["y"]}
 
 
 def unpooled(x):

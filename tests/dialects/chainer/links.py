@@ -76,6 +76,7 @@ def case_recurrent_and_structured():
         gru=(lambda: L.GRU(4, 2), lambda f: [f(x), f(x)]),
         bilstm=(lambda: L.NStepBiLSTM(2, 4, 2, 0), None, draw(4, 3, 2), xs),
         grus=(lambda: L.NStepGRU(1, 4, 2, 0), None, [x, -x]),
+        started=(lambda: L.NStepBiGRU(1, 4, 2, 0), lambda f: f(f.init_hx(xs), xs)),
         relus=(lambda: L.NStepRNNReLU(2, 4, 2, 0), draw(2, 3, 2), xs),
         crf=(lambda: L.CRF1d(4, draw(4, 4)), lambda f: f(xs, tags, transpose=True)),
         hierarchy=(lambda: L.BinaryHierarchicalSoftmax(4, tree), x, np.int32([4, 0, 2])),

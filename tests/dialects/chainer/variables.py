@@ -92,12 +92,43 @@ def case_a_function_with_a_graph_inside():
     return {"x": x.grad, "count": count.array, "saw": function.saw, "made": y.creator is function}
 
 
+class Scaled(chainer.FunctionNode):
+    """Its second input and output are None, and it reads a retained input from the record."""
+
+    def forward(self, inputs):
+        self.retain_inputs((0,))
+        self.retain_outputs((0, 1))
+        return inputs[0] * 2, None
+
+    def backward(self, indexes, grad_outputs):
+        return (grad_outputs[0] * self.inputs[0].data * self.output_data[0],)
+
+
+def case_none_among_inputs_and_outputs():
+    x = variable(1, 2)
+    y, _ = Scaled().apply((x * 3, None))
+    return {"slope": chainer.grad([F.sum(y)], [x], [np.array(2, "f")])[0].array}
+
+
+def case_a_function_on_arrays_has_no_second_derivative():
+    x = variable(1, 2)
+    y, _ = Doubling()(x, np.int32([1]))
+    (slope,) = chainer.grad([y], [x], enable_double_backprop=True)
+    try:
+        F.sum(slope * x).backward()
+    except RuntimeError:
+        return {"slope": slope.array}
+    return {}
+
+
 def case_the_record_and_its_text():
     x = chainer.Variable(np.float32([[1, 2], [3, 4]]), name="x")
     y = F.sum(F.tanh(x) * x)
     graph = build_computational_graph([y])
     return {
         "sizes": [len(graph.nodes), len(graph.edges), y.rank, graph.dump().count("->")],
+        "kind": isinstance(y.creator, chainer.FunctionNode),
+        "one": isinstance(F.forget(lambda x: (x * 2,), x), chainer.Variable),
         "text": [repr(x), str(x), y.creator.label, y.creator.inputs[0].creator.label, x.label],
     }
 

@@ -42,6 +42,7 @@ from fusile.compat.chainer import (
     initializers,
     iterators,
     link,
+    link_hook,
     links,
     optimizer,
     optimizer_hooks,
@@ -57,6 +58,7 @@ from fusile.compat.chainer import (
 from fusile.compat.chainer._backprop import backward, grad
 from fusile.compat.chainer.backend import get_device, using_device
 from fusile.compat.chainer.backends import cuda
+from fusile.compat.chainer.backends.cuda import should_use_cudnn
 from fusile.compat.chainer.configuration import (
     config,
     force_backprop_mode,
@@ -93,13 +95,14 @@ from fusile.compat.chainer.variable import Parameter, Variable, as_array, as_var
 
 __version__ = "7.8.1"
 disable_experimental_feature_warning = False
+_backend = backend
 
 _operators.install()
 _paths.install()
 
 
-def should_use_cudnn(level: str, lowest_version: int = 0) -> bool:
-    return False
+def _get_link_hooks() -> dict[str, LinkHook]:
+    return link_hook.active.hooks
 
 
 def get_array_types() -> tuple[type, ...]:

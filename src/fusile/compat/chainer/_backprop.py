@@ -10,7 +10,7 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor
 from fusile.compat._common import missing
-from fusile.compat.chainer import _leftovers
+from fusile.compat.chainer import _arrays, _leftovers
 from fusile.compat.chainer._history import behind
 
 _local = threading.local()
@@ -33,6 +33,10 @@ def _has_history(variable: Any) -> bool:
     return variable._route is not None and variable._route.requires_grad
 
 
+def _seed(grad: Any) -> Tensor:
+    return _arrays.to_tensor(grad) if isinstance(grad, _arrays.ARRAYS) else grad._tensor()
+
+
 def from_variable(output: Any, retain_grad: bool, twice: bool, loss_scale: Any) -> None:
     if not _has_history(output) or output._route.is_leaf:
         return
@@ -50,7 +54,7 @@ def backward(
     outputs: Sequence[Any], grad_outputs: Any = None, *, enable_double_backprop: bool = False
 ) -> None:
     given = [y.grad_var for y in outputs] if grad_outputs is None else grad_outputs
-    pairs = [(y, g._tensor()) for y, g in zip(outputs, given, strict=True) if g is not None]
+    pairs = [(y, _seed(g)) for y, g in zip(outputs, given, strict=True) if g is not None]
     if pairs := [(y, g) for y, g in pairs if _has_history(y)]:
         _to_all([y for y, _ in pairs], [g for _, g in pairs], False, enable_double_backprop)
 
@@ -92,7 +96,7 @@ def grad(
         raise TypeError("the outputs and the inputs must be tuples or lists of variables")
     given = [None] * len(outputs) if grad_outputs is None else grad_outputs
     pairs = [(y, g) for y, g in zip(outputs, given, strict=True) if _has_history(y)]
-    seeds = [fs.ones_like(y._data) if g is None else g._tensor() for y, g in pairs]
+    seeds = [fs.ones_like(y._data) if g is None else _seed(g) for y, g in pairs]
     wanted, found = [x for x in inputs if _has_history(x)], {}
     if pairs and wanted:
         roots, targets = [y._route for y, _ in pairs], [x._route for x in wanted]

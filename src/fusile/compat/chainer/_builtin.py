@@ -10,8 +10,8 @@ import numpy as np
 import fusile as fs
 from fusile import Tensor
 from fusile.compat.chainer import _arrays
-from fusile.compat.chainer._history import Application
 from fusile.compat.chainer.configuration import config
+from fusile.compat.chainer.function_node import FunctionNode
 from fusile.compat.chainer.utils.type_check import InvalidType
 from fusile.compat.chainer.variable import Variable
 
@@ -21,6 +21,15 @@ ALL = 1 << 30
 
 class InvalidOperands(InvalidType, ValueError):
     """Shapes or options that the engine refused."""
+
+
+class _Builtin(FunctionNode):
+    """It is only a record. The engine differentiates the formula."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+
+    label = property(lambda self: self._label)
 
 
 def builtin(
@@ -124,15 +133,15 @@ def _connect(
         if not is_recorded:
             y._route = None
     if is_recorded:
-        creator = Application()
-        vars(creator)["_label"] = title
-        creator._record(inputs, outputs)
+        _Builtin(title)._record(inputs, outputs)
 
 
-def formulas(operands: int, views: Any = False, **table: Function) -> dict[str, Function]:
+def formulas(
+    operands: int, views: Any = False, promotes: Any = False, **table: Function
+) -> dict[str, Function]:
     """`builtin` for several formulas, by name."""
     return {
-        name: builtin(operands, views=views, label=_title(name))(formula)
+        name: builtin(operands, views=views, promotes=promotes, label=_title(name))(formula)
         for name, formula in table.items()
     }
 

@@ -33,6 +33,11 @@ class VariableNode:
 
     get_variable = get_variable_or_none
 
+    def revive(self, stand_in: Any) -> None:
+        """If the variable is gone, another takes its place for as long as that one lasts."""
+        if self._variable() is None:
+            self._variable = weakref.ref(stand_in)
+
     def __getattr__(self, name: str) -> Any:
         if name not in ("data", "grad", "grad_var", "requires_grad"):
             raise AttributeError(f"a VariableNode has no attribute {name!r}")
@@ -54,7 +59,7 @@ class Application:
 
     @property
     def label(self) -> str:
-        return vars(self).get("_label") or type(self).__name__
+        return type(self).__name__
 
     @property
     def outputs(self) -> Any:

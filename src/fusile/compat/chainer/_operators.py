@@ -1,5 +1,6 @@
 """Gives `Variable` its arithmetic, indexing and shape methods."""
 
+import functools
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +30,8 @@ def _operator(symbol: str, formula: Callable[..., Tensor], is_reflected: bool) -
     def ordered(x: Tensor, other: Any) -> Tensor:
         return formula(other, x) if is_reflected else formula(x, other)
 
-    of_two, of_one = (builtin(n, label=f"_ {symbol} _")(ordered) for n in (2, 1))
+    decorator = functools.partial(builtin, promotes=symbol == "@", label=f"_ {symbol} _")
+    of_two, of_one = decorator(2)(ordered), decorator(1)(ordered)
 
     def method(self: Variable, other: Any) -> Any:
         if isinstance(other, Variable):

@@ -23,16 +23,16 @@ _FUNCTIONS = {
         spatial_transformer_sampler split_axis squeeze stack swapaxes tile transpose
         transpose_sequence vstack where""",
     "connection": """bilinear convolution_2d convolution_nd deconvolution_2d deconvolution_nd
-        depthwise_convolution_2d dilated_convolution_2d embed_id linear n_step_gru n_step_lstm
-        n_step_rnn""",
+        depthwise_convolution_2d dilated_convolution_2d embed_id linear local_convolution_2d
+        n_step_gru n_step_lstm n_step_rnn""",
     "evaluation": "accuracy binary_accuracy classification_summary r2_score",
     "loss": """absolute_error contrastive crf1d ctc hinge huber_loss mean_absolute_error
         mean_squared_error negative_sampling sigmoid_cross_entropy softmax_cross_entropy
         squared_error triplet vae""",
     "math": """arctanh average basic_math batch_l2_norm_squared bias ceil cholesky clip cumprod
-        cumsum det einsum erf erfc exponential exponential_m1 fft fix floor fmod hyperbolic identity
-        inv linear_interpolate logarithm_1p logsumexp matmul maximum minimum minmax ndtr
-        prod scale sign sqrt square sum tensordot trigonometric""",
+        cumsum det digamma einsum erf erfc exponential exponential_m1 fft fix floor fmod hyperbolic
+        identity inv lgamma linear_interpolate logarithm_1p logsumexp matmul maximum minimum minmax
+        ndtr prod scale sign sparse_matmul sqrt square sum tensordot trigonometric""",
     "noise": "dropout gaussian gumbel_softmax zoneout",
     "normalization": """batch_normalization group_normalization l2_normalization layer_normalization
         local_response_normalization""",

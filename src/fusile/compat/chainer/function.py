@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusile.compat.chainer import _arrays
-from fusile.compat.chainer.configuration import force_backprop_mode, no_backprop_mode
+from fusile.compat.chainer.configuration import config, force_backprop_mode, no_backprop_mode
 from fusile.compat.chainer.function_node import FunctionNode
+from fusile.compat.chainer.variable import as_array
 
 __all__ = ["Function", "FunctionAdapter", "force_backprop_mode", "no_backprop_mode"]
 
@@ -69,9 +70,24 @@ class FunctionAdapter(FunctionNode):
 
     def backward(self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]) -> Any:
         kept, self.function._node = self._input_indexes_to_retain, self
-        inputs = tuple(x.array if k in kept else None for k, x in enumerate(self._retained[0]))
-        given = tuple(None if g is None else g.array for g in grad_outputs)
-        found = self.function.backward(inputs, given)
+        inputs = tuple(as_array(x) if k in kept else None for k, x in enumerate(self._retained[0]))
+        found = self.function.backward(inputs, tuple(map(as_array, grad_outputs)))
         if len(found) != len(inputs):
             raise ValueError(f"{self.label} gave {len(found)} gradients for {len(inputs)} inputs")
-        return found
+        if not config.enable_backprop:
+            return found
+        sources = [*self._retained[0], *grad_outputs]
+        return [None if g is None else _DeadEnd(self.label).apply([g, *sources])[0] for g in found]
+
+
+class _DeadEnd(FunctionNode):
+    """Marks a gradient that was made from arrays. Without it, second derivatives would be 0."""
+
+    def __init__(self, culprit: str) -> None:
+        self._culprit = culprit
+
+    def forward(self, inputs: tuple[Any, ...]) -> Any:
+        return inputs[:1]
+
+    def backward(self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]) -> Any:
+        raise RuntimeError(f"{self._culprit} has no second derivative; make it a FunctionNode")

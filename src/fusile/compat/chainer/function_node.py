@@ -10,7 +10,7 @@ from fusile.compat.chainer._backprop import grad
 from fusile.compat.chainer._history import Application
 from fusile.compat.chainer.configuration import config, using_config
 from fusile.compat.chainer.utils import type_check
-from fusile.compat.chainer.variable import Variable, as_variable
+from fusile.compat.chainer.variable import Variable, as_array, as_variable
 
 __all__ = ["FunctionNode", "grad"]
 
@@ -43,7 +43,7 @@ class FunctionNode(Application):
         return tuple(results)
 
     def _check_data_type_forward(self, inputs: Sequence[Any]) -> None:
-        types = type_check.get_types(inputs)
+        types = type_check.get_types([None if x._data is None else x for x in inputs])
         try:
             self.check_type_forward(types)
         except type_check.InvalidType as failure:
@@ -96,7 +96,7 @@ class FunctionNode(Application):
     @property
     def output_data(self) -> tuple[Any, ...]:
         kept = self._output_indexes_to_retain or ()
-        return tuple(y.array if k in kept else None for k, y in enumerate(self._retained[1]))
+        return tuple(as_array(y) if k in kept else None for k, y in enumerate(self._retained[1]))
 
 
 def _variables(tensors: Sequence[Any], on_gpu: list[bool]) -> tuple[Any, ...]:
@@ -123,6 +123,9 @@ class _Call(fs.autograd.Function):
         node, (ins, outs), saved = ctx.node, ctx.places, ctx.saved_tensors
         wanted = tuple(k for k, is_needed in enumerate(ctx.needs_input_grad[2:]) if is_needed)
         node._retained = _variables(saved, ins), _variables(saved[len(ins) :], outs)
+        for k in node._input_indexes_to_retain or ():
+            if (x := node._retained[0][k]) is not None:
+                node.inputs[k].revive(x)
         given = _variables(gradients, outs)
         try:
             with using_config("enable_backprop", fs.is_grad_enabled()), fs.enable_grad():

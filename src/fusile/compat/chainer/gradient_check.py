@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fusile.compat._common import missing
+from fusile.compat._common.arguments import listed
 from fusile.compat.chainer import _backprop
 from fusile.compat.chainer.backends import cuda
 from fusile.compat.chainer.configuration import using_config
@@ -15,10 +16,6 @@ from fusile.compat.chainer.variable import Variable
 
 class NondifferentiableError(Exception):
     pass
-
-
-def _several(x: Any) -> tuple[Any, ...]:
-    return tuple(x) if isinstance(x, tuple | list) else (x,)
 
 
 def _wide(x: Any) -> Any:
@@ -76,11 +73,11 @@ def check_backward(
     missing.options(
         "chainer.check_backward", detect_nondifferentiable=(detect_nondifferentiable, False)
     )
-    xs, params = [None if x is None else Variable(x) for x in _several(x_data)], _several(params)
+    xs, params = [None if x is None else Variable(x) for x in listed(x_data)], listed(params)
     skipped = no_grads or [x is None or x.dtype.kind != "f" for x in xs]
-    varied: list[Any] = [x for x, skip in zip(xs, skipped, strict=True) if not skip] + list(params)
-    ys = _several(func(*xs))
-    seeds = [y.xp.ones_like(y.array) for y in ys] if y_grad is None else _several(y_grad)
+    varied: list[Any] = [x for x, skip in zip(xs, skipped, strict=True) if not skip] + params
+    ys = listed(func(*xs))
+    seeds = [y.xp.ones_like(y.array) for y in ys] if y_grad is None else listed(y_grad)
     for x in varied:
         x.cleargrad()
     _backprop.backward(ys, [None if g is None else Variable(g) for g in seeds])
@@ -97,7 +94,7 @@ def check_backward(
             x.array = x.xp.asarray(
                 np.asarray(_wide(array) + shifts.get(x, 0), dtype or array.dtype)
             )
-        return [None if y is None else y.array for y in _several(func(*xs))]
+        return [None if y is None else y.array for y in listed(func(*xs))]
 
     try:
         (difference,) = numerical_grad(moved, [distance], seeds, eps)
@@ -122,15 +119,15 @@ def check_double_backward(
     detect_nondifferentiable: bool = False,
 ) -> None:
     """`check_backward` of the function that gives the first gradients."""
-    inputs, seeds = _several(x_data), _several(y_grad)
+    inputs, seeds = listed(x_data), listed(y_grad)
     skipped = list(no_grads or [x.dtype.kind != "f" for x in inputs])
 
     def gradients(*variables: Any) -> list[Any]:
         xs, gys = variables[: len(inputs)], variables[len(inputs) :]
-        wanted = [x for x, skip in zip(xs, skipped) if not skip] + list(_several(params))
+        wanted = [x for x, skip in zip(xs, skipped) if not skip] + listed(params)
         with using_config("enable_backprop", True):
-            return _backprop.grad(_several(func(*xs)), wanted, gys, enable_double_backprop=True)
+            return _backprop.grad(listed(func(*xs)), wanted, gys, enable_double_backprop=True)
 
-    weights = _several(x_grad_grad) + _several(params_grad_grad)
+    weights = listed(x_grad_grad) + listed(params_grad_grad)
     options = eps, atol, rtol, skipped + [False] * len(seeds), dtype, detect_nondifferentiable
     check_backward(gradients, inputs + seeds, weights, params, *options)

@@ -144,9 +144,8 @@ class Link(DeviceResident, link_hook.Hooked):
         for name in (*self._params, *self._persistent, *self._states):
             value = vars(self).get(name)
             if isinstance(value, Variable):
-                vars(self)[name] = value = (
-                    value if name not in self._persistent else copy.copy(value)
-                )
+                if name in self._persistent:  # a copy of the link may hold the same variable
+                    vars(self)[name] = value = copy.copy(value)
                 value._place(device)
             elif isinstance(value, np.ndarray | cupy.ndarray):
                 vars(self)[name] = device.send(value)

@@ -14,6 +14,14 @@ class _Active(threading.local):
 active = _Active()
 
 
+class _ForwardPreprocessCallbackArgs(SimpleNamespace):
+    """It has `link`, `forward_name`, `args` and `kwargs`."""
+
+
+class _ForwardPostprocessCallbackArgs(SimpleNamespace):
+    """It has `out` too."""
+
+
 class LinkHook:
     name = "LinkHook"
 
@@ -56,10 +64,10 @@ def _add(hooks: dict[str, LinkHook], name: str, hook: LinkHook, link: Any) -> No
 
 def call(link: Hooked, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     hooks = list({**active.hooks, **link.local_link_hooks}.values())
-    event = SimpleNamespace(link=link, forward_name="forward", args=args, kwargs=kwargs)
+    given = {"link": link, "forward_name": "forward", "args": args, "kwargs": kwargs}
     for hook in hooks:
-        hook.forward_preprocess(event)
-    event.out = forward(*args, **kwargs)
+        hook.forward_preprocess(_ForwardPreprocessCallbackArgs(**given))
+    out = forward(*args, **kwargs)
     for hook in hooks:
-        hook.forward_postprocess(event)
-    return event.out
+        hook.forward_postprocess(_ForwardPostprocessCallbackArgs(**given, out=out))
+    return out

@@ -67,7 +67,8 @@ class Reporter:
             if isinstance(value, Variable) and not config.keep_graph_on_report:
                 value = value._constant()
             name = key if observer is None else f"{self._observer_names[id(observer)]}/{key}"
-            self.observation[name] = _noted(value)
+            self.observation[name] = value
+            _note([value])
 
 
 def get_current_reporter() -> Reporter:
@@ -78,8 +79,7 @@ def report(values: Mapping[str, Any], observer: Any = None) -> None:
     if _active.reporters:
         get_current_reporter().report(values, observer)
     else:  # the program will read them itself, as `classifier.accuracy`
-        for value in values.values():
-            _noted(value)
+        _note(values.values())
 
 
 def report_scope(observation: dict[str, Any]) -> Any:
@@ -90,17 +90,16 @@ def _plain(value: Any) -> Any:
     return value._values() if isinstance(value, Variable) else value
 
 
-def _scalar_tensors(observation: Mapping[str, Any]) -> list[fs.Tensor]:
-    values = (_plain(x[0] if type(x) is tuple and x else x) for x in observation.values())
-    return [x for x in values if isinstance(x, fs.Tensor) and not x.shape]
+def _scalar_tensors(entries: Iterable[Any]) -> list[fs.Tensor]:
+    """An entry is a value, or a value and its weight."""
+    values = (x[0] if type(x) is tuple and x else x for x in entries)
+    tensors = (x._data if isinstance(x, Variable) else x for x in values)
+    return [x for x in tensors if isinstance(x, fs.Tensor) and not x.shape]
 
 
-def _noted(value: Any) -> Any:
-    number = value[0] if type(value) is tuple and value else value
-    tensor = number._data if isinstance(number, Variable) else number
-    if isinstance(tensor, fs.Tensor) and not tensor.shape:
+def _note(entries: Iterable[Any]) -> None:
+    for tensor in _scalar_tensors(entries):
         _leftovers.note(tensor)
-    return value
 
 
 def _is_scalar(value: Any) -> bool:
@@ -147,7 +146,7 @@ class DictSummary:
 
     def add(self, d: Mapping[str, Any]) -> None:
         """A value is a scalar, or a scalar and its weight. Others are passed over."""
-        fs.eval(_scalar_tensors(d))
+        fs.eval(_scalar_tensors(d.values()))
         for name, entry in d.items():
             value, weight = entry[:2] if isinstance(entry, tuple) else (entry, 1)
             if not _is_scalar(weight):

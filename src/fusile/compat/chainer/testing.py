@@ -68,7 +68,11 @@ def gpu(test: Any) -> Any:
     return test
 
 
-cudnn = slow = gpu
+cudnn = slow = _dummy_callable = gpu
+
+
+def check_available() -> None:
+    """The marks need nothing to be installed."""
 
 
 def run_module(name: str, file: str) -> None:

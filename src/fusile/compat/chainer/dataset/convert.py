@@ -69,6 +69,11 @@ def _concat_arrays(arrays: Sequence[Any], padding: Any) -> Any:
     xp = backend.get_array_module(arrays[0])
     if padding is None or not isinstance(arrays[0], xp.ndarray):
         return xp.array(arrays)
+    return _concat_arrays_with_padding(arrays, padding)
+
+
+def _concat_arrays_with_padding(arrays: Sequence[Any], padding: Any) -> Any:
+    xp = backend.get_array_module(arrays[0])
     shape = np.max([x.shape for x in arrays], axis=0).astype(int).tolist()
     batch = xp.full((len(arrays), *shape), padding, arrays[0].dtype)
     for row, x in enumerate(arrays):

@@ -6,9 +6,6 @@ _stored    images and lines that are in files
 _public    MNIST, CIFAR and the Penn Treebank
 """
 
-import sys
-
-from fusile.compat._common import paths
 from fusile.compat.chainer.datasets._combined import (
     ConcatenatedDataset,
     DictDataset,

@@ -26,13 +26,14 @@ from fusile.compat.chainer.functions import (
 )
 
 _LONGER = {
-    _activations: "dropout gaussian zoneout",
-    _connections: "bilinear depthwise_convolution_2d dilated_convolution_2d embed_id im2col linear",
+    _activations: "dropout gaussian rrelu zoneout",
+    _connections: """bilinear depthwise_convolution_2d dilated_convolution_2d embed_id im2col linear
+        local_convolution_2d""",
     _internals: "",
     _losses: """bernoulli_nll classification_summary connectionist_temporal_classification
         contrastive gaussian_kl_divergence gaussian_nll hinge huber_loss negative_sampling r2_score
         sigmoid_cross_entropy softmax_cross_entropy triplet""",
-    _maths: "add average einsum mean",
+    _maths: "add average einsum mean sparse_matmul",
     _normalising: """batch_normalization fixed_batch_normalization group_normalization
         layer_normalization local_response_normalization""",
     _pooling: """resize_images roi_average_align_2d roi_max_pooling_2d roi_pooling_2d

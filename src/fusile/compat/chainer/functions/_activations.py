@@ -4,6 +4,7 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.gradients import extreme
 from fusile.compat.chainer import _arrays
 from fusile.compat.chainer._builtin import builtin, expect, formulas, same_shapes, tensor_of
 from fusile.compat.chainer.configuration import config
@@ -32,7 +33,7 @@ def _prelu(x: Tensor, W: Tensor) -> Tensor:
 def _maxout(x: Tensor, pool_size: int, axis: int = 1) -> Tensor:
     axis %= x.ndim
     groups = x.reshape(*x.shape[:axis], -1, pool_size, *x.shape[axis + 1 :])
-    return fs.max(groups, axis + 1)
+    return extreme(fs.max)(groups, axis + 1)
 
 
 def _selu(
@@ -42,7 +43,7 @@ def _selu(
 
 
 def _elu(x: Tensor, alpha: float = 1.0) -> Tensor:
-    return fs.where(x < 0, alpha * fs.expm1(x), x)
+    return fs.where(x <= 0, alpha * fs.expm1(x), x)
 
 
 TABLE = {
@@ -62,7 +63,6 @@ TABLE = {
         softmax=lambda x, axis=1: fs.softmax(x, axis),
         log_softmax=lambda x, axis=1: fs.log_softmax(x, axis),
         maxout=_maxout,
-        rrelu=lambda x, l=1 / 8, u=1 / 3: nn.rrelu(x, l, u, config.train),  # noqa: E741
         gumbel_softmax=lambda log_pi, tau=0.1, axis=1: nn.gumbel_softmax(log_pi, tau, dim=axis),
     ),
     **formulas(2, prelu=_prelu, swish=lambda x, beta: x * fs.sigmoid(_per_channel(beta, x) * x)),
@@ -86,6 +86,29 @@ def dropout(
             mask = _arrays.to_array(nn.dropout(fs.ones_like(x._data), ratio), x._on_gpu)
         y = _dropped(x, ratio, None if mask is None else tensor_of(mask))
     return (y, mask if train else None) if return_mask else y
+
+
+@builtin(2, label="RReLU")
+def _leaking(x: Tensor, slopes: Tensor) -> Tensor:
+    return fs.where(x < 0, x * slopes, x)
+
+
+def rrelu(
+    x: Any,
+    l: float = 1 / 8,  # noqa: E741
+    u: float = 1 / 3,
+    *,
+    r: Any = None,
+    return_r: bool = False,
+) -> Any:
+    if not 0 <= l < u < 1:
+        raise ValueError(f"the slopes of rrelu need 0 <= l < u < 1, got {l} and {u}")
+    if not config.train:
+        r = fs.full_like(tensor_of(x), (l + u) / 2)
+    elif r is None:
+        r = fs.empty_like(tensor_of(x)).uniform_(l, u)
+    y = _leaking(x, r)
+    return (y, _arrays.to_array(tensor_of(r), y._on_gpu)) if return_r else y
 
 
 @builtin(3, label="Gaussian")

@@ -12,8 +12,6 @@ from fusile.compat.chainer._builtin import builtin, expect, formulas
 from fusile.compat.chainer.utils import conv
 from fusile.nn import functional as nn
 
-Optional = Tensor | None
-
 
 def per_axis(value: Any, rank: int) -> tuple[int, ...]:
     found = tuple(value) if isinstance(value, tuple | list | np.ndarray) else (value,) * rank
@@ -35,14 +33,27 @@ def rows(x: Tensor, batch_axes: int = 1) -> Tensor:
     return x.reshape(*x.shape[:batch_axes], math.prod(x.shape[batch_axes:]))
 
 
-@builtin(3)
-def linear(x: Tensor, W: Tensor, b: Optional = None, n_batch_axes: int = 1) -> Tensor:
-    return nn.linear(rows(x, n_batch_axes), W, b)
+def _weight_for(x: Tensor, W: Tensor, b: Tensor | None) -> Tensor:
+    """The result has the input's dtype. The bias must have it too, but the weight need not."""
+    if b is not None:
+        expect(b.dtype == x.dtype, "the input and the bias must have one dtype", x, b)
+    expect(x.dtype.kind == W.dtype.kind == "f", "the input and the weight must be floats", x, W)
+    return W if W.dtype == x.dtype else W.astype(x.dtype)
+
+
+@builtin(3, promotes=True)
+def linear(x: Tensor, W: Tensor, b: Tensor | None = None, n_batch_axes: int = 1) -> Tensor:
+    return nn.linear(rows(x, n_batch_axes), _weight_for(x, W, b), b)
 
 
 @builtin(6)
 def bilinear(
-    e1: Tensor, e2: Tensor, W: Tensor, V1: Optional = None, V2: Optional = None, b: Optional = None
+    e1: Tensor,
+    e2: Tensor,
+    W: Tensor,
+    V1: Tensor | None = None,
+    V2: Tensor | None = None,
+    b: Tensor | None = None,
 ) -> Tensor:
     e1, e2 = rows(e1), rows(e2)
     y = nn.bilinear(e1, e2, W.transpose(2, 0, 1), b)
@@ -65,7 +76,7 @@ def _convolution(wanted: int | None) -> Any:
     def formula(
         x: Tensor,
         W: Tensor,
-        b: Optional = None,
+        b: Tensor | None = None,
         stride: Any = 1,
         pad: Any = 0,
         cover_all: bool = False,
@@ -76,7 +87,7 @@ def _convolution(wanted: int | None) -> Any:
         steps, margins, gaps = (per_axis(value, rank) for value in (stride, pad, dilate))
         if cover_all:
             x = conv.padded(x, steps, [0] * rank, True)
-        return CONVOLUTIONS[rank](x, W, b, steps, margins, gaps, groups)
+        return CONVOLUTIONS[rank](x, _weight_for(x, W, b), b, steps, margins, gaps, groups)
 
     return formula
 
@@ -85,7 +96,7 @@ def _deconvolution(wanted: int | None) -> Any:
     def formula(
         x: Tensor,
         W: Tensor,
-        b: Optional = None,
+        b: Tensor | None = None,
         stride: Any = 1,
         pad: Any = 0,
         outsize: Any = None,
@@ -100,7 +111,8 @@ def _deconvolution(wanted: int | None) -> Any:
         extras = [m - n for n, m in zip(usual, lengths)]
         fits = all(abs(extra) < step for extra, step in zip(extras, steps))
         expect(fits, f"no convolution turns the outsize {outsize} into the input's size", x, W)
-        y = TRANSPOSED[rank](x, W, b, steps, margins, [max(n, 0) for n in extras], groups, gaps)
+        W, surplus = _weight_for(x, W, b), [max(n, 0) for n in extras]
+        y = TRANSPOSED[rank](x, W, b, steps, margins, surplus, groups, gaps)
         return conv.cropped(y, [0] * rank, lengths).copy() if min(extras) < 0 else y
 
     return formula
@@ -109,6 +121,7 @@ def _deconvolution(wanted: int | None) -> Any:
 RANKS = {"1d": 1, "2d": 2, "3d": 3, "nd": None}
 TABLE = formulas(
     3,
+    promotes=True,
     **{f"convolution_{suffix}": _convolution(rank) for suffix, rank in RANKS.items()},
     **{f"deconvolution_{suffix}": _deconvolution(rank) for suffix, rank in RANKS.items()},
 )
@@ -126,12 +139,20 @@ def dilated_convolution_2d(
     return TABLE["convolution_2d"](x, W, b, stride, pad, cover_all, dilate)
 
 
-@builtin(3)
+@builtin(3, promotes=True)
 def depthwise_convolution_2d(
-    x: Tensor, W: Tensor, b: Optional = None, stride: Any = 1, pad: Any = 0
+    x: Tensor, W: Tensor, b: Tensor | None = None, stride: Any = 1, pad: Any = 0
 ) -> Tensor:
-    filters = W.swapaxes(0, 1).reshape(-1, 1, *W.shape[2:])
+    filters = _weight_for(x, W, b).swapaxes(0, 1).reshape(-1, 1, *W.shape[2:])
     return nn.conv2d(x, filters, b, stride, pad, groups=W.shape[1])
+
+
+@builtin(3, promotes=True)
+def local_convolution_2d(x: Tensor, W: Tensor, b: Tensor | None = None, stride: Any = 1) -> Tensor:
+    """Each place has filters of its own: `W` is `(outputs, *places, inputs, *window)`."""
+    windows = conv.columns(x, W.shape[4:], per_axis(stride, rank_of(x, 2)), (0, 0), (1, 1), False)
+    y = fs.einsum("ncijhw,ohwcij->nohw", windows, _weight_for(x, W, b)).copy()
+    return y if b is None else y + b
 
 
 @builtin()

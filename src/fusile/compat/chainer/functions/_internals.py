@@ -48,7 +48,9 @@ class _Activation(Function):
     _name: str
 
     def __init__(self, use_cudnn: Any = True, **options: Any) -> None:
-        self._options = options
+        """From Chainer 2 on, the first argument is the axis."""
+        is_axis = type(use_cudnn) is int and self._name.endswith("softmax")
+        self._options = options | ({"axis": use_cudnn} if is_axis else {})
 
     def __call__(self, *inputs: Any) -> Any:
         is_as_given = type(self).__module__ == __name__

@@ -39,7 +39,8 @@ def softmax_cross_entropy(
     is_mean = choice("reduce", reduce, "mean", "no") == "mean"
     if t.shape == x.shape and t.dtype.kind == "f":
         losses = nn.cross_entropy(x, t, reduction="none")
-        if choice("soft_target_loss", soft_target_loss, "cross-entropy", "kl-divergence")[0] == "k":
+        choice("soft_target_loss", soft_target_loss, "cross-entropy", "kl-divergence")
+        if soft_target_loss == "kl-divergence":
             losses = losses + fs.sum(t * fs.log(t + 1e-7), 1)
         return fs.sum(losses) / (losses.size if normalize else len(x)) if is_mean else losses
     expect(t.dtype.kind == "i" and x.ndim > 1, "expected scores and integer labels", x, t)
@@ -65,9 +66,8 @@ def sigmoid_cross_entropy(
 def huber_loss(x: Tensor, t: Tensor, delta: float, reduce: str = "sum_along_second_axis") -> Tensor:
     same_shapes(x, t)
     losses = nn.huber_loss(x, t, "none", delta)
-    return (
-        losses if choice("reduce", reduce, "sum_along_second_axis", "no") == "no" else losses.sum(1)
-    )
+    choice("reduce", reduce, "sum_along_second_axis", "no")
+    return losses if reduce == "no" else losses.sum(1)
 
 
 @builtin(2)

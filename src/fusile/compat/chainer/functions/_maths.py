@@ -1,6 +1,7 @@
 """Elementwise maths, reductions and products."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,17 +11,19 @@ import numpy as np
 import fusile as fs
 from fusile import Tensor
 from fusile.compat._common.gradients import extreme
+from fusile.compat._common.numpy_like import ufuncs
 from fusile.compat.chainer import utils
-from fusile.compat.chainer._builtin import ALL, builtin, expect, formulas, same_shapes
+from fusile.compat.chainer._builtin import ALL, builtin, expect, formulas, same_shapes, tensor_of
+from fusile.compat.chainer.variable import as_variable
 
-_AS_THE_ENGINE = (
-    "absolute arccos arcsin arctan arctanh cos cosh erf exp expm1 log log10 log1p log2 rsqrt sin "
-    "sinh sqrt square tan"
-)
-_STEPS = {"ceil": fs.ceil, "fix": fs.trunc, "floor": fs.floor, "sign": fs.sign}
+_AS_NAMED = """
+    absolute arccos arcsin arctan arctanh ceil cos cosh digamma erf erfc exp expm1 floor lgamma log
+    log10 log1p log2 rsqrt sign sin sinh sqrt square tan
+"""
 
 
 def _unary(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """With the name that Chainer gives the argument, and no options."""
     return lambda x: function(x)
 
 
@@ -56,18 +59,17 @@ def _fourier(transform: Callable[..., Tensor]) -> Callable[..., Any]:
 
 
 TABLE = {
-    **formulas(1, **{name: _unary(getattr(fs, name)) for name in _AS_THE_ENGINE.split()}),
-    **formulas(1, **{name: _unary(function) for name, function in _STEPS.items()}),
+    **formulas(1, **{name: _unary(getattr(fs, name)) for name in _AS_NAMED.split()}),
     **formulas(
         1,
         clip=lambda x, x_min, x_max: fs.clip(x, x_min, x_max),
-        erfc=lambda x: 1 - fs.erf(x),
-        ndtr=lambda x: (1 + fs.erf(x * math.sqrt(0.5))) / 2,
+        fix=lambda x: fs.trunc(x),
+        ndtr=lambda x: fs.erfc(x * -math.sqrt(0.5)) / 2,
         sum=lambda x, axis=None, keepdims=False: fs.sum(x, axis, keepdims=keepdims),
         prod=lambda x, axis=None, keepdims=False: fs.prod(x, axis, keepdims=keepdims),
         sum_to=lambda x, shape: utils.sum_to(x, shape),
-        cumsum=lambda x, axis=None: fs.cumsum(x.ravel() if axis is None else x, axis or 0),
-        cumprod=lambda x, axis=None: fs.cumprod(x.ravel() if axis is None else x, axis or 0),
+        cumsum=lambda x, axis=None: fs.cumsum(x, axis),
+        cumprod=lambda x, axis=None: fs.cumprod(x, axis),
         logsumexp=lambda x, axis=None: fs.logsumexp(x, axis),
         max=extreme(fs.max),
         min=extreme(fs.min),
@@ -88,19 +90,49 @@ TABLE = {
         maximum=lambda x1, x2: fs.where((x1 >= x2) | fs.isnan(x1), x1, x2),
         minimum=lambda x1, x2: fs.where((x1 <= x2) | fs.isnan(x1), x1, x2),
         arctan2=lambda x1, x2: fs.atan2(x1, x2),
-        fmod=lambda x, divisor: fs.sign(x) * (abs(x) % abs(divisor)),
+        fmod=lambda x, divisor: ufuncs.fmod(x, divisor),
         bias=lambda x, y, axis=1: x + _aligned(y, x, axis),
         scale=lambda x, y, axis=1: x * _aligned(y, x, axis),
-        matmul=_product,
         batch_matmul=batched_product,
+    ),
+    **formulas(
+        2,
+        promotes=True,
+        matmul=_product,
         tensordot=lambda a, b, axes=2: fs.tensordot(a, b, axes=axes),
     ),
     **formulas(3, linear_interpolate=lambda p, x, y: p * x + (1 - p) * y),
 }
 
 
+@builtin(2, promotes=True, label="CooMatMul")
+def _sparse_product(
+    data: Tensor, b: Tensor, a: utils.CooMatrix, transa: bool, transb: bool, transout: bool
+) -> Tensor:
+    rows, columns, (height, width) = tensor_of(a.row), tensor_of(a.col), a.shape
+    if transa:
+        rows, columns, height, width = columns, rows, width, height
+    b = b.mT if transb else b
+    expect(b.shape[:-1] == (*data.shape[:-1], width), f"a matrix of {a.shape} does not fit", b)
+    count, is_entry = math.prod(data.shape[:-1]), rows >= 0
+    picked = fs.take_along_axis(b, fs.where(is_entry, columns, 0)[..., None], -2)
+    terms = fs.where(is_entry[..., None], data[..., None] * picked, 0).reshape(-1, b.shape[-1])
+    places = fs.where(is_entry, rows, 0) + height * fs.arange(count)[:, None]
+    zeros = fs.zeros((count * height, b.shape[-1]), dtype=terms.dtype)
+    y = fs.index_add(zeros, 0, places.ravel(), terms).reshape(*b.shape[:-2], height, -1)
+    return (y.mT if transout else y).copy()
+
+
+def sparse_matmul(a: Any, b: Any, transa: bool = False, transb: bool = False) -> Any:
+    if isinstance(a, utils.CooMatrix) == isinstance(b, utils.CooMatrix):
+        raise ValueError("sparse_matmul takes one CooMatrix and one dense matrix")
+    if isinstance(a, utils.CooMatrix):
+        return _sparse_product(a.data, b, a, transa, transb, False)
+    return _sparse_product(b.data, a, b, not transb, not transa, True)
+
+
 def add(*xs: Any) -> Any:
-    return functools.reduce(lambda a, b: a + b, xs) if np.isscalar(xs[-1]) else _total(*xs)
+    return sum(xs[1:], as_variable(xs[0])) if np.isscalar(xs[-1]) else _total(*xs)
 
 
 @builtin(ALL, label="_ + _")
@@ -124,10 +156,17 @@ def average(x: Any, axis: Any = None, weights: Any = None, keepdims: bool = Fals
 mean = average
 
 
-@builtin(label="Einsum")
-def _contracted(operands: list[Tensor], subscripts: str) -> Tensor:
-    return fs.einsum(subscripts, *operands)
+@builtin(promotes=True, label="Einsum")
+def _contracted(operands: list[Tensor], subscripts: Any) -> Tensor:
+    if isinstance(subscripts, str):
+        return fs.einsum(subscripts, *operands)
+    pairs = itertools.chain.from_iterable(zip(operands, subscripts))
+    return fs.einsum(*pairs, *subscripts[len(operands) :])
 
 
-def einsum(subscripts: str, *operands: Any) -> Any:
-    return _contracted(operands, subscripts)
+def einsum(*operands: Any) -> Any:
+    """The subscripts come first as a string, or else as a list after each operand."""
+    if isinstance(operands[0], str):
+        return _contracted(operands[1:], operands[0])
+    output = operands[-1:] if len(operands) % 2 else ()
+    return _contracted(operands[:-1:2], operands[1::2] + output)

@@ -7,7 +7,7 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat._common.windows import MAXIMA, MEANS, TRANSPOSED
+from fusile.compat._common.windows import MAXIMA, TRANSPOSED, pooled
 from fusile.compat.chainer._builtin import builtin, choice, expect, formulas, tensor_of
 from fusile.compat.chainer.functions._connections import RANKS, per_axis, rank_of
 from fusile.compat.chainer.utils import conv
@@ -57,13 +57,8 @@ def _max_pooling(rank: int | None) -> Any:
 
 def _average_pooling(rank: int | None) -> Any:
     def formula(x: Tensor, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: Any = 0) -> Any:
-        sizes, steps, margins = _geometry(x, rank, ksize, stride, pad)
-
-        def pooled(values: Tensor) -> Tensor:
-            padded = conv.padded(values, steps, margins, False, pad_value or 0)
-            return MEANS[len(sizes)](padded, sizes, steps)
-
-        return pooled(x) / pooled(fs.ones_like(x[:1, :1])) if pad_value is None else pooled(x)
+        kind = "inner mean" if choice("pad_value", pad_value, 0, None) is None else "mean"
+        return pooled(x, kind, _geometry(x, rank, ksize, stride, pad), [0] * (x.ndim - 2))
 
     return formula
 
@@ -137,14 +132,14 @@ def spatial_pyramid_pooling_2d(x: Tensor, pyramid_height: int, pooling: Any = No
 
 def _region_maxima(x: Tensor, boxes: Any, images: Any, outsize: Any, inclusive: int) -> Tensor:
     """`boxes` are whole (top, left, bottom, right). A bin outside the image is -inf."""
-    pooled = []
+    regions = []
     for image, box in zip(images, boxes):
         spans = [(a, max(b + inclusive, a + 1)) for a, b in zip(box[:2], box[2:])]
         widths = [(max(-a, 0), max(b - n, 0)) for (a, b), n in zip(spans, x.shape[2:])]
         padded = fs.pad(x[image], [(0, 0), *widths], constant_values=-math.inf)
         region = padded[:, *[slice(a + p, b + p) for (a, b), (p, _) in zip(spans, widths)]]
-        pooled.append(nn.adaptive_max_pool2d(region, outsize))
-    return fs.stack(pooled) if pooled else fs.zeros((0, x.shape[1], *outsize), dtype=x.dtype)
+        regions.append(nn.adaptive_max_pool2d(region, outsize))
+    return fs.stack(regions) if regions else fs.zeros((0, x.shape[1], *outsize), dtype=x.dtype)
 
 
 def _whole(values: Any) -> Any:

@@ -7,31 +7,22 @@ import numpy as np
 import fusile as fs
 from fusile import Tensor
 from fusile.compat._common.formulas import depth_to_space, space_to_depth
+from fusile.compat._common.numpy_like import picking, shapes
 from fusile.compat.chainer import backend
 from fusile.compat.chainer._builtin import ALL, builtin, expect, formulas, tensor_of
 from fusile.compat.chainer.variable import Variable, as_variable
 
 
-def _plain(index: Any) -> Any:
-    if isinstance(index, list) and any(x is None or isinstance(x, slice) for x in index):
-        index = tuple(index)  # as NumPy used to read it
-    if isinstance(index, tuple):
-        return tuple(map(_plain, index))
-    return tensor_of(index) if isinstance(index, Variable | Tensor) else index
+def _plain(index: Any) -> tuple[Any, ...]:
+    """A list of anything but Python's integers stands for a tuple."""
+    is_old = isinstance(index, list) and not all(isinstance(x, int) for x in index)
+    parts = index if is_old or isinstance(index, tuple) else [index]
+    return tuple(tensor_of(x) if isinstance(x, Variable | Tensor) else x for x in parts)
 
 
 def _split_axis(x: Tensor, indices_or_sections: Any, axis: int, force_tuple: bool = True) -> Any:
     parts = fs.split(x, np.asarray(indices_or_sections).tolist(), axis)
     return tuple(parts) if force_tuple or len(parts) > 1 else parts[0]
-
-
-def _rollaxis(x: Tensor, axis: int, start: int = 0) -> Tensor:
-    axis, start = (k + x.ndim if k < 0 else k for k in (axis, start))
-    return fs.moveaxis(x, axis, start - (axis < start))
-
-
-def _pad(x: Tensor, pad_width: Any, mode: str, **keywords: Any) -> Tensor:
-    return fs.pad(x, np.asarray(pad_width).tolist(), mode, **keywords)
 
 
 def _permutate(x: Tensor, indices: Any, axis: int = 0, inv: bool = False) -> Tensor:
@@ -63,12 +54,6 @@ def _select_item(x: Tensor, t: Tensor) -> Tensor:
     return fs.take_along_axis(x, t[:, None], 1)[:, 0]
 
 
-def _dstack(xs: list[Tensor]) -> Tensor:
-    return fs.concat(
-        [x if x.ndim > 2 else x.reshape(*(1, 1, *x.shape)[-2:], 1) for x in xs], axis=2
-    )
-
-
 TABLE = {
     **formulas(
         1,
@@ -78,7 +63,7 @@ TABLE = {
         transpose=lambda x, axes=None: fs.transpose(x, axes),
         swapaxes=lambda x, axis1, axis2: fs.swapaxes(x, axis1, axis2),
         moveaxis=lambda x, source, destination: fs.moveaxis(x, source, destination),
-        rollaxis=_rollaxis,
+        rollaxis=lambda x, axis, start=0: shapes.rollaxis(x, axis, start),
         squeeze=lambda x, axis=None: fs.squeeze(x, axis),
         expand_dims=lambda x, axis: fs.expand_dims(x, axis=axis),
         broadcast_to=lambda x, shape: fs.broadcast_to(x, shape),
@@ -96,11 +81,11 @@ TABLE = {
         stack=lambda xs, axis=0: fs.stack(list(xs), axis=axis),
         hstack=lambda xs: fs.hstack(list(xs)),
         vstack=lambda xs: fs.vstack(list(xs)),
-        dstack=_dstack,
+        dstack=lambda xs: shapes.dstack(xs),
         tile=lambda x, reps: fs.tile(x, reps),
         repeat=lambda x, repeats, axis=None: fs.repeat(x, repeats, axis),
         cast=lambda x, typ: x.astype(np.dtype(typ)),
-        pad=_pad,
+        pad=lambda x, pad_width, mode, **keywords: shapes.pad(x, pad_width, mode, **keywords),
         permutate=_permutate,
         depth2space=depth_to_space,
         space2depth=space_to_depth,
@@ -124,9 +109,7 @@ def broadcast(*args: Tensor) -> Any:
 
 @builtin(2, label="ScatterAdd")
 def _scattered(a: Tensor, b: Tensor, slices: Any) -> Tensor:
-    places = fs.arange(a.size).reshape(a.shape)[_plain(slices)]
-    added = fs.broadcast_to(b, places.shape).ravel()
-    return fs.index_add(a.ravel(), 0, places.ravel(), added).reshape(a.shape)
+    return picking.added_at(a, _plain(slices), b)
 
 
 def scatter_add(a: Any, slices: Any, b: Any) -> Any:
@@ -139,4 +122,5 @@ def copy(x: Any, dst: Any) -> Any:
 
 def forget(func: Any, *xs: Any) -> Any:
     """The engine decides for itself what to keep and what to compute again."""
-    return func(*map(as_variable, xs))
+    ys = func(*map(as_variable, xs))
+    return ys[0] if isinstance(ys, tuple) and len(ys) == 1 else ys

@@ -11,6 +11,7 @@ from fusile.compat.chainer import initializers
 from fusile.compat.chainer.functions._sequences import layers
 from fusile.compat.chainer.link import Chain, ChainList, Link
 from fusile.compat.chainer.links._connections import Linear, weight
+from fusile.compat.chainer.variable import Variable
 
 
 class LSTMBase(Chain):
@@ -52,8 +53,9 @@ class LSTMBase(Chain):
             self.upward._initialize_params(math.prod(x.shape[1:]))
             self._initialize_params()
         gates = self.upward(x) if h is None else self.upward(x) + self.lateral(h)
-        zeros = fs.zeros((len(x), self.state_size), dtype=x.dtype) if c is None else None
-        return F.lstm(zeros if c is None else c, gates)
+        if c is None:
+            c = fs.zeros((len(x), self.state_size), dtype=x.dtype)
+        return F.lstm(c, gates)
 
 
 def _fill(array: Any, initializer: Any) -> None:
@@ -167,6 +169,9 @@ class NStepRNNBase(ChainList):
 
     ws = property(lambda self: self._all("w"))
     bs = property(lambda self: self._all("b"))
+
+    def init_hx(self, xs: Any) -> Variable:
+        return Variable(self.xp.zeros((len(self), len(xs), self.out_size), xs[0].dtype))
 
     def _run(self, state: list[Any], xs: Any) -> Any:
         options = self._mode, self.direction, self.dropout, False

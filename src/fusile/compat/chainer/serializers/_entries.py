@@ -73,8 +73,7 @@ class NpzDeserializer(_AtPath, Deserializer):
         return type(value)(item.decode() if isinstance(item, bytes) else item)
 
     def _is_ignored(self, key: str) -> bool:
-        names = self.ignore_names
-        tests = listed(names)
+        tests = listed(self.ignore_names)
         return any(test(key) if callable(test) else test == key for test in tests)
 
     def _check(self, key: str, entry: Any, value: Any) -> None:

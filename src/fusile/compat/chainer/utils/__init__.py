@@ -4,6 +4,7 @@ type_check    conditions on inputs
 argument      keyword options
 array         changes of shape
 conv          the geometry of convolutions
+sparse        sparse matrices
 walker_alias  draws from a fixed distribution
 """
 
@@ -14,11 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat.chainer.utils import argument, array, conv, type_check, walker_alias
+from fusile.compat.chainer.utils import argument, array, conv, sparse, type_check, walker_alias
 from fusile.compat.chainer.utils.conv import get_conv_outsize, get_deconv_outsize
+from fusile.compat.chainer.utils.sparse import CooMatrix, to_coo
 from fusile.compat.chainer.utils.walker_alias import WalkerAlias
 
 __all__ = [
+    "CooMatrix",
     "WalkerAlias",
     "argument",
     "array",
@@ -26,6 +29,8 @@ __all__ = [
     "conv",
     "get_conv_outsize",
     "get_deconv_outsize",
+    "sparse",
+    "to_coo",
     "type_check",
     "walker_alias",
 ]

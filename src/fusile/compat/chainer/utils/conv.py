@@ -52,7 +52,7 @@ def cropped(x: Tensor, starts: Any, lengths: Any) -> Tensor:
     return x[:, :, *[slice(p, p + n) for p, n in zip(starts, lengths)]]
 
 
-def im2col(
+def im2col_cpu(
     img: Any,
     kh: int,
     kw: int,
@@ -60,20 +60,21 @@ def im2col(
     sx: int,
     ph: int,
     pw: int,
+    pval: float = 0,
     cover_all: bool = False,
     dy: int = 1,
     dx: int = 1,
-    pval: float = 0,
+    out_h: int | None = None,
+    out_w: int | None = None,
 ) -> Any:
     found = columns(_arrays.to_tensor(img), (kh, kw), (sy, sx), (ph, pw), (dy, dx), cover_all, pval)
-    return _arrays.to_array(found.copy(), _arrays.is_on_gpu(img))
+    return _arrays.to_array(found[..., :out_h, :out_w].copy(), _arrays.is_on_gpu(img))
 
 
-def im2col_cpu(img: Any, *geometry: Any, **options: Any) -> Any:
-    """The seventh number is the padding's value."""
-    options |= {"pval": geometry[6]} if len(geometry) > 6 else {}
-    others: Any = geometry[:6] + geometry[7:]
-    return im2col(img, *others, **options)
+def im2col(img: Any, *geometry: Any, **options: Any) -> Any:
+    """As `im2col_cpu`, but without `pval`."""
+    others = geometry[6:]
+    return im2col_cpu(img, *geometry[:6], *([0, *others] if others else []), **options)
 
 
 def col2im(

@@ -8,9 +8,6 @@ _snapshots  checkpoints
 _watching   small ones that observe, check or draw the model
 """
 
-import sys
-
-from fusile.compat._common import paths
 from fusile.compat.chainer.training.extensions import _snapshots
 from fusile.compat.chainer.training.extensions._evaluator import Evaluator
 from fusile.compat.chainer.training.extensions._logs import LogReport, PlotReport, PrintReport
