@@ -12,7 +12,7 @@ from fusile.compat._common import files
 def read_idx(path: Any) -> Any:
     """An array of bytes in MNIST's format, which may be compressed."""
     whole = files.Reader.of(path)
-    contents = whole.take(whole.left)
+    contents = whole.rest()
     try:
         plain = gzip.decompress(contents) if contents[:1] == b"\x1f" else contents
     except (OSError, EOFError, zlib.error) as failure:

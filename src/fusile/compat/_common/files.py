@@ -71,6 +71,9 @@ class Reader:
         self.position += count
         return self._contents[self.position - count : self.position]
 
+    def rest(self) -> memoryview:
+        return self.take(self.left)
+
     def number(self, code: str) -> Any:
         """`code` is one of the `struct` module's."""
         return struct.unpack("<" + code, self.take(struct.calcsize("<" + code)))[0]

@@ -28,7 +28,7 @@ def reading(whole: files.Reader) -> Iterator[Any]:
     """The rest of a reader as an `h5py.File`. Any failure inside is blamed on the file."""
     h5py = missing.extra("h5py", "hdf5")
     try:
-        with h5py.File(io.BytesIO(whole.take(whole.left)), "r") as file:
+        with h5py.File(io.BytesIO(whole.rest()), "r") as file:
             yield file
     except _FAILURES as failure:
         whole.fail(f"it is not an HDF5 file of this kind, or is cut short or damaged ({failure})")
