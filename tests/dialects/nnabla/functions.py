@@ -226,3 +226,30 @@ def case_spectra():
 def case_augmentation_that_changes_nothing():
     x = leaf(wave(2, 1, 3, 4))
     return probed([], F.image_augmentation(x), F.random_crop(x), F.random_shift(x, (0, 0)))
+
+
+def case_settings_in_other_forms():
+    x, w = leaf(wave(2, 2, 4, 4)), leaf(wave(1, 2, 2, 2, phase=1))
+    mean, count = leaf(np.zeros(4, "f"), False), leaf(np.zeros(1, "f"), False)
+    return probed(
+        [x, w],
+        F.convolution(x, w, pad=(1.0, 1.0), stride=(2.0, 2.0)),
+        F.max_pooling(x, (2.0, 2.0), (2.0, 1.0)),
+        F.mean_subtraction(x, mean, count, -1),
+    )
+
+
+def case_edges():
+    x = leaf(wave(1, 2, 3, 3))
+    found = probed(
+        [x],
+        F.interpolate(x, output_size=(1, 2), half_pixel=True),
+        F.interpolate(x, output_size=(2, 1), half_pixel=True, mode="nearest"),
+        F.global_average_pooling(F.reshape(x, (1, 2, 9))),
+    )
+    return dict(found, **probed([], F.one_hot(leaf([[0, 3], [-3, 1], [1, -1]], False), (2, 3))))
+
+
+def case_the_odds_of_a_choice_have_a_gradient():
+    x, odds = leaf(wave(1, 3)), leaf(np.float32([[0, 1, 0]]))
+    return probed([x, odds], F.random_choice(x, odds, (2,)))

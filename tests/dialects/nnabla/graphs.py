@@ -198,3 +198,22 @@ def case_a_python_function_runs_once_for_each_forward():
         y.forward()
         y.backward()
     return {"y": y.d, "x": x.g, "other": other.g, "passes": swap.passes}
+
+
+def case_clearing_links_cuts_every_result_behind():
+    x = leaf(1, 2)
+    state = x * x
+    loss = F.sum(state * state)
+    loss.forward()
+    loss.clear_all_graph_links()
+    x.d += 1
+    later = F.sum(state * x)
+    later.forward()
+    later.backward()
+    return {"later": later.d, "x": x.g, "is cut": state.parent is None}
+
+
+def case_a_product_with_an_array_runs_at_once():
+    matrix = nn.NdArray(3, 2)
+    matrix.data = np.arange(6, dtype="f").reshape(3, 2)
+    return {"right": (matrix @ leaf(1, 2)).data, "left": (leaf(1, 2, 3) @ matrix).data}

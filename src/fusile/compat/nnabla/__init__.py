@@ -98,12 +98,12 @@ paths.provide(sys.modules[__name__], sys.modules[__name__], "variable", "_variab
 paths.provide(sys.modules[__name__], ext_utils, "contrib.context")
 
 
-def recompute(flag: bool = True) -> Any:
+def recompute(recompute_: bool = True) -> Any:
     """A hint about memory, like the two below. The compiler decides what to store."""
     return contextlib.nullcontext()
 
 
-def set_global_recompute(flag: bool) -> None:
+def set_global_recompute(recompute: bool) -> None:
     pass
 
 

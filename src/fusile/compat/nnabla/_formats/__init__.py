@@ -38,8 +38,7 @@ def encoded(parameters: Parameters, extension: str) -> bytes:
 
 def read_parameters(path: Any) -> Parameters:
     """The contents say which kind of file it is."""
-    whole, name = files.Reader.of(path), files.name_of(path)
-    contents = whole.take(whole.left)
+    contents, name = files.Reader.of(path).rest(), files.name_of(path)
     if contents[:2] != nnp.SIGNATURE:
         return _parameters(contents, name)
     members = nnp.members(files.Reader(contents, name), (".h5", ".protobuf"))

@@ -23,7 +23,7 @@ def members(source: files.Reader, suffixes: tuple[str, ...]) -> list[bytes]:
     """The contents of those with these suffixes, apart from solvers' states."""
     room = hdf5.BEST_RATIO * source.left
     try:
-        with zipfile.ZipFile(io.BytesIO(source.take(source.left))) as archive:
+        with zipfile.ZipFile(io.BytesIO(source.rest())) as archive:
             found = [x for x in archive.infolist() if x.filename.endswith(suffixes)]
             found = [x for x in found if "_optimizer." not in x.filename]
             if not found:

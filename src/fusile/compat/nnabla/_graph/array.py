@@ -65,8 +65,8 @@ class NdArray(Operators):
         "_tensor",
     )
 
-    def __init__(self, shape: Any = ()) -> None:
-        self._shape = as_shape(shape)
+    def __init__(self, shape: Any = (), *more_sizes: int) -> None:
+        self._shape = as_shape(shape if hasattr(shape, "__iter__") else (shape, *more_sizes))
         self._tensor: Any = None
         self._promise: Promise | None = _blank  # it overrules the tensor
         self._shown: weakref.ref[Any] | None = None  # the NumPy array that shares the tensor

@@ -14,12 +14,28 @@ import numpy as np
 import fusile as fs
 from fusile.compat.nnabla import context
 from fusile.compat.nnabla._graph.array import NdArray
-from fusile.compat.nnabla._graph.calls import Call, Fill, Op, Outline, Raw, by_type, outline
+from fusile.compat.nnabla._graph.calls import (
+    Call,
+    Error,
+    Fill,
+    Op,
+    Outline,
+    Raw,
+    Shape,
+    by_type,
+    outline,
+)
 from fusile.compat.nnabla._graph.operators import Operators
 from fusile.compat.nnabla._graph.runs import Run, Seen
 from fusile.compat.nnabla._graph.variable import Cell, Variable, as_variable, showing
 
 mode = SimpleNamespace(is_automatic=False, takes_gradients=True)
+
+# Settings for which one number stands for a sequence.
+_SEQUENCES = {"shape", "reps", "axes", "batch_axis"}
+# Those whose numbers are whole. Programs compute them with `/`.
+_WHOLE = _SEQUENCES | {"kernel", "pad", "stride", "dilation", "output_padding", "group", "shifts"}
+_WHOLE |= {"size", "output_size", "pad_width", "k", "num_groups"}
 
 
 def get_auto_forward() -> bool:
@@ -154,6 +170,25 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if hasattr(value, "__iter__") else value
 
 
+def _whole(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_whole, value))
+    return int(value) if type(value) is float else value
+
+
+def _settings(given: dict[str, Any], shapes: tuple[Shape, ...]) -> dict[str, Any]:
+    """In one form, however the program wrote them."""
+    settings = {name: _frozen(value) for name, value in given.items()}
+    for name in settings.keys() & _WHOLE:
+        value = _whole(settings[name])
+        settings[name] = (value,) if name in _SEQUENCES and type(value) is int else value
+    if settings.get("base_axis", 0) < 0:
+        settings["base_axis"] += len(shapes[0])
+        if settings["base_axis"] < 0:
+            raise Error(f"base_axis {given['base_axis']} is out of range for {shapes[0]}")
+    return settings
+
+
 def _input(op: Op, name: str, x: Any) -> Any:
     if isinstance(x, Operators):
         return x
@@ -171,7 +206,8 @@ def prepared(op: Op, args: Any, kwargs: Any) -> tuple[Call, list[Any], Outline]:
         for x in given if name == op.variadic else [] if given is None else [given]:
             names.append(name)
             inputs.append(_input(op, name, x))
-    settings, shapes = {k: _frozen(x) for k, x in bound.items()}, tuple([x.shape for x in inputs])
+    shapes = tuple([x.shape for x in inputs])
+    settings = _settings(bound, shapes)
     if op.fill is not None:
         op.fill(settings, *shapes)
     call = Call(op, tuple(settings.items()), tuple(names), context.device())

@@ -67,6 +67,8 @@ class Operators:
             return by_type["Affine"](self, other)
         if not self.ndim or not other.ndim:
             raise ValueError(f"@ needs at least one axis, got {self.shape} and {other.shape}")
+        if type(self) is not type(other):  # it runs at once, so no step may wait in a graph
+            return self._as_array() @ other._as_array()
         if other.ndim == 1:
             return (self @ other[:, None])[..., 0]
         if self.ndim == 1:
@@ -102,6 +104,9 @@ class Operators:
         shape = self.shape[:count] if is_leading else self.shape
         grids = np.indices(shape, sparse=True)
         return np.stack([np.broadcast_to(grid, shape)[parts] for grid in grids])
+
+    def _as_array(self) -> "Operators":
+        return self
 
     def _as_key(self) -> Any:
         """A mask is read now, since it decides a shape."""

@@ -99,6 +99,9 @@ class Variable(Operators):
     def g(self, value: Any) -> None:
         self._cell.grad.data = value
 
+    def _as_array(self) -> NdArray:
+        return self.data
+
     def _as_key(self) -> Any:
         key = self.data._as_key()
         return self if key is self.data else key
@@ -182,8 +185,10 @@ class Variable(Operators):
         self._alter()
 
     def clear_all_graph_links(self) -> None:
-        self._need_grad, self._parent, self._plan = self.need_grad, None, None
-        self._alter()
+        """Every result behind it becomes a leaf too, as truncated backpropagation needs."""
+        for y in [self, *[y for function in behind([self]) for y in function.outputs]]:
+            y._need_grad, y._parent, y._plan = y.need_grad, None, None
+            y._alter()
 
     def no_grad(self) -> Variable:
         """Gradients still reach its inputs, but not its parameters."""

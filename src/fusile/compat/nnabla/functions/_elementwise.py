@@ -9,7 +9,7 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat._common.formulas import round_away
+from fusile.compat._common.formulas import round_away, truncated_remainder
 from fusile.compat._common.gradients import straight_through, through
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Raw
@@ -57,6 +57,13 @@ def _tests(type_name: str, test: Formula) -> tuple[Any, Any]:
     return paired, function(f"{type_name}Scalar")(scalar)
 
 
+def _test(type_name: str, test: Formula) -> Any:
+    def unary(x0: Tensor) -> Tensor:
+        return as_numbers(test(x0))
+
+    return function(type_name)(unary)
+
+
 def _stepped(type_name: str, formula: Formula) -> Any:
     return _unary(type_name, straight_through(formula))
 
@@ -101,9 +108,9 @@ less_equal, less_equal_scalar = _tests("LessEqual", operator.le)
 logical_and, logical_and_scalar = _tests("LogicalAnd", lambda a, b: (a != 0) & (b != 0))
 logical_or, logical_or_scalar = _tests("LogicalOr", lambda a, b: (a != 0) | (b != 0))
 logical_xor, logical_xor_scalar = _tests("LogicalXor", lambda a, b: (a != 0) ^ (b != 0))
-logical_not = _unary("LogicalNot", lambda x: as_numbers(x == 0))
-isnan = _unary("IsNaN", lambda x: as_numbers(fs.isnan(x)))
-isinf = _unary("IsInf", lambda x: as_numbers(fs.isinf(x)))
+logical_not = _test("LogicalNot", lambda x: x == 0)
+isnan = _test("IsNaN", fs.isnan)
+isinf = _test("IsInf", fs.isinf)
 
 abs = _unary("Abs", lambda x: fs.where(x < 0, -x, x))
 exp, log, erf = _unary("Exp", fs.exp), _unary("Log", fs.log), _unary("Erf", fs.erf)
@@ -205,7 +212,7 @@ def mul_n(*x: Tensor) -> Tensor:
 
 @function("Mod2")
 def mod2(x0: Tensor, x1: Tensor, fmod: bool = False) -> Tensor:
-    return fs.copysign(fs.abs(x0) % fs.abs(x1), x0) if fmod else x0 % x1
+    return truncated_remainder(x0, x1) if fmod else x0 % x1
 
 
 @function("ResetNaN")

@@ -14,8 +14,7 @@ from fusile.nn import functional as N
 
 
 def _window(settings: dict[str, Any], x: Shape) -> None:
-    kernel = settings["kernel"] = tuple(map(int, settings["kernel"]))
-    default(settings, stride=kernel, pad=(0,) * len(kernel))
+    default(settings, stride=settings["kernel"], pad=(0,) * len(settings["kernel"]))
 
 
 def _on_planes(act: Callable[[Tensor], Tensor], x: Tensor, rank: int, channel_last: bool) -> Tensor:
@@ -72,13 +71,13 @@ def average_pooling(
 
 @function("GlobalAveragePooling")
 def global_average_pooling(x: Tensor) -> Tensor:
-    return fs.mean(x, axis=tuple(range(2, x.ndim)), keepdims=True)
+    return fs.mean(x, axis=tuple(range(2, x.ndim))).reshape(*x.shape[:2], 1, 1)
 
 
 @function("Unpooling")
 def unpooling(x: Tensor, kernel: Shape, channel_last: bool = False) -> Tensor:
     for axis, count in enumerate(kernel, -len(kernel) - channel_last):
-        x = fs.repeat(x, int(count), axis)
+        x = fs.repeat(x, count, axis)
     return x
 
 
@@ -104,7 +103,7 @@ def _interpolate(
         if is_centred:
             places = old / new * (steps + 0.5)
         else:
-            scale = (old - 1) / max(new - 1, 1) if align_corners else old / new
+            scale = 0 if new == 1 else (old - 1) / (new - 1) if align_corners else old / new
             places = fs.maximum(scale * (steps + 0.5) - 0.5, 0) if half_pixel else scale * steps
         low = fs.minimum(places.astype(fs.int64), old - 1)
         below, above = (fs.take(x, k, axis) for k in (low, fs.minimum(low + 1, old - 1)))
@@ -128,8 +127,8 @@ def interpolate(
             raise ValueError("interpolate needs a scale or an output_size")
         sizes = x.shape[: x.ndim - channel_last][-len(scale) :]
         output_size = [n * factor for n, factor in zip(sizes, scale)]
-    size = [int(n) for n in output_size]
-    return _interpolate(x, size, mode, align_corners, half_pixel, half_pixel_for_nn, channel_last)
+    options = mode, align_corners, half_pixel, half_pixel_for_nn, channel_last
+    return _interpolate(x, output_size, *options)
 
 
 @function("AffineGrid")

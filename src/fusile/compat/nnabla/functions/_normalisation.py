@@ -11,7 +11,7 @@ from fusile.compat._common.gradients import through
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Shape, State
 from fusile.compat.nnabla.functions._elementwise import relu
-from fusile.compat.nnabla.functions._settings import along, listed
+from fusile.compat.nnabla.functions._settings import along
 
 
 def _others(x: Tensor, *kept: int) -> Shape:
@@ -36,12 +36,7 @@ def _standardised(
     return (y, mean, variance) if output_stat else y
 
 
-def _lists(settings: dict[str, Any], *shapes: Shape) -> None:
-    for name in settings.keys() & {"axes", "batch_axis"}:
-        settings[name] = listed(settings[name])
-
-
-@function("BatchNormalization", _lists)
+@function("BatchNormalization")
 def batch_normalization(
     x: Tensor,
     beta: Tensor | None,
@@ -122,7 +117,7 @@ def tensor_normalization(
     return batch_normalization(x, beta, gamma, None, None, axes, 0.0, eps, True, output_stat)
 
 
-@function("LayerNormalization", _lists)
+@function("LayerNormalization")
 def layer_normalization(
     x: Tensor,
     beta: Tensor | None,
@@ -134,7 +129,7 @@ def layer_normalization(
     return _standardised(x, batch_axis, eps, output_stat, beta, gamma)
 
 
-@function("InstanceNormalization", _lists)
+@function("InstanceNormalization")
 def instance_normalization(
     x: Tensor,
     beta: Tensor | None,
@@ -147,7 +142,7 @@ def instance_normalization(
     return _standardised(x, (channel_axis, *batch_axis), eps, output_stat, beta, gamma)
 
 
-@function("GroupNormalization", _lists)
+@function("GroupNormalization")
 def group_normalization(
     x: Tensor,
     beta: Tensor | None,

@@ -71,7 +71,7 @@ def batch_cholesky(x: Tensor, upper: bool = False) -> Tensor:
 
 
 def _window(settings: dict[str, Any], x: Shape = (), *others: Shape) -> None:
-    rank = len(x) - settings["base_axis"] % max(len(x), 1) - 1
+    rank = len(x) - settings["base_axis"] - 1
     zeros, ones = (0,) * rank, (1,) * rank
     default(settings, pad=zeros, stride=ones, dilation=ones, output_padding=zeros)
 

@@ -6,6 +6,7 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor
 from fusile.compat._common import missing
+from fusile.compat._common.gradients import through
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Draw, Shape
 from fusile.compat.nnabla.functions._images import sampled
@@ -14,7 +15,6 @@ from fusile.compat.nnabla.functions._settings import (
     as_numbers,
     default,
     last_axis,
-    whole_shape,
 )
 from fusile.compat.nnabla.functions._shapes import inside
 
@@ -23,35 +23,35 @@ def _below(count: int, shape: Shape, draw: Draw) -> Tensor:
     return fs.minimum((draw("rand", shape) * count).astype(fs.int64), count - 1)
 
 
-@function("Rand", whole_shape)
+@function("Rand")
 def rand(low: float = 0, high: float = 1, shape: Any = (), seed: int = -1, *, draw: Draw) -> Any:
     return low + (high - low) * draw("rand", shape)
 
 
-@function("Randn", whole_shape)
+@function("Randn")
 def randn(mu: float = 0, sigma: float = 1, shape: Any = (), seed: int = -1, *, draw: Draw) -> Any:
     return mu + sigma * draw("randn", shape)
 
 
-@function("Randint", whole_shape)
+@function("Randint")
 def randint(low: int = 0, high: int = 1, shape: Any = (), seed: int = -1, *, draw: Draw) -> Any:
     if high <= low:
         raise ValueError(f"high must be above low, got {low} and {high}")
     return (int(low) + _below(int(high - low), shape, draw)).astype(fs.int32)
 
 
-@function("RandBinomial", whole_shape)
+@function("RandBinomial")
 def rand_binomial(
     n: int = 1, p: float = 0.5, shape: Any = (), seed: int = -1, *, draw: Draw
 ) -> Any:
     return fs.sum(as_numbers(draw("rand", (n, *shape)) < p), axis=0)
 
 
-@function("RandomChoice", whole_shape)
+@function("RandomChoice")
 def random_choice(
     x: Tensor, w: Tensor, shape: Any = (), replace: bool = True, seed: int = -1, *, draw: Draw
 ) -> Tensor:
-    """Entries of the last axis of `x`, with the odds `w`."""
+    """Entries of the last axis of `x`, with the odds `w`. Both get the gradient of a choice."""
     rows, count = x.shape[:-1], math.prod(shape)
     if replace:
         totals = fs.cumsum(w, -1)
@@ -59,7 +59,8 @@ def random_choice(
         index = fs.sum(totals[..., None, :-1] <= marks[..., None], axis=-1)
     else:
         index = fs.topk(w / -fs.log(draw("rand", x.shape)), count).indices
-    return fs.take_along_axis(x, index, -1).reshape(rows + (shape or (1,)))
+    chosen, odds = (fs.take_along_axis(each, index, -1) for each in (x, w))
+    return through(chosen, chosen + odds).reshape(rows + (shape or (1,)))
 
 
 def dropped(x: Tensor, p: float, draw: Draw) -> Tensor:

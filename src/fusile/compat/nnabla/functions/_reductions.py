@@ -86,7 +86,6 @@ cumsum, cumprod = _running("CumSum", fs.cumulative_sum), _running("CumProd", fs.
 
 def _every_axis(settings: dict[str, Any], x: Shape) -> None:
     default(settings, p=2.0, axes=tuple(range(len(x))))
-    settings["axes"] = listed(settings["axes"])
 
 
 @function("Norm", _every_axis)

@@ -21,11 +21,6 @@ def last_axis(settings: dict[str, Any], x: Shape = (), *others: Shape) -> None:
     default(settings, axis=len(x) - 1, axes=(len(x) - 1,))
 
 
-def whole_shape(settings: dict[str, Any], *inputs: Shape) -> None:
-    """Programs compute sizes with `/`."""
-    settings["shape"] = tuple(int(n) for n in listed(settings["shape"]))
-
-
 def same_rank(*tensors: Tensor) -> None:
     if len({x.ndim for x in tensors}) > 1:
         raise ValueError("inputs broadcast only if they have the same number of axes")

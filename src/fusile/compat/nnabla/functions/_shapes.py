@@ -18,12 +18,11 @@ from fusile.compat.nnabla.functions._settings import (
     default,
     last_axis,
     listed,
-    whole_shape,
 )
 from fusile.nn import functional as N
 
 
-@function("Reshape", whole_shape)
+@function("Reshape")
 def _reshape(x: Raw, shape: Shape = (), inplace: bool = True) -> Tensor:
     return x.reshape(shape)
 
@@ -45,7 +44,7 @@ def transpose(x: Tensor, axes: Shape) -> Tensor:
     return fs.permute_dims(x, axes)
 
 
-@function("Broadcast", whole_shape)
+@function("Broadcast")
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
     return fs.broadcast_to(x, shape)
 
@@ -57,7 +56,7 @@ def broadcast_to(x: Tensor, y: Tensor, axis: Any = None) -> Tensor:
     return fs.broadcast_to(y.reshape(y.shape + (1,) * trailing), x.shape)
 
 
-@function("Tile", lambda settings, x: settings.update(reps=listed(settings["reps"])))
+@function("Tile")
 def tile(x: Tensor, reps: Any) -> Tensor:
     return fs.tile(x, reps)
 
@@ -104,7 +103,7 @@ def flip(x: Tensor, axes: Any = None) -> Tensor:
 
 
 def _flat_widths(settings: dict[str, Any], x: Shape) -> None:
-    settings["pad_width"] = tuple(int(n) for pair in settings["pad_width"] for n in listed(pair))
+    settings["pad_width"] = tuple(n for pair in settings["pad_width"] for n in listed(pair))
 
 
 @function("Pad", _flat_widths)
@@ -148,15 +147,15 @@ def _flattened(coordinates: Any, shape: Shape) -> Tensor:
     return places
 
 
-@function("OneHot", whole_shape)
+@function("OneHot")
 def one_hot(x: Raw, shape: Shape) -> Tensor:
-    """The last axis of `x` has one coordinate for each axis of `shape`."""
+    """The last axis of `x` has one coordinate for each axis of `shape`. A stray one gives zeros."""
     if x.shape[-1:] != (len(shape),):
         raise ValueError(f"the last axis must have length {len(shape)} for the shape {shape}")
-    places = _flattened(fs.unstack(as_indices(x), axis=-1), shape)
-    return as_numbers(places[..., None] == fs.arange(math.prod(shape))).reshape(
-        x.shape[:-1] + shape
-    )
+    index, sizes = as_indices(x), fs.asarray(shape)
+    is_inside = fs.all((-sizes <= index) & (index < sizes), axis=-1, keepdims=True)
+    is_hot = _flattened(fs.unstack(index, axis=-1), shape)[..., None] == fs.arange(math.prod(shape))
+    return as_numbers(is_hot & is_inside).reshape(x.shape[:-1] + shape)
 
 
 @function("Gather", lambda settings, *shapes: default(settings, axis=0, batch_dims=0))

@@ -11,10 +11,10 @@ from fusile import Tensor
 from fusile.compat._common.gradients import through
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Raw, Shape, State
-from fusile.compat.nnabla.functions._settings import default, whole_shape
+from fusile.compat.nnabla.functions._settings import default
 
 
-@function("Constant", whole_shape)
+@function("Constant")
 def constant(val: float = 0, shape: Any = ()) -> Tensor:
     return fs.full(shape, val, dtype=fs.float32)
 

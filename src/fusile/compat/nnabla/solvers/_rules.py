@@ -173,9 +173,18 @@ class AdaBound(_Bounded):
 class AMSBound(AdaBound):
     _moments = AMSGRAD._moments
 
-    def __init__(self, *args: Any, bias_correction: bool = False, **kwargs: Any) -> None:
-        super().__init__(*args[:6], **kwargs)
-        self.info["bias_correction"] = bool(args[6] if args[6:] else bias_correction)
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        final_lr: float = 0.1,
+        gamma: float = 0.001,
+        bias_correction: bool = False,
+    ) -> None:
+        super().__init__(alpha, beta1, beta2, eps, final_lr, gamma)
+        self.info["bias_correction"] = bool(bias_correction)
 
 
 class Adamax(Solver):

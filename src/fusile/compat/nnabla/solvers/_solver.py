@@ -139,11 +139,13 @@ class Solver:
         _no_hooks(pre_hook, post_hook)
         _change(_scaled, [[x.grad] for x in self._touched().values()], (float(scale),))
 
-    def clip_grad_by_norm(self, norm: float, pre_hook: Any = None, post_hook: Any = None) -> None:
+    def clip_grad_by_norm(
+        self, clip_norm: float, pre_hook: Any = None, post_hook: Any = None
+    ) -> None:
         """Each parameter's by itself. A norm of 0 turns it off."""
         _no_hooks(pre_hook, post_hook)
-        if norm:
-            _change(_clipped, [[x.grad] for x in self._touched().values()], (float(norm),))
+        if clip_norm:
+            _change(_clipped, [[x.grad] for x in self._touched().values()], (float(clip_norm),))
 
     def _any(self, test: Callable[[Tensor], Tensor]) -> bool:
         found = [fs.any(test(x.grad._read())) for x in self._touched().values()]

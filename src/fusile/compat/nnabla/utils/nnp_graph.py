@@ -17,8 +17,7 @@ class NnpLoader:
     """Reads the file at once. Its parameters go in `scope`, or else in one of its own."""
 
     def __init__(self, filepath: Any, scope: Any = None, extension: str = ".nntxt") -> None:
-        whole, self._name = files.Reader.of(filepath), files.name_of(filepath)
-        contents = io.BytesIO(whole.take(whole.left))
+        contents, self._name = io.BytesIO(files.Reader.of(filepath).rest()), files.name_of(filepath)
         texts = nnp.members(files.Reader(contents.getbuffer(), self._name), (".nntxt", ".prototxt"))
         with self._blamed():
             self._message = nntxt.parse(b"\n".join(texts).decode())
