@@ -64,12 +64,13 @@ atexit.register(lambda: print("at exit", __name__))
     [
         (["app/exits.py", "--as", "x", "-h", "", "--", "a b"], "typed\n"),
         (["app/raises.py"], ""),
+        (["-c", "1 +"], ""),
         (["-mapp.exits", "-m"], ""),
         (["app", "1"], ""),
         (["-c", SHOW + "sys.exit('why')", "-c"], ""),
         (["-", "1"], SHOW),
     ],
-    ids=["arguments", "traceback", "module", "folder", "code", "standard input"],
+    ids=["arguments", "traceback", "syntax", "module", "folder", "code", "standard input"],
 )
 def test_a_program_runs_as_under_python(words, stdin, bytecode):
     write("app/exits.py", SHOW + "sys.exit(7)")
@@ -93,6 +94,13 @@ def test_ctrl_c(bytecode):
         out, err = process.communicate(timeout=60)
     assert (process.returncode, out) == (-signal.SIGINT, "tidied\n")
     assert err.count("KeyboardInterrupt") == 1 and "_cli" not in err
+
+
+def test_async_may_be_a_name(bytecode, command):
+    write("helper.py", "def f(async=False):\n    return async, 'async'\nasync def g(): pass")
+    write("main.py", "import helper\nprint(helper.f(async=1), helper.f(**{'async': 2}))")
+    assert outcome(*FUSILE, "run", "main.py") == (0, "(1, 'async') (2, 'async')\n", "")
+    assert command("check", ".") == (0, "No names missing in 2 files\n")
 
 
 def test_workers_have_the_dialects_and_the_old_names(bytecode):

@@ -81,4 +81,5 @@ def _converter(source: Path, dialect: str | None) -> tuple[str, Any]:
         converter = importlib.import_module(f"fusile.compat.{name}._conversion")
         if dialect or converter.recognises(source):
             return name, converter
-    raise ValueError(f"{str(source)!r} is not a file of {', '.join(_DIALECTS[:-1])} or chainer")
+    *others, last = _DIALECTS
+    raise ValueError(f"{str(source)!r} is not a file of {', '.join(others)} or {last}")

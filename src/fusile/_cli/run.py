@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import ast
 import builtins
 import functools
 import os
@@ -13,6 +14,7 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from fusile import compat
+from fusile.compat import _syntax
 
 _ALWAYS = ["chainer", "cudarray", "mxnet", "nnabla"]
 
@@ -77,7 +79,7 @@ def _starter(words: list[str], parser: argparse.ArgumentParser) -> Any:
         return lambda _: as_module(words[1])
     if first == "-c":
         _begin([first, *words[2:]], "")
-        return lambda names: exec(compile(words[1], "<string>", "exec", dont_inherit=True), names)
+        return lambda names: exec(_syntax.compiled(words[1], "<string>"), names)
     if first == "-":
         _begin(words, "")
         return functools.partial(_run_file, sys.stdin.buffer.read(), "<stdin>")
@@ -96,7 +98,7 @@ def _starter(words: list[str], parser: argparse.ArgumentParser) -> Any:
 
 def _run_file(contents: bytes, path: str, names: dict[str, Any]) -> None:
     names.update(__file__=path, __cached__=None)
-    exec(compile(contents, path, "exec", dont_inherit=True), names)
+    exec(_syntax.compiled(contents, path), names)
 
 
 def _begin(arguments: list[str], folder: str) -> None:
@@ -105,6 +107,7 @@ def _begin(arguments: list[str], folder: str) -> None:
 
 
 def _from_the_program(traceback: TracebackType | None) -> TracebackType | None:
-    while traceback is not None and traceback.tb_frame.f_code.co_filename == __file__:
+    ours = __file__, _syntax.__file__, ast.__file__
+    while traceback is not None and traceback.tb_frame.f_code.co_filename in ours:
         traceback = traceback.tb_next
     return traceback

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from fusile.compat import _syntax
+
 _SUFFIXES = (".py", ".pyw", ".ipynb")
 _SKIPPED = ("__pycache__", "node_modules", "site-packages")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
@@ -87,11 +89,11 @@ def _code_cells(contents: bytes) -> dict[int, str]:
 def _parse(text: str | bytes) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):  # old programs are full of escapes like "\d"
         try:
-            return ast.parse(text)
+            return _syntax.parse(text)
         except SyntaxError:
             if isinstance(text, bytes):
                 raise
         text = text.replace("\r\n", "\n")
         for pattern, python in _MAGICS:
             text = re.sub(pattern, python, text, flags=re.MULTILINE)
-        return ast.parse(text)
+        return _syntax.parse(text)

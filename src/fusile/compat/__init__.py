@@ -2,6 +2,7 @@
 
 _importing  makes an original's module names import as its dialect
 _habits     restores the names that old programs expect of NumPy and Python
+_syntax     lets `async` be a name again
 _common     is what several dialects need
 """
 
@@ -11,7 +12,7 @@ import multiprocessing.spawn
 import sys
 from typing import Any
 
-from fusile.compat import _habits, _importing
+from fusile.compat import _habits, _importing, _syntax
 from fusile.compat._common import versions
 
 __all__ = ["install"]
@@ -34,6 +35,7 @@ def install(name: str, version: str | None = None) -> None:
     _importing.provide(name)
     versions.chosen[name] = era
     _habits.restore()
+    _syntax.accept_in_imports()
     _reach_workers()
     _installed[name] = version
 

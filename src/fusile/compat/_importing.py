@@ -74,7 +74,10 @@ def _complete(module: ModuleType, seen: set[str]) -> None:
     seen.add(module.__name__)
     vars(module).setdefault("__path__", [])
     vars(module).setdefault("__getattr__", missing.names_of(_original_name(module)))
-    for value in list(vars(module).values()):
+    for name, value in list(vars(module).items()):
+        namesake = sys.modules.get(f"{module.__name__}.{name}") if callable(value) else None
+        if namesake and (alias := _original_name(namesake)).partition(".")[0] in _finder.names:
+            sys.modules[alias] = value = namesake  # or importing it would replace the function
         if _is_ours(value) and value.__name__ not in seen:
             _complete(value, seen)
 
