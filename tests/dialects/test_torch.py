@@ -1,6 +1,8 @@
 """The rules of PyTorch 0.1 to 0.3 that no release that still installs could record."""
 
 import copy
+import importlib
+import io
 import os
 import pickle
 import sys
@@ -340,3 +342,119 @@ def test_the_original_is_never_imported(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "torch", None)  # which makes importing it fail
     torch.save([nn.Linear(1, 1), torch.Size([1]), torch.FloatTensor], tmp_path / "m")
     assert isinstance(torch.load(tmp_path / "m")[0], nn.Linear)
+
+
+def test_numpy_gives_tensors_from_0_3_on(install):
+    assert (np.abs(-square()).type(), np.isnan(square()).sum()) == ("torch.FloatTensor", 0)
+    install("torch", "0.2")
+    assert type(np.abs(square())) is np.ndarray
+
+
+def test_arguments_that_later_releases_moved():
+    table, words = Variable(square()), Variable(torch.LongTensor([1, 1]))
+    close(F.embedding_bag(table, words, Variable(torch.LongTensor([0])), mode="sum"), [[6, 10]])
+    close(F.embedding(words, table, 1, 1)[0], [3 / 8, 5 / 8])
+    assert square().kthvalue(2, False)[0].tolist() == [2, 5]
+    assert square().median(keepdim=False)[0].tolist() == [1, 3]
+    assert nn.MaxPool2d(3).stride == 3
+
+
+def test_a_loss_for_each_row_of_several_labels():
+    labels = Variable(torch.LongTensor([[0, -1], [0, -1]]))
+    close(F.multilabel_margin_loss(Variable(square()), labels, reduce=False), [1, 1.5])
+
+
+@pytest.mark.parametrize(("padding", "slope"), [(-1, 2), (1, 0)])
+def test_an_embedding_lends_its_function(padding, slope):
+    layer, words = nn.Embedding(2, 1), Variable(torch.LongTensor([1]))
+    lookup, options = layer._backend.Embedding, (padding, None, 2, False, False)
+    lookup.apply(words, layer.weight, *options).sum().backward()
+    lookup(*options)(words, layer.weight).sum().backward()
+    assert layer.weight.grad.data.tolist() == [[0], [slope]]
+
+
+def test_a_static_backward_may_run_a_graph_of_its_own():
+    class Recomputed(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.x = x
+            return x * x
+
+        @staticmethod
+        def backward(ctx, slope):
+            again = Variable(ctx.x, requires_grad=True)
+            (again * again).backward(slope)
+            return again.grad
+
+    x = Variable(square(), requires_grad=True)
+    Recomputed.apply(x).sum().backward()
+    close(x.grad, 2 * square())
+    assert not x.grad.requires_grad
+    assert torch.autograd.gradcheck(lambda x: x > 0, [x])
+
+
+def through_a_file(x):
+    torch.save(x, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, through_a_file])
+@pytest.mark.parametrize("kind", [optim.Adam, optim.Adagrad, optim.LBFGS])
+def test_a_copied_optimizer_goes_on_as_the_first_does(kind, copied):
+    def step(x, optimizer):
+        def closure():
+            optimizer.zero_grad()
+            (loss := (x**4).sum()).backward()
+            return loss
+
+        optimizer.step(closure)
+        return x
+
+    x = nn.Parameter(square())
+    pair = x, kind([x], 0.5, *[2] * (kind is optim.LBFGS))
+    step(*pair)
+    twins = copied(pair)
+    close(step(*twins), step(*pair))
+
+
+def test_adagrad_has_sums_to_set_before_its_first_step():
+    optimizer = optim.Adagrad([x := nn.Parameter(torch.zeros(1))], 1)
+    optimizer.state[x]["sum"].fill_(16)
+    (3 * x).backward()
+    optimizer.step()
+    close(x, [-3 / 5])
+
+
+def test_a_module_named_like_its_function_imports_and_hides_nothing(install):
+    install("torch")
+    for path in ("autograd.gradcheck", "nn.utils.weight_norm", "nn.parallel.data_parallel"):
+        package, _, name = f"torch.{path}".rpartition(".")
+        inner = getattr(importlib.import_module(f"torch.{path}"), name)
+        assert getattr(importlib.import_module(package), name) is inner
+
+
+def test_tied_weights_load_under_either_name():
+    model = nn.Sequential(layer := nn.Linear(2, 2), layer)
+    model.load_state_dict(model.state_dict() | {"0.weight": square()})
+    close(layer.weight, square())
+
+
+def test_a_negative_target_adds_no_divergence():
+    close(F.kl_div(Variable(square()[0]), Variable(torch.Tensor([-1, 1]))), [-1])
+
+
+def test_a_backward_hook_is_never_skipped():
+    model = nn.Module()
+    model.forward = lambda x: {"y": x}
+    model.register_backward_hook(print)
+    with pytest.raises(NotImplementedError, match="backward hook and a dict"):
+        model(Variable(square()))
+
+
+@pytest.mark.parametrize("change", [{"_rule": nn.Linear}, {"param_groups": nn.ModuleList()}])
+def test_a_file_gives_an_optimizer_only_data(change, monkeypatch):
+    optimizer = optim.SGD([nn.Parameter(square())], 1)
+    state = optimizer.__getstate__() | change
+    monkeypatch.setattr(optim.SGD, "__getstate__", lambda self: state)
+    with pytest.raises(RuntimeError, match=r"replaces _rule|stands for a list"):
+        through_a_file(optimizer)

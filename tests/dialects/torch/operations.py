@@ -195,3 +195,9 @@ def case_distributions():
         "normal": lambda x: kinds.Normal(x[0], x[1].exp()).log_prob(Variable(noise(1, 3))),
     }
     return swept(table, noise(13, 2, 3))
+
+
+def case_a_list_of_sequences_indexes_several_axes():
+    x, rows = torch.arange(0, 9).float().view(3, 3), torch.LongTensor([0, 2])
+    keys = [[rows, rows], [[0, 1], [1, 2]], [slice(None), [2]], [2, 0]]
+    return {str(k): x[key].numpy() for k, key in enumerate(keys)}

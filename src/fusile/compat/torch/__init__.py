@@ -7,13 +7,12 @@ _operations     makes functions, methods and operators of them
 _methods        the other methods
 _creation, _storage, _printing
 _files          the checkpoint formats, behind `serialization` and `_conversion`
-autograd, nn, optim, utils, cuda, distributions, legacy, multiprocessing
+autograd, nn, optim, utils, backends, cuda, distributions, legacy, multiprocessing
                 are the original's packages
 """
 
 # ruff: noqa: F401
 
-from types import ModuleType
 from typing import Any
 
 from fusile.compat._common import missing, versions
@@ -23,6 +22,7 @@ from fusile.compat.torch import (
     _storage,
     _values,
     autograd,
+    backends,
     cuda,
     distributions,
     multiprocessing,
@@ -70,12 +70,6 @@ def numel(input: Any) -> int:
 
 def set_num_threads(count: int) -> None:
     """It changes nothing: FUSILE_NUM_THREADS sizes the engine's pool."""
-
-
-backends = ModuleType(f"{__name__}.backends")
-cudnn = ModuleType(f"{backends.__name__}.cudnn", "Its switches change nothing.")
-vars(cudnn).update(enabled=True, benchmark=False, deterministic=False, version=lambda: None)
-vars(backends).update(cudnn=cudnn)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""`fusile convert` for checkpoints. A whole model gives its `state_dict`."""
+"""`fusile convert` for checkpoints. A whole model or optimizer gives its `state_dict`."""
 
 import argparse
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fusile.compat._common import files
-from fusile.compat.torch import nn
+from fusile.compat.torch import nn, optim
 from fusile.compat.torch._files import reading, vocabulary
 from fusile.compat.torch._values import Value
 
@@ -37,7 +37,7 @@ def _plain(x: Any) -> Any:
     match x:
         case Value():
             return x._t.detach()
-        case nn.Module():
+        case nn.Module() | optim.Optimizer():
             return _plain(x.state_dict())
         case argparse.Namespace():
             return _plain(vars(x))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import fusile as fs
+from fusile.compat._common import versions
 from fusile.compat.torch import _printing, _storage
 from fusile.compat.torch._calling import lifted, lowered, run
 from fusile.compat.torch._ops.table import fitted, number_for, sizes_of
@@ -52,11 +53,15 @@ def _converted(x: Value, dtype: Any, device: str) -> Any:
 
 
 def _key(key: Any) -> Any:
-    if isinstance(key, tuple):
-        return tuple(map(_key, key))
-    if isinstance(key, Value):
-        return key._t != 0 if key._t.dtype == fs.uint8 else key._t
-    return lowered(key, [])
+    """As in the NumPy of the time, a list of anything but numbers has a part for each axis."""
+    is_several = isinstance(key, list) and not all(map(np.isscalar, key))
+    return tuple(map(_key_part, key)) if is_several or isinstance(key, tuple) else _key_part(key)
+
+
+def _key_part(part: Any) -> Any:
+    if isinstance(part, Value):
+        return part._t != 0 if part._t.dtype == fs.uint8 else part._t
+    return lowered(part, [])
 
 
 def _lined_up(x: fs.Tensor, key: Any) -> Any:
@@ -191,6 +196,15 @@ for _name, _dtype in DTYPES.items():
 
 @extending(Tensor)
 class _OfTensors(Tensor):
+    _cdata = property(id)  # by which programs tell whether two are one
+
+    def __array_wrap__(self, array: Any, *_: Any) -> Any:
+        """From 0.3 on, NumPy's functions give Tensors."""
+        if not array.ndim:
+            return array.item()
+        fits = versions.chosen["torch"] == "0.3" and array.dtype in (bool, *DTYPES.values())
+        return lifted(fs.asarray(array), False) if fits else array
+
     def new(self, *args: Any, **options: Any) -> Any:
         return class_of(self._t)(*args, **{"device": self.get_device()} | options)
 

@@ -41,8 +41,7 @@ class Checkpoint:
         self._name, self._map_location, self._find = files.name_of(path), map_location, find
         self._objects: dict[Any, Any] = {}
         self.unused = 0  # bytes after the checkpoint
-        reader = files.Reader.of(path)
-        self._contents = bytes(reader.take(reader.left))
+        self._contents = bytes(files.Reader.of(path).rest())
 
     def read(self) -> Any:
         try:

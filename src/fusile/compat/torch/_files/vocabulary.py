@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat.torch import _storage, nn
+from fusile.compat.torch import _storage, nn, optim
 from fusile.compat.torch._values import BY_NAME, Parameter, Size, Tensor, Variable
 
 _LARGEST_KEY = 256  # items, since hashing a nest of tuples has no limit of its own
@@ -103,7 +103,13 @@ def _no_backend() -> None:
 
 _TENSORS = {name: BY_NAME[name.replace(".cuda", "")] for name in BY_NAME}
 _STORAGES = {x.__name__: x for x in _storage.CLASSES.values()}
+OPTIMIZERS = {
+    kind: f"torch.optim.{name.lower()}"
+    for name in optim.__all__
+    if isinstance(kind := getattr(optim, name), type) and kind is not optim.Optimizer
+}
 _NAMES: dict[str, Any] = {
+    **{f"{module}.{kind.__name__}": kind for kind, module in OPTIMIZERS.items()},
     **{f"builtins.{x.__name__}": x for x in (dict, list, int, float, set, frozenset)},
     **{f"torch{place}.{name}": x for name, x in _STORAGES.items() for place in ("", ".cuda")},
     **_TENSORS,
@@ -136,6 +142,7 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     Size: lambda sizes=(): Size(_exactly(n, int) for n in _exactly(sizes, tuple, list)),
 }
 _RECORDS = (argparse.Namespace, nn.utils.WeightNorm)
+_OBJECTS = (*_RECORDS, *OPTIMIZERS)
 
 
 def find(module: str, name: str) -> Any:
@@ -148,7 +155,7 @@ def find(module: str, name: str) -> Any:
         return found
     raise Refused(
         f"it names {module[:100]}.{name[:100]}, and loading runs no code. A checkpoint may hold "
-        "tensors, arrays, plain data, and modules whose classes have been imported"
+        "tensors, arrays, plain data, optimizers, and modules whose classes have been imported"
     )
 
 
@@ -159,7 +166,7 @@ def _is_module_class(x: Any) -> bool:
 def make(maker: Any, arguments: Any, is_new_object: bool) -> Any:
     _exactly(arguments, tuple)
     if callable(maker):
-        if is_new_object and not arguments and (_is_module_class(maker) or maker in _RECORDS):
+        if is_new_object and not arguments and (_is_module_class(maker) or maker in _OBJECTS):
             return object.__new__(maker)
         if not isinstance(maker, nn.Module) and maker in _CALLS:
             return _CALLS[maker](*arguments)
@@ -172,6 +179,8 @@ def restore(target: Any, state: Any) -> None:
         nn.Module.__setstate__(target, _attributes(target, state))
     elif type(target) in _RECORDS:
         vars(target).update(_attributes(target, state))
+    elif type(target) in OPTIMIZERS:
+        target.__setstate__(_of_an_optimizer(_attributes(target, state)))
     elif isinstance(target, Variable):
         data, gradient, _, requires_grad, volatile = _exactly(state, tuple)
         Variable.__init__(target, data, _exactly(requires_grad, bool), _exactly(volatile, bool))
@@ -196,4 +205,17 @@ def _attributes(target: Any, state: Any) -> dict[str, Any]:
     for name in _exactly(state, dict):
         if inspect.isfunction(getattr(type(target), _exactly(name, str), None)):
             raise Refused(f"it replaces the method {name} of a {type(target).__name__}")
+    return state
+
+
+def _of_an_optimizer(state: dict[str, Any]) -> dict[str, Any]:
+    """It is rebuilt from these, so they must be plain containers."""
+    if private := [name for name in state if name.startswith("_")]:
+        raise Refused(f"it replaces {private[0][:100]} of an optimizer")
+    for value in _exactly(state.get("defaults", {}), dict).values():
+        _exactly(value, float, int, bool, tuple, list, type(None), np.float64, np.float32)
+    for group in _exactly(state["param_groups"], list):
+        _exactly(_exactly(group, dict)["params"], list)
+    for moments in _exactly(state["state"], dict, defaultdict).values():
+        _exactly(moments, dict)
     return state

@@ -9,6 +9,7 @@ import numpy as np
 
 from fusile.compat.torch import _storage, nn
 from fusile.compat.torch._files.reading import MAGIC_NUMBER, PROTOCOL_VERSION
+from fusile.compat.torch._files.vocabulary import OPTIMIZERS
 from fusile.compat.torch._values import Parameter, Size, Tensor, Variable
 
 _SYSTEM = {
@@ -23,6 +24,7 @@ def _rebuild_tensor() -> None:
 
 
 _NAMES: dict[Any, str] = {
+    **{kind: f"{module}\n{kind.__name__}" for kind, module in OPTIMIZERS.items()},
     _rebuild_tensor: "torch._utils\n_rebuild_tensor",
     Variable: "torch.autograd.variable\nVariable",
     Parameter: "torch.nn.parameter\nParameter",

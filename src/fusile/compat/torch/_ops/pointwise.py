@@ -4,13 +4,8 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat._common.formulas import round_away
+from fusile.compat._common.formulas import round_away, truncated_remainder
 from fusile.compat.torch._ops.table import Function, number_for, op, operand
-
-
-def _fmod(x: Any, y: Any) -> Tensor:
-    rest = fs.remainder(fs.abs(x), abs(y))
-    return fs.where(x < 0, 0 - rest, rest)
 
 
 def _divide(x: Any, y: Any) -> Tensor:
@@ -74,7 +69,7 @@ _BINARY: dict[str, Function] = {
     "mul": fs.multiply,
     "div": _divide,
     "pow": fs.pow,
-    "fmod": _fmod,
+    "fmod": truncated_remainder,
     "remainder": fs.remainder,
     "atan2": fs.atan2,
     "eq": fs.equal,

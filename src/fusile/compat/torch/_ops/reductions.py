@@ -101,7 +101,7 @@ def _topk(input: Tensor, k: int, dim: Any = None, largest: Any = True, sorted: A
 
 @op()
 def _kthvalue(input: Tensor, k: int, dim: Any = None, keepdim: Any = None) -> tuple[Tensor, ...]:
-    dim = _last(dim)
+    dim, keepdim = (-1, dim) if isinstance(dim, bool) else (_last(dim), keepdim)
     if not 1 <= k <= input.shape[dim]:
         raise RuntimeError(f"k must be from 1 to {input.shape[dim]}, got {k}")
     return _chosen(input, fs.take(fs.argsort(input, dim), [k - 1], dim), dim, keepdim)
@@ -110,7 +110,7 @@ def _kthvalue(input: Tensor, k: int, dim: Any = None, keepdim: Any = None) -> tu
 @op()
 def _median(input: Tensor, dim: int | None = None, keepdim: bool | None = None) -> Any:
     """The lower of the two in the middle. In 0.1 it was always along an axis."""
-    if dim is None and not is_first_era():
+    if dim is None and keepdim is None and not is_first_era():
         return fs.sort(input.reshape(-1))[(input.size - 1) // 2].copy()
     return _kthvalue(input, math.ceil(input.shape[_last(dim)] / 2), dim, keepdim)
 

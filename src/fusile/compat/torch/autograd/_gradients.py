@@ -1,9 +1,7 @@
 """`backward`, `grad`, and the methods of a Variable that concern them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 import fusile as fs
 from fusile.compat._common import missing
@@ -12,14 +10,14 @@ from fusile.compat.torch._values import Value, Variable, variable_of
 from fusile.compat.torch.autograd import _stochastic
 
 
-def _listed(values: Any) -> list[Any]:
+def listed(values: Any) -> list[Any]:
     return [values] if isinstance(values, Value) else list(values)
 
 
 def _roots(outputs: Any, gradients: Any, create_graph: Any) -> tuple[list[Any], list[Any], bool]:
     """The engine's outputs and their weights. Weights that are Variables ask for a graph."""
-    outputs = _listed(outputs)
-    gradients = [None] * len(outputs) if gradients is None else _listed(gradients)
+    outputs = listed(outputs)
+    gradients = [None] * len(outputs) if gradients is None else listed(gradients)
     if len(gradients) != len(outputs):
         raise RuntimeError(f"got {len(gradients)} gradients for {len(outputs)} Variables")
     roots, weights = [], []
@@ -70,42 +68,9 @@ def grad(
 ) -> tuple[Variable | None, ...]:
     missing.options("torch.autograd.grad", only_inputs=(only_inputs, True))
     roots, weights, create_graph = _roots(outputs, grad_outputs, create_graph)
-    targets = [x._t for x in _listed(inputs)]
+    targets = [x._t for x in listed(inputs)]
     found = fs.autograd.grad(roots, targets, weights, retain_graph, create_graph, allow_unused)
     return tuple(None if x is None else variable_of(x) for x in found)
-
-
-def gradcheck(
-    func: Callable[..., Any],
-    inputs: Sequence[Any],
-    eps: float = 1e-6,
-    atol: float = 1e-5,
-    rtol: float = 1e-3,
-    raise_exception: bool = True,
-) -> bool:
-    """Whether the Jacobians match central differences."""
-
-    def outputs() -> fs.Tensor:
-        return fs.concat([x._t.reshape(-1) for x in _listed(func(*inputs))])
-
-    def nudged(x: fs.Tensor, at: Any, step: float) -> Any:
-        before = x[at].copy()
-        x[at] = before + step
-        values = np.asarray(outputs())
-        x[at] = before
-        return values
-
-    for k, x in enumerate(inputs):
-        if isinstance(x, Variable) and x.requires_grad:
-            data, places = x.data._t, np.ndindex(x._t.shape)
-            slopes = [(nudged(data, at, eps) - nudged(data, at, -eps)) / (2 * eps) for at in places]
-            for y, wanted in zip(outputs(), np.transpose(slopes)):
-                (row,) = fs.autograd.grad(y, x._t, retain_graph=True, allow_unused=True)
-                if not np.allclose(0 if row is None else np.ravel(row), wanted, rtol, atol):
-                    if raise_exception:
-                        raise RuntimeError(f"the gradient for input {k} is not its slope")
-                    return False
-    return True
 
 
 class _Creator:

@@ -73,8 +73,7 @@ def _as_variable(x: Any) -> Any:
 
 def _on_tensors(backward: Callable[..., Any]) -> Callable[..., Any]:
     def on_tensors(*args: Any) -> Any:
-        with fs.enable_grad():  # for Variables that it makes itself
-            return backward(*[x.data if isinstance(x, Variable) else x for x in args])
+        return backward(*[x.data if isinstance(x, Variable) else x for x in args])
 
     return on_tensors
 
@@ -114,12 +113,15 @@ class _Bridge(fs.autograd.Function):
     def backward(engine: Any, *gradients: Any) -> Any:
         ctx, _, backward = engine.call
         ctx._saved = engine.saved_tensors
+        volatile = not fs.is_grad_enabled()
         try:
-            found = backward(*map(_as_variable, gradients))
+            with fs.enable_grad():  # for Variables that it makes itself
+                found = backward(*[x if x is None else variable_of(x, volatile) for x in gradients])
         finally:
             ctx._saved = ()
         found = found if isinstance(found, tuple | list) else (found,)
-        return None, *[x._t if isinstance(x, Value) else x for x in found]
+        tensors = [x._t if isinstance(x, Value) else x for x in found]
+        return None, *[x.detach() if volatile and isinstance(x, fs.Tensor) else x for x in tensors]
 
 
 def _call(ctx: Function, forward: Any, backward: Any, inputs: tuple[Any, ...]) -> Any:

@@ -4,6 +4,7 @@ _module, _hooks, _containers          `Module`, and the modules that hold others
 _layers, _convolutions, _recurrent    the layers
 functional, _losses                   the same as functions
 init, utils                           initialisers, clipping, weight norm and packed sequences
+parallel                              `DataParallel`
 """
 
 # ruff: noqa: F401
@@ -14,14 +15,12 @@ from typing import Any
 
 from fusile.compat._common import missing, paths
 from fusile.compat.torch._values import Parameter
-from fusile.compat.torch.nn import functional, init, utils
+from fusile.compat.torch.nn import functional, init, parallel, utils
 from fusile.compat.torch.nn._containers import (
     Container,
-    DataParallel,
     ModuleList,
     ParameterList,
     Sequential,
-    data_parallel,
 )
 from fusile.compat.torch.nn._convolutions import RANKED, _BatchNorm, _ConvNd, _InstanceNorm
 from fusile.compat.torch.nn._layers import (
@@ -49,6 +48,7 @@ from fusile.compat.torch.nn._recurrent import (
     RNNCell,
     RNNCellBase,
 )
+from fusile.compat.torch.nn.parallel import DataParallel
 
 globals().update(SIMPLE | RANKED)
 __getattr__: Callable[[str], Any] = missing.names_of(__name__)
@@ -60,5 +60,6 @@ _MODULES = (
 paths.provide(
     sys.modules[__name__],
     sys.modules[__name__],
-    *["parameter", "parallel", *[f"modules.{name}" for name in _MODULES.split()]],
+    "parameter",
+    *[f"modules.{name}" for name in _MODULES.split()],
 )

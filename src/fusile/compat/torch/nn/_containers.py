@@ -3,20 +3,18 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
-from fusile.compat.torch._values import Parameter
 from fusile.compat.torch.nn._module import Module
 
 
 class _List(Module):
     _table: ClassVar[str] = "_modules"
-    _kind: ClassVar[type] = Module
 
     def __init__(self, modules: Iterable[Any] | None = None) -> None:
         super().__init__()
         self.extend(() if modules is None else modules)
 
     def append(self, module: Any) -> Self:
-        self._register(self._table, str(len(self)), module, self._kind)
+        self._register(self._table, str(len(self)), module)
         return self
 
     def extend(self, modules: Iterable[Any]) -> Self:
@@ -36,7 +34,7 @@ class _List(Module):
         return list(self)[index]
 
     def __setitem__(self, index: int, module: Any) -> None:
-        self._register(self._table, list(vars(self)[self._table])[index], module, self._kind)
+        self._register(self._table, list(vars(self)[self._table])[index], module)
 
 
 class ModuleList(_List):
@@ -46,7 +44,7 @@ class ModuleList(_List):
 class ParameterList(_List):
     """A list whose parameters are members."""
 
-    _table, _kind = "_parameters", Parameter
+    _table = "_parameters"
 
     def __init__(self, parameters: Iterable[Any] | None = None) -> None:
         super().__init__(parameters)
@@ -74,28 +72,3 @@ class Container(Module):
         super().__init__()
         for name, module in modules.items():
             self.add_module(name, module)
-
-
-class DataParallel(Module):
-    """Runs `module` on the whole batch, where it is."""
-
-    def __init__(
-        self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0
-    ) -> None:
-        super().__init__()
-        self.module, self.dim = module, dim
-        self.device_ids, self.output_device = list(device_ids or ()), output_device
-
-    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        return self.module(*inputs, **kwargs)
-
-
-def data_parallel(
-    module: Module,
-    inputs: Any,
-    device_ids: Any = None,
-    output_device: Any = None,
-    dim: int = 0,
-    module_kwargs: Any = None,
-) -> Any:
-    return module(*inputs if isinstance(inputs, tuple) else (inputs,), **module_kwargs or {})

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, Self
 
+from fusile.compat._common import missing
 from fusile.compat.torch._values import Variable
 from fusile.compat.torch.autograd.function import Function
 
@@ -49,7 +50,8 @@ def _tapped(values: tuple[Any, ...], change: Callable[..., Any]) -> tuple[Any, .
 def call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A backward hook sees the gradients of the whole module's inputs and outputs."""
     hooks = list(module._backward_hooks.values())
-    seen: list[Any] = []
+    seen: list[Any] = []  # the outputs' gradients
+    count = sum(isinstance(x, Variable) and x.requires_grad for x in args)
 
     def at_inputs(gradients: Any) -> Any:
         for hook in hooks:
@@ -65,11 +67,14 @@ def call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
     for hook in list(module._forward_pre_hooks.values()):
         hook(module, args)
-    count = sum(isinstance(x, Variable) and x.requires_grad for x in args)
     result = module.forward(*_tapped(args, at_inputs) if hooks else args, **kwargs)
     if hooks:
-        is_many = isinstance(result, tuple)
-        result = _tapped(result, at_outputs) if is_many else _tapped((result,), at_outputs)[0]
+        if isinstance(result, Variable):
+            (result,) = _tapped((result,), at_outputs)
+        elif isinstance(result, tuple):
+            result = _tapped(result, at_outputs)
+        else:
+            missing.feature(f"torch.nn.Module with a backward hook and a {type(result).__name__}")
     for hook in list(module._forward_hooks.values()):
         hook(module, args, result)
     return result

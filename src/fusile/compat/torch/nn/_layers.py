@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import fusile as fs
@@ -61,6 +62,8 @@ class Settings(Layer):
         super().__init__()
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
+        if bound.arguments.get("stride", 1) is None:
+            bound.arguments["stride"] = bound.arguments["kernel_size"]
         for name, value in bound.arguments.items():
             if name == "weight":
                 self.register_buffer(name, value)
@@ -188,7 +191,24 @@ class PReLU(Layer, function=F.prelu):
         self.weight = Parameter(_creation.zeros(num_parameters).fill_(init))
 
 
-class Embedding(Layer, function=F.embedding):
+class _Lookup:
+    """What programs call, through a layer's `_backend`, to embed with a changed weight."""
+
+    @staticmethod
+    def apply(input: Any, weight: Any, padding_idx: Any, *options: Any) -> Any:
+        return Embedding._function(
+            input, weight, None if padding_idx == -1 else padding_idx, *options
+        )
+
+    def __init__(self, *options: Any) -> None:
+        self._options = options
+
+    def __call__(self, input: Any, weight: Any) -> Any:
+        return self.apply(input, weight, *self._options)
+
+
+class Embedding(Layer, function=for_variables(fs.nn.functional.embedding)):
+    _backend = SimpleNamespace(Embedding=_Lookup)
     _shown = ("num_embeddings", "embedding_dim")
 
     def __init__(
@@ -214,7 +234,7 @@ class Embedding(Layer, function=F.embedding):
             self.weight.data[self.padding_idx].zero_()
 
 
-class EmbeddingBag(Embedding, function=F.embedding_bag):
+class EmbeddingBag(Embedding, function=for_variables(fs.nn.functional.embedding_bag)):
     def __init__(
         self,
         num_embeddings: int,

@@ -18,17 +18,6 @@ def _binary_cross_entropy(input: Tensor, target: Tensor, weight: Any, reduction:
     return {"mean": fs.mean, "sum": fs.sum, "none": fs.positive}[reduction](terms)
 
 
-def _multilabel_margin_loss(input: Tensor, target: Tensor, reduction: str) -> Tensor:
-    """Each row of `target` lists its classes, up to the first negative entry."""
-    classes = input.shape[-1]
-    is_listed = fs.cumsum(target < 0, -1) == 0
-    is_true = fs.any((target[..., None] == fs.arange(classes)) & is_listed[..., None], -2)
-    scores = fs.take_along_axis(input, fs.where(is_listed, target, 0))
-    gaps = fs.relu(1 - scores[..., None] + input[..., None, :])
-    terms = fs.sum(fs.where(is_listed[..., None] & ~is_true[..., None, :], gaps, 0), (-2, -1))
-    return (fs.mean(terms) if reduction == "mean" else fs.sum(terms)) / classes
-
-
 _AVERAGE = {"size_average": True}
 _WEIGHTED = {"weight": None, **_AVERAGE}
 _OF_LABELS = _WEIGHTED | {"ignore_index": -100}
@@ -57,10 +46,7 @@ TABLE: dict[str, tuple[str, tuple[str, ...], dict[str, Any]]] = {
         {"log_input": True, "full": False, **_AVERAGE, "eps": 1e-8},
     ),
 }
-_OWN: dict[str, Callable[..., Tensor]] = {
-    "binary_cross_entropy": _binary_cross_entropy,
-    "multilabel_margin_loss": _multilabel_margin_loss,
-}
+_OWN: dict[str, Callable[..., Tensor]] = {"binary_cross_entropy": _binary_cross_entropy}
 _WITH_LABELS = {"nll_loss", "cross_entropy", "multi_margin_loss", "multilabel_margin_loss"}
 
 
@@ -74,6 +60,8 @@ def _target_for(name: str, input: Tensor, target: Tensor) -> Tensor:
         return target.reshape(-1)
     if name not in ("margin_ranking_loss", "hinge_embedding_loss"):
         same_type(input, target)
+    if name == "kl_div":  # a negative target costs nothing
+        target = fs.relu(target)
     if target.size == input.size:
         return target if target.shape == input.shape else target.reshape(input.shape)
     if name != "margin_ranking_loss":

@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import fusile as fs
 from fusile.compat.torch._ops.table import fitted
-from fusile.compat.torch._values import Parameter, Tensor, Value, Variable
+from fusile.compat.torch._values import Parameter, Tensor, Value
+from fusile.compat.torch.autograd.gradcheck import zero_gradients
 from fusile.compat.torch.nn import _hooks
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
@@ -32,6 +33,7 @@ class Module:
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         own = vars(self)
         own.update({name: OrderedDict() for name in _MEMBERS + _HOOKS}, **state)
+        own.pop("_backend", None)  # an old file's, which would hide a layer's
         own["_mode"] = fs.nn.Module().train(bool(own.pop("training", True)))
 
     @property
@@ -62,41 +64,39 @@ class Module:
 
     # Attributes
 
-    def _table_with(self, name: str) -> Any:
+    def _table_with(self, name: str) -> str | None:
         own = vars(self)
-        for key in _MEMBERS:
-            if name in own.get(key, ()):
-                return own[key]
+        for table in _MEMBERS:
+            if name in own.get(table, ()):
+                return table
         return None
 
     def __getattr__(self, name: str) -> Any:
         if (table := self._table_with(name)) is None:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return table[name]
+        return vars(self)[table][name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         table = self._table_with(name)
         if isinstance(value, Parameter):
-            self._register("_parameters", name, value, Parameter)
-        elif isinstance(value, Module) and (table is None or table is not self._parameters):
-            self._register("_modules", name, value, Module)
-        elif table is None:
+            table = "_parameters"
+        elif isinstance(value, Module) and table != "_parameters":
+            table = "_modules"
+        if table is None:
             object.__setattr__(self, name, value)
         else:
-            key = next(key for key in _MEMBERS if vars(self)[key] is table)
-            self._register(
-                key, name, value, {"_parameters": Parameter, "_modules": Module}.get(key)
-            )
+            self._register(table, name, value)
 
     def __delattr__(self, name: str) -> None:
         if (table := self._table_with(name)) is None:
             object.__delattr__(self, name)
         else:
-            del table[name]
+            del vars(self)[table][name]
 
-    def _register(self, key: str, name: str, value: Any, kind: type | None) -> None:
+    def _register(self, key: str, name: str, value: Any) -> None:
         if key not in vars(self):
             raise AttributeError(f"cannot set {name!r} before Module.__init__() is called")
+        kind = {"_parameters": Parameter, "_modules": Module}.get(key)
         if value is not None and not isinstance(value, kind or Value):
             wanted = (kind or Tensor).__name__
             raise TypeError(f"{name!r} must be a {wanted} or None, got {type(value).__name__}")
@@ -105,15 +105,15 @@ class Module:
         vars(self)[key][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        self._register("_parameters", name, param, Parameter)
+        self._register("_parameters", name, param)
 
     def register_buffer(self, name: str, tensor: Any) -> None:
-        self._register("_buffers", name, tensor, None)
+        self._register("_buffers", name, tensor)
 
     def add_module(self, name: str, module: Module | None) -> None:
         if name not in self._modules and hasattr(self, name):
             raise KeyError(f"the attribute {name!r} already exists")
-        self._register("_modules", name, module, Module)
+        self._register("_modules", name, module)
 
     # Members
 
@@ -159,19 +159,17 @@ class Module:
             if x is not None:
                 state[prefix + name] = x if keep_vars else x.data
         state.update({prefix + name: x for name, x in self._buffers.items() if x is not None})
+        options = {"keep_vars": True} if keep_vars else {}  # an override may be older than it
         for name, child in self._modules.items():
             if child is not None:
-                child.state_dict(
-                    state, f"{prefix}{name}.", **{"keep_vars": True} if keep_vars else {}
-                )
+                child.state_dict(state, f"{prefix}{name}.", **options)
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """If anything does not fit, nothing changes."""
         own = self.state_dict()
-        unexpected, missing = (
-            [k for k in a if k not in b] for a, b in [(state_dict, own), (own, state_dict)]
-        )
+        unexpected = [name for name in state_dict if name not in own]
+        missing = [name for name in own if name not in state_dict]
         if strict and (unexpected or missing):
             raise KeyError(
                 f"state_dict has unexpected keys {unexpected} and missing keys {missing}"
@@ -183,7 +181,7 @@ class Module:
                 raise TypeError(f"{name!r} must be a tensor, got {type(value).__name__}")
             if value._t.size != target.size:
                 raise RuntimeError(f"{name!r} has size {value._t.shape}, not {target.shape}")
-            copies.append((target, fs.stop_gradient(fitted(target, value._t, in_place=True))))
+            copies.append((target, fitted(target, value._t.detach(), in_place=True)))
         for target, value in copies:
             target.copy_(value)
 
@@ -238,13 +236,6 @@ class Module:
         lines = "".join(f"({name}): {child!r}\n" for name, child in self._modules.items())
         inside = "\n" + textwrap.indent(lines, "  ") if lines else self._describe()
         return f"{type(self).__name__}({inside})"
-
-
-def zero_gradients(variables: Iterable[Variable]) -> None:
-    """The gradients stay, so their parameters still get momentum and decay."""
-    for variable in variables:
-        if (gradient := variable._t.grad) is not None:
-            gradient.detach_().zero_()
 
 
 def _joined(prefix: str, name: str) -> str:

@@ -18,7 +18,7 @@ _UNCHANGED = """
     avg_pool1d avg_pool2d avg_pool3d max_pool1d max_pool2d max_pool3d lp_pool1d lp_pool2d
     max_unpool1d max_unpool2d max_unpool3d adaptive_avg_pool1d adaptive_avg_pool2d
     adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d
-    batch_norm bilinear embedding embedding_bag normalize cosine_similarity pixel_shuffle pad
+    batch_norm bilinear normalize cosine_similarity pixel_shuffle pad
     triplet_margin_loss
 """
 _WITH_WEIGHTS = "linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
@@ -42,6 +42,31 @@ def _off_by_default(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     drop.__name__ = function.__name__
     return drop
+
+
+def _embedding(
+    input: Tensor,
+    embedding_matrix: Tensor,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    options = max_norm, norm_type, scale_grad_by_freq, sparse
+    return _engine.embedding(input, embedding_matrix, None, *options)
+
+
+def _embedding_bag(
+    embedding_matrix: Tensor,
+    indices: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+) -> Tensor:
+    options = max_norm, norm_type, scale_grad_by_freq, mode
+    return _engine.embedding_bag(indices, embedding_matrix, offsets, *options)
 
 
 def _affine_grid(theta: Tensor, size: Any) -> Tensor:
@@ -77,7 +102,7 @@ _FUNCTIONS = [
     *[_with_weight(getattr(_engine, name)) for name in _WITH_WEIGHTS.split()],
     *map(_off_by_default, (_engine.dropout, _engine.dropout2d, _engine.dropout3d)),
     *map(_losses.loss, _losses.TABLE),
-    *(_affine_grid, _grid_sample, _pairwise_distance),
+    *(_embedding, _embedding_bag, _affine_grid, _grid_sample, _pairwise_distance),
     *(_upsample, _upsample_nearest, _upsample_bilinear),
 ]
 _PROVIDED = {x.__name__: x for x in map(for_variables, _FUNCTIONS)}

@@ -38,4 +38,5 @@ __all__ = [
     "optimizer",
 ]
 
-paths.provide(sys.modules[__name__], sys.modules[__name__], *map(str.lower, __all__[:-2]))
+_MODULES = "asgd lbfgs sgd adadelta adagrad adam adamax rmsprop rprop"
+paths.provide(sys.modules[__name__], sys.modules[__name__], *_MODULES.split())

@@ -69,7 +69,8 @@ def _optimizer(name: str, rule: type, **defaults: Any) -> Any:
             raise TypeError(f"{name} takes params, {', '.join(defaults)}")
         Delegating.__init__(self, params, options)
 
-    return type(name, (Delegating,), {"__init__": __init__, "_rule": rule, "__module__": __name__})
+    members = {"__init__": __init__, "_rule": rule, "_defaults": defaults, "__module__": __name__}
+    return type(name, (Delegating,), members)
 
 
 _MOMENTS: dict[str, Any] = {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0}
@@ -79,7 +80,7 @@ SGD = _optimizer(
 )
 Adam = _optimizer("Adam", _Adam, lr=1e-3, **_MOMENTS)
 Adamax = _optimizer("Adamax", fs.optim.Adamax, lr=2e-3, **_MOMENTS)
-Adagrad = _optimizer("Adagrad", fs.optim.Adagrad, lr=1e-2, lr_decay=0, weight_decay=0)
+_Adagrad = _optimizer("Adagrad", fs.optim.Adagrad, lr=1e-2, lr_decay=0, weight_decay=0)
 Adadelta = _optimizer("Adadelta", fs.optim.Adadelta, lr=1.0, rho=0.9, eps=1e-6, weight_decay=0)
 RMSprop = _optimizer(
     "RMSprop",
@@ -93,3 +94,16 @@ RMSprop = _optimizer(
 )
 ASGD = _optimizer("ASGD", _ASGD, lr=1e-2, lambd=1e-4, alpha=0.75, t0=1e6, weight_decay=0)
 Rprop = _optimizer("Rprop", _Rprop, lr=1e-2, etas=(0.5, 1.2), step_sizes=(1e-6, 50))
+
+
+class Adagrad(_Adagrad):  # type: ignore[misc, valid-type]
+    """Its sums are there before the first step, so programs can set them."""
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        for parameter in self.param_groups[-1]["params"]:
+            self.state[parameter] = {"step": 0, "sum": parameter.data.clone().zero_()}
+
+    def share_memory(self) -> None:
+        for state in self.state.values():
+            state["sum"].share_memory_()

@@ -104,9 +104,10 @@ class ReduceLROnPlateau(fs.optim.lr_scheduler.ReduceLROnPlateau):
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        holder = fs.optim.Optimizer([fs.zeros(1)], {})
+        holder = fs.optim.Optimizer([fs.zeros(1)], {})  # the engine checks the type
         holder.param_groups = optimizer.param_groups
         super().__init__(holder, mode, factor, patience, *args, **kwargs)
+        self.optimizer: Any = optimizer
         self.verbose, self.last_epoch = verbose, -1
 
     def step(self, metrics: Any, epoch: int | None = None) -> None:

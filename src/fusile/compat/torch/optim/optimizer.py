@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import fusile as fs
 from fusile.compat.torch._values import Tensor, Value, Variable, tensor_of
-from fusile.compat.torch.nn._module import zero_gradients
+from fusile.compat.torch.autograd.gradcheck import zero_gradients
 
 required: Any = object()  # the default of an option that has none
 
@@ -32,6 +32,8 @@ class _Group(dict):
 class Optimizer:
     """`params` is an iterable of Variables, or of dictionaries that have them under "params"."""
 
+    _group: ClassVar[type] = dict
+
     def __init__(self, params: Any, defaults: dict[str, Any]) -> None:
         if isinstance(params, Value):
             raise TypeError("an optimizer takes an iterable of Variables, not a single one")
@@ -53,7 +55,7 @@ class Optimizer:
                 raise ValueError("a Variable that is a result cannot be optimized")
         if not set(params).isdisjoint(self._parameters()):
             raise ValueError("a parameter is in more than one group")
-        group = _Group({"params": params} | self.defaults | param_group | {"params": params})
+        group = self._group({"params": params} | self.defaults | param_group | {"params": params})
         if lacking := [name for name, value in group.items() if value is required]:
             raise ValueError(f"{type(self).__name__} needs a value for {lacking[0]}")
         self.param_groups.append(group)
@@ -136,12 +138,29 @@ class _Translated(MutableMapping):
 class Delegating(Optimizer):
     """Has one of the engine's optimizers make each step."""
 
+    _group = _Group
     _rule: ClassVar[type[Any]]
+    _defaults: ClassVar[dict[str, Any]]
 
     def __init__(self, params: Any, defaults: dict[str, Any]) -> None:
         given = {name: 0 if value is required else value for name, value in defaults.items()}
         self._engine = self._rule([fs.zeros(1)], **given)  # which checks the options
         super().__init__(params, defaults)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The engine knows a parameter by its tensor, which a copy does not keep."""
+        return {name: x for name, x in vars(self).items() if name != "_engine"} | {
+            "defaults": {name: x for name, x in self.defaults.items() if x is not required},
+            "param_groups": list(map(dict, self.param_groups)),
+            "state": {parameter: dict(state) for parameter, state in self.state.items()},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        others = dict(state)
+        defaults = self._defaults | others.pop("defaults", {})
+        Delegating.__init__(self, others.pop("param_groups"), defaults)
+        self.state = others.pop("state")
+        vars(self).update(others)
 
     @property
     def state(self) -> Any:

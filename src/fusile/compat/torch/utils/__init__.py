@@ -1,5 +1,10 @@
-"""`data` has datasets and the loader, and `model_zoo` finds published checkpoints."""
+"""`torch.utils`.
 
-from fusile.compat.torch.utils import data, model_zoo
+data        datasets and the loader
+model_zoo   published checkpoints
+backcompat  switches that programs of 0.2 set
+"""
 
-__all__ = ["data", "model_zoo"]
+from fusile.compat.torch.utils import backcompat, data, model_zoo
+
+__all__ = ["backcompat", "data", "model_zoo"]

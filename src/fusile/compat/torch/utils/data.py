@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import fusile as fs
-from fusile.compat._common import paths
+from fusile.compat._common import missing, paths
 from fusile.compat.torch._calling import lifted
 from fusile.compat.torch._values import Value, tensor_of
 
@@ -76,14 +76,13 @@ def _widened(x: Any) -> Any:
 
 class DataLoaderIter:
     def __init__(self, loader: "DataLoader") -> None:
-        dataset, batches, workers = loader.dataset, loader.batch_sampler, loader.num_workers
+        dataset, batches = loader.dataset, loader.batch_sampler
         options: Any = {"batch_sampler": batches, "collate_fn": loader.collate_fn}
         is_plain = getattr(type(dataset), "__getitem__", None) is TensorDataset.__getitem__
         if is_plain and loader.collate_fn is default_collate:
             dataset, options = _Rows(dataset), {"batch_size": None, "sampler": batches}
-        self._batches: Iterator[Any] = iter(
-            fs.data.DataLoader(dataset, num_workers=workers, **options)
-        )
+        options.update(num_workers=loader.num_workers, worker_init_fn=loader.worker_init_fn)
+        self._batches: Iterator[Any] = iter(fs.data.DataLoader(dataset, **options))
         self._sampler = batches
 
     def __iter__(self) -> Iterator[Any]:
@@ -112,7 +111,10 @@ class DataLoader:
         collate_fn: Callable[[Any], Any] = default_collate,
         pin_memory: bool = False,
         drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], Any] | None = None,
     ) -> None:
+        missing.options("torch.utils.data.DataLoader", timeout=(timeout, 0))
         if batch_sampler is not None and (
             batch_size != 1 or shuffle or sampler is not None or drop_last
         ):
@@ -126,6 +128,7 @@ class DataLoader:
         self.dataset, self.sampler, self.batch_sampler = dataset, sampler, batch_sampler
         self.batch_size, self.num_workers, self.collate_fn = batch_size, num_workers, collate_fn
         self.pin_memory, self.drop_last = pin_memory, drop_last
+        self.timeout, self.worker_init_fn = timeout, worker_init_fn
 
     def __iter__(self) -> DataLoaderIter:
         return DataLoaderIter(self)

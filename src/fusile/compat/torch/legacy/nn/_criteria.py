@@ -4,7 +4,7 @@ from typing import Any
 
 from fusile.compat.torch import nn
 from fusile.compat.torch._values import Variable, variable_of
-from fusile.compat.torch.legacy.nn._layers import _leaf
+from fusile.compat.torch.legacy.nn._layers import as_leaf
 
 F = nn.functional
 
@@ -26,7 +26,7 @@ class Criterion:
         return self.output
 
     def updateGradInput(self, input: Any, target: Any) -> Any:
-        self._loss(leaf := _leaf(input), target).backward()
+        self._loss(leaf := as_leaf(input), target).backward()
         self.gradInput = leaf.grad.data
         return self.gradInput
 

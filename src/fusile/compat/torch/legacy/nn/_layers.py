@@ -9,10 +9,10 @@ import fusile as fs
 from fusile.compat.torch import nn
 from fusile.compat.torch._operations import FUNCTIONS
 from fusile.compat.torch._values import Variable, tensor_of
-from fusile.compat.torch.legacy.nn._modules import Module, _flat, _mapped
+from fusile.compat.torch.legacy.nn._modules import Module, flat, mapped
 
 
-def _leaf(tensor: Any) -> Variable:
+def as_leaf(tensor: Any) -> Variable:
     return Variable(tensor.clone(), requires_grad=True)
 
 
@@ -30,18 +30,18 @@ class _Formula(Module):
         vars(self).update(getattr(formula, "_buffers", {}))
 
     def updateOutput(self, input: Any) -> Any:
-        formula, inputs = self._formula, _mapped(_leaf, input)
-        weights = {name: _leaf(getattr(self, name)) for name in self._names}
+        formula, inputs = self._formula, mapped(as_leaf, input)
+        weights = {name: as_leaf(getattr(self, name)) for name in self._names}
         if isinstance(formula, nn.Module):
             formula.train(self.train)._parameters.update(weights)
             formula._buffers.update({name: getattr(self, name) for name in self._buffers})
         self._record = inputs, weights, formula(inputs)
-        self.output = _mapped(lambda x: x.data, self._record[2])
+        self.output = mapped(lambda x: x.data, self._record[2])
         return self.output
 
     def _slopes(self, leaves: list[Variable], gradOutput: Any) -> list[Any]:
-        outputs, tracked = _flat(self._record[2]), [x._t for x in leaves if x.requires_grad]
-        weights = [g._t.reshape(y._t.shape) for y, g in zip(outputs, _flat(gradOutput))]
+        outputs, tracked = flat(self._record[2]), [x._t for x in leaves if x.requires_grad]
+        weights = [g._t.reshape(y._t.shape) for y, g in zip(outputs, flat(gradOutput))]
         found = (
             fs.autograd.grad([y._t for y in outputs], tracked, weights, True, False, True)
             if tracked
@@ -51,8 +51,8 @@ class _Formula(Module):
         return [tensor_of(by_leaf.get(x._t, fs.zeros_like(x._t))) for x in leaves]
 
     def updateGradInput(self, input: Any, gradOutput: Any) -> Any:
-        slopes = iter(self._slopes(_flat(self._record[0]), gradOutput))
-        self.gradInput = _mapped(lambda _: next(slopes), self._record[0])
+        slopes = iter(self._slopes(flat(self._record[0]), gradOutput))
+        self.gradInput = mapped(lambda _: next(slopes), self._record[0])
         return self.gradInput
 
     def accGradParameters(self, input: Any, gradOutput: Any, scale: Any = 1) -> None:
@@ -85,7 +85,7 @@ def _pooling(kind: Any, stride: int | None) -> Callable[..., Any]:
 
 def _view(*size: Any) -> Callable[[Any], Any]:
     """An input with more elements is a batch."""
-    shape = tuple(_flat(size))
+    shape = tuple(flat(size))
     count = functools.reduce(operator.mul, shape)
     return lambda x: x.contiguous().view(*[-1] * (0 < count < x.numel()), *shape)
 

@@ -9,18 +9,14 @@ from fusile.compat.torch._operations import FUNCTIONS
 from fusile.compat.torch._values import tensor_of
 
 
-def _mapped(function: Callable[[Any], Any], table: Any) -> Any:
+def mapped(function: Callable[[Any], Any], table: Any) -> Any:
     return (
-        [_mapped(function, x) for x in table]
-        if isinstance(table, list | tuple)
-        else function(table)
+        [mapped(function, x) for x in table] if isinstance(table, list | tuple) else function(table)
     )
 
 
-def _flat(table: Any) -> list[Any]:
-    return (
-        [x for part in table for x in _flat(part)] if isinstance(table, list | tuple) else [table]
-    )
+def flat(table: Any) -> list[Any]:
+    return [x for part in table for x in flat(part)] if isinstance(table, list | tuple) else [table]
 
 
 class Module:
@@ -113,7 +109,7 @@ class Container(Module):
 
     def parameters(self) -> Any:
         found = [pair for module in self.modules if (pair := module.parameters())]
-        return tuple(map(_flat, zip(*found))) or None
+        return tuple(map(flat, zip(*found))) or None
 
     def _routes(self, input: Any, gradOutput: Any) -> Any:
         """Each module with its input and its output's gradient, in the order of going back."""
@@ -158,6 +154,6 @@ class ConcatTable(ParallelTable):
         return super()._routes([input] * len(self.modules), gradOutput)
 
     def updateGradInput(self, input: Any, gradOutput: Any) -> Any:
-        totals = map(sum, zip(*map(_flat, super().updateGradInput(input, gradOutput))))
-        self.gradInput = _mapped(lambda _: next(totals), input)
+        totals = map(sum, zip(*map(flat, super().updateGradInput(input, gradOutput))))
+        self.gradInput = mapped(lambda _: next(totals), input)
         return self.gradInput
