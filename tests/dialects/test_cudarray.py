@@ -43,6 +43,22 @@ def test_a_comparison_is_a_number_and_a_mask():
     assert np.array(pickle.loads(pickle.dumps(x > 0))).dtype == bool
 
 
+def test_a_mask_stays_one_when_it_is_rearranged_or_combined():
+    values = np.array([[1.0, -1.0], [2.0, 3.0]])
+    for mask in [
+        lambda xp, x: ~(x > 0),
+        lambda xp, x: (x > 0) & (x < 3) | (x == -1),
+        lambda xp, x: (x > 0).T.copy(),
+        lambda xp, x: xp.reshape(x > 0, (2, 2))[:, 1],
+    ]:
+        x = ca.array(values)
+        assert x[mask(ca, x)].tolist() == values[mask(np, values)].tolist()
+
+
+def test_a_full_reduction_fits_a_buffer_of_one_element():
+    assert ca.sum(ca.ones((2, 2)), out=ca.empty(1)).tolist() == [4]
+
+
 def test_numpy_gets_a_copy_and_cannot_write():
     x = ca.ones(2)
     np.asarray(x)[:] = 5

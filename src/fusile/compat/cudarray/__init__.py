@@ -46,6 +46,7 @@ def _product(name: str) -> _Any:
 _offered = {
     **_functions,
     **{name: _extreme(name) for name in ("amax", "amin", "argmax", "argmin")},
+    **{name: _array.keeping_truths(_functions[name]) for name in _array.REARRANGING},
     **{name: _product(name) for name in ("dot", "inner")},
     **{name: getattr(_numpy, name) for name in _NUMPYS_OWN.split()},
 }

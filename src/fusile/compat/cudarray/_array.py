@@ -74,10 +74,34 @@ class ndarray(Array):
         return on_host(function, *args, **options)
 
 
+def keeping_truths(function: Function, operands: int = 1) -> Function:
+    """`function`, which gives truths if its first `operands` arguments are truths."""
+
+    def kept(*args: Any, **options: Any) -> Any:
+        result = function(*args, **options)
+        if type(result) is ndarray and {type(x) for x in args[:operands]} == {_Truths}:
+            result.__class__ = _Truths
+        return result
+
+    return kept
+
+
 class _Truths(ndarray):
-    """The result of a comparison: integers, which NumPy sees as booleans."""
+    """The result of a comparison: integers, which NumPy and indexing see as booleans."""
 
     __slots__ = ()
+
+    T = property(keeping_truths(ndarray.transpose))
+
+    def __invert__(self) -> Any:
+        return self == 0
+
+
+REARRANGING = "copy", "ravel", "reshape", "squeeze", "swapaxes", "transpose"
+for _name in *REARRANGING, "__getitem__", "flatten":
+    setattr(_Truths, _name, keeping_truths(getattr(ndarray, _name)))
+for _name in "__and__", "__or__", "__xor__":
+    setattr(_Truths, _name, keeping_truths(getattr(ndarray, _name), 2))
 
 
 def _with_masks(key: Any) -> Any:

@@ -78,8 +78,9 @@ def _computed_in(rule: np.ufunc | None, *kinds: Any) -> Sequence[Any]:
 
 
 def delivered(result: Tensor, out: Tensor | None) -> Tensor:
+    """One number fits the shape (1,) too, since CUDArray has no arrays without axes."""
     if out is None:
         return result
-    if out.shape != result.shape:
+    if out.shape not in (result.shape, result.shape or (1,)):
         raise ValueError(f"out has shape {out.shape}, but the result has {result.shape}")
     return out.copy_(result)
