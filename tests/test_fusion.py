@@ -230,3 +230,15 @@ def test_tasks_share_a_sum_that_keeps_two_tiny_axes():
     x = np.random.default_rng(0).integers(-3, 4, (2, 200_000, 3, 2)).astype(float)
     found = fs.sum(fs.abs(fs.asarray(x)), 1, keepdims=True) + 1
     np.testing.assert_array_equal(found, abs(x).sum(1, keepdims=True) + 1)
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+def test_a_diagonal_of_a_value_that_is_made_tile_by_tile(offset):
+    def both(xp, x):
+        y = xp.tanh(xp.sin(x))
+        return xp.sum(y, axis=1), xp.linalg.diagonal(y, offset=offset) * 2
+
+    x = np.random.default_rng(0).normal(size=(200, 300))
+    fs.eval(found := both(fs, fs.asarray(x)))
+    for got, wanted in zip(found, both(np, x)):
+        assert_allclose(got, wanted, atol=1e-12)

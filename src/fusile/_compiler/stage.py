@@ -104,9 +104,15 @@ class Access(NamedTuple):
         return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
     def dimensions(self, extents: Sequence[int]) -> dict[int, int]:
-        """For each loop axis that simply runs along a whole dimension of the slab, which one."""
-        axes = [index.plain_axis for index in self.indices[: self.own_axes]]
-        return {a: d for d, a in enumerate(axes) if a is not None and extents[a] == self.shape[d]}
+        """For each loop axis that simply runs along one whole dimension of the slab, which one."""
+        moving = [a for index in self.indices for a, _ in index.axes]
+        return {
+            a: d
+            for d, index in enumerate(self.indices[: self.own_axes])
+            if (a := index.plain_axis) is not None
+            and extents[a] == self.shape[d]
+            and moving.count(a) == 1  # a diagonal runs along two
+        }
 
 
 class Expr:
