@@ -18,7 +18,10 @@ import random_programs as programs
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fusile as fs
+from fusile._backends.cpu import plan
 from fusile._base import settings
+from fusile._compiler import thresholds
+from fusile._compiler.schedule import schedule
 from fusile._graph import growth
 
 
@@ -188,13 +191,28 @@ CHECKS = [
 CHECKS += [(check_gradients, Smooth)] * 3
 
 
+FINE = thresholds.CPU._replace(
+    task_work=10,
+    matmul_task_work=10,
+    tile_bytes=512,
+    matmul_tile_bytes=2048,
+    tile_work=100,
+    matmul_tile_work=100,
+    pass_work=1,
+)
+
+
 def check(seed, backend):
-    """Some seeds stream even small values, which takes the compiler down its rarer paths."""
+    """Some seeds stream or tile even small values: that takes the compiler down its rarer paths."""
     (function, kind), rng = CHECKS[seed % len(CHECKS)], np.random.default_rng(seed)
     with ExitStack() as changes:
         changes.enter_context(patch.object(settings, "backend", backend))
-        if seed % 5 == 4:
+        if seed % 5 > 2:
             changes.enter_context(patch.multiple(growth, STREAMED_IF=((256, 10_000),), GROWTH=2))
+        if seed % 7 > 2:
+            changes.enter_context(patch.object(plan, "schedule", partial(schedule, machine=FINE)))
+            grains = {"CONTIGUOUS_RUN": 16, "MATMUL_GRAIN": (4, 16, 16), "REUSED_BYTES": 64}
+            changes.enter_context(patch.multiple(thresholds, PARTIAL_WORK=1, **grains))
         function(kind, rng, kind.inputs(rng, seed))
 
 

@@ -5,9 +5,14 @@ that namespace's arrays, or None if it found nothing to work on.
 """
 
 import math
+from unittest.mock import patch
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+
+import fusile as fs
+from fusile._base import settings
+from fusile.nn import functional as F
 
 SMALL = (1, 2, 3, 4, 5, 8, 9, 17, 33)
 LARGE = (1, 2, 3, 7, 20, 33, 64, 130, 257, 1030)
@@ -235,6 +240,57 @@ def convolution(rng, arrays):
     return step if arrays[i].dtype.kind == "f" else None
 
 
+def paired_gather(rng, arrays):
+    """Two axes at once, as `x[arange(n), labels]` picks."""
+    if (i := pick(rng, arrays, lambda x: x.ndim >= 2 and x.size)) is None:
+        return None
+    axis = int(rng.integers(arrays[i].ndim - 1))
+    rows, columns = arrays[i].shape[axis : axis + 2]
+    labels, is_diagonal = rng.integers(0, columns, rows), rng.random() < 0.4
+
+    def step(xp, v):
+        picks = xp.arange(rows) % columns if is_diagonal else xp.asarray(labels)
+        return v[i][(*[slice(None)] * axis, xp.arange(rows), picks)] * 1
+
+    return step
+
+
+def layer(rng, arrays):
+    """One that NumPy lacks, so the reference back end stands in for it."""
+    if (i := pick(rng, arrays, lambda x: 2 <= x.ndim <= 4 and 0 < x.size < 30_000)) is None:
+        return None
+    shape = (*arrays[i].shape, 1, 1)[:4] if rng.random() < 0.5 else (1, 1, *arrays[i].shape)[-4:]
+    size, stride = min(*shape[2:], int(rng.integers(1, 4))), int(rng.integers(1, 4))
+    channels, padding = shape[1], int(rng.integers(size // 2 + 1))
+    weight = rng.standard_normal((channels, 1, size, size)) / size
+    labels = rng.integers(0, channels, (shape[0], *shape[2:]))
+    formula = choose(
+        rng,
+        [
+            lambda x: F.avg_pool2d(x, size, stride, padding),
+            lambda x: F.max_pool2d(x, size, stride, padding),
+            lambda x: F.adaptive_avg_pool2d(x, (size, stride)),
+            lambda x: F.conv2d(x, fs.asarray(weight), None, stride, size, 2, channels),
+            lambda x: F.conv_transpose2d(x, fs.asarray(weight), None, stride, groups=channels),
+            lambda x: F.interpolate(x, scale_factor=2, mode=["nearest", "bilinear"][stride % 2]),
+            lambda x: F.unfold(x, size, stride=stride),
+            lambda x: F.layer_norm(x, shape[stride:], eps=0.1),
+            lambda x: F.group_norm(x, channels, eps=0.1) if math.prod(shape[2:]) > 1 else x * 1,
+            lambda x: F.cross_entropy(x, fs.asarray(labels), reduction="none"),
+            lambda x: F.scaled_dot_product_attention(x[..., :40, :], x, x, is_causal=size > 1),
+            F.gelu,
+        ],
+    )
+
+    def step(xp, v):
+        if xp is not np:
+            return formula(v[i].reshape(shape)) * 1
+        with patch.object(settings, "backend", "reference"):
+            return formula(fs.asarray(v[i]).reshape(shape)).numpy()
+
+    return step
+
+
 def scatter_add(rng, arrays):
     if (i := pick(rng, arrays, lambda x: x.ndim and x.size)) is None:
         return None
@@ -286,7 +342,7 @@ def _by_own_values(xp, x, axis):
 
 
 MOVES = [view, view, reshape, join, gather, write, write, pairwise, product]
-MOVES += [rearrange, rearrange, contraction, convolution, scatter_add]
+MOVES += [rearrange, rearrange, contraction, convolution, scatter_add, paired_gather]
 # On small whole numbers these round nowhere, so results must be equal.
 EXACT = [
     *MOVES,
@@ -320,6 +376,7 @@ def _softmax(xp, x, axis):
 
 SMOOTH = [
     *MOVES,
+    *[layer] * 3,
     *[binary([lambda xp, x, y: x + y, lambda xp, x, y: x * y])] * 2,
     binary([lambda xp, x, y: x / (1 + y * y), lambda xp, x, y: xp.exp(x) * y]),
     *[unary([lambda xp, x: xp.tanh(x), lambda xp, x: xp.sin(x), lambda xp, x: xp.exp(-x * x)])] * 2,
