@@ -75,6 +75,14 @@ def test_jit_reads_and_writes_shared_tensors():
     assert (float(double()), array.tolist()) == (4, [0, 4])
 
 
+@pytest.mark.parametrize("layout", [np.transpose, lambda a: a[::2, :3], lambda a: a[1:]])
+def test_a_reshape_of_a_shared_array_copies_where_numpys_does(layout):
+    a = layout(np.arange(24.0).reshape(4, 6))
+    flat = fs.asarray(a, copy=False).reshape(-1).numpy(copy=False)
+    assert flat.tolist() == a.ravel().tolist()
+    assert np.shares_memory(flat, a) == np.shares_memory(a.reshape(-1), a)
+
+
 def test_what_cannot_be_shared_is_refused():
     for source, dtype in [([1.0], None), (np.ones(1), fs.float32), (np.ones(1, ">f4"), None)]:
         with pytest.raises(ValueError, match="has to be copied"):

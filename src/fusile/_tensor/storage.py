@@ -308,6 +308,11 @@ def reshaped(tensor: Tensor, shape: Shape) -> Tensor | None:
     if [n for n in old if n != 1] == [n for n in shape if n != 1]:
         step, replacing = last_strided(tensor)
         return view_of(tensor, step.with_unit_axes(shape), replacing)
+    if (alias := base_of(tensor)._alias) is not None:  # it may lie otherwise than a new array
+        try:
+            Reshaped(shape).of_array(through(tensor, alias.array))
+        except ValueError:
+            return None
     if tensor._base is None:
         return view_of(tensor, Reshaped(shape))
     if reshaped_strides(old, view_strides(tensor._base.shape, tensor._view), shape) is None:
