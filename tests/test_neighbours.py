@@ -72,6 +72,9 @@ def test_bfloat16_passes_through_dlpack():
     class Foreign:
         __dlpack__, __dlpack_device__ = x.T.__dlpack__, x.__dlpack_device__
 
-    back = fs.from_dlpack(Foreign())
-    assert back.dtype == fs.bfloat16
-    assert back.tolist() == x.T.tolist()
+        def __array__(self, dtype=None, copy=None):
+            raise TypeError("NumPy has no such dtype")
+
+    for back in fs.from_dlpack(Foreign()), fs.asarray(Foreign()):
+        assert back.dtype == fs.bfloat16
+        assert back.tolist() == x.T.tolist()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusile._backends import dlpack
 from fusile._base import dtypes
 from fusile._base.dtypes import (
     COMPLEXES,
@@ -124,6 +125,10 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
         array = np.asarray(x, dtype if untyped and dtype in INTEGER_RANGE else None)
     except (ValueError, OverflowError) as failure:
         raise error(type(failure), op, str(failure)) from None
+    except TypeError:
+        if not hasattr(x, "__dlpack__"):
+            raise
+        array = dlpack.to_numpy(x)  # PyTorch gives bfloat16 in no other way
     if array.dtype.kind in "OSU":
         raise error(TypeError, op, f"expected a tensor or numbers, got {type(x).__name__}")
     own = dtypes.canonical(array.dtype, op)
