@@ -59,7 +59,7 @@ def binary(operations):
         i = pick(rng, arrays)
         j = pick(rng, arrays, lambda y: broadcasts(arrays[i].shape, y.shape))
         operation = choose(rng, operations)
-        return lambda xp, v: operation(xp, v[i], v[j])
+        return None if j is None else lambda xp, v: operation(xp, v[i], v[j])
 
     return make
 

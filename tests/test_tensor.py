@@ -97,6 +97,11 @@ def test_other_operators():
         ("mul_", [2], [[2, 4], [6, 8]]),
         ("div_", [2], [[0.5, 1], [1.5, 2]]),
         ("clamp_", [2, 3], [[2, 2], [3, 3]]),
+        ("addcmul_", [[1, 2], 3], [[4, 8], [6, 10]]),
+        ("addcdiv_", [[1, 2], 2], [[1.5, 3], [3.5, 5]]),
+        ("lerp_", [5, 0.25], [[2, 2.75], [3.5, 4.25]]),
+        ("scatter_", [1, [[1], [0]], 9], [[1, 9], [9, 4]]),
+        ("scatter_add_", [0, [[1], [1]], [[1, 7], [2, 7]]], [[1, 2], [6, 4]]),
         ("zero_", [], [[0, 0], [0, 0]]),
         ("fill_", [7], [[7, 7], [7, 7]]),
         ("copy_", [[8, 9]], [[8, 9], [8, 9]]),
@@ -109,6 +114,34 @@ def test_in_place_methods_write_through_views(method, arguments, wanted):
     view = base[1:].reshape(2, 2)
     assert getattr(view, method)(*arguments) is view
     assert base.tolist() == [0, *wanted[0], *wanted[1]]
+
+
+def test_pytorchs_methods():
+    a = np.arange(24.0).reshape(2, 3, 4)
+    x, flat = fs.asarray(a), fs.asarray(a.ravel())
+    assert_same(flat.view_as(x), a)
+    assert_same(x.mT.reshape_as(flat), a.mT.ravel())
+    assert_same(flat.unflatten(0, (2, -1, 4)), a)
+    assert_same(x[0].expand_as(x), a[[0, 0]])
+    assert_same(x.unbind(dim=1)[2].t(), a[:, 2].T)
+    assert_same(x.index_select(2, [3, 0]), a[..., [3, 0]])
+    assert_same(x.norm(1, dim=-1), a.sum(-1))
+    assert_same(x.ge(3) & x.ne(5), (a >= 3) & (a != 5))
+    assert_same(fs.arange(2).type_as(x) + x.new_ones(1, 2), np.array([[1.0, 2.0]]))
+    assert_same(x.new_full((2,), 0.1), np.full(2, 0.1))
+    assert x.new_tensor([1], dtype=fs.int8).dtype == fs.int8
+
+
+def test_gather_and_scatter_never_broadcast_their_indices():
+    x, index = fs.arange(12.0).reshape(3, 4), fs.asarray([[3, 3, 0]])
+    assert x.gather(1, index).tolist() == [[3, 3, 0]]
+    assert x.scatter_add(-1, index, x + 1).tolist() == [[3, 1, 2, 6], *x[1:].tolist()]
+    assert fs.gradcheck(lambda x: x.scatter_add(1, index, x.gather(1, index) ** 2), x.double())
+    for call in lambda: x.gather(0, fs.zeros((1, 5), int)), lambda: x.scatter(1, index, x[:, :2]):
+        with pytest.raises(ValueError, match="shape"):
+            call()
+    with pytest.raises(IndexError):
+        x.scatter(0, index, 1)
 
 
 def test_methods_in_both_traditions():

@@ -11,8 +11,10 @@ from fusile._tensor import gradients, indexing, storage
 from fusile._tensor.functions import (
     blas,
     conversion,
+    creation,
     data_types,
     elementwise,
+    in_place,
     joining,
     manipulation,
     matrices,
@@ -173,6 +175,7 @@ class Tensor(storage.TensorBase):
     to_device = conversion.to_device
     astype = data_types.astype
     to = methods.to
+    type_as = methods.type_as
     cpu = methods.cpu
     cuda = methods.cuda
     copy = clone = methods.copy
@@ -184,12 +187,24 @@ class Tensor(storage.TensorBase):
     long = methods.converter("long", dtypes.int64)
     bool = methods.converter("bool", dtypes.bool_)
 
+    # New tensors like this one
+    new_zeros = methods.maker(creation.zeros)
+    new_ones = methods.maker(creation.ones)
+    new_empty = methods.maker(creation.empty)
+    new_full = methods.maker(creation.full)
+    new_tensor = methods.maker(creation.tensor)
+
     # Shapes and positions
     reshape = methods.reshape
     view = methods.view
     transpose = methods.transpose
     permute = methods.permute
     expand = methods.expand
+    reshape_as = methods.reshape_as
+    view_as = methods.view_as
+    expand_as = methods.expand_as
+    unflatten = methods.unflatten
+    t = methods.t
     ravel = manipulation.ravel
     flatten = manipulation.flatten
     squeeze = manipulation.squeeze
@@ -197,8 +212,13 @@ class Tensor(storage.TensorBase):
     swapaxes = manipulation.swapaxes
     flip = manipulation.flip
     chunk = manipulation.chunk
-    repeat = joining.repeat
+    unbind = manipulation.unstack
+    repeat = repeat_interleave = joining.repeat
     take = picking.take
+    index_select = methods.index_select
+    gather = picking.gather
+    scatter = picking.scatter
+    scatter_add = picking.scatter_add
     index_add = picking.index_add
     nonzero = searching.nonzero
     argsort = sorting.argsort
@@ -237,6 +257,7 @@ class Tensor(storage.TensorBase):
     all = statistics.all
     cumsum = statistics.cumsum
     cumprod = statistics.cumprod
+    norm = methods.norm
     logsumexp = statistics.logsumexp
     softmax = statistics.softmax
     log_softmax = statistics.log_softmax
@@ -276,24 +297,35 @@ class Tensor(storage.TensorBase):
     ceil = elementwise.ceil
     round = elementwise.round
     clip = clamp = elementwise.clip
+    eq = elementwise.equal
+    ne = elementwise.not_equal
+    lt = elementwise.less
+    le = elementwise.less_equal
+    gt = elementwise.greater
+    ge = elementwise.greater_equal
     isnan = elementwise.isnan
     isinf = elementwise.isinf
     isfinite = elementwise.isfinite
 
     # In place
-    add_ = methods.add_
-    sub_ = methods.sub_
-    mul_ = methods.mul_
-    div_ = methods.div_
-    clamp_ = methods.clamp_
-    zero_ = methods.zero_
-    fill_ = fill = methods.fill_
-    copy_ = methods.copy_
-    masked_fill_ = methods.masked_fill_
-    index_add_ = methods.index_add_
-    uniform_ = methods.uniform_
-    normal_ = methods.normal_
-    sort = methods.sort
+    add_ = in_place.add_
+    sub_ = in_place.sub_
+    mul_ = in_place.mul_
+    div_ = in_place.div_
+    addcmul_ = in_place.addcmul_
+    addcdiv_ = in_place.addcdiv_
+    lerp_ = in_place.lerp_
+    clamp_ = in_place.clamp_
+    zero_ = in_place.zero_
+    fill_ = fill = in_place.fill_
+    copy_ = in_place.copy_
+    masked_fill_ = in_place.masked_fill_
+    index_add_ = in_place.index_add_
+    scatter_ = in_place.scatter_
+    scatter_add_ = in_place.scatter_add_
+    uniform_ = in_place.uniform_
+    normal_ = in_place.normal_
+    sort = in_place.sort
 
 
 storage.TensorBase._result_type = Tensor

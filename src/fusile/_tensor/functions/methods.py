@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,16 +11,14 @@ from fusile._base.devices import CPU
 from fusile._base.dtypes import INEXACT, DType, bool_
 from fusile._base.errors import error
 from fusile._graph.elementwise import broadcast_shapes, where
-from fusile._graph.sources import literal
 from fusile._runtime.devices import opened
 from fusile._tensor import gradients, storage
-from fusile._tensor.functions import elementwise, manipulation, picking, sorting
-from fusile._tensor.functions.arguments import Function, Operand, named, unpacked
+from fusile._tensor.functions import manipulation, norms, picking
+from fusile._tensor.functions.arguments import Axes, Function, Operand, named, unpacked
 from fusile._tensor.functions.data_types import astype
-from fusile._tensor.functions.sampling import Generator, default_generator
 from fusile._tensor.indexing import shielding
-from fusile._tensor.operands import as_node, assign, fitted, number_kind
-from fusile._tensor.storage import TensorBase, read, wrap, write
+from fusile._tensor.operands import as_axis, as_node
+from fusile._tensor.storage import TensorBase, read, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -97,6 +96,20 @@ def converter(name: str, dtype: DType) -> Function:
     return named(lambda self: astype(self, dtype, copy=False), name, f"The tensor as {dtype}.")
 
 
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """`to(other)`."""
+    return to(self, other)
+
+
+def maker(make: Function) -> Function:
+    def method(self: Tensor, *args: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
+        dtype, device = self.dtype if dtype is None else dtype, device or storage.device_of(self)
+        return make(*args, dtype=dtype, device=device, **rest)
+
+    doc = f"`fs.{make.__name__}`, by default with this tensor's dtype and device."
+    return named(method, f"new_{make.__name__}", doc)
+
+
 def numel(self: Tensor) -> int:
     """The number of elements."""
     return self.size
@@ -142,9 +155,42 @@ def expand(self: Tensor, *shape: Any) -> Tensor:
     return manipulation.broadcast_view("expand", self, sizes)
 
 
-def sort(self: Tensor, axis: int = -1, *, descending: bool = False, **aliases: Any) -> None:
-    """Sort in place, as NumPy's method does. The function `sort` gives a copy."""
-    assign("sort", self, read(sorting.sort(self, axis, descending=descending, **aliases)))
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    """`view(other.shape)`."""
+    return view(self, other.shape)
+
+
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """`reshape(other.shape)`."""
+    return reshape(self, other.shape)
+
+
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    """`expand(other.shape)`."""
+    return expand(self, other.shape)
+
+
+def unflatten(self: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """With one axis split into several. One size may be -1."""
+    axis = as_axis("unflatten", dim, self.ndim)
+    return reshape(self, (*self.shape[:axis], *sizes, *self.shape[axis + 1 :]))
+
+
+def t(self: Tensor) -> Tensor:
+    """`T`, of a tensor with at most two axes."""
+    if self.ndim > 2:
+        raise error(ValueError, "t", f"expected at most two axes, got shape {self.shape}")
+    return manipulation.transpose(self)
+
+
+def norm(self: Tensor, p: float = 2, dim: Axes = None, keepdim: bool = False) -> Tensor:
+    """`linalg.vector_norm` of order `p`."""
+    return norms.vector_norm(self, axis=dim, keepdims=keepdim, ord=p)
+
+
+def index_select(self: Tensor, dim: int, index: Operand) -> Tensor:
+    """`take(index, dim)`."""
+    return picking.take(self, index, dim)
 
 
 def masked_fill(self: Tensor, mask: Operand, value: Operand) -> Tensor:
@@ -156,83 +202,3 @@ def masked_fill(self: Tensor, mask: Operand, value: Operand) -> Tensor:
     fill = as_node(op, value, self.dtype)
     broadcast_shapes(op, self.shape, chosen.shape, fill.shape)
     return wrap(where(chosen, fill, read(self), shielding()))
-
-
-def _written(op: str, target: Tensor, value: Operand) -> Tensor:
-    assign(op, target, as_node(op, value, target.dtype))
-    return target
-
-
-def masked_fill_(self: Tensor, mask: Operand, value: Operand) -> Tensor:
-    """Write `value` wherever the boolean `mask` holds."""
-    return _written("masked_fill_", self, masked_fill(self, mask, value))
-
-
-def _scaled(other: Operand, alpha: Any) -> Operand:
-    if type(alpha) is int and alpha == 1:
-        return other
-    return other * alpha if number_kind(other) else elementwise.multiply(other, alpha)
-
-
-def add_(self: Tensor, other: Operand, *, alpha: Any = 1) -> Tensor:
-    """`self += alpha * other`."""
-    return elementwise.add(self, _scaled(other, alpha), out=self)
-
-
-def sub_(self: Tensor, other: Operand, *, alpha: Any = 1) -> Tensor:
-    """`self -= alpha * other`."""
-    return elementwise.subtract(self, _scaled(other, alpha), out=self)
-
-
-def mul_(self: Tensor, other: Operand) -> Tensor:
-    """`self *= other`."""
-    return elementwise.multiply(self, other, out=self)
-
-
-def div_(self: Tensor, other: Operand) -> Tensor:
-    """`self /= other`."""
-    return elementwise.divide(self, other, out=self)
-
-
-def clamp_(self: Tensor, min: Operand = None, max: Operand = None) -> Tensor:
-    """Limit the elements to a range, in place."""
-    return elementwise.clip(self, min, max, out=self)
-
-
-def index_add_(
-    self: Tensor, dim: int, index: Operand, source: Operand, *, alpha: Any = 1
-) -> Tensor:
-    """`index_add`, in place."""
-    return _written("index_add_", self, picking.index_add(self, dim, index, source, alpha=alpha))
-
-
-def zero_(self: Tensor) -> Tensor:
-    """Set every element to zero."""
-    write(self, fitted("zero_", literal(0, self.dtype), self.shape, self.dtype))
-    return self
-
-
-def fill_(self: Tensor, value: Operand) -> Tensor:
-    """Set every element to `value`."""
-    return _written("fill_", self, value)
-
-
-def copy_(self: Tensor, source: Operand) -> Tensor:
-    """`self[...] = source`."""
-    return _written("copy_", self, source)
-
-
-def uniform_(
-    self: Tensor, low: Operand = 0.0, high: Operand = 1.0, *, generator: Generator | None = None
-) -> Tensor:
-    """Fill with uniform random numbers."""
-    source = generator or default_generator()
-    return _written("uniform_", self, source.uniform(low, high, self.shape, dtype=self.dtype))
-
-
-def normal_(
-    self: Tensor, mean: Operand = 0.0, std: Operand = 1.0, *, generator: Generator | None = None
-) -> Tensor:
-    """Fill with normal random numbers."""
-    source = generator or default_generator()
-    return _written("normal_", self, source.normal(mean, std, self.shape, dtype=self.dtype))

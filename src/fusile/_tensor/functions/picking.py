@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 from fusile._base.dtypes import INTEGERS, bool_, int64
 from fusile._base.errors import error
+from fusile._graph import indexing
 from fusile._graph.elementwise import cast
-from fusile._graph.indexing import along_axis, gather, gathered_shape, scatter
-from fusile._graph.movement import inverse, permute, reshape
+from fusile._graph.indexing import along_axis, gathered_shape, narrow
+from fusile._graph.movement import expand, inverse, permute, reshape
 from fusile._graph.node import Node
 from fusile._tensor.functions.arguments import NUMERIC, Operand, axis_or_dim, within
 from fusile._tensor.indexing import safe_index
@@ -30,11 +32,11 @@ def _in_place_order(ndim: int, axis: int, index: Node) -> list[int]:
 
 
 def taken(x: Node, index: Node, axis: int) -> Node:
-    return permute(gather(x, [axis], [index]), _in_place_order(x.ndim, axis, index))
+    return permute(indexing.gather(x, [axis], [index]), _in_place_order(x.ndim, axis, index))
 
 
 def taken_along(x: Node, index: Node, axis: int) -> Node:
-    return gather(x, range(x.ndim), along_axis(x.shape, index, axis))
+    return indexing.gather(x, range(x.ndim), along_axis(x.shape, index, axis))
 
 
 def as_positions(op: str, indices: Operand, length: int, writing: bool = False) -> Node:
@@ -89,7 +91,7 @@ def put_along_axis(
     )
     shape = gathered_shape(node.shape, axes, picks)
     value = fitted(op, as_node(op, values, x.dtype), shape, x.dtype)
-    node = reshape(scatter(node, value, axes, picks, "set"), x.shape)
+    node = reshape(indexing.scatter(node, value, axes, picks, "set"), x.shape)
     write(x, node)
 
 
@@ -107,4 +109,45 @@ def index_add(x: Operand, dim: int, index: Operand, source: Operand, *, alpha: A
     shape = (*node.shape[:axis], *picks.shape, *node.shape[axis + 1 :])
     order = inverse(_in_place_order(node.ndim, axis, picks))
     value = permute(fitted(op, value, shape, node.dtype), order)
-    return wrap(scatter(node, value, [axis], [picks], "add"))
+    return wrap(indexing.scatter(node, value, [axis], [picks], "add"))
+
+
+def _places(op: str, x: Node, dim: int, index: Operand, writing: bool) -> list[Node]:
+    """PyTorch's indices never broadcast, and may cover only a corner of the tensor."""
+    axis = as_axis(op, dim, x.ndim)
+    picks = as_positions(op, index, x.shape[axis], writing)
+    sizes = [pair for a, pair in enumerate(zip(picks.shape, x.shape)) if a != axis]
+    if picks.ndim != x.ndim or any(n > m for n, m in sizes):
+        message = f"indices of shape {picks.shape} do not fit in {x.shape} beside axis {axis}"
+        raise error(ValueError, op, message)
+    return along_axis(picks.shape, picks, axis)
+
+
+def gather(self: Tensor, dim: int, index: Operand) -> Tensor:
+    """`take_along_axis`, as PyTorch has it: the result has the shape of `index`."""
+    node = read(self)
+    places = _places("gather", node, dim, index, False)
+    return wrap(indexing.gather(node, range(node.ndim), places))
+
+
+def _scattered(op: str, x: Node, dim: int, index: Operand, src: Operand, mode: str) -> Tensor:
+    places, value = _places(op, x, dim, index, True), as_node(op, src, x.dtype)
+    shape = places[dim].shape
+    if value.shape and (value.ndim != x.ndim or any(map(operator.lt, value.shape, shape))):
+        raise error(
+            ValueError, op, f"values of shape {value.shape} do not cover indices of {shape}"
+        )
+    for axis in range(value.ndim):
+        value = narrow(value, axis, 0, shape[axis])
+    return wrap(indexing.scatter(x, expand(value, shape), range(x.ndim), places, mode))
+
+
+def scatter(self: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
+    """A copy with `src`, which may be one number, written where `gather` would read."""
+    return _scattered("scatter", read(self), dim, index, src, "set")
+
+
+def scatter_add(self: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
+    """A copy with `src` added where `gather` would read. Repeated indices all count."""
+    node = within("scatter_add", read(self), NUMERIC)
+    return _scattered("scatter_add", node, dim, index, src, "add")

@@ -76,7 +76,7 @@ class ndarray(Array):
     def reduced_view(self, dtype: Any = None) -> Any:
         return (self.reshape(-1) if self.ndim > 1 and self.is_contiguous() else self).view(dtype)
 
-    def scatter_add(self, slices: Any, value: Any) -> None:
+    def scatter_add(self, slices: Any, value: Any) -> None:  # type: ignore[override]
         self.copy_(picking.added_at(self, slices, value))
 
     def partition(self, kth: Any, axis: int = -1) -> None:

@@ -1,0 +1,125 @@
+"""The methods that write into their tensor."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from fusile._graph.sources import literal
+from fusile._tensor.functions import elementwise, methods, picking, sorting
+from fusile._tensor.functions.arguments import Operand
+from fusile._tensor.functions.sampling import Generator, default_generator
+from fusile._tensor.operands import as_node, assign, fitted, number_kind
+from fusile._tensor.storage import read, write
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+
+def sort(self: Tensor, axis: int = -1, *, descending: bool = False, **aliases: Any) -> None:
+    """Sort in place, as NumPy's method does. The function `sort` gives a copy."""
+    assign("sort", self, read(sorting.sort(self, axis, descending=descending, **aliases)))
+
+
+def _written(op: str, target: Tensor, value: Operand) -> Tensor:
+    assign(op, target, as_node(op, value, target.dtype))
+    return target
+
+
+def masked_fill_(self: Tensor, mask: Operand, value: Operand) -> Tensor:
+    """Write `value` wherever the boolean `mask` holds."""
+    return _written("masked_fill_", self, methods.masked_fill(self, mask, value))
+
+
+def _scaled(other: Operand, alpha: Any) -> Operand:
+    if type(alpha) is int and alpha == 1:
+        return other
+    return other * alpha if number_kind(other) else elementwise.multiply(other, alpha)
+
+
+def add_(self: Tensor, other: Operand, *, alpha: Any = 1) -> Tensor:
+    """`self += alpha * other`."""
+    return elementwise.add(self, _scaled(other, alpha), out=self)
+
+
+def sub_(self: Tensor, other: Operand, *, alpha: Any = 1) -> Tensor:
+    """`self -= alpha * other`."""
+    return elementwise.subtract(self, _scaled(other, alpha), out=self)
+
+
+def mul_(self: Tensor, other: Operand) -> Tensor:
+    """`self *= other`."""
+    return elementwise.multiply(self, other, out=self)
+
+
+def div_(self: Tensor, other: Operand) -> Tensor:
+    """`self /= other`."""
+    return elementwise.divide(self, other, out=self)
+
+
+def addcmul_(self: Tensor, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+    """`self += value * tensor1 * tensor2`."""
+    return add_(self, elementwise.multiply(tensor1, tensor2), alpha=value)
+
+
+def addcdiv_(self: Tensor, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+    """`self += value * tensor1 / tensor2`."""
+    return add_(self, elementwise.divide(tensor1, tensor2), alpha=value)
+
+
+def lerp_(self: Tensor, end: Operand, weight: Operand) -> Tensor:
+    """`self += weight * (end - self)`."""
+    return add_(self, elementwise.subtract(end, self), alpha=weight)
+
+
+def clamp_(self: Tensor, min: Operand = None, max: Operand = None) -> Tensor:
+    """Limit the elements to a range, in place."""
+    return elementwise.clip(self, min, max, out=self)
+
+
+def index_add_(
+    self: Tensor, dim: int, index: Operand, source: Operand, *, alpha: Any = 1
+) -> Tensor:
+    """`index_add`, in place."""
+    return _written("index_add_", self, picking.index_add(self, dim, index, source, alpha=alpha))
+
+
+def scatter_(self: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
+    """`scatter`, in place."""
+    return _written("scatter_", self, picking.scatter(self, dim, index, src))
+
+
+def scatter_add_(self: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
+    """`scatter_add`, in place."""
+    return _written("scatter_add_", self, picking.scatter_add(self, dim, index, src))
+
+
+def zero_(self: Tensor) -> Tensor:
+    """Set every element to zero."""
+    write(self, fitted("zero_", literal(0, self.dtype), self.shape, self.dtype))
+    return self
+
+
+def fill_(self: Tensor, value: Operand) -> Tensor:
+    """Set every element to `value`."""
+    return _written("fill_", self, value)
+
+
+def copy_(self: Tensor, source: Operand) -> Tensor:
+    """`self[...] = source`."""
+    return _written("copy_", self, source)
+
+
+def uniform_(
+    self: Tensor, low: Operand = 0.0, high: Operand = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with uniform random numbers."""
+    source = generator or default_generator()
+    return _written("uniform_", self, source.uniform(low, high, self.shape, dtype=self.dtype))
+
+
+def normal_(
+    self: Tensor, mean: Operand = 0.0, std: Operand = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with normal random numbers."""
+    source = generator or default_generator()
+    return _written("normal_", self, source.normal(mean, std, self.shape, dtype=self.dtype))
