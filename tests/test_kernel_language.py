@@ -254,3 +254,25 @@ def test_fuzzed_python_gives_results_or_clean_errors(seed, tmp_path):
         except fs.KernelError:
             outcomes.add("error")
     assert outcomes == {"result", "error"}
+
+
+@pytest.mark.parametrize("loop", ["", "for (int k = 0; k < 1; ++k)"])
+def test_a_name_means_only_what_the_kernel_declares(loop):
+    body = f"T half = 0.5; assert(x < 9); {loop} y = half * x + index * i + size * _ind.size()"
+    found = fs.elementwise("T x, int32 index, int32 size", "T y", body)(X, N, 10)
+    assert_allclose(found, X / 2 + N * np.arange(4) + 40)
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "points"),
+    [
+        ("erfcx", special.erfcx, [-5, 0, 0.3, 24, 26, 1e200, np.inf]),
+        ("erfcinv", special.erfcinv, [0, 1e-300, 1e-9, 0.3, 0.9, 1.5, 2 - 1e-12, 2, 3]),
+        ("erfinv", special.erfinv, [-1, -0.7, 0, 1e-20, 1e-7, 0.3, 1 - 1e-15, 1, 2]),
+        ("normcdfinv", special.ndtri, [0, 1e-100, 0.4, 0.99, 1]),
+    ],
+)
+def test_cudas_error_functions(name, reference, points):
+    function = fs.elementwise("T x", "T y", f"y = {name}(x)")
+    assert_allclose(function(np.array(points)), reference(points), 1e-12)
+    assert fs.gradcheck(function, np.array([1e-3, 0.5, 0.8]))

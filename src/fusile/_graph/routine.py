@@ -13,7 +13,7 @@ from fusile._base.errors import error
 from fusile._graph.indexing import BadIndex
 from fusile._graph.node import PRIMITIVES, Kind, Node, Primitive, Shape
 
-INDEX = "index"  # the given value that counts the points
+INDEX = ("index",)  # the given value that counts the points; no parameter can have this key
 
 
 class Let(NamedTuple):

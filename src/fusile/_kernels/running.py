@@ -14,7 +14,7 @@ from fusile._graph.routine import INDEX, ROUTINE, Launch, Routine
 from fusile._graph.sources import empty, iota, results, scalar, several
 from fusile._kernels.graphing import Graphing, can_be_a_graph
 
-SIZE = "size"  # the given value that is the number of points
+SIZE = ("size",)  # the given value that is the number of points
 _MOST_TASKS, _MOST_COPIES, _BLOCK = 256, 16, 256
 _TASK_WORK, _LOOP_TURNS = 20_000, 32  # in statements, with a guess at how long a loop runs
 

@@ -58,6 +58,8 @@ class Calls(Expressions):
             return self.converted(self.operand(arguments[0]), (explicit or [function])[0])
         if (found := self.call_function(name, explicit, arguments)) is not NotImplemented:
             return found
+        if name == "assert":  # as under NDEBUG
+            return None
         operands = list(map(self.operand, arguments))
         if name.startswith("atomic"):
             return self._atomic(name, operands, is_discarded)

@@ -1,9 +1,11 @@
 """The parts of one kernel's source, parsed once and translated for each set of types."""
 
+import functools
 from collections.abc import Iterable, Mapping
 
 from fusile._base.dtypes import DType, bool_
 from fusile._base.errors import error
+from fusile._kernels.c import prelude
 from fusile._kernels.c.statements import Translator
 from fusile._kernels.c.syntax import Parser, Tree
 from fusile._kernels.c.tokens import Preprocessor, Token
@@ -12,7 +14,7 @@ from fusile._kernels.errors import Position
 
 class Source:
     def __init__(self, kernel: str, letters: Iterable[str], preamble: str) -> None:
-        self.kernel = kernel
+        self.kernel, self._needs_prelude = kernel, False
         self._preprocessor, self._parser = (
             Preprocessor(kernel, self._holds),
             Parser(kernel, letters),
@@ -24,7 +26,9 @@ class Source:
         if not isinstance(text, str):
             message = f"the {part} must be a string, got {type(text).__name__}"
             raise error(TypeError, self.kernel, message)
-        return self._preprocessor.tokens(part, text)
+        tokens = self._preprocessor.tokens(part, text)
+        self._needs_prelude |= any(token.text in prelude.NAMES for token in tokens)
+        return tokens
 
     def statements(self, part: str, text: str) -> list[Tree]:
         """The last `;` is optional."""
@@ -53,7 +57,13 @@ class Source:
         """It has read the preamble, and has a scope of its own for the kernel's parameters."""
         translator = Translator(self.kernel)
         translator.names.update(letters)
-        if self._preamble:
-            translator.preamble(self._preamble)
+        for tree in self._preamble, self._needs_prelude and _prelude():
+            if tree:
+                translator.preamble(tree)
         translator.names = translator.names.new_child()
         return translator
+
+
+@functools.cache
+def _prelude() -> Tree | None:
+    return Source("prelude", (), prelude.SOURCE)._preamble

@@ -135,7 +135,10 @@ class Parser:
                 self._types.add(text)
                 text = "name"
             elif text in self._types and before != "." and text not in ("float", "double", "bool"):
-                text = "int"
+                if before in self._types or before in types.INTEGER_WORDS:
+                    self._types.remove(text)  # a variable takes the name, as in `float half`
+                else:
+                    text = "int"
             elif token.is_name and in_template and after == "(":
                 self._templates.add(text)
             elif text == "<" and before not in self._templates:
