@@ -73,6 +73,21 @@ def test_eight_threads_train_as_each_would_alone(monkeypatch):
     assert all(losses[-1] < losses[0] for losses in together)
 
 
+def test_threads_share_values_that_are_still_pending():
+    formulas = [lambda xp, e: xp.log(e.sum(1)), lambda xp, e: e / e.sum(), lambda xp, e: e[3] + e]
+    x, interval = np.tile(X, (4, 4)), sys.getswitchinterval()  # large enough to be overwritten
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(6) as threads:
+            for _ in range(100):
+                e = fs.exp(fs.asarray(x) * 2)
+                found = threads.map(lambda f, e=e: f(fs, e).numpy(), formulas * 2)
+                for got, f in zip(found, formulas * 2):
+                    np.testing.assert_allclose(got, f(np, np.exp(2 * x)))
+    finally:
+        sys.setswitchinterval(interval)
+
+
 CHILDREN = """
 import multiprocessing, time, numpy as np, fusile as fs
 

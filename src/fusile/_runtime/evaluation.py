@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fusile._backends.memory import Buffer
-from fusile._base import settings
+from fusile._backends.plan import Plan
+from fusile._base import locks, settings
 from fusile._base.devices import CPU, in_use
 from fusile._base.dtypes import DType
 from fusile._base.errors import TraceError, error
@@ -106,38 +107,47 @@ def _borrow_buffer(node: Node) -> bool:
 
 def _evaluate(roots: Sequence[Node], required: int) -> None:
     """All of the roots are required, or there is one, which is kept unless it is streamed."""
-    nodes, pending, words = fingerprint(roots)
-    key = (settings.backend, required, *words)
-    job, outline = _jobs.get(key), None
-    if job is None or mode.observer is not None:
-        job = Job(nodes, pending, words[len(words) - len(pending) :], required)
-        outline, job.outline = job.outline, None
-        if job.is_general:
-            _remember(key, job)
-        if mode.observer is None:
-            outline = None  # or its nodes would look as if they were still wanted
-    plan, inputs, scalars, extras, keepsakes = job.plan, job.inputs, job.scalars, job.extras, None
-    if job.overwritable:
-        dead, keepsakes = _dead_inputs(job, nodes, outline)
-        if dead:
-            (plan, inputs, scalars), extras = job.overwriting(dead), slice(0, 0)
-    spare = job.reusable and plan is job.plan and _spare_inputs(job, nodes)
-    arrays, numbers = [nodes[k].buffer for k in inputs], [nodes[k].attrs for k in scalars]
+    with locks.graph:
+        nodes, pending, words = fingerprint(roots)
+        key = (settings.backend, required, *words)
+        job, outline = _jobs.get(key), None
+        if job is None or mode.observer is not None:
+            job = Job(nodes, pending, words[len(words) - len(pending) :], required)
+            outline, job.outline = job.outline, None
+            if job.is_general:
+                _remember(key, job)
+            if mode.observer is None:
+                outline = None  # or its nodes would look as if they were still wanted
+        plan, inputs, scalars, keepsakes = job.plan, job.inputs, job.scalars, None
+        if job.overwritable:
+            dead, keepsakes = _dead_inputs(job, nodes, outline)
+            if dead:
+                plan, inputs, scalars = job.overwriting(dead)
+        spare = _spare_inputs(job, nodes) if job.reusable and plan is job.plan else []
+        given = [nodes[k].buffer for k in inputs], [nodes[k].attrs for k in scalars], spare
+        if spare or plan is not job.plan:  # no other thread may reach what is being overwritten
+            return _run(job, plan, nodes, given, outline, keepsakes)
+    _run(job, plan, nodes, given, outline, keepsakes)
+
+
+def _run(job: Job, plan: Plan, nodes: list[Node], given: Any, outline: Any, keepsakes: Any) -> None:
+    (arrays, numbers, spare), extras = given, job.extras
     outputs: list[Buffer] = []
     try:
         if outline is None:
-            plan.run(arrays, numbers, outputs, None, spare or ())
+            plan.run(arrays, numbers, outputs, None, spare)
         else:
             plans.run(plan, outline, outputs, arrays, numbers)
     except Failure as failure:
-        raise failure.at(plans.sites(Outline(roots))[failure.position]) from None
+        raise failure.at(plans.sites(Outline(nodes[: job.roots]))[failure.position]) from None
     finally:
         if outputs or not job.stored:
-            if extras.stop > extras.start:
-                guarded = [nodes[k] for k in job.guarded]
-                keepsakes = job.precautions.keepsakes(guarded, iter(outputs[extras]))
-                del outputs[extras]
-            _take_results(job, nodes, outputs, keepsakes)
+            with locks.graph:
+                if extras.stop > extras.start and plan is job.plan:
+                    guarded = [nodes[k] for k in job.guarded]
+                    keepsakes = job.precautions.keepsakes(guarded, iter(outputs[extras]))
+                    del outputs[extras]
+                _take_results(job, nodes, outputs, keepsakes)
 
 
 def _remember(key: tuple[Any, ...], job: Job) -> None:

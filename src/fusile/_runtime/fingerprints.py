@@ -28,7 +28,6 @@ def fingerprint(roots: Sequence[Node]) -> tuple[list[Node], list[Node], list[Any
     count, mask = len(nodes), TRACKED | SPENT | EXPONENTIAL | mode.watching
     sources: Sequence[Node]
     for node in nodes:
-        # Another thread may be evaluating the node. It sets the buffer first, so read it last.
         op, sources, flags = node.op, node.inputs, node.flags
         if flags:
             if flags & EXPONENTIAL:

@@ -26,7 +26,8 @@ class Job:
         self, nodes: list[Node], pending: list[Node], counts: Sequence[int], required: int
     ) -> None:
         """The first `required` nodes have to be stored. `nodes` gains any others that it reads."""
-        self.outline: Any = Outline(nodes[: required or 1])
+        self.roots = required or 1
+        self.outline: Any = Outline(nodes[: self.roots])
         outline, roots = self.outline, nodes[:required]
         references = {node: n - UNREFERENCED for node, n in zip(pending, counts)}
         held, uses, overwritten = survey(list(outline.position), references)
@@ -62,12 +63,11 @@ class Job:
         # Each is a position among the plan's inputs, then among the nodes, and a count.
         reusable = [] if extras else [(k, outline.inputs[k]) for k in self.plan.reusable]
         self.reusable = [(k, numbers[x], uses[x]) for k, x in reusable if x in uses]
-        # Precautions may look behind an input, and another thread may have evaluated a node.
+        # Precautions may look behind an input.
         looks_behind = any(x.flags & EXPONENTIAL for x in guarded) and any(
             x.flags & EXPONENTIAL and x.inputs for x in outline.inputs
         )
-        is_stale = not references.keys().isdisjoint(outline.inputs)
-        self.is_general = len(nodes) == known and not looks_behind and not is_stale
+        self.is_general = len(nodes) == known and not looks_behind
 
     def overwriting(self, dead: tuple[int, ...]) -> tuple[Plan, list[int], list[int]]:
         """A plan without the extras, and its inputs and scalars."""

@@ -2,8 +2,6 @@
 
 import functools
 import gc
-import os
-import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +10,7 @@ from typing import Any
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._backends.reference import ReferencePlan
-from fusile._base import settings
+from fusile._base import locks, settings
 from fusile._base.devices import CPU
 from fusile._base.errors import Site
 from fusile._graph.failures import Failure
@@ -25,34 +23,27 @@ CACHED_NODES = 200_000  # the plans that were used least recently go when there 
 CACHED_PLANS = 1024
 
 _plans: OrderedDict[tuple[str, Structure, str], Plan] = OrderedDict()
-_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):  # or a child could inherit it locked by another thread
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 def plan_for(structure: Structure, device: str, whole: bool = False) -> Plan:
     key = (settings.backend, structure, device)
-    with _lock:
+    with locks.graph:
         plan = _plans.get(key)
         if plan is not None:
             _plans.move_to_end(key)
             return plan
-    settings.log(f"planning a new graph of {len(structure.entries)} nodes")
-    with _without_collecting():
-        program, is_long = Program.of(structure), len(structure.entries) > LONGEST_WHOLE
-        plan = (
-            SectionedPlan(program, functools.partial(plan_for, device=device, whole=True))
-            if is_long and not whole
-            else _make_plan(program, device)
-        )
-    with _lock:
-        _plans[key] = plan
+        settings.log(f"planning a new graph of {len(structure.entries)} nodes")
+        with _without_collecting():
+            program, is_long = Program.of(structure), len(structure.entries) > LONGEST_WHOLE
+            _plans[key] = plan = (
+                SectionedPlan(program, functools.partial(plan_for, device=device, whole=True))
+                if is_long and not whole
+                else _make_plan(program, device)
+            )
         nodes = sum([len(cached[1].entries) for cached in dict.keys(_plans)])  # with no hashing
         while len(_plans) > 1 and (nodes > CACHED_NODES or len(_plans) > CACHED_PLANS):
             nodes -= len(_plans.popitem(last=False)[0][1].entries)
-    return plan
+        return plan
 
 
 @contextmanager

@@ -3,23 +3,15 @@
 import ctypes
 import functools
 import itertools
-import os
 import sys
 import threading
 from collections.abc import Iterable
 from typing import Any
 
 from fusile._backends.cpu.target import Target
-from fusile._base import settings
+from fusile._base import locks, settings
 
 _libraries = itertools.count()
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # or a child could inherit LLVM in the middle of a job
-    os.register_at_fork(
-        before=_lock.acquire,
-        after_in_parent=_lock.release,
-        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
 
 
 @functools.cache
@@ -63,7 +55,7 @@ def compile_object(source: str, target: Target, optimise: bool = False) -> bytes
 
 def compile_objects(sources: Iterable[tuple[str, bool]], target: Target) -> list[bytes]:
     """Each source comes with whether to optimise it. They compile while the next are written."""
-    with _lock:
+    with locks.llvm:
         room, jobs = threading.Semaphore(settings.threads), []
         try:
             for source, optimise in sources:
@@ -139,7 +131,7 @@ class Loaded:
     """Machine code, which stays mapped for as long as this object lives."""
 
     def __init__(self, code: bytes, *names: str) -> None:
-        with _lock:
+        with locks.llvm:
             builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
             if sys.platform == "win32":  # whose C library has it under another name
                 found = ctypes.cast(ctypes.CDLL("ucrtbase")._hypotf, ctypes.c_void_p)

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from fusile._base import locks
 from fusile._base.dtypes import computed_in, float32
 from fusile._graph import elementwise as maps
 from fusile._graph.elementwise import SHIELDED, cast, where
@@ -21,7 +22,8 @@ from fusile._graph.stabilise.traits import LOOSE, traits_of
 
 def form_of(node: Node) -> Form:
     """Any float node has one, if only (itself, 0). That of a half float is in float32."""
-    return _Derivation(node).form(node)
+    with locks.graph:
+        return _Derivation(node).form(node)
 
 
 def _remembered(node: Node, folded: bool) -> Form | None:

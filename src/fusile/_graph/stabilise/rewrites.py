@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from fusile._base import locks
 from fusile._base.dtypes import HALVES
 from fusile._graph import elementwise as maps
 from fusile._graph.elementwise import CAST, FLAT_AT_ZERO
@@ -30,16 +31,17 @@ def stabilised(node: Node) -> Node:
         return node
     if node.site is not None or not node.inputs or not mode.recording & EXPONENTIAL:
         return node
-    if node.op is RESHAPE or (node.op is CAST and node.dtype in HALVES):  # an op's last touch
-        if (inner := stabilised(node.inputs[0])) is not node.inputs[0]:
-            node = node.with_inputs([inner])
-    elif (rule := _RULES.get(node.op)) and (better := rule(node)):
-        if mode.on_rewrite is not None:
-            mode.on_rewrite(_described(node, better))
-        born, node = node.born, expand(better, node.shape)
-        if node.buffer is None:
-            node.born = min(born, node.born)
-    traits_of(node)
+    with locks.graph:
+        if node.op is RESHAPE or (node.op is CAST and node.dtype in HALVES):  # an op's last touch
+            if (inner := stabilised(node.inputs[0])) is not node.inputs[0]:
+                node = node.with_inputs([inner])
+        elif (rule := _RULES.get(node.op)) and (better := rule(node)):
+            if mode.on_rewrite is not None:
+                mode.on_rewrite(_described(node, better))
+            born, node = node.born, expand(better, node.shape)
+            if node.buffer is None:
+                node.born = min(born, node.born)
+        traits_of(node)
     return node
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import math
 import os
-import threading
 from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 
+from fusile._base import locks
 from fusile._base.dtypes import (
     FLOATS,
     INTEGER_RANGE,
@@ -67,14 +67,6 @@ if TYPE_CHECKING:
 
 _PERIOD = 2**64
 _WORD = 2**32 - 1
-# One lock for all generators, which keeps them picklable. It is held only to advance a counter.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire,
-        after_in_parent=_lock.release,
-        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
 
 
 def _whole(op: str, value: Any, what: str) -> Any:
@@ -143,7 +135,7 @@ class Generator:
     def get_state(self) -> Tensor:
         """The key and the place in the stream, as two uint64 numbers."""
         self = mode.streams.get(self, self)
-        with _lock:
+        with locks.graph:
             return wrap(concat([reshape(read(x), (1,)) for x in (self._key, self._offset)], 0))
 
     def set_state(self, state: Operand) -> None:
@@ -159,7 +151,7 @@ class Generator:
 
     def _restart(self, key: Node, offset: Node) -> None:
         self = mode.streams.get(self, self)
-        with _lock:
+        with locks.graph:
             write(self._key, key)
             write(self._offset, offset)
 
@@ -171,7 +163,7 @@ class Generator:
         if isinstance(trace, Examples):  # each gets a stretch of the stream to itself
             with trace.outside():
                 return trace.pick(self._bits((trace.size, *shape)))
-        with _lock:
+        with locks.graph:
             key, offset = read(self._key), read(self._offset)
             if offset.op is not SCALAR and offset.buffer is not None and mode.trace is None:
                 offset = scalar(int(to_array(offset)), uint64)  # as a jitted function left it
