@@ -184,7 +184,7 @@ def test_every_array_function_has_a_row():
         for module in (fs, fs.linalg)
         for name in module.__all__
         if inspect.isfunction(function := getattr(module, name))
-        and function.__module__.startswith("fusile._tensor.functions")
+        and inspect.unwrap(function).__globals__["__name__"].startswith("fusile._tensor.functions")
         and function not in covered
     }
     assert missing == WITHOUT_ROWS
