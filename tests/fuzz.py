@@ -3,7 +3,8 @@
     python tests/fuzz.py FIRST LAST
 
 Each seed from FIRST up to LAST makes one program, which runs on the reference back end and then
-compiled. It prints the seeds that fail, and `--verbose` their tracebacks.
+compiled, where its kernels are checked for races too. It prints the seeds that fail, and
+`--verbose` their tracebacks.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from unittest.mock import patch
 import numpy as np
 import random_programs as programs
 from numpy.testing import assert_allclose, assert_array_equal
+from races import forbidding_races
 
 import fusile as fs
 from fusile._backends.cpu import plan
@@ -207,6 +209,7 @@ def check(seed, backend):
     (function, kind), rng = CHECKS[seed % len(CHECKS)], np.random.default_rng(seed)
     with ExitStack() as changes:
         changes.enter_context(patch.object(settings, "backend", backend))
+        changes.enter_context(forbidding_races())
         if seed % 5 > 2:
             changes.enter_context(patch.multiple(growth, STREAMED_IF=((256, 10_000),), GROWTH=2))
         if seed % 7 > 2:

@@ -51,7 +51,7 @@ class Group:
             seen[access.slab] = seen.get(access.slab, pairs) & pairs
         axes = []
         for axis, extent in enumerate(stage.extents):
-            if axis not in stage.serial:
+            if axis not in stage.serial | stage.uncut:
                 dimensions = {s: d for s, pairs in seen.items() for a, d in pairs if a == axis}
                 partial_bytes = sum(slab.nbytes for slab in reduced_along(stage, axis))
                 grains = {grain(stage, axis): work_of(stage)}

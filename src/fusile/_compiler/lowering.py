@@ -125,16 +125,22 @@ class Lowering:
         whole = range(value.ndim) if node.op is OVERLAP_ADD else ()
         stage = self._stage(node, value.shape, body, whole=whole)
         indices = stage.effects[0].target.indices
+        overlapping: set[int] = set()
         if node.op is UPDATE:
             distinct = set(range(len(stage.extents)))
         elif node.op is OVERLAP_ADD:  # the places of one element of the window differ
             distinct = {i.axes[-1][0] for i in indices if i.axes}
+            for (within, gap), (place, step) in (i.axes for i in indices if len(i.axes) == 2):
+                if gap * (stage.extents[within] - 1) >= step:
+                    overlapping.add(place)
         else:  # two points may pick one element, unless they differ along one of its own axes
             distinct = {i.axes[0][0] for i in indices if len(i.axes) == 1 and not i.values}
         serial = frozenset(range(len(stage.extents))) - distinct
         if serial and self._machine.has_atomics and stage.effects[0].write is Write.COMBINE:
-            stage.effects[0], serial = stage.effects[0]._replace(write=Write.ATOMIC), frozenset()
-        self.stages.append(replace(stage, serial=serial, alone=True))
+            stage.effects[0] = stage.effects[0]._replace(write=Write.ATOMIC)
+        else:
+            stage.serial, stage.uncut = serial, frozenset(overlapping)
+        self.stages.append(replace(stage, alone=True))
         return slab
 
     def _mosaic(self, node: Node, slab: Slab) -> None:

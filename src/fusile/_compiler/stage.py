@@ -158,6 +158,7 @@ class Stage:
     extents: Shape
     effects: list[Effect]
     serial: frozenset[int] = frozenset()  # axes whose points must come in order
+    uncut: frozenset[int] = frozenset()  # axes along which two tiles might write one element
     alone: bool = False  # its loop cannot take other effects
     is_matmul: bool = False  # the last three axes are rows, columns and terms
     is_generic: bool = False  # its code may not depend on its extents at all

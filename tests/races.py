@@ -1,0 +1,66 @@
+"""Finds data races in the compiler's kernels by listing what each task touches.
+
+Running them would not do: a race between small tasks is almost never lost.
+"""
+
+import math
+from collections import defaultdict
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import numpy as np
+
+from fusile._compiler import kernels
+from fusile._compiler.ir import Write
+from fusile._compiler.loops import finish
+from fusile._compiler.stage import layout
+
+MOST_POINTS = 1 << 20  # of a pass; larger ones are left out
+
+
+def touched(stage, tiling, access):
+    """The element and the task at each point. A computed index is as low as it can be."""
+    points, element, task = np.ix_(*map(np.arange, stage.extents)), 0, 0
+    for axis, g in sorted(tiling.axes[stage].items(), key=lambda item: item[1]):
+        cut = tiling.grid[g]
+        task = task * cut.tasks + points[axis] // (cut.tile * cut.tiles_per_task)
+    strides = layout(access.shape, access.slab.planes)
+    for index, stride in zip(access.indices, strides):
+        along = index.constant + sum(step * points[axis] for axis, step in index.axes)
+        element = element + stride * (along - np.min(along) if index.values else along)
+    return np.stack(np.broadcast_arrays(element, task)).reshape(2, -1)
+
+
+def assert_tasks_are_apart(tiling):
+    writes, reads = defaultdict(list), defaultdict(list)
+    stages = [x for x in tiling.axes if math.prod(x.extents) <= MOST_POINTS]
+    for stage in stages:
+        for write, target, *_ in stage.effects:
+            is_private = target.slab in tiling.scratch or target.slab in tiling.partials
+            if write is not Write.ATOMIC and not is_private:
+                writes[target.slab].append(touched(stage, tiling, target))
+    for stage in stages:
+        for load in (x for x in stage.loads if x.slab in writes):
+            reads[load.slab].append(touched(stage, tiling, load))
+    for slab, written in writes.items():
+        elements, tasks = np.concatenate(written + reads[slab], axis=1)
+        count = sum(x.shape[1] for x in written)
+        writer = np.full(elements.max() + 1, -1)
+        writer[elements[:count]] = tasks[:count]
+        is_own = (writer[elements] == tasks) | (writer[elements] < 0)
+        assert is_own.all(), f"tasks race for the {slab.node.op.name} of shape {slab.shape}"
+
+
+@contextmanager
+def forbidding_races():
+    """Checks each kernel that is planned meanwhile, and yields those that have several tasks."""
+    shared = []
+
+    def checked(stage, tiling):
+        if any(axis.tasks > 1 for axis in tiling.grid) and stage is next(iter(tiling.axes)):
+            shared.append(tiling)
+            assert_tasks_are_apart(tiling)
+        return finish(stage, tiling)
+
+    with patch.object(kernels, "finish", checked):
+        yield shared
