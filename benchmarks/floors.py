@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks.contestants import CONTESTANTS, WORKLOADS
 from fusile._base import settings
 from fusile._compiler.simplify import simplify
+from fusile._compiler.thresholds import CPU
 from fusile._graph.node import Kind, Node, topological
 from fusile._inspect.observing import observing
 
@@ -54,7 +55,7 @@ def needs(workload: str) -> tuple[int, int]:
 
     with observing(run):
         step()
-    graphs = [topological(simplify(x.required), lambda node: node.inputs) for x in programs]
+    graphs = [topological(simplify(x.required, CPU), lambda node: node.inputs) for x in programs]
     moved = sum(x.nbytes for x in {*programs[0].inputs, *programs[0].required})
     return moved, sum(operations(node) for graph in graphs for node in graph)
 

@@ -215,7 +215,8 @@ def check(seed, backend):
         if seed % 7 > 2:
             changes.enter_context(patch.object(plan, "schedule", partial(schedule, machine=FINE)))
             grains = {"CONTIGUOUS_RUN": 16, "MATMUL_GRAIN": (4, 16, 16), "REUSED_BYTES": 64}
-            changes.enter_context(patch.multiple(thresholds, PARTIAL_WORK=1, **grains))
+            limits = {"PARTIAL_WORK": 1, "STRIP": 16, "STRIP_PLACES": 16, "LARGEST_TILE": 4096}
+            changes.enter_context(patch.multiple(thresholds, **limits, **grains))
         function(kind, rng, kind.inputs(rng, seed))
 
 

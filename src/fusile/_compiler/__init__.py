@@ -4,6 +4,7 @@
 
 pairs        takes complex numbers apart
 simplify     tidies the graph, and hands each `contraction` to the matrix kernel
+strips       cuts the convolutions of large images, as part of that
 placement    chooses which values are stored, and which are computed where they are used
 lowering     makes a `stage`, one loop nest, for each stored value, by `inlining` the others
 passes       merges stages that can share a loop nest

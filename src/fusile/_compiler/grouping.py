@@ -41,6 +41,7 @@ class Group:
     work: int
     lead: Stage  # the pass whose needs decide the shape of a tile
     machine: Machine
+    handed_bytes: int = 0  # of the largest value that one of its passes writes for another
 
     @classmethod
     def of(cls, position: int, stage: Stage, machine: Machine) -> Group:
@@ -76,6 +77,8 @@ class Group:
         return self.machine.has_blas and is_alone and self.lead.is_plain_product
 
     def absorb(self, other: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> None:
+        handed = [slab.nbytes for slab in _hazards(self, other)]
+        self.handed_bytes = max(self.handed_bytes, other.handed_bytes, *handed)
         for mine, theirs in pairs:
             for slab in other.slabs:
                 dimension = theirs.dimensions.get(slab)
@@ -141,9 +144,12 @@ def _tasks(axes: Sequence[Sequence[CommonAxis]], lead: Stage, work: int) -> int:
     return total
 
 
+def _hazards(a: Group, b: Group) -> list[Slab]:
+    return [slab for slab in a.slabs & b.slabs if slab in a.written or slab in b.written]
+
+
 def _common_axes(a: Group, b: Group) -> list[tuple[CommonAxis, CommonAxis]]:
-    shared = a.slabs & b.slabs
-    hazards = [slab for slab in shared if slab in a.written or slab in b.written]
+    shared, hazards = a.slabs & b.slabs, _hazards(a, b)
     pairs: list[tuple[CommonAxis, CommonAxis]] = []
     for x in a.axes:
         for y in b.axes:
@@ -160,6 +166,12 @@ def _tasks_together(a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis
 
 def _has_room(a: Group, b: Group) -> bool:
     return len(a.passes) + len(b.passes) <= a.machine.most_passes
+
+
+def _outgrows_cache(a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> bool:
+    """Whether either would lose an axis that it needs to keep its tiles small."""
+    most = math.prod(axis.extent for axis, _ in pairs) * thresholds.LARGEST_TILE
+    return any(len(x.axes) > len(pairs) and x.handed_bytes > most for x in (a, b))
 
 
 def _pays(a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> bool:
@@ -183,6 +195,8 @@ def group_passes(passes: Sequence[Stage], streamed: set[Slab], machine: Machine)
         if len(groups[a].passes) < len(groups[b].passes):
             a, b = b, a
         if a == b or not (pairs := _common_axes(groups[a], groups[b])):
+            continue
+        if _outgrows_cache(groups[a], groups[b], pairs):
             continue
         is_needed = slab in streamed and (
             slab.nbytes >= thresholds.NEVER_STORED

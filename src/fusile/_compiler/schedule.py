@@ -19,7 +19,8 @@ from fusile._graph.program import Program
 def schedule(program: Program, machine: Machine = CPU) -> Schedule:
     kept, program = kept_outputs(program), without_complex(program)
     with changed_mode(recording=0):
-        roots = simplify(program.required + [x for x, keep in zip(program.optional, kept) if keep])
+        optional = [x for x, keep in zip(program.optional, kept) if keep]
+        roots = simplify(program.required + optional, machine)
     # An input is overwritten only if nothing still wants it, and nothing can fail after that.
     if program.donated and all(kept):
         found = _schedule(program, machine, roots, kept, set(program.donated))

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 
 from fusile._base.dtypes import FLOATS, int64
 from fusile._compiler.contraction import as_matmul
+from fusile._compiler.strips import in_strips
+from fusile._compiler.thresholds import Machine
+from fusile._graph.convolution import Convolution
 from fusile._graph.elementwise import (
     ADD,
     CAST,
@@ -52,7 +55,7 @@ def keeps_axes(node: Node) -> bool:
     return without_units(node.shape) == without_units(node.inputs[0].shape)
 
 
-def simplify(outputs: Sequence[Node]) -> list[Node]:
+def simplify(outputs: Sequence[Node], machine: Machine) -> list[Node]:
     order = topological(outputs, lambda node: node.inputs)
     uses = Counter([*outputs, *(x for node in order for x in node.inputs)])
     graph = _Graph()
@@ -65,6 +68,8 @@ def simplify(outputs: Sequence[Node]) -> list[Node]:
         rebuilt = node.with_inputs([done[x] for x in node.inputs])
         if node.op is PERMUTE and uses[node.inputs[0]] == 1:
             rebuilt = _transposed_product(rebuilt)
+        elif isinstance(node.op, Convolution) and not machine.has_blas:
+            rebuilt = in_strips(rebuilt)
         done[node] = graph.add(rebuilt, node.site)
     return [graph.in_memory(done[node]) for node in outputs]
 

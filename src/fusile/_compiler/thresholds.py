@@ -25,10 +25,13 @@ MERGE_WINDOW = 1024  # merging looks no further than this, so planning takes lin
 # Kernels
 LANES = 16  # elements for each cycle of each operation, for estimates
 NEVER_STORED = 1 << 25  # bytes from which streaming is worth the loss of all threads but one
+LARGEST_TILE = 1 << 22  # bytes of one value, beyond which a kernel gives up no axis to gain a pass
 MATMUL_GRAIN = (32, 64, 256)  # the shortest tile of rows, columns and terms
 OFF_GRAIN_SLOWDOWN = 16  # of a pass whose tiles are far shorter than suits it
 CONTIGUOUS_RUN = 256  # the shortest tile along the innermost axis
 REUSED_RUN = 2048  # the longest, if every row reads the same data along it
+STRIP = 1 << 19  # elements in the windows of one strip of a large image,
+STRIP_PLACES = 512  # or as many as this many places have, since each strip reads all the filters
 
 # Writing over inputs
 REUSED_BYTES = 1 << 15  # the smallest result for which that is worth looking into

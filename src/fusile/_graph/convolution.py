@@ -12,7 +12,7 @@ from fusile._graph.batching import batch_all, example
 from fusile._graph.elementwise import cast
 from fusile._graph.indexing import update, window
 from fusile._graph.matmul import matmul
-from fusile._graph.movement import batch_size, full, reshape, sum_to, transpose
+from fusile._graph.movement import batch_size, full, permute, reshape, sum_to, transpose
 from fusile._graph.node import Kind, Node, Primitive, Shape
 from fusile._graph.sliding import Paces, overlap_add, slide
 from fusile._graph.sources import literal
@@ -26,6 +26,7 @@ class Geometry(NamedTuple):
     paces: Paces
     padding: tuple[tuple[int, int], ...]  # before and after, for each axis
     groups: int
+    strips: int = 1  # the formulas take the first axis of the places in this many equal parts
 
     @property
     def padded(self) -> Shape:
@@ -71,36 +72,64 @@ def _inside(at: Geometry) -> tuple[list[tuple[int, int]], list[Node]]:
     return steps, [literal(at.padding[axis - 2][0], int64) for axis, _ in steps]
 
 
+def _strip(at: Geometry) -> tuple[Shape, Shape, Paces]:
+    """The places in a strip, and its sizes and paces as a window of the padded image."""
+    height, (step, gap) = at.results[2] // at.strips, at.paces[0]
+    sizes = ((height - 1) * step + (at.filters[2] - 1) * gap + 1, *at.padded[3:])
+    return (height, *at.results[3:]), sizes, ((height * step, 1), *[(1, 1)] * (len(sizes) - 1))
+
+
 def _columns(images: Node, at: Geometry) -> Node:
-    """For each image and group, a matrix with one column for each place."""
-    steps, starts = _inside(at)
-    padded = update(full(at.padded, 0, images.dtype), images, steps, starts, "set")
-    shape = (at.images[0], at.groups, math.prod(at.filters[1:]), math.prod(at.results[2:]))
-    return reshape(slide(padded, at.filters[2:], at.paces), shape)
+    """For each image, group and strip, a matrix with one column for each place."""
+    (places, sizes, paces), lead = _strip(at), (at.images[0], at.groups)
+    x = update(full(at.padded, 0, images.dtype), images, *_inside(at), "set")
+    if at.strips > 1:
+        x = reshape(slide(x, sizes, paces), (*lead, at.filters[1], *sizes, at.strips))
+        x = permute(x, [0, 1, x.ndim - 1, *range(2, x.ndim - 1)])
+    shape = (*lead, at.strips, math.prod(at.filters[1:]), math.prod(places))
+    return reshape(slide(x, at.filters[2:], at.paces), shape)
 
 
-def _by_group(x: Node, lead: int, groups: int) -> Node:
-    """Split the axis after the first `lead`, and flatten the rest."""
-    rows, columns = x.shape[lead] // groups, math.prod(x.shape[lead + 1 :])
-    return reshape(x, (*x.shape[:lead], groups, rows, columns))
+def _overlapped(columns: Node, at: Geometry) -> Node:
+    """The adjoint of `_columns`."""
+    (places, sizes, paces), lead = _strip(at), (*columns.shape[:3], at.filters[1])
+    if at.strips > 1:
+        windows = reshape(columns, (*lead, *at.filters[2:], *places))
+        x = overlap_add(full((*lead, *sizes), 0, columns.dtype), windows, at.paces)
+        x = permute(x, [0, 1, *range(3, x.ndim), 2])
+        windows = reshape(x, (*at.images[:2], *sizes, at.strips, *[1] * (len(sizes) - 1)))
+    else:
+        windows, paces = reshape(columns, (*at.images[:2], *at.filters[2:], *places)), at.paces
+    padded = overlap_add(full(at.padded, 0, columns.dtype), windows, paces)
+    return window(padded, at.images, *_inside(at))
+
+
+def _rows(filters: Node, at: Geometry) -> Node:
+    """For each group, a matrix with one row for each filter."""
+    return reshape(filters, (at.groups, 1, at.filters[0] // at.groups, math.prod(at.filters[1:])))
+
+
+def _by_strip(results: Node, at: Geometry) -> Node:
+    """As the product of `_rows` and `_columns` has them."""
+    shape = (at.images[0], at.groups, at.filters[0] // at.groups, at.strips)
+    return permute(reshape(results, (*shape, math.prod(_strip(at)[0]))), _SWAP_STRIPS)
 
 
 def _results(images: Node, filters: Node, at: Geometry) -> Node:
-    return reshape(matmul(_by_group(filters, 0, at.groups), _columns(images, at)), at.results)
+    product = matmul(_rows(filters, at), _columns(images, at))
+    return reshape(permute(product, _SWAP_STRIPS), at.results)
 
 
 def _images(filters: Node, results: Node, at: Geometry) -> Node:
-    columns = matmul(transpose(_by_group(filters, 0, at.groups)), _by_group(results, 1, at.groups))
-    windows = reshape(columns, (*at.images[:2], *at.filters[2:], *at.results[2:]))
-    images = overlap_add(full(at.padded, 0, results.dtype), windows, at.paces)
-    return window(images, at.images, *_inside(at))
+    return _overlapped(matmul(transpose(_rows(filters, at)), _by_strip(results, at)), at)
 
 
 def _filters(images: Node, results: Node, at: Geometry) -> Node:
-    each = matmul(_by_group(results, 1, at.groups), transpose(_columns(images, at)))
-    return reshape(sum_to(each, each.shape[1:]), at.filters)
+    each = matmul(_by_strip(results, at), transpose(_columns(images, at)))
+    return reshape(sum_to(each, (at.groups, 1, *each.shape[3:])), at.filters)
 
 
+_SWAP_STRIPS = (0, 1, 3, 2, 4)  # with filters
 TO_IMAGES = Convolution("transposed_convolution", "images", _images)
 TO_FILTERS = Convolution("convolution_filters", "filters", _filters)
 CONVOLVE = Convolution("convolution", "results", _results)
