@@ -9,11 +9,13 @@ from fusile._base.dtypes import computed_in, int64
 from fusile._graph.elementwise import cast
 from fusile._graph.movement import all_batched
 from fusile._graph.node import Kind, Node, Primitive
+from fusile._graph.selection import first_in_order
 
 
-def argsort(x: Node) -> Node:
-    """The stable ascending order, with NaN last."""
-    return Node(ARGSORT, (cast(x, computed_in(x.dtype)),), x.shape, int64)
+def argsort(x: Node, descending: bool = False, count: int | None = None) -> Node:
+    """The stable order, or its first `count` positions. NaN is the largest."""
+    shape = x.shape if count is None else (*x.shape[:-1], count)
+    return Node(ARGSORT, (cast(x, computed_in(x.dtype)),), shape, int64, descending)
 
 
 def searchsorted(ordered: Node, values: Node, side: str) -> Node:
@@ -37,7 +39,7 @@ def _batch_search(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -
 ARGSORT: Primitive = Primitive(
     "argsort",
     Kind.HOST,
-    lambda node, x: np.argsort(x, axis=-1, kind="stable"),
-    batch=lambda node, inputs, batched: argsort(inputs[0]),
+    lambda node, x: first_in_order(x, node.shape[-1], node.attrs),
+    batch=lambda node, inputs, batched: argsort(inputs[0], node.attrs, node.shape[-1]),
 )
 SEARCHSORTED: Primitive = Primitive("searchsorted", Kind.HOST, _searchsorted, batch=_batch_search)

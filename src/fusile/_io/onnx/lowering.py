@@ -164,18 +164,18 @@ def _convolution(b: Builder, node: Node) -> str:
 
 
 def _argsort(b: Builder, node: Node) -> str:
-    """TopK is stable, but leaves the place of NaN open, so a second round moves it last."""
+    """TopK is stable, but leaves the place of NaN open, so a second round moves it."""
     (source,) = node.inputs
     dtype = widened(source.dtype)
     x = b.cast(b[source], source.dtype, dtype)
 
-    def order_of(keys: str) -> str:
-        return b.several("TopK", 2, keys, node.shape[-1:], largest=0)[1]
+    def order_of(keys: str, kept: Node = node) -> str:
+        return b.several("TopK", 2, keys, kept.shape[-1:], largest=int(node.attrs))[1]
 
     if dtype not in FLOATS:
         return order_of(x)
     is_nan = b.IsNaN(x)
-    order = order_of(b.Where(is_nan, b.constant(math.inf, dtype), x))
+    order = order_of(b.Where(is_nan, b.constant(math.inf, dtype), x), source)
     late = b.GatherElements(b.cast(is_nan, bool_, dtype), order, axis=-1)
     return b.GatherElements(order, order_of(late), axis=-1)
 

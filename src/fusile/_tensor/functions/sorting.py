@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fusile._base.dtypes import int64
 from fusile._base.errors import error
 from fusile._graph import sorting
-from fusile._graph.indexing import flip, narrow
 from fusile._graph.movement import move_axis
 from fusile._graph.node import Node
-from fusile._graph.sources import scalar
 from fusile._tensor.functions.arguments import Operand, axis_or_dim
 from fusile._tensor.functions.picking import taken_along, with_axis
 from fusile._tensor.operands import as_int, as_node
@@ -29,14 +26,9 @@ def _operand(op: str, x: Operand, axis: Any, aliases: dict[str, Any]) -> tuple[N
     return with_axis(op, as_node(op, x), axis_or_dim(op, axis, aliases, -1))
 
 
-def _order(x: Node, axis: int, descending: bool) -> Node:
-    last = x.ndim - 1
-    rows = move_axis(x, axis, last)
-    if descending:  # reversed before and after, so that ties stay in their order
-        order = scalar(x.shape[axis] - 1, int64) - flip(sorting.argsort(flip(rows, last)), last)
-    else:
-        order = sorting.argsort(rows)
-    return move_axis(order, last, axis)
+def _order(x: Node, axis: int, descending: bool, count: int | None = None) -> Node:
+    rows = move_axis(x, axis, x.ndim - 1)
+    return move_axis(sorting.argsort(rows, bool(descending), count), x.ndim - 1, axis)
 
 
 def argsort(
@@ -71,5 +63,5 @@ def topk(x: Operand, /, k: int, axis: int = -1, largest: bool = True, **aliases:
     node, axis = _operand("topk", x, axis, aliases)
     if not 0 <= (k := as_int("topk", k, "k")) <= node.shape[axis]:
         raise error(ValueError, "topk", f"cannot take {k} from an axis of {node.shape[axis]}")
-    order = narrow(_order(node, axis, largest), axis, 0, k)
+    order = _order(node, axis, largest, k)
     return TopK(wrap(taken_along(node, order, axis)), wrap(order))
