@@ -153,13 +153,19 @@ def check_gradients(kind, rng, start):
         values = run_all(xp, steps, copies(inputs))
         return sum(xp.sum(x * xp.asarray(w)) for x, w in zip(values[-2:], weights))
 
-    def assert_slopes(slopes, function):
+    def difference(function, step):
         high, low = (
-            function([np.array(x + step * d) for x, d in zip(start, directions)])
-            for step in (1e-6, -1e-6)
+            function([np.array(x + signed * d) for x, d in zip(start, directions)])
+            for signed in (step, -step)
         )
+        return (high - low) / (2 * step)
+
+    def assert_slopes(slopes, function):
         terms = np.concatenate([(np.asarray(g) * d).ravel() for g, d in zip(slopes, directions)])
-        assert_allclose(terms.sum(), (high - low) / 2e-6, atol=1e-5 * (1 + np.linalg.norm(terms)))
+        tolerance = 1e-5 * (1 + np.linalg.norm(terms))
+        slope, finer = difference(function, 1e-6), difference(function, 1e-7)
+        straddles_a_kink = abs(slope - finer) > tolerance / 2
+        assert_allclose(terms.sum(), finer if straddles_a_kink else slope, atol=tolerance)
 
     function, inputs = fs.value_and_grad(partial(loss, fs)), [*map(fs.asarray, start)]
     if (way := rng.integers(4)) < 2:
