@@ -25,9 +25,11 @@ def touched(stage, tiling, access):
         cut = tiling.grid[g]
         task = task * cut.tasks + points[axis] // (cut.tile * cut.tiles_per_task)
     strides = layout(access.shape, access.slab.planes)
-    for index, stride in zip(access.indices, strides):
+    for index, stride, length in zip(access.indices, strides, access.shape):
         along = index.constant + sum(step * points[axis] for axis, step in index.axes)
-        element = element + stride * (along - np.min(along) if index.values else along)
+        if index.values:  # which keep it in bounds, as in the remainder `k - 3 * (k // 3)`
+            along = (along - np.min(along)) % length
+        element = element + stride * along
     return np.stack(np.broadcast_arrays(element, task)).reshape(2, -1)
 
 
