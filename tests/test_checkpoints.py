@@ -63,6 +63,12 @@ def container(header, data=b""):
     return len(text).to_bytes(8, "little") + text + data
 
 
+def taken_apart(path):
+    contents = path.read_bytes()
+    end = 8 + int.from_bytes(contents[:8], "little")
+    return json.loads(contents[8:end]), contents[end:]
+
+
 def entry(dtype, shape, start, stop):
     return {"dtype": dtype, "shape": shape, "data_offsets": [start, stop]}
 
@@ -70,7 +76,9 @@ def entry(dtype, shape, start, stop):
 def test_version_1_is_read_and_written_as_it_always_was(path):
     assert_same(fs.load(GOLDEN), everything())
     fs.save(everything(), path)
-    assert path.read_bytes() == GOLDEN.read_bytes()
+    (header, data), wanted = taken_apart(path), taken_apart(GOLDEN)
+    assert header["__metadata__"].pop("format") == "pt"  # which Hugging Face's loaders ask for
+    assert (header, data) == wanted
 
 
 @pytest.mark.parametrize("state", [None, 3, "", [], {}, (fs.tensor(1.0),), fs.tensor([1, 2])])

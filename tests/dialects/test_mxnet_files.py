@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 from file_damage import damaged
 
+import fusile as fs
 from fusile._base import settings
 from fusile._cli import main
 
@@ -292,3 +293,10 @@ def test_conversion_to_onnx(checkpoint, capsys):
     session = runtime.InferenceSession("net.onnx", providers=["CPUExecutionProvider"])
     [found] = session.run(["softmax_output"], {"data": checkpoint.arg_dict["data"].asnumpy()})
     np.testing.assert_allclose(found, checkpoint.forward()[0].asnumpy(), 1e-4)
+
+
+def test_conversion_keeps_an_array_with_no_axes(mx):
+    record = struct.pack("<Iii3if", 0xF993FACA, 0, 0, 1, 0, 0, 2.5)
+    Path("a.params").write_bytes(params(record))
+    assert main(["convert", "a.params", "a.safetensors"]) == 0
+    assert fs.load("a.safetensors")["w0"].tolist() == 2.5

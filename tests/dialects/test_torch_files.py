@@ -240,6 +240,15 @@ def test_convert_takes_a_model_whose_class_is_not_there(tmp_path):
     assert main(["convert", *paths]) == 0 and list(fs.load(paths[1])) == ["w"]
 
 
+def test_convert_keeps_a_tensor_with_no_dimensions(tmp_path):
+    storage = b"(" + text("storage") + name("torch", "FloatStorage") + text("7") + text("cpu")
+    tensor = name("torch._utils", "_rebuild_tensor_v2") + b"(" + storage + b"K\x06NtQK\x02))\x89NtR"
+    source, target = tmp_path / "a.pth", tmp_path / "a.safetensors"
+    source.write_bytes(file_of(tensor, b"]" + text("7") + b"a.", ELEMENTS))
+    assert main(["convert", str(source), str(target)]) == 0
+    assert fs.load(target).tolist() == 2 and torch.load(source).tolist() == [2]
+
+
 def test_check_lists_what_is_missing(tmp_path, capsys):
     program = tmp_path / "train.py"
     program.write_text("import torch.nn.functional as F, torch\nF.relu, torch.cmax, torch.sparse")

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from fusile._cli import sources, uses
+from fusile._io.paths import expanded
 from fusile.compat import _importing
 
 _ABSENT = object()
@@ -22,7 +23,11 @@ def add_to(commands: argparse._SubParsersAction) -> None:
         description="It reads the source without running it. The status is 1 if a name is missing.",
     )
     parser.add_argument(
-        "paths", nargs="+", type=Path, metavar="PATH", help="a Python file, a notebook or a folder"
+        "paths",
+        nargs="+",
+        type=lambda x: Path(expanded(x)),
+        metavar="PATH",
+        help="a Python file, a notebook or a folder",
     )
     parser.set_defaults(run=check, parser=parser)
 

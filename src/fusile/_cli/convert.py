@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import fusile as fs
+from fusile._io.atomic import writable_target
+from fusile._io.paths import expanded
 
 _DIALECTS = ["mxnet", "torch", "nnabla", "chainer"]
 
@@ -23,9 +25,12 @@ _DIALECTS = ["mxnet", "torch", "nnabla", "chainer"]
 def add_to(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("convert", help="convert another framework's checkpoint or model")
     parser.add_argument(
-        "sources", nargs="+", type=Path, help="a checkpoint, or a symbol file and its parameters"
+        "sources",
+        nargs="+",
+        type=expanded,
+        help="a checkpoint, or a symbol file and its parameters",
     )
-    parser.add_argument("target", type=Path, help="a .safetensors or .onnx file")
+    parser.add_argument("target", type=expanded, help="a .safetensors or .onnx file")
     parser.add_argument("--as", dest="dialect", choices=_DIALECTS, help="what wrote the source")
     parser.add_argument(
         "--shape",
@@ -48,7 +53,9 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 def convert(options: argparse.Namespace) -> int:
     try:
-        _convert(options.sources, options.target, options.dialect, options.shapes)
+        writable_target(options.target)  # as text, since Path drops a final slash
+        sources = list(map(Path, options.sources))
+        _convert(sources, Path(options.target), options.dialect, options.shapes)
     except (ValueError, TypeError, RuntimeError, ImportError) as failure:
         print(f"fusile: {failure}", file=sys.stderr)
         return 1

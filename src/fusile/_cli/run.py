@@ -14,6 +14,7 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from fusile import compat
+from fusile._io.paths import expanded
 from fusile.compat import _syntax
 
 _ALWAYS = ["chainer", "cudarray", "mxnet", "nnabla"]
@@ -83,7 +84,7 @@ def _starter(words: list[str], parser: argparse.ArgumentParser) -> Any:
     if first == "-":
         _begin(words, "")
         return functools.partial(_run_file, sys.stdin.buffer.read(), "<stdin>")
-    path = os.path.abspath(first)
+    path = os.path.abspath(expanded(first))
     if os.path.exists(path) and pkgutil.get_importer(path) is not None:  # a folder or a zip file
         _begin(words, path)
         return lambda _: as_module("__main__", False)

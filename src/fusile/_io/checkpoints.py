@@ -8,7 +8,8 @@ import numpy as np
 
 from fusile._base.errors import error
 from fusile._io import nesting, safetensors
-from fusile._io.atomic import Path, as_path, system_error, write_atomically
+from fusile._io.atomic import write_atomically
+from fusile._io.paths import Path, as_path, system_error
 from fusile._io.safetensors import Unreadable
 from fusile._tensor.functions.laziness import eval as compute
 
@@ -25,7 +26,7 @@ def save(state: Any, path: Path) -> None:
     outline, found = nesting.take_apart(state)
     compute(found)
     arrays = {name: np.asarray(x) for name, x in found.items()}
-    metadata = {_VERSION: str(VERSION)}
+    metadata = {"format": "pt", _VERSION: str(VERSION)}  # Hugging Face's loaders ask for "pt"
     if outline != {"dict": [[name, {"tensor": name}] for name in arrays]}:
         metadata[_STATE] = json.dumps(outline, separators=(",", ":"))
     metadata[_CHECKSUM] = _checksum(arrays, metadata)

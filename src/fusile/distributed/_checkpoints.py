@@ -8,7 +8,7 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor, nn, optim
 from fusile._base.errors import error
-from fusile._io.atomic import Path
+from fusile._io.paths import Path
 from fusile.distributed._job import connection, rank, shares, size
 from fusile.distributed._parallel import Shard
 

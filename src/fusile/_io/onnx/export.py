@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from fusile._base.errors import error
-from fusile._io.atomic import Path, as_path, write_atomically
+from fusile._io.atomic import write_atomically
 from fusile._io.onnx.tracing import OP, Call
+from fusile._io.paths import Path, as_path
 from fusile._tensor.functions.creation import asarray
 from fusile._tensor.operands import as_axis
 from fusile._tensor.tensor import Tensor

@@ -5,11 +5,20 @@ import os
 import struct
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
-from fusile._io.atomic import write_atomically
+from fusile._io import atomic
+from fusile._io.paths import expanded
+
+
+def located(path: Any) -> Any:
+    """A path with `~` expanded. Anything else, such as an open file, is left as it is."""
+    if not isinstance(path, str | bytes | os.PathLike) or expanded(path) == os.fsdecode(path):
+        return path
+    return Path(expanded(path)) if isinstance(path, Path) else expanded(path)
 
 
 def write(path: Any, parts: Iterable[Any]) -> None:
@@ -18,16 +27,17 @@ def write(path: Any, parts: Iterable[Any]) -> None:
         for part in parts:
             path.write(part)
     else:
-        write_atomically("save", os.fsdecode(path), parts)
+        atomic.write_atomically("save", expanded(path), parts)
 
 
 def write_by(path: Any, writer: Callable[[str], Any]) -> Any:
     """`writer` is given another path with the same last part, and only a finished file is kept."""
-    folder, name = os.path.split(os.path.abspath(path))
-    os.makedirs(folder, exist_ok=True)
+    target = atomic.writable_target(path := expanded(path))
+    os.makedirs(folder := os.path.dirname(target), exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as scratch:
-        result = writer(os.path.join(scratch, name))
-        os.replace(os.path.join(scratch, name), path)
+        result = writer(fresh := os.path.join(scratch, os.path.basename(path)))
+        atomic.copy_access(target, fresh)
+        atomic.move(fresh, target)
     return result
 
 
@@ -39,7 +49,7 @@ def name_of(path: Any) -> str:
 
 def start(path: Any) -> bytes:
     """Enough to tell the kind of a file."""
-    with open(path, "rb") as file:
+    with open(expanded(path), "rb") as file:
         return file.read(4096)
 
 
@@ -55,7 +65,7 @@ class Reader:
         """A whole file, or the rest of an open one."""
         if hasattr(path, "read"):
             return cls(path.read(), name_of(path), error)
-        with open(path, "rb") as file:
+        with open(expanded(path), "rb") as file:
             return cls(file.read(), name_of(path), error)
 
     @property

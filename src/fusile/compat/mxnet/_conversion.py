@@ -7,10 +7,9 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor
 from fusile.compat._common import files
-from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet import symbol as sym
 from fusile.compat.mxnet._operators.options import is_known
-from fusile.compat.mxnet.ndarray._files import MAGIC, unmarked
+from fusile.compat.mxnet.ndarray._files import MAGIC, read_arrays, unmarked
 
 
 def _is_symbol(path: Path) -> bool:
@@ -26,11 +25,11 @@ def read(path: Path) -> dict[str, Tensor]:
     """The marks `arg:` and `aux:` are dropped. Arrays without names are numbered."""
     if _is_symbol(path):
         raise ValueError(f"{str(path)!r} is a symbol file, which holds no arrays")
-    found = nd.load(path)
+    found = read_arrays(path)
     arrays = found if isinstance(found, dict) else {str(k): x for k, x in enumerate(found)}
     plain = list(map(unmarked, arrays))
     names = plain if len(set(plain)) == len(plain) else arrays
-    return {name: x._tensor for name, x in zip(names, arrays.values())}
+    return {name: fs.asarray(x) for name, x in zip(names, arrays.values())}
 
 
 def export(paths: Sequence[Path], target: Path, shapes: dict[str, Any]) -> None:

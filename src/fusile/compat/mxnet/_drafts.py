@@ -2,8 +2,9 @@
 
 import contextlib
 import os
-import shutil
 from typing import Any, BinaryIO
+
+from fusile._io import atomic
 
 _unfinished: set["Draft"] = set()
 
@@ -11,11 +12,12 @@ _unfinished: set["Draft"] = set()
 class Draft:
     """Of some files that belong together. If nothing finishes it, the end of the process does."""
 
-    def __init__(self, *paths: Any) -> None:
+    def __init__(self, *paths: str) -> None:
         # Unlike `atexit`, it also acts when a worker ends. It is slow to import.
         from multiprocessing.util import Finalize
 
-        self._targets, self._pid = list(map(_resolved, paths)), os.getpid()
+        self._targets = [x if _is_special(x) else atomic.writable_target(x) for x in paths]
+        self._pid = os.getpid()
         self._files: list[BinaryIO] = []
         self._at_exit = Finalize(None, self.finish, exitpriority=0)
         _unfinished.add(self)
@@ -46,7 +48,7 @@ class Draft:
             os.fsync(file.fileno())
         self._close()
         for file, target in moves:
-            os.replace(file.name, target)
+            atomic.move(file.name, target)
 
     def _abandon(self) -> None:
         moves, self._targets = self._moves(), []
@@ -67,7 +69,7 @@ class Draft:
 
 def finish(path: Any) -> None:
     """Let a program read what it has written and not closed."""
-    for draft in [x for x in _unfinished.copy() if _resolved(path) in x._targets]:
+    for draft in [x for x in _unfinished.copy() if os.path.realpath(path) in x._targets]:
         draft.finish()
 
 
@@ -76,15 +78,5 @@ def _is_special(path: Any) -> bool:
     return os.path.exists(path) and not os.path.isfile(path)
 
 
-def _resolved(path: Any) -> str:
-    return os.fsdecode(path if _is_special(path) else os.path.realpath(path))
-
-
 def _opened_beside(target: str) -> BinaryIO:
-    if _is_special(target):
-        return open(target, "wb")
-    folder, name = os.path.split(target)
-    file = open(os.path.join(folder, f".{name[:48]}.{os.urandom(6).hex()}.tmp"), "xb")  # noqa: SIM115
-    with contextlib.suppress(OSError):  # there may be no old file
-        shutil.copymode(target, file.name)
-    return file
+    return open(target, "wb") if _is_special(target) else atomic.open_beside(target)

@@ -55,7 +55,7 @@ class MXRecordIO:
     def __init__(self, uri: Any, flag: str) -> None:
         if flag not in ("r", "w"):
             raise ValueError(f"the flag must be 'r' or 'w', got {flag!r}")
-        self.uri, self.flag, self.writable = os.fsdecode(uri), flag, flag == "w"
+        self.uri, self.flag, self.writable = files.expanded(uri), flag, flag == "w"
         self.open()
 
     def open(self) -> None:
@@ -152,7 +152,7 @@ class MXIndexedRecordIO(MXRecordIO):
     """Each line of the index has a key, and its record's position."""
 
     def __init__(self, idx_path: Any, uri: Any, flag: str, key_type: Any = int) -> None:
-        self.idx_path, self.key_type = idx_path, key_type
+        self.idx_path, self.key_type = files.expanded(idx_path), key_type
         super().__init__(uri, flag)
 
     def open(self) -> None:

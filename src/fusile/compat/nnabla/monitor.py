@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import missing
+from fusile.compat._common import files, missing
 from fusile.compat.nnabla._graph.variable import as_variable
 from fusile.compat.nnabla.logger import logger
 from fusile.compat.nnabla.utils.image_utils import imsave
@@ -16,8 +16,8 @@ from fusile.compat.nnabla.utils.image_utils import imsave
 
 class Monitor:
     def __init__(self, save_path: Any) -> None:
-        Path(save_path).mkdir(parents=True, exist_ok=True)
-        self.save_path = save_path
+        self.save_path = files.located(save_path)
+        Path(self.save_path).mkdir(parents=True, exist_ok=True)
 
     def _place(self, name: str) -> str:
         return os.path.join(self.save_path, "-".join(name.split(" ")))
@@ -128,7 +128,7 @@ def tile_images(data: Any, padsize: int = 1, padval: float = 0) -> Any:
 
 
 def _plot(filename: Any, column: int, scale: float, options: Any) -> None:
-    rows = np.loadtxt(filename, ndmin=2)
+    rows = np.loadtxt(files.located(filename), ndmin=2)
     pyplot = missing.extra("matplotlib.pyplot", "plots")
     pyplot.plot(rows[:, 0], rows[:, column] / scale, **options or {})
 

@@ -27,6 +27,8 @@ def read(path: Any) -> Any:
 
 def _find(module: str, name: str) -> Any:
     """The program's classes are not here, and a bare Module holds as much."""
+    if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
+        return vocabulary.tensor_of_any_rank
     try:
         return vocabulary.find(module, name)
     except vocabulary.Refused:

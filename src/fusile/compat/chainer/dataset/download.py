@@ -7,7 +7,7 @@ from typing import Any
 
 from fusile.compat._common import downloads, files
 
-_dataset_root = os.environ.get("CHAINER_DATASET_ROOT") or os.path.expanduser("~/.chainer/dataset")
+_dataset_root = files.located(os.environ.get("CHAINER_DATASET_ROOT") or "~/.chainer/dataset")
 
 
 def get_dataset_root() -> str:
@@ -16,7 +16,7 @@ def get_dataset_root() -> str:
 
 def set_dataset_root(path: str) -> None:
     global _dataset_root
-    _dataset_root = path
+    _dataset_root = files.located(path)
 
 
 def get_dataset_directory(dataset_name: str, create_directory: bool = True) -> str:
@@ -29,6 +29,7 @@ def get_dataset_directory(dataset_name: str, create_directory: bool = True) -> s
 def cache_or_load_file(
     path: str, creator: Callable[[str], Any], loader: Callable[[str], Any]
 ) -> Any:
+    path = files.located(path)
     return loader(path) if os.path.exists(path) else files.write_by(path, creator)
 
 

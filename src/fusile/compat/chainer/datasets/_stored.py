@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import pictures
+from fusile.compat._common import files, pictures
 from fusile.compat.chainer.configuration import get_dtype
 from fusile.compat.chainer.dataset import DatasetMixin
 
 
 def _lines(path: Any, encoding: Any = None, errors: Any = None, newline: Any = None) -> list[str]:
-    with open(path, encoding=encoding, errors=errors, newline=newline) as file:
+    with open(files.located(path), encoding=encoding, errors=errors, newline=newline) as file:
         return list(file)
 
 
 def _image(root: Any, path: Any, dtype: Any) -> Any:
     """With its channels first."""
-    with pictures.pillow().open(os.path.join(root, path)) as image:
+    with pictures.pillow().open(files.located(os.path.join(root, path))) as image:
         return np.atleast_3d(np.array(image, dtype)).transpose(2, 0, 1)
 
 

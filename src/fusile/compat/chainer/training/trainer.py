@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from fusile.compat._common import files
 from fusile.compat.chainer.reporter import Reporter
 from fusile.compat.chainer.serializer import Deserializer
 from fusile.compat.chainer.training.extension import Extension
@@ -35,7 +36,11 @@ class Trainer:
         out: Any = "result",
         extensions: Iterable[Any] | None = None,
     ) -> None:
-        self.updater, self.stop_trigger, self.out = updater, get_trigger(stop_trigger), out
+        self.updater, self.stop_trigger, self.out = (
+            updater,
+            get_trigger(stop_trigger),
+            files.located(out),
+        )
         self.observation: dict[str, Any] = {}
         self.reporter = Reporter()
         for name, optimizer in updater.get_all_optimizers().items():

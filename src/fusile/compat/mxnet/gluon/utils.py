@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import fusile as fs
-from fusile.compat._common import downloads
+from fusile.compat._common import downloads, files
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet._operators.options import is_known as shape_is_known
 
@@ -65,7 +65,7 @@ def clip_global_norm(arrays: Sequence[Any], max_norm: float, check_isfinite: boo
 
 
 def check_sha1(filename: Any, sha1_hash: str) -> bool:
-    with open(filename, "rb") as file:
+    with open(files.located(filename), "rb") as file:
         return hashlib.file_digest(file, "sha1").hexdigest() == sha1_hash
 
 

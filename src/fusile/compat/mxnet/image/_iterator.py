@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fusile.compat._common import files
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet import recordio
 from fusile.compat.mxnet.image._augmenters import CreateAugmenter
@@ -25,7 +26,7 @@ class _Scanned(recordio.MXIndexedRecordIO):
 
 def _listed(path: str) -> dict[int, tuple[Any, str]]:
     """Each line has a key, labels and a file's name, between tabs."""
-    lines = map(str.strip, Path(path).read_text("utf-8-sig").splitlines())
+    lines = map(str.strip, Path(files.located(path)).read_text("utf-8-sig").splitlines())
     rows = [line.split("\t") for line in lines if line]
     return {int(key): ([float(x) for x in labels], name) for key, *labels, name in rows}
 
@@ -86,7 +87,7 @@ class ImageIter(Indexed):
         return self.imglist[header.id][0] if self.imglist else header.label, encoded
 
     def read_image(self, fname: str) -> bytes:
-        return Path(self.path_root, fname).read_bytes()
+        return files.located(Path(self.path_root, fname)).read_bytes()
 
     def check_valid_image(self, data: Any) -> None:
         """Whatever `imdecode` gives is a picture."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import pictures
+from fusile.compat._common import files, pictures
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.base import MXNetError
 from fusile.compat.mxnet.ndarray._array import from_values
@@ -46,7 +46,7 @@ def saturated(pixels: Any, dtype: Any) -> Any:
 def _decoded(source: Any, name: str, flag: int, to_rgb: bool) -> Any:
     pillow, turning = pictures.pillow(), pictures.pillow("ImageOps")
     try:
-        with pillow.open(source) as picture:
+        with pillow.open(files.located(source)) as picture:
             pixels = np.atleast_3d(turning.exif_transpose(picture).convert("RGB" if flag else "L"))
     except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as failure:
         raise MXNetError(f"cannot read {name} as a picture: {failure}") from None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import datasets, missing
+from fusile.compat._common import datasets, files, missing
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet._operators.options import as_dtype
 from fusile.compat.mxnet.io._batches import NDArrayIter, _Producer
@@ -91,7 +91,9 @@ def CSVIter(
     **options: Any,
 ) -> MXDataIter:
     def table(path: str, shape: Any) -> Any:
-        rows = np.loadtxt(path, dtype or "float32", delimiter=",", ndmin=2, encoding="utf-8-sig")
+        rows = np.loadtxt(
+            files.located(path), dtype or "float32", delimiter=",", ndmin=2, encoding="utf-8-sig"
+        )
         return nd.array(rows.reshape(len(rows), *np.atleast_1d(shape)), dtype=rows.dtype)
 
     names, data = _pop(options, "data_name", "label_name"), table(data_csv, data_shape)
@@ -124,7 +126,7 @@ def ImageRecordIter(
     own |= _pop(options, "num_parts", "data_name", "label_name")
     _refuse_others("ImageRecordIter", options, aug_seq="aug_default")
     batches = Records(batch_size, data_shape, path_imgrec=path_imgrec, aug_list=[changes], **own)
-    if mean_img and not os.path.exists(mean_img):
+    if mean_img and not os.path.exists(files.located(mean_img)):
         batches.auglist = [dataclasses.replace(changes, scale=1, mirror=False, rand_mirror=False)]
         total = sum(x.data[0].asnumpy()[: batch_size - x.pad].sum(0, float) for x in batches)
         nd.save(mean_img, {"mean_img": nd.array(total / batches.num_data)})

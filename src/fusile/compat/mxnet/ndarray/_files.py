@@ -45,6 +45,11 @@ def _parts(names: list[str], arrays: list[NDArray]) -> Iterator[Any]:
 
 def load(fname: Any) -> Any:
     """A list of arrays, or a dictionary if they have names."""
+    return _as_ndarrays(read_arrays(fname))
+
+
+def read_arrays(fname: Any) -> Any:
+    """The same as NumPy's arrays, which may have no axes."""
     try:
         reader = files.Reader.of(fname, MXNetError)
     except OSError as cause:
@@ -53,7 +58,13 @@ def load(fname: Any) -> Any:
 
 
 def load_frombuffer(buf: Any) -> Any:
-    return _read(files.Reader(buf, "the buffer", MXNetError))
+    return _as_ndarrays(_read(files.Reader(buf, "the buffer", MXNetError)))
+
+
+def _as_ndarrays(arrays: Any) -> Any:
+    if isinstance(arrays, dict):
+        return {name: from_values(x, cpu()) for name, x in arrays.items()}
+    return [from_values(x, cpu()) for x in arrays]
 
 
 def unmarked(name: str) -> str:
@@ -75,8 +86,7 @@ def _read(reader: files.Reader) -> Any:
         reader.fail("it is damaged: a name is not UTF-8")
     if names and len(names) != len(arrays):
         reader.fail(f"it is damaged: it has {len(names)} names for {len(arrays)} arrays")
-    found = [from_values(values, cpu()) for values in arrays]
-    return dict(zip(names, found)) if names else found
+    return dict(zip(names, arrays)) if names else arrays
 
 
 def _count(reader: files.Reader) -> int:

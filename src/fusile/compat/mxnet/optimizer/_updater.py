@@ -102,7 +102,7 @@ class Updater:
         files.write(path, [self.get_states(dump_optimizer)])
 
     def load(self, path: Any) -> None:
-        with open(path, "rb") as file:
+        with open(files.located(path), "rb") as file:
             self.set_states(file.read(), files.name_of(path))
 
 

@@ -70,7 +70,7 @@ def load_json(json_str: str) -> Symbol:
 def load(fname: Any) -> Symbol:
     source = repr(files.name_of(fname))
     try:
-        with open(fname, "rb") as file:
+        with open(files.located(fname), "rb") as file:
             return Symbol(_json.read(file.read(), source))
     except OSError as cause:
         raise MXNetError(f"cannot read {source}: {cause.strerror}") from cause

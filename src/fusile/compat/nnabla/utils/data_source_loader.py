@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.compat._common import downloads
+from fusile.compat._common import downloads, files
 from fusile.compat.nnabla.utils.image_utils import imread
 
 
@@ -19,7 +19,7 @@ def download(
     url: str, output_file: Any = None, open_file: bool = True, allow_overwrite: bool = False
 ) -> Any:
     """A file that is there already is kept, unless `allow_overwrite`."""
-    path = output_file or os.path.join(get_data_home(), url.rpartition("/")[2])
+    path = files.located(output_file) or os.path.join(get_data_home(), url.rpartition("/")[2])
     if allow_overwrite or not os.path.isfile(path):
         downloads.fetch(url, path)
     return open(path, "rb") if open_file else None
@@ -27,7 +27,7 @@ def download(
 
 def load_npy(path: Any, shape: Any = None, normalize: bool = False) -> Any:
     """A file of pickled objects is refused."""
-    array = np.load(path, allow_pickle=False)
+    array = np.load(files.located(path), allow_pickle=False)
     return array if shape is None else array.reshape(shape)
 
 

@@ -70,7 +70,7 @@ def imread(
     missing.options("nnabla.utils.image_utils.imread", as_uint16=(as_uint16, False))
     if num_channels not in ((-1, 0, 1, 3, 4) if grayscale else (-1, 3, 4)):
         raise ValueError(f"with grayscale={grayscale}, num_channels cannot be {num_channels}")
-    with pictures.pillow().open(path) as picture:
+    with pictures.pillow().open(files.located(path)) as picture:
         if picture.mode.startswith("I"):
             missing.feature("nnabla.utils.image_utils.imread of more than 8 bits a channel")
         own = picture.mode

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from fusile.compat.torch import _storage, nn, optim
-from fusile.compat.torch._values import BY_NAME, Parameter, Size, Tensor, Variable
+from fusile.compat.torch._values import BY_NAME, Parameter, Size, Tensor, Variable, tensor_of
 
 _LARGEST_KEY = 256  # items, since hashing a nest of tuples has no limit of its own
 
@@ -54,6 +54,12 @@ def _tensor(storage: Any, offset: int, size: Any, stride: Any, *later_flags: Any
     if later_flags and size == ():  # a later release's tensor with no dimensions
         size = stride = (1,)
     return _storage.tensor_on(storage, offset, _exactly(size, tuple, Size), _exactly(stride, tuple))
+
+
+def tensor_of_any_rank(storage: Any, offset: int, size: Any, stride: Any, *flags: Any) -> Tensor:
+    """For conversion, which keeps a tensor with no dimensions as it is."""
+    x = _tensor(storage, offset, size, stride, *flags)
+    return tensor_of(x._t.reshape(())) if flags and size == () else x
 
 
 def _listed_tensor(kind: Any) -> Callable[..., Tensor]:
@@ -133,7 +139,7 @@ _NAMES: dict[str, Any] = {
 }
 _OWN = (_bytes, _Dtype, _scalar, _tensor, _rebuild_parameter, _empty_array, _no_backend)
 _CALLS: dict[Any, Callable[..., Any]] = {
-    **{x: x for x in (*_OWN, Variable, Parameter)},
+    **{x: x for x in (*_OWN, tensor_of_any_rank, Variable, Parameter)},
     **{kind: _listed_tensor(kind) for kind in _TENSORS.values()},
     OrderedDict: lambda *items: OrderedDict(_pairs(*items)),
     defaultdict: _defaultdict,
