@@ -1,4 +1,4 @@
-"""Functions that run around a module's forward and backward passes."""
+"""Functions that run around a module's forward and backward passes, and as it saves and loads."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from fusile import Tensor
 from fusile._base.errors import error
 
 _BEFORE, _AFTER, _BEFORE_BACKWARD, _AFTER_BACKWARD = _TIMES = range(4)
+BEFORE_SAVE, AFTER_SAVE, BEFORE_LOAD, AFTER_LOAD = range(4, 8)
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -93,6 +94,28 @@ class Hooked:
     ) -> RemovableHandle:
         """`hook(module, grad_input, grad_output)` gives new gradients for positional arguments."""
         return self._attach_hook(_Hook(_AFTER_BACKWARD, hook), prepend)
+
+    def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """`hook(module, prefix, keep_vars)` runs before `state_dict` reads the module."""
+        return self._attach_hook(_Hook(BEFORE_SAVE, hook), False)
+
+    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """`hook(module, state_dict, prefix, local_metadata)` may change the state in place."""
+        return self._attach_hook(_Hook(AFTER_SAVE, hook), False)
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """`hook(module, *arguments)` runs first in `_load_from_state_dict`, with its arguments."""
+        return self._attach_hook(_Hook(BEFORE_LOAD, hook), False)
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """`hook(module, incompatible_keys)` runs after loading, and may change the two lists."""
+        return self._attach_hook(_Hook(AFTER_LOAD, hook), False)
+
+    def _run_state_hooks(self, when: int, *args: Any) -> None:
+        for hook in self._call_hooks:
+            if hook.when == when and hook.function(self, *args) is not None:
+                message = "a hook on the state changes its arguments in place, and returns None"
+                raise error(TypeError, type(self).__name__, message)
 
 
 def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

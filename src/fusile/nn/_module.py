@@ -10,6 +10,7 @@ Subclasses share the namespace, so no private name here is one that they might p
 from __future__ import annotations
 
 import textwrap
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
@@ -20,11 +21,18 @@ from fusile._base.dtypes import FLOATS
 from fusile._base.errors import error
 from fusile._graph.node import mode
 from fusile._tensor.storage import load, store
-from fusile.nn._hooks import Hooked, call_with_hooks
-from fusile.nn._loading import IncompatibleKeys, checked, copy_into, replacement
+from fusile.nn._hooks import (
+    AFTER_SAVE,
+    BEFORE_LOAD,
+    BEFORE_SAVE,
+    Hooked,
+    call_with_hooks,
+)
+from fusile.nn._loading import IncompatibleKeys, copy_into, fitted, load_state, replacement
 from fusile.nn._parameter import Buffer, Parameter
 
 PARAMETER, BUFFER, UNSAVED_BUFFER, CHILD = "parameter", "buffer", "unsaved buffer", "module"
+EXTRA_STATE = "_extra_state"
 
 _lookup = object.__getattribute__
 
@@ -261,13 +269,46 @@ class Module(Hooked):
 
     # Saving and loading
 
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
-        """The parameters and persistent buffers by name, as views that see later updates."""
-        return {
-            prefix + _joined(path, name): tensor if keep_vars else tensor.detach()
-            for path, owner in self.named_modules(remove_duplicate=False)
-            for name, tensor in owner._own_members(PARAMETER) + owner._own_members(BUFFER)
-        }
+    def get_extra_state(self) -> Any:
+        """A subclass defines it to have `state_dict` hold something besides its tensors."""
+        raise error(NotImplementedError, type(self).__name__, "the module has no extra state")
+
+    def set_extra_state(self, state: Any) -> None:
+        """A subclass defines it to have `load_state_dict` give back what `get_extra_state` gave."""
+        raise error(NotImplementedError, type(self).__name__, "the module has no extra state")
+
+    def _overrides_method(self, name: str) -> bool:
+        return getattr(type(self), name) is not getattr(Module, name)
+
+    def state_dict(
+        self, destination: Any = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """The parameters, persistent buffers and extra state by name. Tensors see later updates."""
+        if destination is None:
+            destination = {}
+            if any(hasattr(type(x), "_version") for x in self.modules()):
+                destination = OrderedDict()  # which can have an attribute
+                vars(destination)["_metadata"] = {}
+        metadata = {"version": getattr(type(self), "_version", 1)}
+        getattr(destination, "_metadata", {})[prefix[:-1]] = metadata
+        self._run_state_hooks(BEFORE_SAVE, prefix, keep_vars)
+        self._save_to_state_dict(destination, prefix, keep_vars)
+        for name, child in self._own_members(CHILD):
+            child.state_dict(
+                destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars
+            )
+        self._run_state_hooks(AFTER_SAVE, destination, prefix, metadata)
+        return destination
+
+    def _saved_members(self) -> list[tuple[str, Tensor]]:
+        return self._own_members(PARAMETER) + self._own_members(BUFFER)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """Add this module's own state, without its children's. A subclass may extend it."""
+        for name, tensor in self._saved_members():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if self._overrides_method("get_extra_state"):
+            destination[prefix + EXTRA_STATE] = self.get_extra_state()
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -277,20 +318,47 @@ class Module(Hooked):
         Unless `strict`, missing and unexpected keys are allowed, and are returned. With `assign`,
         the saved tensors take the members' places, and so keep their own dtypes and devices.
         """
-        owners = self.named_modules(remove_duplicate=False)
-        optional = {_joined(path, name) for path, owner in owners for name in owner._optional_keys}
-        targets = self.state_dict(keep_vars=True)
-        keys, values = checked(targets, state_dict, strict, optional, assign)
-        if not assign:
-            for name, value in values.items():
-                copy_into(targets[name], value)
-            return keys
-        # By identity, so that a tensor with two names still has them.
-        new = {id(targets[name]): replacement(targets[name], x) for name, x in values.items()}
-        for owner in self.modules():
-            for name, old in owner._own_members(PARAMETER, BUFFER):
-                owner._store_attribute(name, new.get(id(old), old))
-        return keys
+        return load_state(self, state_dict, strict, assign)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Take this module's own state, and list what does not fit. A subclass may extend it."""
+        lists = missing_keys, unexpected_keys, error_msgs
+        self._run_state_hooks(BEFORE_LOAD, state_dict, prefix, local_metadata, strict, *lists)
+        assign = local_metadata.get("assign_to_params_buffers", False)
+        names = []
+        for name, target in self._saved_members():
+            names.append(name)
+            if (key := prefix + name) not in state_dict:
+                continue
+            try:
+                value = fitted(state_dict[key], target, assign)
+            except ValueError as problem:
+                error_msgs.append(f"{key!r} {problem}")
+                continue
+            if assign:
+                self._store_attribute(name, replacement(target, value))
+            else:
+                copy_into(target, value)
+        if self._overrides_method("set_extra_state"):
+            names.append(EXTRA_STATE)
+            if prefix + EXTRA_STATE in state_dict:
+                self.set_extra_state(state_dict[prefix + EXTRA_STATE])
+        if strict:
+            needed = [prefix + name for name in names if name not in self._optional_keys]
+            missing_keys += [key for key in needed if key not in state_dict]
+            own = {prefix + name for name in names}
+            below = tuple(f"{prefix}{name}." for name, _ in self._own_members(CHILD))
+            keys = [key for key in state_dict if str(key).startswith(prefix) and key not in own]
+            unexpected_keys += [key for key in keys if not str(key).startswith(below)]
 
     # Changes to the whole module
 
@@ -319,14 +387,23 @@ class Module(Hooked):
 
     def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> Self:
         """Move the parameters and buffers in place, and convert those that are floats."""
-        for tensor in [*self.parameters(), *self.buffers()]:
+
+        def convert(tensor: Tensor) -> Tensor:
             floats = tensor if tensor.dtype in FLOATS else fs.zeros((), device=tensor.device)
             converted = floats.to(*targets, dtype=dtype, device=device)
             if converted.dtype not in FLOATS:
                 raise error(TypeError, "to", f"expected a float type, got {converted.dtype}")
-            if floats is not tensor:
-                converted = tensor.to(converted.device)
-            if converted is not tensor:
+            return converted if floats is tensor else tensor.to(converted.device)
+
+        self._apply(convert)
+        return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Give each tensor the contents that `fn` makes of it. A subclass may extend it."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        for _, tensor in self._own_members(PARAMETER, BUFFER, UNSAVED_BUFFER):
+            if (converted := fn(tensor)) is not tensor:
                 tensor.data = converted
         return self
 
