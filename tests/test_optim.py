@@ -148,6 +148,54 @@ def test_state_follows_the_dtype_of_a_model():
     assert_allclose(optimizer.state[model.bias]["exp_avg"], [0.1], rtol=1e-15)
 
 
+@pytest.mark.parametrize("dtype", [fs.float16, fs.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    "name", ["SGD", "Adam", "AdamW", "Adamax", "RMSprop", "Adagrad", "Adadelta"]
+)
+def test_half_parameters_follow_the_path_of_float64(name, dtype):
+    start, slope = fs.tensor([0.05, 0.05, 1, 1], dtype), fs.tensor([0, 2e-4, 0.1, 300], dtype)
+    ends = []
+    for kind in dtype, fs.float64:
+        x = nn.Parameter(start.to(kind))
+        optimizer = getattr(optim, name)([x], lr=2e-4)
+        for _ in range(30):
+            x.grad = slope.to(kind)
+            optimizer.step()
+        assert x.dtype == kind
+        ends.append(x.detach().to(dtype).tolist())
+    assert ends[0] == ends[1]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, fs.jit], ids=["plain", "jit"])
+def test_small_steps_add_up_in_a_half_parameter_that_others_write_to(transform):
+    x = nn.Parameter(fs.ones(2, dtype=fs.bfloat16))
+    optimizer = optim.SGD([x], lr=2**-10)
+    x.grad, step = fs.ones_like(x), transform(optimizer.step)
+    for k in range(16):
+        step()
+        if k == 8:
+            x.detach()[1] = 0
+            optimizer.load_state_dict(optimizer.state_dict())
+    assert x.tolist() == [1 - 2**-6, -7 * 2**-10]
+
+
+def test_moments_that_were_saved_in_a_half_type_load():
+    x = nn.Parameter(fs.ones(1, dtype=fs.float16))
+    optimizer, zero = optim.Adam([x]), np.zeros(1, np.float16)
+    old = {0: {"step": 3, "exp_avg": zero, "exp_avg_sq": zero}}
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": old})
+    x.grad = fs.zeros_like(x)
+    optimizer.step()
+    assert (x.item(), optimizer.state[x]["exp_avg_sq"].dtype) == (1, fs.float32)
+
+
+def test_state_under_a_name_is_saved():
+    first, second = optim.SGD([one()]), optim.SGD([one()])
+    first.state["evaluations"], second.state["stale"] = 7, 1
+    second.load_state_dict(first.state_dict())
+    assert second.state_dict()["state"] == {"evaluations": 7}
+
+
 def test_a_step_that_fails_changes_nothing():
     table = nn.Parameter(fs.ones(3))
     optimizer = optim.Adam([table], lr=0.25)

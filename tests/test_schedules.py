@@ -1,5 +1,6 @@
 """Learning-rate schedules, outside and inside `jit`."""
 
+import itertools
 import math
 import pickle
 
@@ -32,6 +33,82 @@ def test_resumes_with_the_same_bits(program):
         target.load_state_dict(pickle.loads(pickle.dumps(source.state_dict())))
     assert first[1].get_last_lr() == second[1].get_last_lr()
     assert twins.course(*first, twins.METRICS[5:]) == twins.course(*second, twins.METRICS[5:])
+
+
+ORDERS = [x for x in itertools.permutations("mos") if x.index("m") < x.index("s")] + ["ms"]
+
+
+@each_schedule
+@pytest.mark.parametrize("order", ORDERS, ids="".join)
+@pytest.mark.parametrize("as_pytorch_saves", [False, True])
+def test_resumes_in_any_order(program, order, as_pytorch_saves, monkeypatch):
+    """m makes the scheduler, s loads its state, and o loads the optimizer's."""
+    first = twins.scheduled(fs, program)
+    twins.course(*first, twins.METRICS[:5])
+    states = [x.state_dict() for x in first]
+    if as_pytorch_saves:
+        del states[1]["_lr_in_use"]
+    if order[0] == "o":
+        make = optim.Optimizer.__init__
+        load = lambda self, *args: make(self, *args) or self.load_state_dict(states[0])  # noqa: E731
+        monkeypatch.setattr(optim.Optimizer, "__init__", load)
+    second = twins.scheduled(fs, program)
+    for part in map("os".index, order[order.index("m") + 1 :]):
+        second[part].load_state_dict(states[part])
+    assert twins.settings(first[0]) == twins.settings(second[0])
+    assert twins.course(*first, twins.METRICS[5:]) == twins.course(*second, twins.METRICS[5:])
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_two_schedulers_and_a_change_by_hand_resume(order):
+    def make(optimizer):
+        return schedules.LinearLR(optimizer, 0.5), schedules.ConstantLR(optimizer, 0.5)
+
+    first, second = sgd(), sgd()
+    old = make(first)
+    for scheduler in old * 2:
+        scheduler.step()
+    first.param_groups[0]["lr"] = 0.125
+    second.load_state_dict(first.state_dict())
+    new = make(second)
+    for k in order:
+        new[k].load_state_dict(old[k].state_dict())
+    assert second.param_groups[0]["lr"] == 0.125
+
+
+def test_a_rate_set_by_hand_outlasts_the_loading_of_a_scheduler():
+    scheduler = schedules.StepLR(optimizer := sgd(), 2)
+    saved = scheduler.state_dict()
+    optimizer.param_groups[0]["lr"] = 3.0
+    scheduler.load_state_dict(saved)
+    assert optimizer.param_groups[0]["lr"] == 3
+
+
+@pytest.mark.parametrize("saved_at", [0, 3, 4])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "StepLR(o, 2, ",
+        "MultiStepLR(o, [1, 4], ",
+        "ExponentialLR(o, 0.5, ",
+        "ConstantLR(o, 0.5, 4, ",
+        "LinearLR(o, ",
+        "PolynomialLR(o, 8, ",
+        "CosineAnnealingLR(o, 9, ",
+        "MultiplicativeLR(o, lambda k: 0.9, ",
+    ],
+)
+def test_last_epoch_resumes_at_the_rate_of_an_unbroken_run(call, saved_at):
+    def make(optimizer, last_epoch):
+        return eval(f"{call}last_epoch={last_epoch})", {**vars(schedules), "o": optimizer})
+
+    unbroken, states = make(first := sgd(), -1), [sgd().state_dict()]
+    states[0]["param_groups"][0]["initial_lr"] = 1.0
+    for _ in range(4):
+        unbroken.step()
+        states.append(first.state_dict())
+    (second := sgd()).load_state_dict(states[saved_at])
+    assert make(second, 3).get_last_lr() == unbroken.get_last_lr()
 
 
 @each_schedule
@@ -101,7 +178,7 @@ def test_a_jitted_step_sees_changes_made_between_calls():
     assert (scheduler.last_epoch, scheduler.get_last_lr()) == (2, [2])
     scheduler.load_state_dict(saved)
     step()
-    assert (scheduler.last_epoch, scheduler.get_last_lr()) == (1, [1])
+    assert (scheduler.last_epoch, scheduler.get_last_lr()) == (1, [0.5])
 
 
 def test_a_jitted_step_that_fails_leaves_the_schedule():

@@ -3,6 +3,7 @@
 `jit` follows the dictionaries in `param_groups` and `state` from call to call, so `step` reaches
 them through `load` and `store`, and `load_state_dict` refills them instead of replacing them.
 A subclass's formula sees plain copies of both, and nothing else: it is traced once and replayed.
+For a parameter of a half type, it sees a float32 copy, and so its state is float32 too.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
+from fusile._base.dtypes import HALVES, computed_in
 from fusile._base.errors import error
 from fusile._tensor.backward import finish_step
 from fusile._tensor.storage import load, store
@@ -26,6 +28,8 @@ from fusile.nn._parameter import UninitializedParameter
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]]
 Options: TypeAlias = dict[str, Any]
 State: TypeAlias = dict[str, Any]
+
+MASTER = "master_param"  # the entry of the state that holds a half parameter in float32
 
 
 class Optimizer:
@@ -113,7 +117,7 @@ class Optimizer:
     def _prepare_ahead(self, parameter: Tensor, state: State, options: Options) -> None:
         """So that one trace serves all steps. A subclass's own `step` may expect empty state."""
         if type(self).step is Optimizer.step and not isinstance(parameter, UninitializedParameter):
-            self._prepare(parameter, state, options)
+            self._prepare(_working_copy(parameter, state), state, options)
 
     def _in_order(self, items: Any) -> list[Any]:
         if not isinstance(items, Iterable) or isinstance(items, set | frozenset | Mapping):
@@ -144,6 +148,7 @@ class Optimizer:
             with fs.enable_grad():
                 loss = closure()
         states, groups, homes, grads = load(vars(self), "state"), [], [], []
+        names = (*self._state_names, MASTER)
         for group in self._followed_groups():
             members = []
             for parameter in group["params"]:
@@ -151,7 +156,7 @@ class Optimizer:
                     continue
                 if (cells := load(states, parameter)) is None:
                     store(states, parameter, cells := {})
-                state = {k: x for k in self._state_names if (x := load(cells, k)) is not None}
+                state = {k: x for k in names if (x := load(cells, k)) is not None}
                 members.append((parameter, grad, state))
                 homes.append(cells)
                 grads.append(grad)
@@ -168,8 +173,9 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """The options and the state, with parameters as numbers. Its tensors see later updates."""
         numbers = {parameter: k for k, parameter in enumerate(self._all_parameters())}
+        states = {k: dict(state) for p, k in numbers.items() if (state := self.state.get(p))}
         return {
-            "state": {k: dict(state) for p, k in numbers.items() if (state := self.state.get(p))},
+            "state": states | _shared_state(self.state),
             "param_groups": [
                 group | {"params": [numbers[parameter] for parameter in group["params"]]}
                 for group in self.param_groups
@@ -185,7 +191,8 @@ class Optimizer:
         got, want = ([len(g["params"]) for g in x] for x in (saved_groups, self.param_groups))
         if got != want:
             raise error(ValueError, op, f"got groups of {got} parameters instead of {want}")
-        unused, contents = set(state_dict["state"]), []
+        shared = copy.deepcopy(_shared_state(state_dict["state"]))
+        unused, contents = set(state_dict["state"]) - set(shared), []
         for group, saved in zip(self.param_groups, saved_groups):
             options = self.defaults | copy.deepcopy(dict(saved)) | {"params": group["params"]}
             self._check_options(options)
@@ -200,6 +207,9 @@ class Optimizer:
         for cells, values in contents:
             cells.clear()
             cells.update(values)
+        for name in _shared_state(self.state):
+            del self.state[name]
+        self.state.update(shared)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Subclasses that are written for PyTorch extend this."""
@@ -208,13 +218,13 @@ class Optimizer:
     def _restored_state(self, number: int, saved: Mapping[str, Any], parameter: Tensor) -> State:
         state = {}
         for name, value in saved.items():
-            if name not in self._state_names:  # it belongs to a subclass's own `step`
+            if name not in (*self._state_names, MASTER):  # it belongs to a subclass's own `step`
                 is_array = isinstance(value, Tensor | np.ndarray)
                 state[name] = fs.tensor(value) if is_array else copy.deepcopy(value)
             elif name == "step":
                 state[name] = int(value)
             elif value is not None:
-                state[name] = moment = fs.tensor(value, parameter.dtype)
+                state[name] = moment = fs.tensor(value, computed_in(parameter.dtype))
                 if moment.shape != parameter.shape:
                     message = f"{name!r} of parameter {number} has shape {moment.shape}"
                     raise error(ValueError, "load_state_dict", f"{message}, not {parameter.shape}")
@@ -255,8 +265,11 @@ def _updated(rule: type[Optimizer], groups: list[tuple[Options, list[Any]]]) -> 
     for options, members in groups:
         for parameter, grad, old in members:
             state = {name: _like(value, parameter) for name, value in old.items()}
-            rule._prepare(parameter, state, options)
-            rule._update(parameter, grad, state, options)
+            working = _working_copy(parameter, state)
+            rule._prepare(working, state, options)
+            rule._update(working, _like(grad, working), state, options)
+            if working is not parameter:
+                parameter.copy_(working)
             changes.append({name: x for name, x in state.items() if x is not old.get(name)})
             written += [parameter, *[x for x in state.values() if isinstance(x, Tensor)]]
     finish_step(*written)
@@ -265,4 +278,26 @@ def _updated(rule: type[Optimizer], groups: list[tuple[Options, list[Any]]]) -> 
 
 def _like(value: Any, parameter: Tensor) -> Any:
     """State follows its parameter's dtype and device, which `Module.to` may have changed."""
-    return value.to(parameter) if isinstance(value, Tensor) else value
+    if not isinstance(value, Tensor):
+        return value
+    return value.to(dtype=computed_in(parameter.dtype), device=parameter.device)
+
+
+def _working_copy(parameter: Tensor, state: State) -> Tensor:
+    """What a rule updates: the parameter, or if it is of a half type, its copy in `state`.
+
+    The copy gathers steps that are too small to change the parameter. Elements that no longer
+    round to the parameter's were written by someone else, and start again from there.
+    """
+    if parameter.dtype not in HALVES:
+        return parameter
+    widened = parameter.detach().float()
+    if (master := state.get(MASTER)) is None:
+        return state.setdefault(MASTER, widened)
+    master = state[MASTER] = _like(master, parameter)
+    return master.copy_(fs.where(master.to(parameter.dtype) == parameter, master, widened))
+
+
+def _shared_state(state: Mapping[Any, Any]) -> dict[Any, Any]:
+    """What a subclass keeps under a name of its own, and not for one parameter."""
+    return {key: x for key, x in state.items() if isinstance(key, str) and not key.isdigit()}

@@ -16,6 +16,8 @@ from fusile._tensor.storage import load, store
 from fusile.optim._optimizer import Optimizer
 from fusile.optim._rehearsal import follow
 
+_IN_USE = "_lr_in_use"  # not `_last_lr` if the user or another scheduler has changed the rates
+
 
 def _followed(step: Callable[..., None]) -> Callable[..., None]:
     """Makes a `step` in plain Python work inside a jitted function."""
@@ -53,6 +55,10 @@ class LRScheduler:
             elif "initial_lr" not in group:
                 raise self._error(f"to resume, group {k} must have an 'initial_lr'", KeyError)
         self.base_lrs = [float(group["initial_lr"]) for group in optimizer.param_groups]
+        self._start_after(last_epoch)
+        self._set_rates(self._present_rates())  # a subclass's `step` may have set them directly
+
+    def _start_after(self, last_epoch: int) -> None:
         self.last_epoch, self._step_count = last_epoch, 0
         self.step()
 
@@ -81,23 +87,34 @@ class LRScheduler:
         return list(load(vars(self), "_last_lr"))
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the settings and the progress. The rates in use are the optimizer's to save."""
+        """A copy of the settings, the progress and the rates in use."""
         state = {name: _saved(x) for name, x in vars(self).items() if name != "optimizer"}
-        return state | {"_last_lr": self.get_last_lr()}
+        in_use = list(map(float, self._present_rates()))
+        return state | {"_last_lr": self.get_last_lr(), _IN_USE: in_use}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go back to what `state_dict` returned. If anything does not fit, nothing changes."""
+        """Go back to what `state_dict` returned. If anything does not fit, nothing changes.
+
+        Rates that this scheduler set go back too, so it may be made before or after the optimizer
+        is loaded. Rates that were loaded or set by hand since its last step stay.
+        """
+        set_the_rates = are_close(self._present_rates(), self.get_last_lr())
         for target, values in list(self._planned_loads(state_dict)):
             vars(target).update(values)
+        if set_the_rates:
+            self._write_rates(state_dict.get(_IN_USE, self._last_lr))
+            for scheduler in self._with_descendants():
+                scheduler._set_other_options()
 
     def _planned_loads(self, saved: Mapping[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Each object that the state is for, with its new attributes."""
         op = "load_state_dict"
-        if missing := [name for name in self.state_dict() if name not in saved]:
+        if missing := [name for name in self.state_dict() if name not in [*saved, _IN_USE]]:
             raise error(ValueError, op, f"the state of a {type(self).__name__} lacks {missing}")
         if (got := len(saved["_last_lr"])) != (want := len(self._present_rates())):
             raise error(ValueError, op, f"got rates for {got} groups instead of {want}")
         values = copy.deepcopy(dict(saved)) | {"_last_lr": tuple(saved["_last_lr"])}
+        values.pop(_IN_USE, None)
         for name, own in vars(self).items():
             if name != "optimizer" and (parts := _parts(own)):
                 states = values.pop(name)
@@ -127,9 +144,14 @@ class LRScheduler:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: Sequence[float]) -> None:
-        groups = self.optimizer.param_groups
         self._last_lr = tuple(map(float, rates))  # a tuple, since `jit` follows what is in one
-        for group, rate in zip(groups, self._last_lr):
+        self._write_rates(self._last_lr)
+
+    def _set_other_options(self) -> None:
+        """Set what the scheduler governs besides the rates, for `last_epoch`."""
+
+    def _write_rates(self, rates: Sequence[float]) -> None:
+        for group, rate in zip(self.optimizer.param_groups, rates):
             if isinstance(group["lr"], Tensor):
                 group["lr"].fill_(rate)
             else:
@@ -137,8 +159,7 @@ class LRScheduler:
 
     def _start_again(self) -> None:
         """Take the step to epoch 0 again."""
-        self.last_epoch, self._step_count = -1, 0
-        self.step()
+        self._start_after(-1)
 
     def _with_descendants(self) -> Iterator[LRScheduler]:
         yield self
@@ -159,6 +180,11 @@ class LRScheduler:
     def _require(self, holds: bool, name: str, wanted: str, value: Any) -> None:
         if not holds:
             raise self._error(f"{name} must be {wanted}, got {value!r}")
+
+
+def are_close(rates: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Whether they are the same, apart from the rounding of a rate that is a tensor."""
+    return all(math.isclose(a, b, rel_tol=2e-7) for a, b in zip(rates, others))
 
 
 def _parts(value: Any) -> list[Any]:

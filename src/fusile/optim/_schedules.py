@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 from fusile.optim._optimizer import Optimizer
-from fusile.optim._scheduler import LRScheduler
+from fusile.optim._scheduler import LRScheduler, are_close
 
 Factors: TypeAlias = Callable[[int], float] | Sequence[Callable[[int], float]]
 
@@ -19,8 +19,29 @@ def _falling_cosine(share: float) -> float:
     return (1 + math.cos(math.pi * share)) / 2
 
 
-class _Scaling(LRScheduler):
-    """Multiplies the present rate, so it keeps what you or another scheduler did to that."""
+class _Relative(LRScheduler):
+    """Works from the present rate, so it keeps what you or another scheduler did to that."""
+
+    def _start_after(self, last_epoch: int) -> None:
+        """A run that resumes may bring the rates of the start, of `last_epoch` or of the next.
+
+        The schedule is replayed to find out. Any other rates are taken as they are.
+        """
+        if last_epoch < 0:
+            return super()._start_after(last_epoch)
+        found = list(map(float, self._present_rates()))
+        self._set_rates(self.base_lrs)
+        super()._start_after(-1)
+        for _ in range(last_epoch + 1):
+            before = self._last_lr
+            self.step()
+        if not any(are_close(found, rates) for rates in (self.base_lrs, before, self._last_lr)):
+            self._set_rates(found)
+            super()._start_after(last_epoch)
+
+
+class _Scaling(_Relative):
+    """Multiplies the present rate by a factor that depends on the epoch."""
 
     def _change(self, epoch: int) -> float:
         """The rate at `epoch` over the rate before it."""
@@ -47,7 +68,7 @@ class LambdaLR(_OfFunctions):
         return [base * f(self.last_epoch) for base, f in zip(self.base_lrs, self.lr_lambdas)]
 
 
-class MultiplicativeLR(_OfFunctions):
+class MultiplicativeLR(_OfFunctions, _Relative):
     """Multiplies the rate by `lr_lambda(epoch)` at each step."""
 
     def get_lr(self) -> list[float]:
@@ -164,7 +185,7 @@ class PolynomialLR(_Scaling):
         return 1 if self._is_starting or left < 0 else (left / (left + 1)) ** self.power
 
 
-class CosineAnnealingLR(LRScheduler):
+class CosineAnnealingLR(_Relative):
     """Falls along half a cosine to `eta_min` at epoch `T_max`, and then rises along the rest."""
 
     def __init__(
@@ -284,6 +305,9 @@ class OneCycleLR(LRScheduler):
         if self.last_epoch >= self.total_steps:
             raise self._error(f"all {self.total_steps} steps of the cycle have been taken")
         super().step()
+        self._set_other_options()
+
+    def _set_other_options(self) -> None:
         if self.cycle_momentum:
             for group, momentum in zip(self.optimizer.param_groups, self._annealed("momentum")):
                 if "betas" in group:
