@@ -11,6 +11,11 @@ from typing import Any
 from fusile._backends.cpu.target import Target
 from fusile._base import locks, settings
 
+# Code reaches its constants and the C library by 32-bit offsets, so they must be loaded side by
+# side, as JITLink does. On Windows the older linker serves, with ELF and 64-bit addresses.
+_USES_JITLINK = sys.platform != "win32"
+_CODE_MODEL = "small" if _USES_JITLINK else "jitdefault"
+
 _libraries = itertools.count()
 
 
@@ -30,7 +35,7 @@ def _new_machine(target: Target) -> Any:
     return (
         _llvm()
         .Target.from_triple(target.triple)
-        .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+        .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel=_CODE_MODEL)
     )
 
 
@@ -40,13 +45,14 @@ _idle_machines: dict[Target, list[Any]] = {}  # each serves one thread at a time
 
 @functools.cache
 def _process() -> Any:
-    jit = _llvm().create_lljit_compiler(suppress_errors=True)
+    jit = _llvm().create_lljit_compiler(use_jit_link=_USES_JITLINK, suppress_errors=True)
     jit.detach = jit.close = lambda: None  # workers may still be in its code at exit
     return jit
 
 
 def toolchain() -> str:
-    return f"LLVM {'.'.join(map(str, _llvm().llvm_version_info))}"
+    """What object code depends on, besides its source and its target."""
+    return f"LLVM {'.'.join(map(str, _llvm().llvm_version_info))}, {_CODE_MODEL} code model"
 
 
 def compile_object(source: str, target: Target, optimise: bool = False) -> bytes:
