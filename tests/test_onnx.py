@@ -1,5 +1,6 @@
 """`export_onnx`, with ONNX Runtime as the judge."""
 
+import argparse
 import math
 import os
 import subprocess
@@ -85,8 +86,6 @@ def test_array_functions(op, path):
             return sample.map(np.ndarray, lambda _: next(given)).apply(op.function)
 
         arrays = [x.astype("f4") if x.dtype == float else x for x in sample.find(np.ndarray)]
-        if op.name == "prod" and arrays[0].dtype.kind in "iu":
-            continue  # they overflow, and ONNX leaves open what happens then
         try:
             check(f, path, arrays)
         except (NotImplementedError, fs.TraceError):
@@ -122,7 +121,7 @@ FORMULAS = {
     "statistics": lambda x: (x.mean(), x.var(0), x / math.sqrt(len(x)), x - math.log(len(x))),
     "pairs": lambda x: (x @ x.T + fs.eye(len(x))).reshape(-1),
     "along the batch": lambda x: (x[::-1], x[1::2], fs.concat([x, x[:1]]), fs.roll(x, 1, 0)),
-    "order": lambda x: (fs.sort(x, 0), x.topk(2), x.argmax(), x.cumsum(0), x.cumprod(1)),
+    "order": lambda x: (fs.sort(x, 0), x.topk(2), x.argmax(), x.cumsum(0), x.cumprod(0)),
     "arrays from NumPy": lambda x: x[np.arange(len(x)), x.argmax(1)] + np.ones(len(x), "f4"),
     "outputs that repeat": lambda x: (x, x, fs.ones(2)),
 }
@@ -192,16 +191,165 @@ def test_zero_padding_before_max_pooling_counts(path):
 
 def test_weights_have_their_keys_and_nothing_changes(path):
     model = convnet()
-    del model[4]  # still in training mode, so its batch norm writes
     before = {name: x.tolist() for name, x in model.state_dict().items()}
     fs.export_onnx(model, fs.ones(2, 3, 6, 8), path)
     assert {name: x.tolist() for name, x in model.state_dict().items()} == before
-    fs.export_onnx(model.eval(), fs.ones(2, 3, 6, 8), path)
     found = {
         x.name: onnx.numpy_helper.to_array(x).tolist() for x in onnx.load(path).graph.initializer
     }
     del before["1.num_batches_tracked"]
     assert {name: x for name, x in found.items() if name[0] != "/"} == before
+
+
+def test_a_module_in_training_is_exported_for_inference_and_stays_in_training(path):
+    model, x = convnet(), normal(3, 3, 6, 8)
+    model[0].eval()
+    fs.export_onnx(model, x[:2], path, dynamic_batch=True)
+    assert [part.training for part in model.modules()] == [True, False] + [True] * 6
+    np.testing.assert_allclose(run(path, x)[0], model.eval()(fs.asarray(x)), atol=1e-5)
+
+
+def test_a_function_that_changes_state_is_refused(path):
+    norm, total = nn.BatchNorm1d(3), fs.zeros(3)
+    mixed = nn.Sequential(nn.BatchNorm1d(3)).eval()
+    mixed[0].train()
+    for f in (lambda x: norm(x), mixed, lambda x: total.add_(x.sum(0))):
+        with pytest.raises(ValueError, match="keeps no state"):
+            fs.export_onnx(f, normal(4, 3), path)
+    assert not path.exists() and not total.any() and not norm.running_mean.any()
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.longest, self.tokens = 40, nn.Embedding(9, 8)
+        self.positions = nn.Parameter(fs.random.randn(40, 8))
+        self.attention = nn.MultiheadAttention(8, 2)
+
+    def forward(self, ids):
+        assert len(ids) <= self.longest
+        x = self.tokens(ids) + self.positions[: len(ids)]
+        return self.attention(x, x, x)[0]
+
+
+def test_a_table_of_positions_serves_every_length_and_weights_stay_whole(path):
+    model, calls = Decoder().eval(), [[rng.integers(9, size=n)] for n in (5, 1, 39, 40)]
+    graph = check(model, path, *calls, dynamic_batch=True)
+    assert {x.name for x in graph.initializer} >= set(model.state_dict())
+
+
+OPTIONS_OF_A_PROGRAM = {"sizes": argparse.Namespace(usual=96)}
+TABLE = fs.arange(200.0)[:, None]
+
+
+def unless_usual(x, options=OPTIONS_OF_A_PROGRAM):
+    return x if len(x) == options["sizes"].usual else x * 2
+
+
+@pytest.mark.parametrize("example", [1, 6, 20])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x[:5].mean(0),
+        lambda x: x[:2].mean(0),
+        lambda x: x[-1024:].mean(0),
+        lambda x: x[:100_000].max(axis=0),
+        lambda x: (x + TABLE[: len(x)])[-64:].sum(0),
+        lambda x: x + 1 if len(x) == 1 else x - x.mean(0),
+        lambda x: x / max(len(x) - 1, 1),
+        lambda x: x * 2 if len(x) == 64 else x * 3,
+        lambda x: x * 2 if 30 < len(x) < 60 else x + 2,
+        lambda x: x * 2 if len(x) % 32 else x + 2,
+        lambda x: x * min(len(x), 5000),
+        lambda x: fs.concat([x[k : k + 2048].cumsum(0) for k in range(0, len(x), 2048)]),
+        unless_usual,
+    ],
+)
+def test_a_function_that_changes_at_some_size_is_refused(f, example, path):
+    with pytest.raises(ValueError, match="cannot be dynamic"):
+        fs.export_onnx(f, fs.zeros(example, 3), path, dynamic_batch=True)
+
+
+def test_a_table_too_long_to_try_whole(path):
+    table = fs.random.randn(50_000, 2)
+
+    def f(x):
+        placed = x + table[: len(x)]
+        return fs.softmax(placed @ placed.T, 1) @ x
+
+    check_batches(f, path, 2)
+
+
+def test_sizes_are_compared_without_onnx_runtime_too(path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    check_batches(convnet().eval(), path, 3, 6, 8)
+    with pytest.raises(ValueError, match="different values"):
+        fs.export_onnx(lambda x: x[:5].mean(0), normal(6, 2), path, dynamic_batch=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_only_what_is_used_of_a_tensor_is_stored(dynamic, path):
+    values = np.arange(3000, dtype="f4").reshape(1000, 3) + 0.25
+    private, holder = fs.asarray(values), nn.Module()
+    holder.register_buffer("bank", private.clone())
+    holder.forward = lambda x: x + holder.bank[:1]
+    anchors, first = private[4:6], private[10:60]
+    for f in (
+        lambda x: x @ anchors.T,
+        lambda x: x + private[[3, 900]].sum(0),
+        lambda x: x + (private * 2)[7],
+        lambda x: x - private.mean(0),
+        lambda x: (x @ private[:500].T, private[500:].mean(0)),
+        lambda x: x + fs.asarray(values)[8],
+        lambda x: x + first[: len(x)],
+        lambda x: x + first[-len(x) :],
+        lambda x: fs.scan(lambda h, row: (h + row * private[1], None), fs.zeros(3), x)[0],
+        holder,
+    ):
+        calls = [[abs(normal(n, 3))] for n in ((2, 1, 50) if dynamic else (2,))]
+        check(f, path, *calls, dynamic_batch=dynamic)
+        assert values[777].tobytes() not in path.read_bytes() and path.stat().st_size < 9000
+
+
+@pytest.mark.parametrize("old", ["f2", "f4", "f8"])
+def test_casts_saturate(old, path):
+    sizes = [0.9, 127.5, 255.9, 256, 4e4, 2**31, 2**32, 2**63, 2**64, np.inf, np.nan]
+    with np.errstate(over="ignore"):
+        x = np.array([sizes, np.negative(sizes)]).astype(old)
+    kinds = [np.dtype(f"{kind}{n}") for kind in "iu" for n in (1, 2, 4, 8)]
+    check(lambda x: [x.astype(kind) for kind in kinds], path, [x])
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "u4", "i8"])
+def test_integers_are_exact_and_wrap(dtype, path):
+    def f(x, y):
+        both = fs.stack([x, y, x])
+        return x // y, x % y, x**y, x**3, both.sum(0), both.prod(0), both.cumprod(0), both.sum()
+
+    limits = np.iinfo(dtype)
+    edges = np.array([0, 1, 2, 7, 63, -1, -3, 2**53 + 1, limits.min, limits.max]).astype(dtype)
+    check(f, path, [x.copy() for x in np.meshgrid(edges, edges)])
+
+
+def test_max_pooling_keeps_nan_and_infinities(path):
+    x = np.float32([[[1, np.nan, np.nan, 2, -np.inf, -np.inf, np.inf, 3, -np.inf, -4]]])
+    check(lambda x: F.max_pool1d(x, 2), path, [x])
+
+
+def test_the_last_of_repeated_writes_lands(path):
+    def f(x, places):
+        y = fs.zeros(3)
+        y[places] = x
+        return y
+
+    check(f, path, [normal(4), np.array([1, -2, 0, 1])])
+
+
+def test_an_index_that_fusile_refuses_is_refused(path):
+    check(F.cross_entropy, path, [normal(2, 3), np.array([0, 2])])
+    for wrong in (-1, 3):
+        with pytest.raises(Exception, match="out of"):
+            run(path, normal(2, 3), np.array([0, wrong]))
 
 
 def test_names_keywords_and_batch_axes(path):

@@ -7,6 +7,9 @@ lowering     walks the graph; sources, reductions, convolution, sorting and `sca
 elementwise  a table of the elementwise primitives
 movement     windows, gathers and writes
 batching     traces at several batch sizes, and compares the constants
+thresholds   the numbers that the user's code may compare a size with
+comparing    runs two models, where their graphs do not show that they agree
+trimming     stores no more of a tensor than the model uses
 laws         fits a formula of the batch size to each number that differs
 model        the finished file
 """

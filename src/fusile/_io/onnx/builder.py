@@ -6,7 +6,7 @@ its nodes by a size that may be the batch's. Graphs for two batch sizes then hav
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,8 @@ from onnx import AttributeProto, TensorProto, helper
 
 from fusile._base.dtypes import DType, bfloat16, int64
 from fusile._graph.node import Node
+from fusile._graph.sources import LITERAL, literal_value
+from fusile._tensor.live import current
 
 Dimension: TypeAlias = int | str | None  # a length, its name, or nothing if it is not known
 
@@ -91,6 +93,11 @@ class Builder:
             self.steps = outer
 
 
+def number_in(node: Node) -> Any:
+    """The value of a scalar or a literal."""
+    return literal_value(node) if node.op is LITERAL else current(node.attrs)
+
+
 def type_code(dtype: DType) -> int:
     return TensorProto.BFLOAT16 if dtype == bfloat16 else helper.np_dtype_to_tensor_dtype(dtype)
 
@@ -99,20 +106,38 @@ def value_info(name: str, dtype: DType, shape: Sequence[Dimension]) -> Any:
     return helper.make_tensor_value_info(name, type_code(dtype), shape)
 
 
+def _bodies(step: Any) -> list[Any]:
+    return [x.g for x in step.attribute if x.type == AttributeProto.GRAPH]
+
+
 def flattened(steps: Iterable[Any]) -> Iterator[Any]:
     """The nodes, each after those in its subgraphs."""
     for step in steps:
-        for attribute in step.attribute:
-            if attribute.type == AttributeProto.GRAPH:
-                yield from flattened(attribute.g.node)
+        for body in _bodies(step):
+            yield from flattened(body.node)
         yield step
 
 
-def pruned(steps: list[Any], outputs: Iterable[str]) -> tuple[list[Any], set[str]]:
-    """The nodes that lead to `outputs`, and the names that they use."""
-    kept, needed = [], set(outputs)
-    for step in reversed(steps):
-        if not needed.isdisjoint(step.output):
-            kept.append(step)
-            needed.update(name for inner in flattened([step]) for name in inner.input)
-    return kept[::-1], needed
+def needed_for(steps: list[Any], outputs: Iterable[str], given: Container[str] = ()) -> set[str]:
+    """The names that lead to `outputs`, if the values that are `given` need not be computed."""
+    needed = set(outputs)
+    for step in reversed(list(flattened(steps))):
+        if any(name in needed and name not in given for name in step.output):
+            needed.update(step.input, [x.name for body in _bodies(step) for x in body.output])
+    return needed
+
+
+def pruned(
+    steps: list[Any], outputs: Iterable[str], given: Container[str] = ()
+) -> tuple[list[Any], set[str]]:
+    """The nodes that lead to `outputs`, and the names that they use. Subgraphs change in place."""
+    needed = needed_for(steps, outputs, given)
+
+    def is_kept(step: Any) -> bool:
+        return any(name in needed and name not in given for name in step.output)
+
+    for body in [body for step in flattened(steps) for body in _bodies(step)]:
+        for k in reversed(range(len(body.node))):
+            if not is_kept(body.node[k]):
+                del body.node[k]
+    return list(filter(is_kept, steps)), needed

@@ -10,8 +10,8 @@ from fusile._base import dtypes
 from fusile._base.dtypes import FLOATS, DType, bool_, float32, int32, int64
 from fusile._graph.elementwise import LESS_EQUAL
 from fusile._graph.node import Node
-from fusile._graph.sources import LITERAL, literal_value
-from fusile._io.onnx.builder import Builder, Inexpressible
+from fusile._graph.sources import LITERAL, SCALAR, literal_value
+from fusile._io.onnx.builder import Builder, Inexpressible, number_in
 
 # ONNX, or its runtimes, have few ops for these dtypes. The wider ones give the same results.
 _WIDER = {
@@ -92,7 +92,9 @@ def _atan2(b: _Typed, y: str, x: str) -> str:
 
 
 def _divisor(b: _Typed, y: str) -> str:
-    return b.Where(b.Equal(y, 0), 1, y)  # an integer division by 0 gives 0, and not a crash
+    """Integer division by 0, and of the least integer by -1, would crash a runtime."""
+    y = b.Where(b.Equal(y, 0), 1, y)
+    return y if b.dtype.kind == "u" else b.Where(b.Equal(y, -1), 1, y)
 
 
 def _remainder(b: _Typed, x: str, y: str) -> str:
@@ -104,11 +106,47 @@ def _remainder(b: _Typed, x: str, y: str) -> str:
 
 def _floor_divide(b: _Typed, x: str, y: str) -> str:
     if b.dtype not in FLOATS:
-        return b.Where(b.Equal(y, 0), 0, b.Div(b.Sub(x, _remainder(b, x, y)), _divisor(b, y)))
+        divisor = _divisor(b, y)
+        whole = b.Div(x, divisor)  # which rounds towards zero
+        is_floor = b.Equal(b.Sub(x, b.Mul(whole, divisor)), b.Mod(x, divisor))
+        floored = b.Where(is_floor, whole, b.Sub(whole, 1))
+        return b.Where(b.Equal(y, divisor), floored, b.Mul(x, y))  # x // 0 is 0, and x // -1 is -x
     rest = b.Mod(x, y, fmod=1)
     whole = b.Round(b.Div(b.Sub(x, rest), y))
     floored = b.Where(b.Less(b.Mul(b.Sign(rest), y), 0), b.Sub(whole, 1), whole)
     return b.Where(b.Equal(y, 0), b.Div(x, y), floored)
+
+
+def _power(b: Builder, node: Node) -> str:
+    """Of integers, by squaring, since runtimes take their own Pow through floats."""
+    typed, exponent = _Typed(b, widened(node.dtype, ordered=False)), node.inputs[1]
+    x, y = (b.cast(b[x], node.dtype, typed.dtype) for x in node.inputs)
+    is_number = exponent.op in (LITERAL, SCALAR)
+    bits = int(number_in(exponent)).bit_length() if is_number else 8 * node.dtype.itemsize
+    result, square = b.constant(1, typed.dtype), x
+    for bit in range(bits or 1):
+        is_clear = typed.Equal(typed.BitwiseAnd(y, np.array(1 << bit).astype(typed.dtype)), 0)
+        result, square = b.Mul(result, typed.Where(is_clear, 1, square)), b.Mul(square, square)
+    if node.dtype.kind == "i":  # a negative power is truncated towards zero
+        is_fraction = b.And(typed.Less(y, 0), b.Not(typed.Equal(b.Abs(x), 1)))
+        result = typed.Where(is_fraction, 0, result)
+    return b.cast(result, typed.dtype, node.dtype)
+
+
+def _saturated(b: Builder, x: str, old: DType, new: DType) -> str:
+    """A float as an integer: NaN is 0, and what is out of range is the nearest that is not."""
+    floats, wide = _Typed(b, widened(old)), widened(new, ordered=False)
+    x, (low, high) = b.cast(x, old, floats.dtype), dtypes.INTEGER_RANGE[new]
+    is_high = floats.GreaterOrEqual(x, float(high + 1))  # a power of two, and so exact
+    inside = floats.Max(floats.Where(b.Or(is_high, b.IsNaN(x)), 0, x), float(low))
+    highest, others = b.constant(high, new), b.cast(inside, floats.dtype, new)
+    return b.cast(b.Where(is_high, *[b.cast(y, new, wide) for y in (highest, others)]), wide, new)
+
+
+def _checked_index(b: Builder, index: str, length: str, turn: str) -> str:
+    """Gather refuses an index past the end, so one before the start is moved there."""
+    turned = b.Where(b.Less(index, 0), b.Add(index, turn), index)
+    return b.Gather(b.Range(0, length, 1), b.Where(b.Less(turned, 0), length, turned))
 
 
 def _shift(direction: str) -> Callable[..., str]:
@@ -165,10 +203,14 @@ RULES: dict[str, str | Callable[..., str]] = {
 def lower(b: Builder, node: Node) -> str:
     name, dtype = node.op.name, node.inputs[-1].dtype
     inputs, wide = [b[x] for x in node.inputs], widened(dtype, name != "where")
+    if name == "cast" and dtype in FLOATS and node.dtype in dtypes.INTEGERS:
+        return _saturated(b, inputs[0], dtype, node.dtype)
     if name == "cast":
         return b.cast(inputs[0], dtype, node.dtype)
-    if name == "check_index":  # a runtime refuses what is out of range, and counts from the end
-        return b.Gather(b.Range(0, inputs[1], 1), inputs[0])
+    if name == "check_index":
+        return _checked_index(b, *inputs)
+    if name == "pow" and dtype not in FLOATS:
+        return _power(b, node)
     if name == "where" and dtype is float32 and _is_relu(*node.inputs):
         return b.Relu(inputs[2])  # which runtimes fuse into a convolution
     if name == "where":

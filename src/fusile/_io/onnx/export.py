@@ -26,6 +26,7 @@ def export_onnx(
 ) -> None:
     """Write what a module or a function computes as an ONNX model. No tensor changes.
 
+    A module in training mode is exported as it would be after `eval()`.
     `example_inputs` is one argument, a tuple or a list of them, or a dictionary of keywords. Each
     tensor among them becomes an input. With `dynamic_batch` the batch may have any size: True means
     the first axis, and a sequence gives each input's batch axis, or None.

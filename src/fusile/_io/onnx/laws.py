@@ -41,6 +41,12 @@ class Real(NamedTuple):
     ops: tuple[str, ...]
     sign: float
 
+    def at(self, batch: int) -> float:
+        total = np.polyval(self.coefficients, float(batch))
+        for op in self.ops:
+            total = getattr(np, op.lower())(total)
+        return self.sign * total
+
     def build(self, b: Builder, batch: str, dtype: DType) -> str:
         total = _polynomial(b, self.coefficients, b.cast(batch, int64, float64), float64)
         for op in self.ops:

@@ -1,5 +1,6 @@
 """From a graph of primitives to ONNX nodes. See Note [Sizes are constants]."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -7,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import helper
 
-from fusile._base.dtypes import FLOATS, bool_, float32, int64, uint8
+from fusile._base.dtypes import FLOATS, DType, bool_, float32, float64, int64, uint8
 from fusile._base.errors import error
+from fusile._graph.elementwise import CAST
 from fusile._graph.node import SYMBOLIC, Kind, Node, changed_mode, expanded, topological
 from fusile._graph.sliding import SLIDE
 from fusile._graph.sources import EMPTY, LITERAL, SCALAR, placeholder
 from fusile._io.onnx import elementwise, movement
-from fusile._io.onnx.builder import Builder, Constant, Inexpressible, pruned, value_info
+from fusile._io.onnx.builder import Builder, Constant, Inexpressible, number_in, pruned, value_info
 from fusile._io.onnx.elementwise import widened
 from fusile._io.onnx.tracing import OP, Traced
 from fusile._runtime.evaluation import to_array
@@ -25,6 +27,8 @@ class Lowered(NamedTuple):
     sites: dict[str, Any]
     inputs: dict[str, Node]
     outputs: dict[str, Node]
+    names: dict[Node, Any]
+    weights: dict[Node, Node]  # the value of each stand-in
 
 
 def lower(traced: Traced) -> Lowered:
@@ -37,7 +41,8 @@ def lower(traced: Traced) -> Lowered:
         outputs = dict(zip(_results(b, traced.outputs), traced.outputs))
     steps, needed = pruned(b.steps, outputs)
     constants = {name: x for name, x in b.constants.items() if name in needed}
-    return Lowered(steps, constants, b.sites, inputs, outputs)
+    weights = {stand_in: value for stand_in, (_, value) in traced.weights.items()}
+    return Lowered(steps, constants, b.sites, inputs, outputs, b.names, weights)
 
 
 def _results(b: Builder, nodes: Sequence[Node]) -> list[str]:
@@ -70,7 +75,7 @@ def _walk(b: Builder, roots: Iterable[Node]) -> None:
 def _lower(b: Builder, node: Node) -> Any:
     op = node.op
     if op is SCALAR or op is LITERAL:
-        return b.constant(movement.number_in(node), node.dtype)
+        return b.constant(number_in(node), node.dtype)
     if op is EMPTY or not node.size:  # runtimes stumble over ops that give no elements
         return b.Expand(b.constant(0, node.dtype), node.shape)
     if node.buffer is not None:
@@ -133,18 +138,64 @@ def _pooled(b: Builder, node: Node) -> str | None:
     within = tuple(axis for axis, n in enumerate(sizes, 2) if n != 1)
     if rank > 3 or x.ndim != 2 + 2 * rank or node.attrs != within:
         return None
-    pooled = b.MaxPool(b[x.inputs[0]], kernel_shape=sizes, strides=steps, dilations=gaps)
-    return b.reshape(pooled, node.shape)
+    pool = functools.partial(b.MaxPool, kernel_shape=sizes, strides=steps, dilations=gaps)
+    images = b[x.inputs[0]]
+    nan, lowest, one, two = (b.constant(x, float32) for x in (math.nan, -math.inf, 1, 2))
+    # Runtimes skip NaN and -inf, so a second pool finds 2 for the one, and 0 for only the other.
+    kinds = pool(b.Where(b.IsNaN(images), two, b.cast(b.Greater(images, lowest), bool_, float32)))
+    special = b.Where(b.Equal(kinds, two), nan, lowest)
+    return b.reshape(b.Where(b.Equal(kinds, one), pool(images), special), node.shape)
+
+
+def _sum(b: Builder, node: Node, x: str) -> str:
+    """Runtimes reduce integers as floats, which is exact for a count but not for large numbers."""
+    (source,) = node.inputs
+    is_count = source.op is CAST and source.inputs and source.inputs[0].dtype is bool_
+    if node.dtype in FLOATS or is_count:
+        return b.ReduceSum(x, node.attrs)
+    for axis in node.attrs:
+        x = _last(b, b.CumSum(b.Pad(x, [1, 0], "", [axis]), axis), axis)
+    return x
+
+
+def _prod(b: Builder, node: Node, x: str) -> str:
+    if node.dtype in FLOATS:
+        return b.ReduceProd(x, node.attrs)
+    shape = list(node.inputs[0].shape)
+    for axis in node.attrs:
+        x = _last(b, _running_product(b, x, shape, widened(node.dtype, False), axis), axis)
+        shape[axis] = 1
+    return x
+
+
+def _last(b: Builder, x: str, axis: int) -> str:
+    return b.Slice(x, [-1], [2**62], [axis])
+
+
+def _cumulative_sum(b: Builder, node: Node, x: str) -> str:
+    """A long sum of floats needs a wide accumulator."""
+    dtype = widened(node.dtype, False)
+    wide = float64 if dtype in FLOATS else dtype
+    return b.cast(b.CumSum(b.cast(x, dtype, wide), node.attrs[0]), wide, dtype)
 
 
 def _cumulative_prod(b: Builder, node: Node, x: str) -> str:
-    """By doubling: each round multiplies by the products that end twice as far back."""
     (axis,) = node.attrs
-    one, length = b.constant(1, widened(node.dtype, False)), node.shape[axis]
-    for doubling in range(max(length - 1, 0).bit_length()):
-        earlier = b.Slice(b.Pad(x, [1 << doubling, 0], one, [axis]), [0], [length], [axis])
-        x = b.Mul(x, earlier)
-    return x
+    products = _running_product(b, x, node.shape, widened(node.dtype, False), axis)
+    return b.Slice(products, [1], [2**62], [axis])
+
+
+def _running_product(b: Builder, x: str, shape: Sequence[int], dtype: DType, axis: int) -> str:
+    """The products of the first 0, 1, 2 and so on along an axis."""
+    one, rest = b.constant(1, dtype), [*shape[:axis], *shape[axis + 1 :]]
+    given = [b.fresh("step"), b.fresh("step")]
+    with b.subgraph() as steps:
+        results = [product := b.Mul(*given), b.Identity(product)]
+    ends = [[value_info(x, dtype, [None] * len(rest)) for x in xs] for xs in (given, results)]
+    body = helper.make_graph(steps, b.fresh("body"), *ends)
+    options = {"num_scan_inputs": 1, "scan_input_axes": [axis], "scan_output_axes": [axis]}
+    operands = b.Expand(one, rest), b.Pad(x, [1, 0], one, [axis])
+    return b.several("Scan", 2, *operands, body=body, **options)[1]
 
 
 def _convolution(b: Builder, node: Node) -> str:
@@ -209,7 +260,7 @@ def _scan(b: Builder, node: Node) -> list[str]:
     with b.subgraph() as steps:
         names = _results(b, outputs)
     graph = helper.make_graph(
-        pruned(steps, names)[0],
+        steps,
         b.fresh("body"),
         [value_info(b[x], x.dtype, [None] * x.ndim) for x in given + counter],
         [value_info(name, x.dtype, [None] * x.ndim) for name, x in zip(names, outputs)],
@@ -229,11 +280,11 @@ def _scan(b: Builder, node: Node) -> list[str]:
 
 _RULES: dict[str, Callable[[Builder, Node], Any]] = movement.RULES | {
     "iota": lambda b, node: b.range(node.shape[0]),
-    "sum": _widely(lambda b, node, x: b.ReduceSum(x, node.attrs)),
-    "prod": _widely(lambda b, node, x: b.ReduceProd(x, node.attrs)),
+    "sum": _widely(_sum),
+    "prod": _widely(_prod),
     "min": _extreme("ReduceMin"),
     "max": _max,
-    "cumulative_sum": _widely(lambda b, node, x: b.CumSum(x, node.attrs[0])),
+    "cumulative_sum": _widely(_cumulative_sum),
     "cumulative_prod": _widely(_cumulative_prod),
     "matmul": _widely(lambda b, node, x, y: b.MatMul(x, y)),
     "convolution": _convolution,

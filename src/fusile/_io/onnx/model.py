@@ -7,40 +7,63 @@ from typing import Any
 from onnx import helper
 
 from fusile._base.errors import error
-from fusile._io.onnx.batching import BATCH, Trials
+from fusile._io.onnx import comparing
+from fusile._io.onnx.batching import BATCH, Trials, unlike_refusal
 from fusile._io.onnx.builder import Builder, Constant, flattened, pruned, type_code, value_info
 from fusile._io.onnx.lowering import Lowered, lower
 from fusile._io.onnx.tracing import OP, Call
+from fusile._io.onnx.trimming import trimmed
 
 _OPSET, _IR_VERSION = 18, 8
 _LARGEST_WEIGHTS = 2**31 - 2**24  # in bytes: protobuf's limit, less room for the nodes
-_LARGEST_MERGED = 64  # equal constants of up to so many elements are stored once
 
 
 def serialised(call: Call, axes: list[int | None], input_names: Any, output_names: Any) -> bytes:
     """`axes` has each input's batch axis, or None."""
+    graph = lower(traced := call.trace([x.shape for x in call.examples]))
+    if traced.changed:
+        message = (
+            f"the function changes {traced.changed[0]}, and an ONNX model keeps no state; "
+            "if it uses batch norm or the like in training mode, call model.eval()"
+        )
+        raise error(ValueError, OP, message)
+    names = _names("input", input_names, len(graph.inputs))
+    names += _names("output", output_names, len(graph.outputs))
+    if len(set(names)) < len(names):
+        raise error(ValueError, OP, f"the names of inputs and outputs must differ, got {names}")
+    if all(axis is None for axis in axes):
+        return _fixed(graph, names)
 
-    def input_shapes(batch: Any) -> list[Any]:
+    def shapes_at(batch: Any) -> list[Any]:
         pairs = zip(call.examples, axes)
         return [
             tuple(batch if a == axis else n for a, n in enumerate(x.shape)) for x, axis in pairs
         ]
 
-    graph = lower(call.trace([x.shape for x in call.examples]))
-    names = _names("input", input_names, len(graph.inputs))
-    names += _names("output", output_names, len(graph.outputs))
-    if len(set(names)) < len(names):
-        raise error(ValueError, OP, f"the names of inputs and outputs must differ, got {names}")
-    sizing, replacements = Builder("/batch/"), {}
-    output_shapes: list[Any] = [x.shape for x in graph.outputs.values()]
-    if batched := [(k, axis) for k, axis in enumerate(axes) if axis is not None]:
-        k, axis = batched[0]
-        trials = Trials(lambda n: call.trace(input_shapes(n)), graph, call.examples[k].shape[axis])
-        graph, output_shapes = trials.first, trials.output_shapes()
-        batch = sizing.Gather(sizing.Shape(list(graph.inputs)[k]), axis)
-        replacements = trials.replacements(sizing, batch)
+    k, axis = next((k, axis) for k, axis in enumerate(axes) if axis is not None)
+    own_size = call.examples[k].shape[axis]
+    trials = Trials(lambda n: call.trace(shapes_at(n)), graph, own_size)
+    sizing = Builder("/batch/")
+    batch = sizing.Gather(sizing.Shape(list(trials.first.inputs)[k]), axis)
+    replacements = trials.replacements(sizing, batch)
+    graph = trimmed(trials.first, replacements, trials.reach)
+    model = _model(graph, sizing, replacements, names, shapes_at(BATCH) + trials.output_shapes())
+    for size, own in trials.unlike.items():
+        inputs = dict(zip(names, comparing.inputs_like(call.examples, shapes_at(size))))
+        if found := comparing.difference(model, _fixed(own, names), inputs, size == own_size):
+            raise unlike_refusal(size, found)
+    return model
+
+
+def _fixed(graph: Lowered, names: list[str]) -> bytes:
+    shapes = [x.shape for x in (graph.inputs | graph.outputs).values()]
+    return _model(trimmed(graph, (), {}), Builder(), {}, names, shapes)
+
+
+def _model(*parts: Any) -> bytes:
+    """Of the arguments of `_main_graph`."""
     return helper.make_model(
-        _main_graph(graph, sizing, replacements, names, input_shapes(BATCH) + output_shapes),
+        _main_graph(*parts),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="fusile",
@@ -94,7 +117,7 @@ def _initializers(
     stored_as = {}
     for name, (array, _, label) in constants.items():
         kind, raw = type_code(array.dtype), array.tobytes()
-        key = name if label or array.size > _LARGEST_MERGED else (kind, array.shape, raw)
+        key = name if label else (kind, array.shape, raw)  # equal constants are stored once
         if key not in tensors:
             own = label if label and label not in taken else name
             tensors[key] = helper.make_tensor(own, kind, array.shape, raw, raw=True)

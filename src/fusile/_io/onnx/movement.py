@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fusile._graph.indexing import UPDATE
+from fusile._graph.indexing import SCATTER, UPDATE
 from fusile._graph.movement import EXPAND
 from fusile._graph.node import Node, Shape
-from fusile._graph.sources import EMPTY, LITERAL, SCALAR, literal_value
-from fusile._io.onnx.builder import Builder
+from fusile._graph.sources import EMPTY, LITERAL, SCALAR
+from fusile._io.onnx.builder import Builder, number_in
 from fusile._io.onnx.elementwise import widened
-from fusile._tensor.live import current
 
 _BEFORE_START = -(2**62)  # ends a backward slice, since -1 means the last element
 _REDUCTIONS = {"set": "none", "fill": "none", "add": "add", "maximum": "max"}
@@ -18,11 +17,6 @@ _REDUCTIONS = {"set": "none", "fill": "none", "add": "add", "maximum": "max"}
 
 def _are_numbers(nodes: Sequence[Node]) -> bool:
     return all(x.op in (LITERAL, SCALAR) for x in nodes)
-
-
-def number_in(node: Node) -> Any:
-    """The value of a scalar or a literal."""
-    return literal_value(node) if node.op is LITERAL else current(node.attrs)
 
 
 def _window(b: Builder, x: str, shape: Shape, steps: Any, starts: Sequence[Node]) -> str:
@@ -62,6 +56,10 @@ def _write(b: Builder, node: Node, read: Callable[[str], str]) -> str:
     dtype, mode = node.dtype, node.attrs[1]
     x, value = (b.cast(b.reshape(b[x], [x.size]), dtype, widened(dtype)) for x in node.inputs[:2])
     places = b.reshape(read(b.reshape(b.range(node.size), node.shape)), [node.inputs[1].size])
+    if mode == "set" and node.op is SCATTER:  # ONNX leaves open which of several writes lands
+        turns = b.range(node.inputs[1].size)
+        last = b.ScatterElements(b.Expand(0, [node.size]), places, turns, reduction="max")
+        value = b.Gather(value, b.Gather(last, places))
     written = b.ScatterElements(x, places, value, reduction=_REDUCTIONS[mode])
     return b.reshape(b.cast(written, widened(dtype), dtype), node.shape)
 

@@ -1,6 +1,7 @@
 """One call of a function as a graph of primitives, with no effect on any tensor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fusile._base.errors import error
@@ -21,6 +22,7 @@ class Traced(NamedTuple):
     inputs: list[Node]
     outputs: list[Node]
     weights: dict[Node, tuple[str | None, Node]]  # by their stand-ins: a label and a value
+    changed: list[str]  # the state that it wrote to, in words
 
 
 class Call:
@@ -30,13 +32,13 @@ class Call:
         self._function = function
         self._leaves, self._layout = trees.flatten(arguments)
         self.examples = [x for x in self._leaves if isinstance(x, Tensor)]
-        self._labels = _labels(function)
+        self._labels = _labels(_owner(function))
 
     def trace(self, shapes: Sequence[Shape]) -> Traced:
         trace = Trace(set())
         inputs = [placeholder(shape, x.dtype) for shape, x in zip(shapes, self.examples)]
         try:
-            with no_grad(), changed_mode(trace=trace):
+            with _evaluating(_owner(self._function)), no_grad(), changed_mode(trace=trace):
                 tensors = map(hold, inputs)
                 leaves = [next(tensors) if isinstance(x, Tensor) else x for x in self._leaves]
                 args, kwargs = trees.unflatten(self._layout, leaves)
@@ -51,13 +53,36 @@ class Call:
             stand_ins, values = with_keepsakes([source.first]), with_keepsakes([read(source.real)])
             weights |= {x: (None, value) for x, value in zip(stand_ins, values)}
             weights[source.first] = self._labels.get(id(source.real)), values[0]
-        return Traced(inputs, outputs, weights)
+        changed = [
+            repr(self._labels[id(x.real)]) if id(x.real) in self._labels else "a tensor outside it"
+            for x in trace.sources  # a parameter may be clipped in any mode, as by `max_norm`
+            if x.holder._node is not x.first and not x.real.requires_grad
+        ]
+        return Traced(inputs, outputs, weights, changed)
 
 
-def _labels(function: Any) -> dict[int, str]:
-    """The names of a module's tensors, by identity. `function` may be its method, or jitted."""
+def _owner(function: Any) -> Any:
+    """What may be a module: `function` may be its method, or jitted."""
     owner = getattr(function, "__wrapped__", function)
-    owner = getattr(owner, "__self__", owner)
+    return getattr(owner, "__self__", owner)
+
+
+@contextmanager
+def _evaluating(owner: Any) -> Iterator[None]:
+    """Takes a module out of training meanwhile. Its own `eval` could change more than the flags."""
+    is_training = hasattr(owner, "modules") and getattr(owner, "training", False)
+    modules = [x for x in owner.modules() if x.training] if is_training else []
+    try:
+        for module in modules:
+            module.training = False
+        yield
+    finally:
+        for module in modules:
+            module.training = True
+
+
+def _labels(owner: Any) -> dict[int, str]:
+    """The names of a module's tensors, by identity."""
     if not hasattr(owner, "named_buffers"):
         return {}
     return {id(x): name for name, x in [*owner.named_parameters(), *owner.named_buffers()]}
