@@ -4,6 +4,8 @@ import collections
 import gc
 import itertools
 import json
+import multiprocessing
+import random
 import subprocess
 import sys
 import threading
@@ -44,8 +46,9 @@ def lists(batches):
     return [x.tolist() for x in batches]
 
 
-def loader_threads():
-    return [x for x in threading.enumerate() if x.name.startswith("fusile loader")]
+def leftovers():
+    threads = [x for x in threading.enumerate() if x.name.startswith("fusile loader")]
+    return threads + [x for x in multiprocessing.active_children() if "loader" in x.name]
 
 
 @each_worker_count
@@ -166,6 +169,8 @@ def test_random_samplers():
         (lambda: DataLoader([1], 2, batch_sampler=[[0]]), "does not go with batch_size"),
         (lambda: DataLoader(NoisyStream(), shuffle=True), "iterable dataset does not go"),
         (lambda: DataLoader([1], generator=np.random.default_rng()), "fs.random.Generator"),
+        (lambda: DataLoader([1], timeout=-1), "timeout must be"),
+        (lambda: DataLoader([1], multiprocessing_context="threads"), "must be a context"),
         (lambda: DataLoader(3), "expected a dataset"),
         (lambda: data.TensorDataset(fs.ones(2), fs.ones(3)), r"\(2,\), \(3,\)"),
         (lambda: data.random_split(range(5), [2, 2]), "add up to"),
@@ -179,25 +184,9 @@ def test_bad_arguments(make, words):
         make()
 
 
-def test_workers_run_together_and_no_further_ahead_than_asked():
-    meeting, made = threading.Barrier(2, timeout=20), []
-
-    def collate(batch):
-        made.append(batch[0])
-        if batch[0] < 2:
-            meeting.wait()
-        return fs.is_grad_enabled()
-
-    with fs.no_grad():
-        batches = iter(DataLoader(range(99), num_workers=2, prefetch_factor=3, collate_fn=collate))
-        assert next(batches) is False
-    del batches
-    assert 2 <= len(made) <= 7 and not loader_threads()
-
-
 @each_worker_count
 @pytest.mark.parametrize("where", ["dataset", "sampler", "stream"])
-def test_an_error_comes_in_its_turn_and_ends_the_threads(where, workers):
+def test_an_error_comes_in_its_turn_and_ends_the_workers(where, workers):
     class Failing(data.Dataset):
         def __getitem__(self, k):
             return k + 0 // (k - 3)
@@ -211,20 +200,20 @@ def test_an_error_comes_in_its_turn_and_ends_the_threads(where, workers):
     with pytest.raises(ZeroDivisionError):
         for batch in DataLoader(dataset, sampler=sampler, num_workers=workers):
             seen.append(int(batch[0]))
-    assert seen == [0, 1, 2] and not loader_threads()
+    assert seen == [0, 1, 2] and not leftovers()
 
 
-def test_abandoned_iterators_leave_no_threads():
+def test_abandoned_iterators_leave_no_workers():
     loader = DataLoader(range(99), num_workers=2)
     for _ in loader:
-        assert loader_threads()
+        assert leftovers()
         break
-    assert not loader_threads()
+    assert not leftovers()
     cycle = [iter(loader)]
     cycle += [cycle, next(cycle[0])]
     del cycle
     gc.collect()
-    assert not loader_threads()
+    assert not leftovers()
 
 
 LOADERS = {
@@ -255,6 +244,61 @@ def test_it_resumes_from_any_place_whatever_the_number_of_workers(make, workers)
         loader.load_state_dict(position)
         fs.random.set_state(noise)
         assert tuple(seen for seen, _ in run(loader, epoch)) == wanted[done:]
+
+
+class Shuffled:
+    """A sampler or a stream that draws from another library."""
+
+    def __init__(self, library):
+        self.library, self.rng = library, np.random.default_rng()
+
+    def __iter__(self):
+        order = list(range(40))
+        {"numpy": np.random, "random": random, "own": self.rng}[self.library].shuffle(order)
+        return iter(order)
+
+
+@each_worker_count
+@pytest.mark.parametrize("library", ["numpy", "random", "own"])
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_it_resumes_an_order_from_another_generator(is_stream, library, workers, tmp_path):
+    def make():
+        given = (Shuffled(library), 8) if is_stream else (range(40), 8, None, Shuffled(library))
+        return DataLoader(*given, num_workers=workers)
+
+    loader = make()
+    batches = iter(loader)
+    seen = lists(itertools.islice(batches, 2))
+    for _ in range(2):  # the state of a loader that has resumed is as good
+        fs.save(loader.state_dict(), tmp_path / "state")
+        loader = make()
+        loader.load_state_dict(fs.load(tmp_path / "state"))
+        np.random.seed(5)
+        seen += [next(iter(loader)).tolist()]
+        assert seen[-1] == next(batches).tolist()
+        assert np.random.rand() == np.random.RandomState(5).rand()
+    assert sorted(itertools.chain(*seen, *lists(batches))) == list(range(40))
+
+
+@each_worker_count
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_an_order_that_cannot_be_repeated_is_not_resumed(is_stream, workers):
+    def make(order):
+        given = (iter(order), 2) if is_stream else (range(9), 2, None, order)
+        return DataLoader(*given, num_workers=workers)
+
+    old, new = make([0, 1, 2, 3]), make([3, 2, 1, 0])
+    next(iter(old))
+    new.load_state_dict(old.state_dict())
+    with pytest.raises(RuntimeError, match="does not repeat the 1 batches"):
+        list(new)
+
+
+def test_a_position_without_a_checksum_is_resumed():
+    settings = {"len(dataset)": 4, "batch_size": 2, "shuffle": False}
+    loader = DataLoader(range(4), 2, sampler=[3, 2, 1, 0])
+    loader.load_state_dict({"seed": 1, "batches": 1, "generator": None, "settings": settings})
+    assert lists(loader) == [[1, 0]]
 
 
 def test_a_position_that_does_not_fit_changes_nothing():
@@ -315,28 +359,6 @@ def test_a_run_that_is_resumed_in_a_new_process_ends_with_the_same_bits(tmp_path
     assert run("stopped", 7) != run("stopped", 13) == run("whole", 13)
 
 
-def test_each_worker_is_initialised_once_before_it_reads():
-    ready, both = {}, threading.Barrier(2, timeout=60)
-
-    def start(number):
-        fs.manual_seed(number)
-        assert threading.get_ident() not in ready
-        ready[threading.get_ident()] = number
-        both.wait()
-
-    class Checked(Noisy):
-        def __getitem__(self, k):
-            info = data.get_worker_info()
-            assert (info.id, info.num_workers) == (ready[threading.get_ident()], 2)
-            assert info.dataset is self
-            return super().__getitem__(k)
-
-    found = lists(DataLoader(Checked(), 2, num_workers=2, worker_init_fn=start)), fs.random.rand()
-    assert sorted(ready.values()) == [0, 1] and data.get_worker_info() is None
-    fs.manual_seed(0)
-    assert found == (lists(DataLoader(Noisy(), 2, worker_init_fn=start)), fs.random.rand())
-
-
 def test_a_stream_that_divides_itself_among_workers_stays_whole():
     class Divided(data.IterableDataset):
         def __iter__(self):
@@ -349,4 +371,4 @@ def test_a_stream_that_divides_itself_among_workers_stays_whole():
 def test_an_error_in_worker_init_fn_is_raised():
     with pytest.raises(ZeroDivisionError):
         next(iter(DataLoader(Noisy(), num_workers=1, worker_init_fn=lambda number: 1 / number)))
-    assert not loader_threads()
+    assert not leftovers()

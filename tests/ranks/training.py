@@ -178,5 +178,27 @@ def check_loader():
     assert last["k"].tolist() == ([] if RANK else [SIZE])
 
 
+def check_loader_with_other_generators():
+    class Shuffled:
+        def __iter__(self):
+            return iter(np.random.permutation(12).tolist())
+
+    class Noisy:
+        rng = np.random.default_rng(0)
+
+        def __getitem__(self, k):
+            return k, np.random.rand(), self.rng.random(), dist.rank()
+
+    np.random.seed(RANK)
+    batches = list(dist.ShardedLoader(Noisy(), 6, sampler=Shuffled(), num_workers=1))
+    indices, *draws, ranks = (dist.all_gather(fs.concat(x)).tolist() for x in zip(*batches))
+    assert sorted(indices) == list(range(12)) and set(ranks) == set(range(SIZE))
+    assert len({*draws[0], *draws[1]}) == 24
+    batches = list(dist.ShardedLoader(Shuffled(), 6, num_workers=1))
+    assert sorted(dist.all_gather(fs.concat(batches)).tolist()) == list(range(12))
+    with raises(RuntimeError, "the stream gives the ranks different samples"):
+        list(dist.ShardedLoader(Shuffled(), 6))
+
+
 if __name__ == "__main__":
     run(globals())

@@ -4,11 +4,17 @@ _datasets     collections of samples
 _samplers     orders in which to visit them
 _collation    from indices to a batch
 _loader       epochs, and the position within one
-_prefetching  the worker threads
-_streams      random numbers that do not depend on the thread
+_tasks        an epoch's order, from any position
+_batching     from a task to a batch, here or in a worker
+_workers      the worker processes
+_isolation    what a new worker stops sharing with its parent
+_messages     how objects travel between them
+_streams      draws from `fs.random` that do not depend on the worker
+_generators   other libraries' random generators
 """
 
 from fusile._base.pickling import publish as _publish
+from fusile.data._batching import get_worker_info
 from fusile.data._collation import default_collate
 from fusile.data._datasets import (
     ConcatDataset,
@@ -19,7 +25,6 @@ from fusile.data._datasets import (
     random_split,
 )
 from fusile.data._loader import DataLoader
-from fusile.data._prefetching import get_worker_info
 from fusile.data._samplers import (
     BatchSampler,
     RandomSampler,

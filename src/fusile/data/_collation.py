@@ -56,12 +56,24 @@ def fetch(dataset: Any, indices: Any, collate: Callable[[Any], Any]) -> Any:
         dataset, indices = dataset.dataset, [dataset.indices[k] for k in indices]
     if hasattr(dataset, "__getitems__"):
         return collate(dataset.__getitems__(indices))
-    is_array = type(dataset) in (fs.Tensor, np.ndarray) and dataset.dtype.kind not in "OSU"
-    if collate is default_collate and (is_array or _indexes_as(dataset, TensorDataset)):
+    if is_indexed_at_once(dataset, collate):
         rows = np.asarray(indices)
         if rows.ndim == 1 and rows.dtype.kind in "iu":
+            is_array = _is_array(dataset)
             return fs.asarray(dataset[rows]) if is_array else list(dataset[fs.asarray(rows)])
     return collate([dataset[k] for k in indices])
+
+
+def is_indexed_at_once(dataset: Any, collate: Callable[[Any], Any]) -> bool:
+    """Whether a batch is just some rows of arrays."""
+    while _indexes_as(dataset, Subset):
+        dataset = dataset.dataset
+    is_rows = _is_array(dataset) or _indexes_as(dataset, TensorDataset)
+    return is_rows and collate is default_collate
+
+
+def _is_array(dataset: Any) -> bool:
+    return type(dataset) in (fs.Tensor, np.ndarray) and dataset.dtype.kind not in "OSU"
 
 
 def _indexes_as(dataset: Any, kind: Any) -> bool:

@@ -2,39 +2,41 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import fusile as fs
 from fusile._base.errors import error
-from fusile._graph.node import changed_mode, mode
-from fusile._transforms import trees
-from fusile.data._collation import convert, default_collate, fetch
+from fusile._graph.node import mode
+from fusile.data._batching import Batcher, Request, Worker
+from fusile.data._collation import convert, default_collate, is_indexed_at_once
 from fusile.data._datasets import IterableDataset, as_list
-from fusile.data._prefetching import WorkerInfo, get_worker_info, prefetched, worker
-from fusile.data._samplers import BatchSampler, RandomSampler, SequentialSampler, at_least
+from fusile.data._samplers import (
+    BatchSampler,
+    RandomSampler,
+    SequentialSampler,
+    at_least,
+    follows_seed,
+)
 from fusile.data._streams import Stream, generator_or_default
+from fusile.data._tasks import Failed, Position, Task, attempt, checked, counted
+
+if TYPE_CHECKING:
+    from fusile.data._workers import Workers
 
 _T = TypeVar("_T", covariant=True)
 _OP = "DataLoader"
-_END = object()
-
-
-@dataclass
-class _Position:
-    seed: int | None = None  # None between epochs
-    batches: int = 0  # that were handed out, however many were made
 
 
 class DataLoader(Generic[_T]):
-    """Batches from a dataset. With `num_workers`, that many threads prepare them ahead.
+    """Batches from a dataset. With `num_workers`, that many processes prepare them ahead.
 
-    The batches do not depend on `num_workers`, even if the dataset draws from `fs.random`.
-    Each thread starts with `worker_init_fn(id)`.
-    `pin_memory` and `persistent_workers` are accepted and change nothing.
+    Each has its own copy of the dataset, and starts with `worker_init_fn(id)`. The batches do not
+    depend on `num_workers`, even if the dataset draws from `fs.random`. `pin_memory` is accepted
+    and changes nothing.
     """
 
     def __init__(
@@ -48,9 +50,11 @@ class DataLoader(Generic[_T]):
         collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
-        *,
+        timeout: float = 0,
         worker_init_fn: Callable[[int], Any] | None = None,
+        multiprocessing_context: Any = None,
         generator: fs.random.Generator | None = None,
+        *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
     ) -> None:
@@ -88,7 +92,15 @@ class DataLoader(Generic[_T]):
         self.num_workers = at_least(_OP, "num_workers", num_workers, 0)
         ahead = 2 if prefetch_factor is None else prefetch_factor
         self.prefetch_factor = at_least(_OP, "prefetch_factor", ahead, 1)
-        self._latest_position, self._is_resuming = _Position(), False
+        if not timeout >= 0:
+            raise error(ValueError, _OP, f"timeout must be 0 or more seconds, got {timeout}")
+        self.timeout, self.persistent_workers = timeout, persistent_workers
+        self.multiprocessing_context = _context(multiprocessing_context)
+        self._latest_position, self._is_resuming = [Position()], False  # its iterator updates it
+        self._idle_workers: Workers | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle_workers": None}
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch."""
@@ -96,16 +108,18 @@ class DataLoader(Generic[_T]):
 
     def __iter__(self) -> Iterator[_T]:
         """A new epoch, or after `load_state_dict` the rest of the saved one."""
-        if not self._is_resuming:
-            self._latest_position = _Position(int(self._seed_source().randint(2**63)))
+        latest = self._latest_position = [self._epoch_start()]
         self._is_resuming = False
-        return self._counted_batches(self._latest_position)
+        results = self._worker_results if self._needs_workers() else self._own_results
+        outcomes = self._handed_out(results(latest[0]), latest)
+        next(outcomes)  # the workers start now
+        return map(_batch_or_error, outcomes)  # which, unlike a generator, goes on after an error
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that the latest iterator handed out."""
         source = self._seed_source()
         is_shared = source is generator_or_default(_OP, None)  # then it is not ours to restore
-        return vars(self._latest_position) | {
+        return self._latest_position[0]._asdict() | {
             "generator": None if is_shared else source.get_state(),
             "settings": self._position_settings(),
         }
@@ -133,7 +147,9 @@ class DataLoader(Generic[_T]):
             raise error(ValueError, op, f"the loader is unchanged: {'; '.join(problems)}")
         if generator is not None:
             self._seed_source().set_state(generator)
-        self._latest_position, self._is_resuming = _Position(seed, batches), seed is not None
+        checks = state_dict.get("checksum"), state_dict.get("sampler_states")
+        self._latest_position = [Position(seed, batches, *checks)]
+        self._is_resuming = seed is not None
 
     def _batch_tasks(self) -> Any:
         """For each batch its indices, or its samples if the dataset is a stream."""
@@ -155,55 +171,107 @@ class DataLoader(Generic[_T]):
             "shuffle": isinstance(self.sampler, RandomSampler),
         }
 
-    def _counted_batches(self, position: _Position) -> Iterator[_T]:
-        with closing(self._seeded_batches(position.seed or 0, position.batches)) as batches:
-            for batch in batches:
-                position.batches += 1
-                yield batch
-        position.seed, position.batches = None, 0
+    def _epoch_start(self) -> Position:
+        if self._is_resuming:
+            return self._latest_position[0]
+        return Position(int(self._seed_source().randint(2**63)))
 
-    def _seeded_batches(self, seed: int, first: int) -> Generator[Any, None, None]:
-        source, recording, strict = self._seed_source(), mode.recording, mode.strict
-        everything = Stream(seed, source).iterate(as_list(self._batch_tasks()))
-        tasks = itertools.islice(enumerate(everything, 1), first, None)
+    def _batch_maker(self) -> Batcher:
+        stream = self._batch_tasks() if self._is_stream else None
+        is_batched, source = self.batch_sampler is not None, self._seed_source()
+        return Batcher(
+            self.dataset, self.collate_fn, is_batched, stream, source, self.worker_init_fn
+        )
 
-        def make(task: tuple[int, Any]) -> Any:
-            with Stream(seed + task[0], source).in_use():
-                batch = self._make_batch(task[1])
-            fs.eval([x for x in trees.flatten(batch)[0] if isinstance(x, fs.Tensor)])
-            return batch
+    def _epoch_order(self, start: Position) -> Iterator[Any]:
+        return Stream(start.seed or 0, self._seed_source()).iterate(as_list(self._batch_tasks()))
 
-        def on_worker(task: Any) -> Any:
-            with changed_mode(recording=recording, strict=strict):  # as under `no_grad`
-                if get_worker_info() is None:
-                    self._start_worker(next(numbers), workers, seed)
-                if not self._is_stream:
-                    return make(task)
-                return _END if (task := next(tasks, None)) is None else make(task)
+    def _epoch_tasks(self, start: Position) -> Iterator[Task | Failed]:
+        order, owner = self._epoch_order(start), self._batch_tasks()
+        while type(owner) is BatchSampler:
+            owner = owner.sampler
+        try:
+            if follows_seed(owner):
+                yield from counted(order, start)
+            else:
+                yield from checked(order, start, owner, self._is_stream)
+        except Exception as failure:
+            yield Failed(failure)
 
-        if not self.num_workers:
-            for task in tasks:
-                yield make(task)
-            return
-        # Reading a stream is the slow part of its work, and only one thread can do that.
-        jobs, workers = (itertools.count(), 1) if self._is_stream else (tasks, self.num_workers)
-        ahead, numbers = self.num_workers * self.prefetch_factor, itertools.count()
-        with closing(prefetched(on_worker, jobs, workers, ahead)) as results:
-            yield from itertools.takewhile(lambda batch: batch is not _END, results)
+    def _needs_workers(self) -> bool:
+        if isinstance(self.dataset, Iterator) and self._is_stream:
+            # A worker would use up a copy, and each epoch would give the same samples again.
+            return self.num_workers > 0 and isinstance(self.dataset, IterableDataset)
+        # Taking rows from an array is less work than receiving them.
+        is_trivial = is_indexed_at_once(self.dataset, self.collate_fn) and not self.worker_init_fn
+        return self.num_workers > 0 and not is_trivial
 
-    def _start_worker(self, number: int, count: int, epoch_seed: int) -> None:
-        seed = (epoch_seed - 1 - number) % 2**63  # the batches have the seeds above the epoch's
-        worker.info = WorkerInfo(number, count, seed, self.dataset)
-        if self.worker_init_fn is not None:
-            with Stream(seed, self._seed_source()).in_use():
-                self.worker_init_fn(number)
+    def _own_results(self, start: Position) -> Generator[Any, None, None]:
+        """None once it is ready, and then for each task a position and a batch, or `Failed`."""
+        yield None
+        make = self._batch_maker().make
+        for task in self._epoch_tasks(start):
+            yield task if isinstance(task, Failed) else attempt(make, task)
 
-    def _make_batch(self, task: Any) -> Any:
-        if self._is_stream:
-            return self.collate_fn(task)
-        if self.batch_sampler is None:
-            return self.collate_fn(self.dataset[task])
-        return fetch(self.dataset, as_list(task), self.collate_fn)
+    def _worker_results(self, start: Position) -> Generator[Any, None, None]:
+        """The same, from workers. A stream has one, so that it gives each sample once."""
+        from fusile.data._workers import Workers  # `multiprocessing` is slow to import
+
+        count = 1 if self._is_stream else self.num_workers
+        modes = {"recording": mode.recording, "strict": mode.strict}
+        workers, self._idle_workers = self._idle_workers, None
+        if workers is None or len(workers) != count:
+            setup = functools.partial(Worker, self._batch_maker(), count, start.seed or 0, modes)
+            context = self.multiprocessing_context
+            workers = Workers(setup, count, context and context.get_start_method())
+        tasks: Iterator[Any] = itertools.chain([start], itertools.repeat(None))
+        if not self._is_stream:
+            tasks = self._epoch_tasks(start)
+        requests = (x if isinstance(x, Failed) else Request(modes, x) for x in tasks)
+        ahead = self.num_workers * self.prefetch_factor
+        try:
+            with closing(workers.map(requests, ahead, self.timeout)) as results:
+                yield next(results)
+                yield from itertools.takewhile(lambda result: result is not None, results)
+        finally:
+            if self.persistent_workers:
+                self._idle_workers = workers
+            else:
+                workers.close()
+
+    def _handed_out(
+        self, results: Generator[Any, None, None], latest: list[Position]
+    ) -> Iterator[Any]:
+        """The results without their positions, of which `latest` holds the last."""
+        with closing(results):
+            yield next(results)
+            for result in results:
+                if not isinstance(result, Failed):
+                    latest[0], result = result
+                yield result
+        latest[0] = Position()
+
+
+def _batch_or_error(outcome: Any) -> Any:
+    if not isinstance(outcome, Failed):
+        return outcome
+    if isinstance(outcome.exception, StopIteration):  # it would end the epoch in silence
+        raise error(RuntimeError, _OP, "the dataset raised StopIteration") from outcome.exception
+    try:
+        raise outcome.exception
+    finally:
+        del outcome  # or the error and its traceback would keep each other alive
+
+
+def _context(choice: Any) -> Any:
+    if choice is None or hasattr(choice, "get_start_method"):
+        return choice
+    import multiprocessing
+
+    if choice not in (methods := multiprocessing.get_all_start_methods()):
+        message = f"multiprocessing_context must be a context or one of {methods}, got {choice!r}"
+        raise error(ValueError, _OP, message)
+    return multiprocessing.get_context(choice)
 
 
 _CONFLICTS = {

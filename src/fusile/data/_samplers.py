@@ -138,3 +138,11 @@ class BatchSampler(Sampler[list[Any]]):
     def __len__(self) -> int:
         whole, rest = divmod(len(self.sampler), self.batch_size)  # type: ignore[arg-type]
         return whole + (rest > 0 and not self.drop_last)
+
+
+def follows_seed(sampler: Any) -> bool:
+    """Whether its order surely depends on nothing but the loader's seed."""
+    if type(sampler) is BatchSampler:
+        return follows_seed(sampler.sampler)
+    ours = SequentialSampler, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+    return type(sampler) in ours

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import fusile as fs
 from fusile import Tensor, nn, optim
 from fusile._base.errors import error
 from fusile._io.paths import Path
-from fusile.distributed._job import connection, rank, shares, size
+from fusile.distributed._job import rank, shares, size
+from fusile.distributed._objects import on_first_rank, pickling
 from fusile.distributed._parallel import Shard
 
 
@@ -23,9 +24,9 @@ def save(state: Mapping[str, Any], path: Path) -> None:
     saved = {name: x.state_dict() if _has_state(x) else x for name, x in state.items()}
     for name, x in state.items():
         for cells, key in _sharded(x, saved[name]):
-            parts = _pickling("save").gather(cells[key]) if size() > 1 else [cells[key]]
+            parts = pickling("save").gather(cells[key]) if size() > 1 else [cells[key]]
             cells[key] = parts and fs.concat([part.cpu() for part in parts])
-    _on_first_rank("save", lambda: fs.save(saved, path))
+    on_first_rank("save", lambda: fs.save(saved, path))
 
 
 def load(state: Mapping[str, Any], path: Path) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def load(state: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """
     _check("load", state)
     owners = {name: x for name, x in state.items() if _has_state(x)}
-    saved = _on_first_rank("load", lambda: _read(owners, path))
+    saved = on_first_rank("load", lambda: _read(owners, path))
     if size() > 1:
         saved = _spread(owners, saved)
     for name, x in owners.items():
@@ -83,32 +84,9 @@ def _spread(owners: dict[str, Any], saved: Any) -> dict[str, Any]:
     for cells, key in places() if rank() == 0 else ():
         wholes.append(cells[key])
         cells[key] = cells[key][:0]
-    saved = _pickling("load").bcast(saved)
+    saved = pickling("load").bcast(saved)
     for cells, key in places():
         whole = wholes.pop(0) if wholes else None
         parts = None if whole is None else [whole[r.start : r.stop] for r in shares(len(whole))]
-        cells[key] = _pickling("load").scatter(parts)
+        cells[key] = pickling("load").scatter(parts)
     return saved
-
-
-def _on_first_rank(op: str, action: Callable[[], Any]) -> Any:
-    """Every rank gets its error, so that the program can handle a missing file."""
-    if size() == 1:
-        return action()
-    result = failure = None
-    try:
-        result = action() if rank() == 0 else None
-    except Exception as caught:
-        failure = caught
-    if shared := _pickling(op).bcast(failure):
-        raise failure or shared
-    return result
-
-
-def _pickling(op: str) -> Any:
-    """The ranks, once all have come, for sending Python objects of any size."""
-    from mpi4py.util import pkl5
-
-    link = connection(op)
-    link.agree(op)
-    return pkl5.Intracomm(link.world)

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import fusile as fs
 from fusile._base.errors import error
 from fusile.data import DataLoader, default_collate
+from fusile.data._batching import Batcher
 from fusile.data._datasets import as_list
+from fusile.data._samplers import follows_seed
 from fusile.data._streams import Stream
-from fusile.distributed._collectives import broadcast
+from fusile.data._tasks import Position
+from fusile.distributed._collectives import all_gather, broadcast
 from fusile.distributed._job import rank, shares
+from fusile.distributed._objects import from_first_rank
 
 _T = TypeVar("_T", covariant=True)
+_OP = "ShardedLoader"
 
 
 class ShardedLoader(DataLoader[_T]):
@@ -26,22 +32,49 @@ class ShardedLoader(DataLoader[_T]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if self.batch_sampler is None:
-            raise error(ValueError, "ShardedLoader", "it needs a batch_size or a batch_sampler")
+            raise error(ValueError, _OP, "it needs a batch_size or a batch_sampler")
 
-    def __iter__(self) -> Iterator[_T]:
+    def _epoch_start(self) -> Position:
         """The order is rank 0's, however the others were seeded."""
-        batches = super().__iter__()
-        self._latest_position.seed = int(broadcast(self._latest_position.seed))
-        return batches
+        start = super()._epoch_start()
+        return start._replace(seed=int(broadcast(start.seed)))
 
-    def _make_batch(self, task: Any) -> Any:
-        items = list(as_list(task))
-        own = [items[k] for k in shares(len(items))[rank()]]
+    def _epoch_order(self, start: Position) -> Iterator[Any]:
+        order = super()._epoch_order(start)
+        if self._is_stream or follows_seed(self.batch_sampler):
+            return order
+        return iter(lambda: from_first_rank(_OP, lambda: _next_indices(order)), None)
+
+    def _batch_maker(self) -> Batcher:
+        return replace(_Sharing(**vars(super()._batch_maker())), rank=rank())
+
+    def _handed_out(self, results: Any, latest: list[Position]) -> Iterator[Any]:
+        """Each rank reads a whole stream, and takes its share of what must be the same batch."""
+        for outcome in super()._handed_out(results, latest):
+            if self._is_stream and len(set(all_gather(latest[0].checksum or 0).tolist())) > 1:
+                message = (
+                    "the stream gives the ranks different samples; have it draw from fs.random, "
+                    "or use a DataLoader if each rank has a stream of its own"
+                )
+                raise error(RuntimeError, _OP, message)
+            yield outcome
+
+
+def _next_indices(order: Iterator[Any]) -> list[Any] | None:
+    return next((list(as_list(indices)) for indices in order), None)
+
+
+class _Sharing(Batcher):
+    """Makes this rank's share of each batch."""
+
+    def collate(self, items: Any) -> Any:
+        items = list(as_list(items))
+        own = [items[k] for k in shares(len(items))[self.rank]]
         # Ranks must not augment their samples with the same random numbers.
-        with Stream(int(fs.random.randint(2**62)) + rank(), self._seed_source()).in_use():
+        with Stream(int(fs.random.randint(2**62)) + self.rank, self.source).in_use():
             if own or self.collate_fn is not default_collate:
-                return super()._make_batch(own)
-            return _without_rows(super()._make_batch(items[:1]))
+                return super().collate(own)
+            return _without_rows(super().collate(items[:1]))
 
 
 def _without_rows(batch: Any) -> Any:

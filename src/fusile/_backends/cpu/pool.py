@@ -69,7 +69,8 @@ if hasattr(os, "register_at_fork"):
 def run(kernels: int, count: int, frame: Any, threads: int) -> None:
     """Run `count` kernels from a table. If another thread has the pool, this one works alone."""
     native = _driver()[0]
-    if threads == 1 or not (pool := _pool(threads)).busy.acquire(blocking=False):
+    is_alone = threads == 1 or settings.threads == 1  # a plan may be older than that setting
+    if is_alone or not (pool := _pool(threads)).busy.acquire(blocking=False):
         return native(kernels, count, frame, 0)
     try:
         pool.wake()
