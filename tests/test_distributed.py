@@ -25,11 +25,11 @@ IMPORTS = "import sys, time, os; import fusile as fs; from fusile import distrib
 pytestmark = pytest.mark.usefixtures("bytecode")
 
 
-def launch(ranks, *arguments, **variables):
+def launch(ranks, *arguments, options=(), **variables):
     """Without `mpiexec` if `ranks` is None. On NumPy, unless the variables say otherwise."""
     if ranks and not MPIEXEC:
         pytest.skip("there is no mpiexec")
-    command = [*([MPIEXEC, "-n", ranks] if ranks else []), sys.executable, *arguments]
+    command = [*([MPIEXEC, *options, "-n", ranks] if ranks else []), sys.executable, *arguments]
     variables = os.environ | {"FUSILE_BACKEND": "reference", "OMP_NUM_THREADS": "1"} | variables
     variables.pop("FUSILE_NUM_THREADS", None)
     return subprocess.run(
@@ -89,8 +89,10 @@ def test_a_killed_job_ends_and_resumes_on_other_numbers_of_ranks(tmp_path):
         ("dist.rank() and 1 / 0; time.sleep(200)", "[rank 1] ZeroDivisionError"),
         ("int(os.environ['PMI_RANK']) and 1 / 0; dist.barrier()", "[rank 1] ZeroDivisionError"),
         ("dist.rank() and sys.exit(); dist.barrier()", "calls barrier(), and rank 1 has ended"),
+        ("int(os.environ['PMI_RANK']) and sys.exit(); dist.barrier()", "rank 1 has ended"),
+        ("from mpi4py import MPI; MPI.Finalize() if dist.rank() else dist.barrier()", "has ended"),
     ],
-    ids=["exception", "before joining", "early exit"],
+    ids=["exception", "before any call", "early exit", "exit before any call", "finalize"],
 )
 def test_a_failing_rank_ends_the_job(code, message):
     start, done = time.time(), launch(2, "-c", IMPORTS + code)
@@ -98,10 +100,29 @@ def test_a_failing_rank_ends_the_job(code, message):
     assert time.time() - start < 100
 
 
+def test_a_rank_that_never_starts_is_not_awaited_for_ever():
+    code = """
+import faulthandler, os
+if os.environ["PMI_RANK"] == "0":
+    later = faulthandler.dump_traceback_later
+    faulthandler.dump_traceback_later = lambda seconds, **options: later(1, **options)
+    import fusile.distributed
+"""
+    done = launch(2, "-c", code)
+    assert done.returncode != 0 and "wait_for_all_ranks" in done.stderr
+
+
+def test_a_launcher_that_gives_no_size():
+    code = IMPORTS + "assert dist.all_gather(dist.rank()).tolist() == [0, 1]"
+    output(launch(2, "-c", code, options=["-pmi-port"]))
+
+
 def test_a_launcher_that_mpi_does_not_know():
     pytest.importorskip("mpi4py")
     done = launch(None, "-c", IMPORTS + "dist.rank()", SLURM_PROCID="0", SLURM_STEP_NUM_TASKS="4")
     assert "the launcher started 4 ranks, and MPI sees 1" in done.stderr
+    done = launch(None, "-c", IMPORTS + "dist.rank()", ALPS_APP_PE="2")
+    assert "the launcher started at least 3 ranks, and MPI sees 1" in done.stderr
 
 
 def test_the_example(tmp_path):
@@ -123,10 +144,18 @@ def test_the_example(tmp_path):
         ),
         ({"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2", "PMIX_RANK": "1"}, (1, 2)),
         ({"PMIX_RANK": "1"}, (1, 0)),
+        ({"PMIX_RANK": "1", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"}, (1, 0)),
+        ({"PMI_ID": "3", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}, (3, 0)),
+        ({"PALS_RANKID": "5"}, (5, 0)),
+        ({"RANK": "1", "WORLD_SIZE": "2"}, (1, 2)),
+        ({"ANOTHER_MPI_RANK": "0"}, (0, 0)),
+        ({"PMI_FD": "7"}, (0, 0)),
+        ({"I_MPI_ROOT": "/opt", "OMPI_MCA_btl": "self", "PMI_NO_FORK": "1"}, None),
     ],
 )
 def test_launchers(variables, expected, monkeypatch):
     monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.delitem(sys.modules, "mpi4py.MPI", raising=False)
     found = _launch.announced()
     assert (found and found[:2]) == expected
 
@@ -146,6 +175,7 @@ def test_one_rank():
     ("call", "message"),
     [
         (lambda: dist.all_reduce(1, "product"), "op must be one of sum, mean, max, min"),
+        (lambda: dist.all_reduce(1j, "max"), "complex numbers have no max"),
         (lambda: dist.reduce_scatter(1), "no rows"),
         (lambda: dist.broadcast(1, 1), "src must be from 0 to 0"),
         (lambda: dist.DistributedDataParallel(len), "expected a module"),

@@ -10,7 +10,7 @@ from checks import RANK, SIZE, close, own, raises, run
 import fusile as fs
 from fusile import distributed as dist
 from fusile._base import settings
-from fusile.distributed import _exchanges
+from fusile.distributed import _exchanges, _transfers
 
 TOTAL = SIZE * (SIZE + 1) // 2
 
@@ -49,6 +49,22 @@ def check_values():
     close(dist.all_gather(fs.full((RANK,), RANK)), np.repeat(range(SIZE), range(SIZE)))
     for how in ("max", "min"):
         assert fs.all(fs.isnan(dist.all_reduce(fs.where(fs.arange(SIZE) == RANK, fs.nan, 1), how)))
+
+
+def check_complex_values():
+    for dtype in (np.complex64, np.complex128):
+        xs = np.random.default_rng(0).normal(size=(SIZE, 5, 4)).view(complex).astype(dtype)
+        for collective, formula in COLLECTIVES[:2] + COLLECTIVES[4:]:
+            found = collective(fs.asarray(xs[RANK]))
+            assert found.dtype == dtype
+            np.testing.assert_allclose(found, formula(xs)[RANK], 100 * np.finfo(dtype).eps)
+
+
+def check_more_than_fits_one_call():
+    most, _transfers.MOST_BYTES = _transfers.MOST_BYTES, 24
+    check_values()
+    check_complex_values()
+    _transfers.MOST_BYTES = most
 
 
 def check_gradients():

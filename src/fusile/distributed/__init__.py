@@ -2,8 +2,10 @@
 
 _launch       what the launcher said, and ending the job when a rank fails
 _job          the connection to the other ranks, and the check that all make the same call
+_transfers    MPI's collectives on memory of any size and dtype
 _exchanges    collectives as nodes of the graph, with their gradients
 _collectives  the same on tensors
+_objects      Python objects among the ranks
 _parallel     data parallelism
 _batch_norm   batch norm over all ranks
 _loader       each rank's share of each batch

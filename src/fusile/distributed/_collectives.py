@@ -6,7 +6,7 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
-from fusile._base.dtypes import FLOATS, bool_, computed_in, float32, int64
+from fusile._base.dtypes import COMPLEXES, INEXACT, bool_, computed_in, float32, int64
 from fusile._base.errors import error
 from fusile._graph.elementwise import cast
 from fusile._graph.movement import reshape
@@ -61,9 +61,10 @@ def broadcast(tensor: Any, src: int = 0) -> Tensor:
 def global_mean(tensor: Any) -> Tensor:
     """The mean of all elements on all ranks, which may have different numbers of them, or none."""
     x = as_tensor("global_mean", tensor)
-    total = fs.sum(x, dtype=computed_in(x.dtype) if x.dtype in FLOATS else None).double()
+    total = fs.sum(x, dtype=computed_in(x.dtype) if x.dtype in INEXACT else None)
+    total = total.to(fs.complex128 if x.dtype in COMPLEXES else fs.float64)
     total, count = all_reduce(fs.stack([total, fs.full_like(total, x.size)]))
-    return (total / count).to(x.dtype if x.dtype in FLOATS else float32)
+    return (total / count).to(x.dtype if x.dtype in INEXACT else float32)
 
 
 def _reducible(name: str, tensor: Any, op: str, choices: tuple[str, ...]) -> tuple[Node, Any]:
@@ -72,7 +73,9 @@ def _reducible(name: str, tensor: Any, op: str, choices: tuple[str, ...]) -> tup
         raise error(ValueError, name, f"op must be one of {', '.join(choices)}; got {op!r}")
     x = as_node(name, tensor)
     dtype = x.dtype
-    if op == "mean" and dtype not in FLOATS:
+    if op in ("max", "min") and dtype in COMPLEXES:
+        raise error(TypeError, name, f"complex numbers have no {op}, got {dtype}")
+    if op == "mean" and dtype not in INEXACT:
         dtype = float32
     elif op == "sum" and dtype is bool_:
         dtype = int64

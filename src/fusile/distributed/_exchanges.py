@@ -5,7 +5,6 @@ A gradient is that of the sum of every rank's loss, so the gradient of a collect
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusile._backends.memory import Buffer, Host
-from fusile._base.dtypes import DType, bool_, computed_in
+from fusile._base.dtypes import bool_, computed_in
 from fusile._base.errors import TraceError, error, user_site
 from fusile._graph.elementwise import EQUAL, cast, is_nan, on_device, where
 from fusile._graph.indexing import concat, narrow
@@ -24,8 +23,7 @@ from fusile._graph.sources import detach
 from fusile._runtime.evaluation import evaluate
 from fusile._tensor.examples import Examples
 from fusile.distributed._job import connection, rank, shares, size
-
-_EXTREMES = {"max": np.maximum, "min": np.minimum}  # MPI's own may drop a NaN
+from fusile.distributed._transfers import EXTREMES, Transfer
 
 
 class _Call(NamedTuple):
@@ -99,7 +97,7 @@ def _slope(g: Node, node: Node, x: Node) -> Node:
     if call.op == "reduce_scatter":
         part = shaped(g, (call.rows[rank()], *x.shape[1:]))
         return _exchange(_Call("all_gather", None, purpose, call.rows), part, x.shape)
-    if call.option in _EXTREMES:  # ties share the gradient evenly
+    if call.option in EXTREMES:  # ties share the gradient evenly
         is_extreme = EQUAL(x, shaped(node)) | is_nan(x)
         both = [reshape(y, (1, *x.shape)) for y in (shaped(g), cast(is_extreme, x.dtype))]
         totals = all_reduce(concat(both, 0), "sum", purpose)
@@ -130,7 +128,7 @@ def _in_place(node: Node, memory: Any, inputs: Sequence[int], outputs: Sequence[
         _check_rows(rows, call.rows)
     if memory is Host:
         _transfer(node, inputs[0], outputs[0])
-    elif connection(call.op).takes_gpu_memory and call.option not in _EXTREMES:
+    elif connection(call.op).takes_gpu_memory and call.option not in EXTREMES:
         memory.wait()
         _transfer(node, inputs[0], outputs[0])
     else:
@@ -157,31 +155,16 @@ def _on_arrays(node: Node, x: Any, *earlier: Any) -> Any:
 
 def _transfer(node: Node, source: int, target: int) -> None:
     call, x = node.attrs, node.inputs[0]
-    link = connection(call.op)
-    mpi, world = link.mpi, link.world
-    code = x.dtype.char if call.option == "sum" else np.dtype(f"u{x.dtype.itemsize}").char
-    given, result = map(mpi.buffer.fromaddress, (source, target), (x.nbytes, node.nbytes))
-    kind, counts = mpi.Datatype.fromcode(code), [n * math.prod(x.shape[1:]) for n in call.rows]
+    transfer = Transfer(connection(call.op), source, target, x.dtype, call.option == "sum")
+    counts = [n * math.prod(x.shape[1:]) for n in call.rows]
     if call.op == "all_reduce":
-        how = mpi.SUM if call.option == "sum" else _extreme(mpi, call.option, x.dtype)
-        world.Allreduce([given, x.size, kind], [result, x.size, kind], how)
+        transfer.all_reduce(x.size, call.option)
     elif call.op == "all_gather":
-        world.Allgatherv([given, x.size, kind], [result, counts, kind])
+        transfer.all_gather(counts)
     elif call.op == "reduce_scatter":
-        world.Reduce_scatter([given, x.size, kind], [result, counts[world.rank], kind], counts)
+        transfer.reduce_scatter(counts)
     elif call.op == "broadcast":
-        if world.rank == call.option:  # MPI can copy in whatever memory it was given
-            mpi.COMM_SELF.Allgather([given, x.size, kind], [result, x.size, kind])
-        world.Bcast([result, x.size, kind], call.option)
-
-
-@functools.cache
-def _extreme(mpi: Any, how: str, dtype: DType) -> Any:
-    def combine(given: Any, total: Any, kind: Any) -> None:
-        out = np.frombuffer(total, dtype)
-        _EXTREMES[how](np.frombuffer(given, dtype), out, out=out)
-
-    return mpi.Op.Create(combine, commute=True)
+        transfer.broadcast(x.size, call.option)
 
 
 _EXCHANGE = Primitive(

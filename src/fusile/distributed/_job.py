@@ -1,25 +1,29 @@
-"""The connection to the other ranks, which is made on first use."""
+"""The connection to the other ranks, which is made on import if a launcher started this one."""
 
 from __future__ import annotations
 
 import atexit
 import ctypes
+import faulthandler
 import functools
 import itertools
 import os
 import time
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fusile._base import settings
 from fusile._base.errors import error
+from fusile.data._isolation import is_worker
 from fusile.distributed import _launch
 from fusile.distributed._launch import Place
 
 _SPINNING_SECONDS, _LONGEST_NAP = 0.002, 0.005
+_JOINING_SECONDS = 30 * 60
 _ENDING = "has ended"
 _yield = getattr(os, "sched_yield", functools.partial(time.sleep, 0))
 
@@ -60,6 +64,26 @@ def _joined() -> tuple[Place, Connection | None]:
         return Place(0, 1), None
     if inherited := _launch.inherited():
         return inherited, None
+    if is_worker():  # it has the rank's environment, and would join in its name
+        message = "import fusile.distributed before starting a loader whose workers use it"
+        raise error(RuntimeError, "distributed", message)
+    mpi = _wait_for_all_ranks_to_start_mpi()
+    if announced.size not in (0, found := mpi.COMM_WORLD.size) or announced.rank >= found:
+        started = announced.size or f"at least {announced.rank + 1}"
+        message = (
+            f"the launcher started {started} ranks, and MPI sees {found}; use the mpiexec of the "
+            "MPI that mpi4py loads, or give srun the right --mpi option"
+        )
+        raise error(RuntimeError, "distributed", message)
+    opened = Connection(mpi)
+    _launch.bequeath(opened.place)
+    return opened.place, opened
+
+
+def _wait_for_all_ranks_to_start_mpi() -> Any:
+    # One may have ended without importing this module. MPI holds Python's lock while it waits, so
+    # no other timer would run.
+    faulthandler.dump_traceback_later(_JOINING_SECONDS, exit=True, file=2)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as failure:
@@ -68,15 +92,11 @@ def _joined() -> tuple[Place, Connection | None]:
             "pip install 'fusile[mpi]', and mpich if the machine has no MPI"
         )
         raise error(ImportError, "distributed", message) from None
-    if announced.size not in (0, found := MPI.COMM_WORLD.size):
-        message = (
-            f"the launcher started {announced.size} ranks, and MPI sees {found}; use the mpiexec "
-            "of the MPI that mpi4py loads, or give srun the right --mpi option"
-        )
-        raise error(RuntimeError, "distributed", message)
-    opened = Connection(MPI)
-    _launch.bequeath(opened.place)
-    return opened.place, opened
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    if not MPI.Is_initialized():  # the program has set `mpi4py.rc.initialize`
+        raise error(RuntimeError, "distributed", "MPI has not been started; call MPI.Init() first")
+    return MPI
 
 
 class Connection:
@@ -90,7 +110,10 @@ class Connection:
         _divide_cores(host)
         host.Free()
         self._own, self._all = np.zeros(2, np.int64), np.zeros((world.size, 2), np.int64)
+        self._has_left = False
         atexit.register(self._leave)
+        # If the program calls `MPI.Finalize` itself, that begins by deleting this attribute.
+        mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave()), None)
 
     def agree(self, op: str, details: str = "", rows: int = 0) -> list[int]:
         """Wait for every rank to make this call, and give their `rows`.
@@ -114,7 +137,8 @@ class Connection:
 
     def _leave(self) -> None:
         """A rank that still waits for this one gets an error."""
-        if os.getpid() == self.process and not self.mpi.Is_finalized():
+        if os.getpid() == self.process and not self._has_left:
+            self._has_left = True
             while self._differences(_ENDING):
                 pass
 
@@ -138,3 +162,15 @@ def _divide_cores(host: Any) -> None:
     rivals = sum(not own.isdisjoint(cores) for cores in host.allgather(own))
     if not os.environ.get("FUSILE_NUM_THREADS", "").strip():
         settings.threads = max(1, settings.threads // rivals)
+
+
+def _join_now() -> None:
+    """Until a rank has joined, it could end without the others ever hearing of it."""
+    place = _launch.announced()
+    if place and place.size != 1 and not _launch.inherited() and not is_worker():
+        _launch.end_job_on_exception(place.rank)
+        with suppress(ImportError, RuntimeError):  # the first call raises it again
+            _joined()
+
+
+_join_now()

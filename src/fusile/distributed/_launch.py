@@ -1,20 +1,33 @@
 """What the launcher left in the environment, and ending the whole job when a rank fails."""
 
 import os
+import re
 import signal
 import sys
 import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-# The variables for the rank and for the number of ranks. Slurm's come last, since an `mpiexec`
-# inside an allocation inherits them, and `SLURM_NTASKS` is also set for a lone batch script.
+# The variables for the rank and for the number of ranks, where there is one. The first that fits
+# counts: an `mpiexec` inside an allocation inherits Slurm's.
 _LAUNCHERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("MPIRUN_RANK", "MPIRUN_NPROCS"),
+    ("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),
+    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+    ("MP_CHILD", "MP_PROCS"),
+    ("PMI_RANK", None),
+    ("PMI_ID", None),  # `mpiexec -pmi-port`
+    ("PALS_RANKID", None),  # Cray's `mpiexec`
+    ("ALPS_APP_PE", None),  # and its `aprun`
 )
+# These start processes that may each run a launcher, so a single one settles nothing. MPI knows
+# nothing of `torchrun`'s, which is then an error. `SLURM_NTASKS` is also set for a batch script.
+_SCHEDULERS = (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"))
+# What any other launcher leaves: a rank, or the way to its process manager.
+_TRACES = re.compile(r"(?!.*_MCA_)\w*(MPI|PMI|MPT)\w*_RANK(ID)?|PMI_(FD|PORT|CONTROL_PORT|KVS)")
 _INHERITED = "FUSILE_PARENT_RANK"
 _FORWARDING_SECONDS = 0.2  # a launcher drops the output that it has not passed on yet
 
@@ -26,13 +39,22 @@ class Place(NamedTuple):
 
 
 def announced() -> Place | None:
-    """None without a launcher. The size is 0 if the launcher does not give it."""
-    for names in _LAUNCHERS:
-        words = [os.environ.get(name, "") for name in names]
-        if all(map(str.isdecimal, words)):
+    """None without a launcher. A rank or a size that it does not give is 0, and MPI knows it."""
+    for names in (*_LAUNCHERS, *_SCHEDULERS):
+        words = [os.environ.get(name, "") if name else "0" for name in names]
+        if all(map(str.isdecimal, words)) and not (names in _SCHEDULERS and words[1] == "1"):
             return Place(*map(int, words))
-    word = os.environ.get("PMIX_RANK", "")
-    return Place(int(word), 0) if word.isdecimal() else None
+    if any(map(_TRACES.fullmatch, os.environ)):
+        word = os.environ.get("PMIX_RANK", "")
+        return Place(int(word) if word.isdecimal() else 0, 0)
+    mpi = running_mpi()
+    return Place(mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size) if mpi else None
+
+
+def running_mpi() -> Any:
+    """mpi4py's `MPI`, if it has been started and not ended."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
 
 
 def bequeath(place: Place) -> None:
@@ -70,13 +92,8 @@ def _abort() -> None:
         with suppress(Exception):
             stream.flush()
     time.sleep(_FORWARDING_SECONDS)
-    mpi = sys.modules.get("mpi4py.MPI")
-    if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+    if mpi := running_mpi():
         mpi.COMM_WORLD.Abort(1)
     # Before MPI has started, a launcher minds only a death by signal.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.raise_signal(signal.SIGTERM)
-
-
-if (_place := announced()) and _place.size != 1 and not inherited():
-    end_job_on_exception(_place.rank)
