@@ -40,6 +40,41 @@ def test_promotion_is_numpys_except_that_integers_never_widen_floats():
     assert sum_dtype(fs.float32, fs.float64) == fs.float64
 
 
+def test_numpy_scalars_have_dtypes_but_float64_is_a_python_float():
+    for a, b in itertools.product([fs.bool, *INTEGERS], INTEGERS):
+        assert sum_dtype(a, b.type(1)) == np.promote_types(a, b)
+    small = np.uint8([200])
+    for function in (operator.mul, operator.pow, lambda a, b: b - a):
+        assert_same(function(fs.asarray(small), np.int64(2)), function(small, np.int64(2)))
+    assert sum_dtype(fs.float16, np.float32(1)) == fs.float32
+    assert sum_dtype(fs.float32, np.sqrt(2)) == sum_dtype(fs.float32, np.int64(2)) == fs.float32
+
+
+@pytest.mark.parametrize("dtype", [fs.float16, fs.bfloat16])
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [
+        ("divide", 100_000),
+        ("multiply", 1e-8),
+        ("pow", 0.77),
+        ("remainder", 0.3),
+        ("subtract", 2049),
+    ],
+)
+def test_numbers_and_integers_are_not_rounded_to_a_half_type(dtype, name, number):
+    a = np.array([1000, 2048, 30000]).astype(dtype)
+    wanted = getattr(np, name)(a.astype(np.float32), number).astype(dtype)
+    for other in [number, fs.asarray(number)] if isinstance(number, int) else [number]:
+        assert_same(getattr(fs, name)(fs.asarray(a), other), wanted)
+
+
+def test_a_half_mean_by_hand_and_its_gradient():
+    x = fs.full(100_000, 0.01, fs.float16, requires_grad=True)
+    (mean := x.sum() / x.numel()).backward()
+    assert mean.item() == pytest.approx(0.01, rel=1e-3)
+    assert x.grad[0].item() == np.float16(1e-5)
+
+
 def test_questions_about_dtypes_and_shapes():
     for dtype in INTEGERS:
         ours, numpys = fs.iinfo(dtype), np.iinfo(dtype)

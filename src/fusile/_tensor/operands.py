@@ -41,7 +41,7 @@ FLOAT32_MAX = float(np.finfo(float32).max)
 
 
 def number_kind(x: Any) -> type | None:
-    """bool, int, float or complex for a number that adapts to the tensor it meets, else None."""
+    """bool, int, float or complex for a Python or NumPy number, and None for anything else."""
     kind = type(x)
     if kind is float or kind is int or kind is bool:
         return kind
@@ -52,6 +52,15 @@ def number_kind(x: Any) -> type | None:
     if isinstance(x, complex | np.complexfloating):
         return complex
     return int if isinstance(x, int | np.integer) else None
+
+
+def scalar_dtype(x: Any) -> DType | None:
+    """The dtype that a NumPy scalar brings to promotion, or None for a number that adapts.
+
+    `np.float64` is a Python float, and adapts, so `x / np.sqrt(n)` keeps the dtype of `x`.
+    """
+    is_typed = isinstance(x, np.generic) and not isinstance(x, float | complex)
+    return dtypes.canonical(x.dtype) if is_typed and x.dtype in dtypes.ALL else None
 
 
 def fit_number(op: str, value: Any, dtype: DType) -> Any:
@@ -171,6 +180,9 @@ def promoted(op: str, *operands: Any, floating: bool = False) -> list[Node]:
         )
     if dtype is None:
         dtype = float64 if any(type(x) in (np.float64, np.complex128) for x in operands) else bool_
+    for x in operands if kinds else ():
+        if (own := scalar_dtype(x)) is not None:
+            dtype = dtypes.promote(dtype, own)
     for kind in kinds:
         dtype = dtypes.promote_scalar(dtype, kind)
     if floating and dtype not in INEXACT:

@@ -15,7 +15,7 @@ from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, INTEGERS, DType, 
 from fusile._base.errors import error
 from fusile._runtime.devices import available, opened
 from fusile._tensor.functions.arguments import Operand, placed
-from fusile._tensor.operands import as_node, number_kind
+from fusile._tensor.operands import as_node, number_kind, scalar_dtype
 from fusile._tensor.storage import TensorBase, wrap
 
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
         raise error(ValueError, "result_type", "needs at least one tensor or dtype")
     kinds = [kind for x in arrays_and_dtypes if (kind := number_kind(x))]
     typed = [_dtype_of("result_type", x) for x in arrays_and_dtypes if not number_kind(x)]
+    typed += [own for x in arrays_and_dtypes if (own := scalar_dtype(x)) is not None]
     # Floats go first: two integer types may promote to float64, which no float would have.
     typed.sort(key=lambda dtype: dtype not in dtypes.INEXACT)
     common = functools.reduce(dtypes.promote, typed, dtypes.bool_)

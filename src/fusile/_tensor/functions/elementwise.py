@@ -10,9 +10,11 @@ import ml_dtypes
 from fusile._base.dtypes import (
     COMPLEXES,
     FLOATS,
+    HALVES,
     INEXACT,
     INTEGER_RANGE,
     bool_,
+    float32,
     float64,
     int64,
     real_type,
@@ -51,7 +53,15 @@ from fusile._tensor.functions.formulas import (
     unchanged,
 )
 from fusile._tensor.live import Live
-from fusile._tensor.operands import as_int, as_node, deliver, number_kind, number_node, promoted
+from fusile._tensor.operands import (
+    as_int,
+    as_node,
+    deliver,
+    number_kind,
+    number_node,
+    promoted,
+    scalar_dtype,
+)
 from fusile._tensor.storage import TensorBase, read, wrap
 
 if TYPE_CHECKING:
@@ -91,11 +101,17 @@ def _pair(op: str, a: Operand, b: Operand, domain: Domain) -> tuple[Node, Node]:
     return within(op, x, domain), within(op, y, domain)
 
 
-def _binary(name: str, formula: Formula, domain: Domain, doc: str, pair: Any = _pair) -> Function:
+def _binary(
+    name: str, formula: Formula, domain: Domain, doc: str, pair: Any = _pair, widens: bool = True
+) -> Function:
+    """If it `widens`, a number or an integer meets a half float in float32, where both fit."""
     formula = getattr(formula, "of_two", formula)
 
     def function(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
         a, b = pair(name, x1, x2, domain)
+        is_widened = widens and (dtype := a.dtype) in HALVES
+        if is_widened:
+            a, b = as_node(name, x1, float32), as_node(name, x2, float32)
         try:
             node = formula(a, b)
         except ValueError:  # it names a primitive, where the user should see this function
@@ -103,6 +119,8 @@ def _binary(name: str, formula: Formula, domain: Domain, doc: str, pair: Any = _
         if node is None:
             broadcast_shapes(name, a.shape, b.shape)
             node = formula(a, b)
+        if is_widened:
+            node = cast(node, dtype)
         return wrap(node) if out is None else deliver(name, node, out)
 
     return named(function, name, doc)
@@ -141,7 +159,7 @@ def _exactly_comparable(op: str, a: Operand, b: Operand) -> tuple[Node, Node] | 
 
 
 def _comparison(name: str, formula: Formula, relation: str) -> Function:
-    return _binary(name, formula, ANY, f"Whether `x1 {relation} x2`.", _comparable)
+    return _binary(name, formula, ANY, f"Whether `x1 {relation} x2`.", _comparable, widens=False)
 
 
 abs = _unary("abs", formulas.absolute, ANY, "The absolute value.")
@@ -205,7 +223,9 @@ minimum = _binary("minimum", or_logical(maps.MINIMUM, maps.AND), ANY, "The small
 atan2 = _binary("atan2", maps.ATAN2, FLOATING, "The angle of the point `(x2, x1)`.")
 hypot = _binary("hypot", maps.HYPOT, FLOATING, "`sqrt(x1**2 + x2**2)`, without overflow.")
 copysign = _binary("copysign", maps.COPYSIGN, FLOATING, "The size of `x1` with the sign of `x2`.")
-nextafter = _binary("nextafter", formulas.nextafter, FLOATING, "The next float towards `x2`.")
+nextafter = _binary(
+    "nextafter", formulas.nextafter, FLOATING, "The next float towards `x2`.", widens=False
+)
 logaddexp = _binary(
     "logaddexp", rounded_once(formulas.logaddexp), FLOATING, "`log(exp(x1) + exp(x2))`."
 )
@@ -231,7 +251,8 @@ bitwise_right_shift = _binary("bitwise_right_shift", maps.SHIFT_RIGHT, SHIFTABLE
 def pow(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
     """`x1 ** x2`."""
     if number_kind(x2) not in (None, complex):
-        base, _ = _pair("pow", x1, 0.0 if number_kind(x2) is float else 0, ARITHMETIC)
+        zero = 0.0 if number_kind(x2) is float else 0
+        base, _ = _pair("pow", x1, zero if scalar_dtype(x2) is None else x2, ARITHMETIC)
         if base.dtype not in INEXACT and x2 < 0:
             message = f"cannot raise {base.dtype} to the negative power {x2}; use a float"
             raise error(ValueError, "pow", message)

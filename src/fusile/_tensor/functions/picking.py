@@ -5,14 +5,14 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
-from fusile._base.dtypes import INTEGERS, bool_, int64
+from fusile._base.dtypes import INTEGERS, bool_, computed_in, int64
 from fusile._base.errors import error
 from fusile._graph import indexing
 from fusile._graph.elementwise import cast
 from fusile._graph.indexing import along_axis, gathered_shape, narrow
 from fusile._graph.movement import expand, inverse, permute, reshape
 from fusile._graph.node import Node
-from fusile._tensor.functions.arguments import NUMERIC, Operand, axis_or_dim, within
+from fusile._tensor.functions.arguments import NUMERIC, Operand, axis_or_dim, widened, within
 from fusile._tensor.indexing import safe_index
 from fusile._tensor.operands import as_axis, as_node, fitted
 from fusile._tensor.storage import TensorBase, read, wrap, write
@@ -105,7 +105,7 @@ def index_add(x: Operand, dim: int, index: Operand, source: Operand, *, alpha: A
         raise error(TypeError, op, f"cannot add {value.dtype} into {node.dtype}")
     value = as_node(op, source, node.dtype)
     if type(alpha) is not int or alpha != 1:
-        value = value * as_node(op, alpha, node.dtype)
+        value = cast(widened(value) * as_node(op, alpha, computed_in(node.dtype)), node.dtype)
     shape = (*node.shape[:axis], *picks.shape, *node.shape[axis + 1 :])
     order = inverse(_in_place_order(node.ndim, axis, picks))
     value = permute(fitted(op, value, shape, node.dtype), order)

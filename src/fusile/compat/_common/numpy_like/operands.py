@@ -51,7 +51,8 @@ def alike(*operands: Any, rule: np.ufunc | None = None, dtype: Any = None) -> li
 def _cast(x: Any, dtype: Any) -> Any:
     if isinstance(x, Tensor):
         return x if x.dtype is dtype else fs.astype(x, dtype, copy=False)
-    return int(x) if dtype.kind in "iu" and isinstance(x, float | np.floating) else x
+    x = x.item() if isinstance(x, np.generic) else x  # whose own dtype has had its say
+    return int(x) if dtype.kind in "iu" and isinstance(x, float) else x
 
 
 def _number_type(x: Any, arrays: Sequence[Any]) -> Any:
