@@ -144,7 +144,7 @@ row("sum prod", *OVER, S(NOTHING), S(truth(9)), S(BYTES), S(SMALL, dtype="int16"
 row("prod", S(np.array([[2.0, 0, 3], [0, 0, 5]]), axis=1))
 row("mean var std any all count_nonzero", *OVER, S(truth(4, 5), axis=1), **BAD_AXES)
 row("var std", S(M, axis=0, ddof=1), S(M, correction=1.5), TypeError=[S(M, ddof=1, correction=1)])
-row("max min", *OVER, S(truth(9)), **PICKED)
+row("max min amax amin", *OVER, S(truth(9)), **PICKED)
 row("argmax argmin", *OVER[:2], *OVER[5:], S(M, axis=0, keepdims=True), **PICKED)
 row("logsumexp", *OVER, S(NOTHING, axis=0).rough(), reference=logsumexp, **BAD_AXES)
 NORMALISED = [S(M), S(T, axis=0), S(T, axis=(0, 2)), S(NOTHING), S(np.array([-inf, 1, 2])).rough()]

@@ -17,7 +17,7 @@ FOLDER = Path(__file__).resolve().parents[1] / "docs" / "api"
 NOTICE = "<!-- tools/write_reference.py writes this page from the docstrings. -->"
 ADVICE = (
     "Each public name, with its arguments and its docstring. `help()` adds the types.\n"
-    "`**aliases` stands for PyTorch's `dim=` and `keepdim=`."
+    "Where PyTorch spells a call differently, [both forms work](../porting.md#names)."
 )
 METHODS = "Most methods are functions of `fs`, with the tensor as their first argument."
 

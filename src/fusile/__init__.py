@@ -27,21 +27,14 @@ from fusile._base.pickling import publish as _publish
 from fusile._tensor.functions import data_types as _data_types
 from fusile._tensor.functions.blas import addbmm, addmm, addmv, addr, baddbmm, bmm, ger, mm, mv
 from fusile._tensor.functions.creation import (
-    arange,
     array,
     asarray,
-    empty,
     empty_like,
-    eye,
     from_dlpack,
-    full,
     full_like,
-    linspace,
     meshgrid,
-    ones,
     ones_like,
     tensor,
-    zeros,
     zeros_like,
 )
 from fusile._tensor.functions.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
@@ -50,7 +43,6 @@ from fusile._tensor.functions.elementwise import (
     abs,
     acos,
     acosh,
-    add,
     angle,
     asin,
     asinh,
@@ -70,7 +62,6 @@ from fusile._tensor.functions.elementwise import (
     cos,
     cosh,
     digamma,
-    divide,
     equal,
     erf,
     erfc,
@@ -121,45 +112,26 @@ from fusile._tensor.functions.elementwise import (
     softplus,
     sqrt,
     square,
-    subtract,
     tan,
     tanh,
     trunc,
 )
-from fusile._tensor.functions.joining import concat, hstack, pad, repeat, roll, stack, tile, vstack
+from fusile._tensor.functions.joining import hstack, pad, vstack
 from fusile._tensor.functions.laziness import eval, stop_gradient
 from fusile._tensor.functions.manipulation import (
-    array_split,
     broadcast_arrays,
     broadcast_shapes,
     broadcast_to,
-    chunk,
-    expand_dims,
     flatten,
-    flip,
     moveaxis,
     permute_dims,
     ravel,
     reshape,
-    split,
-    squeeze,
-    swapaxes,
-    transpose,
-    unstack,
 )
-from fusile._tensor.functions.matrices import (
-    diag,
-    diagonal,
-    dot,
-    matmul,
-    matrix_transpose,
-    trace,
-    tril,
-    triu,
-)
-from fusile._tensor.functions.picking import index_add, put_along_axis, take, take_along_axis
-from fusile._tensor.functions.products import outer, tensordot, vecdot
-from fusile._tensor.functions.searching import allclose, array_equal, nonzero, searchsorted, where
+from fusile._tensor.functions.matrices import dot, matmul, matrix_transpose, trace
+from fusile._tensor.functions.picking import index_add
+from fusile._tensor.functions.products import outer
+from fusile._tensor.functions.searching import allclose, array_equal, where
 from fusile._tensor.functions.sets import (
     isin,
     unique_all,
@@ -167,28 +139,67 @@ from fusile._tensor.functions.sets import (
     unique_inverse,
     unique_values,
 )
-from fusile._tensor.functions.sorting import argsort, sort, topk
-from fusile._tensor.functions.statistics import (
+from fusile._tensor.functions.spellings import (
+    add,
     all,
+    amax,
+    amin,
     any,
+    arange,
     argmax,
     argmin,
+    argsort,
+    array_split,
+    chunk,
+    concat,
     count_nonzero,
     cumprod,
     cumsum,
     cumulative_prod,
     cumulative_sum,
+    diag,
+    diagonal,
     diff,
+    divide,
+    empty,
+    expand_dims,
+    eye,
+    flip,
+    full,
+    linspace,
     log_softmax,
     logsumexp,
     max,
     mean,
     min,
+    nonzero,
+    ones,
     prod,
+    put_along_axis,
+    repeat,
+    roll,
+    searchsorted,
     softmax,
+    sort,
+    split,
+    squeeze,
+    stack,
     std,
+    subtract,
     sum,
+    swapaxes,
+    take,
+    take_along_axis,
+    tensordot,
+    tile,
+    topk,
+    transpose,
+    tril,
+    triu,
+    unstack,
     var,
+    vecdot,
+    zeros,
 )
 from fusile._tensor.gradients import enable_grad, is_grad_enabled, no_grad, strict
 from fusile._tensor.operands import AxisError
@@ -254,8 +265,6 @@ manual_seed = random.seed
 
 # NumPy's and PyTorch's names for the standard's functions.
 absolute = abs
-amax = max
-amin = min
 arccos = acos
 arccosh = acosh
 arcsin = asin

@@ -1,10 +1,10 @@
 """Fourier transforms with gradients. NumPy computes them, between kernels."""
 
 from fusile._base.pickling import publish as _publish
-from fusile._tensor.functions.fourier import (
+from fusile._tensor.functions.fourier import fftfreq, rfftfreq
+from fusile._tensor.functions.spellings import (
     fft,
     fft2,
-    fftfreq,
     fftn,
     fftshift,
     hfft,
@@ -18,7 +18,6 @@ from fusile._tensor.functions.fourier import (
     irfftn,
     rfft,
     rfft2,
-    rfftfreq,
     rfftn,
 )
 

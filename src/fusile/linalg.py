@@ -21,10 +21,17 @@ from fusile._tensor.functions.factorisations import (
     svd,
     svdvals,
 )
-from fusile._tensor.functions.linalg_forms import diagonal, outer, trace
+from fusile._tensor.functions.linalg_forms import outer, trace
 from fusile._tensor.functions.matrices import matmul, matrix_transpose
-from fusile._tensor.functions.norms import matrix_norm, norm, vector_norm
-from fusile._tensor.functions.products import cross, tensordot, vecdot
+from fusile._tensor.functions.spellings import (
+    cross,
+    matrix_norm,
+    norm,
+    tensordot,
+    vecdot,
+    vector_norm,
+)
+from fusile._tensor.functions.spellings import linalg_diagonal as diagonal
 
 __all__ = [
     "LinAlgError",

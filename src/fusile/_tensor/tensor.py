@@ -15,19 +15,17 @@ from fusile._tensor.functions import (
     data_types,
     elementwise,
     in_place,
-    joining,
     manipulation,
     matrices,
     methods,
     operators,
     picking,
     products,
-    searching,
-    sorting,
-    statistics,
+    spellings,
 )
 from fusile._tensor.functions.arguments import Operand
 from fusile._tensor.functions.operators import all_forms, arithmetic, forward
+from fusile._tensor.functions.sizes import Size, size_of
 
 
 class Tensor(storage.TensorBase):
@@ -35,9 +33,14 @@ class Tensor(storage.TensorBase):
 
     __slots__ = ()
 
-    __init__ = conversion.initialise
+    __init__ = conversion.construct
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
+
+    @property
+    def size(self) -> Size:
+        """The number of elements. As in PyTorch, `size()` is the shape and `size(0)` a length."""
+        return size_of(self.shape)
 
     @property
     def itemsize(self) -> builtins.int:
@@ -188,16 +191,16 @@ class Tensor(storage.TensorBase):
     bool = methods.converter("bool", dtypes.bool_)
 
     # New tensors like this one
-    new_zeros = methods.maker(creation.zeros)
-    new_ones = methods.maker(creation.ones)
-    new_empty = methods.maker(creation.empty)
-    new_full = methods.maker(creation.full)
+    new_zeros = methods.maker(spellings.zeros)
+    new_ones = methods.maker(spellings.ones)
+    new_empty = methods.maker(spellings.empty)
+    new_full = methods.maker(spellings.full)
     new_tensor = methods.maker(creation.tensor)
 
     # Shapes and positions
     reshape = methods.reshape
     view = methods.view
-    transpose = methods.transpose
+    transpose = spellings.transpose_method
     permute = methods.permute
     expand = methods.expand
     reshape_as = methods.reshape_as
@@ -206,23 +209,25 @@ class Tensor(storage.TensorBase):
     unflatten = methods.unflatten
     t = methods.t
     ravel = manipulation.ravel
-    flatten = manipulation.flatten
-    squeeze = manipulation.squeeze
-    unsqueeze = manipulation.expand_dims
-    swapaxes = manipulation.swapaxes
-    flip = manipulation.flip
-    chunk = manipulation.chunk
-    unbind = manipulation.unstack
-    repeat = repeat_interleave = joining.repeat
-    take = picking.take
+    flatten = spellings.flatten_method
+    squeeze = spellings.squeeze_method
+    unsqueeze = spellings.expand_dims
+    swapaxes = spellings.swapaxes
+    flip = spellings.flip_method
+    split = methods.split
+    chunk = spellings.chunk
+    unbind = spellings.unstack
+    repeat = spellings.repeat_method
+    repeat_interleave = spellings.repeat
+    take = spellings.take
     index_select = methods.index_select
     gather = picking.gather
     scatter = picking.scatter
     scatter_add = picking.scatter_add
-    index_add = picking.index_add
-    nonzero = searching.nonzero
-    argsort = sorting.argsort
-    topk = sorting.topk
+    index_add = methods.index_add
+    nonzero = spellings.nonzero
+    argsort = spellings.argsort
+    topk = spellings.topk
     masked_fill = methods.masked_fill
 
     # Matrices
@@ -238,35 +243,37 @@ class Tensor(storage.TensorBase):
     addr, addr_ = blas.addr, blas.in_place(blas.addr)
     addbmm, addbmm_ = blas.addbmm, blas.in_place(blas.addbmm)
     baddbmm, baddbmm_ = blas.baddbmm, blas.in_place(blas.baddbmm)
-    diagonal = matrices.diagonal
+    diagonal = spellings.diagonal
     trace = matrices.trace
-    tril = matrices.tril
-    triu = matrices.triu
+    tril = spellings.tril
+    triu = spellings.triu
 
     # Reductions
-    sum = statistics.sum
-    prod = statistics.prod
-    mean = statistics.mean
-    var = statistics.var
-    std = statistics.std
-    max = amax = statistics.max
-    min = amin = statistics.min
-    argmax = statistics.argmax
-    argmin = statistics.argmin
-    any = statistics.any
-    all = statistics.all
-    cumsum = statistics.cumsum
-    cumprod = statistics.cumprod
+    sum = spellings.sum
+    prod = spellings.prod
+    mean = spellings.mean
+    var = spellings.var
+    std = spellings.std
+    max = spellings.max
+    amax = spellings.amax
+    min = spellings.min
+    amin = spellings.amin
+    argmax = spellings.argmax
+    argmin = spellings.argmin
+    any = spellings.any
+    all = spellings.all
+    cumsum = spellings.cumsum
+    cumprod = spellings.cumprod
     norm = methods.norm
-    logsumexp = statistics.logsumexp
-    softmax = statistics.softmax
-    log_softmax = statistics.log_softmax
+    logsumexp = spellings.logsumexp
+    softmax = spellings.softmax
+    log_softmax = spellings.log_softmax
 
     # Elementwise
-    add = elementwise.add
-    sub = elementwise.subtract
+    add = spellings.add
+    sub = spellings.subtract
     mul = elementwise.multiply
-    div = elementwise.divide
+    div = spellings.divide
     pow = elementwise.pow
     neg = elementwise.negative
     abs = elementwise.abs
@@ -311,7 +318,7 @@ class Tensor(storage.TensorBase):
     add_ = in_place.add_
     sub_ = in_place.sub_
     mul_ = in_place.mul_
-    div_ = in_place.div_
+    div_ = spellings.div_
     addcmul_ = in_place.addcmul_
     addcdiv_ = in_place.addcdiv_
     lerp_ = in_place.lerp_
@@ -325,7 +332,7 @@ class Tensor(storage.TensorBase):
     scatter_add_ = in_place.scatter_add_
     uniform_ = in_place.uniform_
     normal_ = in_place.normal_
-    sort = in_place.sort
+    sort = spellings.sort_method
 
 
 storage.TensorBase._result_type = Tensor

@@ -1,4 +1,4 @@
-"""Arguments that many functions share: PyTorch's names for axes, devices and dtype rules."""
+"""Arguments that many functions share: axes, devices and dtype rules."""
 
 from __future__ import annotations
 
@@ -62,19 +62,14 @@ def axis_or_dim(op: str, axis: Any, aliases: dict[str, Any], default: Any = None
     return axis
 
 
-def reduced_axes(
-    op: str, x: Node, axis: Any, keepdims: bool, aliases: dict[str, Any]
-) -> tuple[tuple[int, ...], bool]:
-    """A reduction's axes in order, and whether it keeps them."""
-    if aliases:
-        keepdims = aliases.pop("keepdim", False) or keepdims
-        axis = axis_or_dim(op, axis, aliases)
+def reduced_axes(op: str, x: Node, axis: Any) -> tuple[int, ...]:
+    """A reduction's axes, in order."""
     rank = len(x.shape)
     if axis is None:
-        return tuple(range(rank)), keepdims
+        return tuple(range(rank))
     if type(axis) is int and -rank <= axis < rank:
-        return (axis % rank,), keepdims
-    return tuple(sorted(as_axes(op, axis, rank))), keepdims
+        return (axis % rank,)
+    return tuple(sorted(as_axes(op, axis, rank)))
 
 
 def unpacked(values: tuple[Any, ...]) -> Any:

@@ -18,11 +18,11 @@ from fusile._runtime.devices import gpu
 from fusile._runtime.evaluation import evaluate, to_array, to_number
 from fusile._tensor import gradients
 from fusile._tensor.functions.arguments import Operand, placed
-from fusile._tensor.functions.creation import chosen
+from fusile._tensor.functions.creation import chosen, empty
 from fusile._tensor.functions.data_types import API_VERSIONS
 from fusile._tensor.indexing import getitem
-from fusile._tensor.operands import as_node
-from fusile._tensor.storage import device_of, hold, read, shared_array, values_of, wrap
+from fusile._tensor.operands import as_node, number_kind
+from fusile._tensor.storage import TensorBase, device_of, hold, read, shared_array, values_of, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -35,6 +35,24 @@ def initialise(self: Tensor, data: Operand, dtype: Any = None, requires_grad: bo
     hold(gradients.plain(as_node("Tensor", data, chosen("Tensor", dtype))), self)
     if requires_grad:
         gradients.set_requires_grad(self, True)
+
+
+def construct(self: Tensor, *args: Any, **options: Any) -> None:
+    """`Tensor(2, 3)` has that shape, and `Tensor(data)` is a float32 copy, as in PyTorch.
+
+    A tensor keeps its dtype. So does any data that is given with `dtype` or `requires_grad`.
+    """
+    if options or type(self) is not TensorBase._result_type:
+        initialise(self, *args, **options)
+    elif all(number_kind(n) is int for n in args):
+        initialise(self, empty(args or 0))
+    elif len(args) > 1 or isinstance(args[0], TensorBase):
+        initialise(self, *args)
+    elif type(args[0]) is tuple and set(map(number_kind, args[0])) == {int}:
+        message = f"{args[0]} could be a shape or data; write fs.empty(shape) or fs.tensor(data)"
+        raise error(TypeError, "Tensor", message)
+    else:
+        initialise(self, args[0], float32)
 
 
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:

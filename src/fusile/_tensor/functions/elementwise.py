@@ -305,6 +305,9 @@ def nan_to_num(
 ) -> Tensor:
     """Replace NaN and the infinities, by default with zero and the largest finite numbers."""
 
+    if isinstance(nan, bool):
+        raise error(TypeError, "nan_to_num", "the second argument is `nan`, not NumPy's `copy`")
+
     def replaced(node: Node) -> Node:
         result, largest = node, float(ml_dtypes.finfo(node.dtype).max)
         for found, value in (

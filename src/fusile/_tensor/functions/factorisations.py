@@ -91,7 +91,7 @@ def cholesky(x: Operand, /, *, upper: bool = False) -> Tensor:
     return wrap(cast(adjoint(lower) if upper else lower, a.dtype))
 
 
-def qr(x: Operand, /, *, mode: str = "reduced") -> QRResult:
+def qr(x: Operand, /, mode: str = "reduced") -> QRResult:
     """Orthonormal columns `Q` and an upper triangle `R`. With "complete", `Q` is square."""
     if mode not in ("reduced", "complete"):
         raise error(ValueError, "qr", f"mode must be 'reduced' or 'complete', got {mode!r}")
@@ -118,7 +118,7 @@ def eigvalsh(x: Operand, /) -> Tensor:
     return _tensors(EIGVALSH, "eigvalsh", [_matrices("eigvalsh", x)])[0]
 
 
-def svd(x: Operand, /, *, full_matrices: bool = True) -> SVDResult:
+def svd(x: Operand, /, full_matrices: bool = True) -> SVDResult:
     """`U`, the descending singular values `S`, and `Vh`. With `full_matrices` both are square."""
     a = _matrices("svd", x, square=False)
     return SVDResult(*_tensors(SVD, "svd", [a], bool(full_matrices)))

@@ -18,7 +18,6 @@ from fusile._tensor.functions.arguments import (
     Function,
     Operand,
     as_floats,
-    axis_or_dim,
     named,
     widened,
 )
@@ -73,15 +72,9 @@ def _transformed(op: str, name: str, x: Operand, s: Any, axes: Any, norm: str | 
 
 def _on_one_axis(name: str, doc: str) -> Function:
     def function(
-        x: Operand,
-        /,
-        n: int | None = None,
-        axis: int = -1,
-        norm: str | None = "backward",
-        **aliases: Any,
+        x: Operand, /, n: int | None = None, axis: int = -1, norm: str | None = "backward"
     ) -> Tensor:
-        axes = [axis_or_dim(name, axis, aliases, -1)]
-        return _transformed(name, name, x, [n], axes, norm)
+        return _transformed(name, name, x, [n], [axis], norm)
 
     return named(function, name, doc)
 
@@ -93,9 +86,7 @@ def _on_axes(name: str, suffix: str, default: Sequence[int] | None) -> Function:
         s: Sequence[int] | None = None,
         axes: Sequence[int] | None = default,
         norm: str | None = "backward",
-        **aliases: Any,
     ) -> Tensor:
-        axes = axis_or_dim(name + suffix, axes, aliases, default)
         return _transformed(name + suffix, name, x, s, axes, norm)
 
     which = "all" if default is None else "the last two"
@@ -135,9 +126,9 @@ def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None
 
 
 def _shift(name: str, sign: int, doc: str) -> Function:
-    def function(x: Operand, /, axes: Axes = None, **aliases: Any) -> Tensor:
+    def function(x: Operand, /, axes: Axes = None) -> Tensor:
         x = as_tensor(name, x)
-        axes = as_axes(name, axis_or_dim(name, axes, aliases), x.ndim)
+        axes = as_axes(name, axes, x.ndim)
         return roll(x, tuple([sign * (x.shape[a] // 2) for a in axes]), axes)
 
     return named(function, name, doc)

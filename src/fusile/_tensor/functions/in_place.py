@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
 
-def sort(self: Tensor, axis: int = -1, *, descending: bool = False, **aliases: Any) -> None:
+def sort(self: Tensor, /, axis: int = -1, *, stable: bool = True) -> None:
     """Sort in place, as NumPy's method does. The function `sort` gives a copy."""
-    assign("sort", self, read(sorting.sort(self, axis, descending=descending, **aliases)))
+    assign("sort", self, read(sorting.sort(self, axis, stable=stable)))
 
 
 def _written(op: str, target: Tensor, value: Operand) -> Tensor:
@@ -30,7 +30,7 @@ def masked_fill_(self: Tensor, mask: Operand, value: Operand) -> Tensor:
     return _written("masked_fill_", self, methods.masked_fill(self, mask, value))
 
 
-def _scaled(other: Operand, alpha: Any) -> Operand:
+def scaled(other: Operand, alpha: Any) -> Operand:
     if type(alpha) is int and alpha == 1:
         return other
     return other * alpha if number_kind(other) else elementwise.multiply(other, alpha)
@@ -38,12 +38,12 @@ def _scaled(other: Operand, alpha: Any) -> Operand:
 
 def add_(self: Tensor, other: Operand, *, alpha: Any = 1) -> Tensor:
     """`self += alpha * other`."""
-    return elementwise.add(self, _scaled(other, alpha), out=self)
+    return elementwise.add(self, scaled(other, alpha), out=self)
 
 
 def sub_(self: Tensor, other: Operand, *, alpha: Any = 1) -> Tensor:
     """`self -= alpha * other`."""
-    return elementwise.subtract(self, _scaled(other, alpha), out=self)
+    return elementwise.subtract(self, scaled(other, alpha), out=self)
 
 
 def mul_(self: Tensor, other: Operand) -> Tensor:
@@ -80,7 +80,7 @@ def index_add_(
     self: Tensor, dim: int, index: Operand, source: Operand, *, alpha: Any = 1
 ) -> Tensor:
     """`index_add`, in place."""
-    return _written("index_add_", self, picking.index_add(self, dim, index, source, alpha=alpha))
+    return _written("index_add_", self, methods.index_add(self, dim, index, source, alpha=alpha))
 
 
 def scatter_(self: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
@@ -104,7 +104,7 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
     return _written("fill_", self, value)
 
 
-def copy_(self: Tensor, source: Operand) -> Tensor:
+def copy_(self: Tensor, source: Operand, non_blocking: bool = False) -> Tensor:
     """`self[...] = source`."""
     return _written("copy_", self, source)
 

@@ -14,7 +14,7 @@ from fusile._graph.indexing import narrow, start_of, update
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import HISTORY, Node
 from fusile._runtime.evaluation import from_array, to_array
-from fusile._tensor.functions.arguments import Axes, Operand, axis_or_dim
+from fusile._tensor.functions.arguments import Axes, Operand
 from fusile._tensor.functions.manipulation import as_sizes
 from fusile._tensor.functions.picking import flat, taken
 from fusile._tensor.operands import (
@@ -52,24 +52,22 @@ def joined(op: str, parts: Sequence[Node], axis: Any) -> Node:
 
 
 def concat(
-    arrays: Iterable[Operand], /, axis: int | None = 0, *, out: Tensor | None = None, **aliases: Any
+    arrays: Iterable[Operand], /, axis: int | None = 0, *, out: Tensor | None = None
 ) -> Tensor:
     """Join tensors along an axis that they have. With `axis=None` they are flattened first."""
-    parts, axis = _parts("concat", arrays), axis_or_dim("concat", axis, aliases, 0)
+    parts = _parts("concat", arrays)
     if axis is None:
         parts, axis = [flat(x) for x in parts], 0
     return deliver("concat", joined("concat", parts, axis), out)
 
 
-def stack(
-    arrays: Iterable[Operand], /, axis: int = 0, *, out: Tensor | None = None, **aliases: Any
-) -> Tensor:
+def stack(arrays: Iterable[Operand], /, axis: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
     parts = _parts("stack", arrays)
     shape, *others = dict.fromkeys(x.shape for x in parts)
     if others:
         raise error(ValueError, "stack", f"the tensors have different shapes: {[shape, *others]}")
-    axis = as_axis("stack", axis_or_dim("stack", axis, aliases, 0), len(shape) + 1)
+    axis = as_axis("stack", axis, len(shape) + 1)
     slabs = [reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in parts]
     return deliver("stack", indexing.concat(slabs, axis), out)
 
@@ -108,9 +106,9 @@ def tile(x: Operand, repetitions: Any, /) -> Tensor:
     return wrap(node)
 
 
-def repeat(x: Operand, repeats: Operand, /, axis: int | None = None, **aliases: Any) -> Tensor:
+def repeat(x: Operand, repeats: Operand, /, axis: int | None = None) -> Tensor:
     """Repeat each element along `axis`. Counts that are a tensor are evaluated at the call."""
-    node, axis = as_node("repeat", x), axis_or_dim("repeat", axis, aliases)
+    node = as_node("repeat", x)
     node, axis = (flat(node), 0) if axis is None else (node, as_axis("repeat", axis, node.ndim))
     if number_kind(repeats) is None:
         counts = to_array(as_node("repeat", repeats))
@@ -130,9 +128,9 @@ def repeat(x: Operand, repeats: Operand, /, axis: int | None = None, **aliases: 
     return wrap(taken(node, from_array(np.arange(counts.size).repeat(counts), int64), axis))
 
 
-def roll(x: Operand, /, shift: Any, axis: Axes = None, **aliases: Any) -> Tensor:
+def roll(x: Operand, /, shift: Any, axis: Axes = None) -> Tensor:
     """Move elements along axes, or along the flattened tensor, wrapping round at the end."""
-    node, axis = as_node("roll", x), axis_or_dim("roll", axis, aliases)
+    node = as_node("roll", x)
     shape, shifts = node.shape, as_sizes("roll", shift)
     node, axes = (flat(node), [0]) if axis is None else (node, as_sizes("roll", axis))
     if len(shifts) == 1:

@@ -12,9 +12,9 @@ from fusile._base.errors import error
 from fusile._graph import elementwise, movement
 from fusile._graph.node import Shape
 from fusile._tensor import storage
-from fusile._tensor.functions.arguments import Axes, Operand, axis_or_dim
+from fusile._tensor.functions.arguments import Axes, Operand
 from fusile._tensor.indexing import getitem
-from fusile._tensor.operands import as_axes, as_axis, as_int, as_node, as_shape, as_tensor
+from fusile._tensor.operands import as_axes, as_axis, as_int, as_shape, as_tensor
 from fusile._tensor.storage import permuted, read, reshaped, wrap
 from fusile._tensor.views import dense_strides, view_strides
 
@@ -69,28 +69,28 @@ def ravel(x: Operand, /) -> Tensor:
 
 
 def flatten(x: Operand, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """A copy, with the axes from `start_dim` to `end_dim` merged into one."""
-    node = as_node("flatten", x)
-    shape = node.shape or (1,)
+    """With the axes from `start_dim` to `end_dim` merged into one, as a view if possible."""
+    x = as_tensor("flatten", x)
+    shape = x.shape or (1,)
     first, last = (as_axis("flatten", axis, len(shape)) for axis in (start_dim, end_dim))
     if first > last:
         raise error(ValueError, "flatten", f"axis {start_dim} comes after axis {end_dim}")
     merged = (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
-    return wrap(movement.reshape(node, merged))
+    return reshape(x, merged)
 
 
-def expand_dims(x: Operand, /, axis: Axes = 0, **aliases: Any) -> Tensor:
+def expand_dims(x: Operand, /, axis: Axes = 0) -> Tensor:
     """A view with new axes of length 1, at these positions in the result."""
-    x, axis = as_tensor("expand_dims", x), axis_or_dim("expand_dims", axis, aliases, 0)
+    x = as_tensor("expand_dims", x)
     axes = axis if isinstance(axis, tuple | list) else (axis,)
     ndim, sizes = x.ndim + len(axes), iter(x.shape)
     new = as_axes("expand_dims", axes, ndim)
     return reshape(x, [1 if a in new else next(sizes) for a in range(ndim)])
 
 
-def squeeze(x: Operand, /, axis: Axes = None, **aliases: Any) -> Tensor:
+def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
     """A view without these axes of length 1, or without any."""
-    x, axis = as_tensor("squeeze", x), axis_or_dim("squeeze", axis, aliases)
+    x = as_tensor("squeeze", x)
     axes = as_axes("squeeze", axis, x.ndim)
     if axis is not None and any(x.shape[a] != 1 for a in axes):
         raise error(ValueError, "squeeze", f"axis {axis} of shape {x.shape} has a length besides 1")
@@ -135,10 +135,10 @@ def moveaxis(x: Operand, source: Any, destination: Any, /) -> Tensor:
     return permuted(x, [arrivals[a] if a in arrivals else next(others) for a in range(x.ndim)])
 
 
-def flip(x: Operand, /, axis: Axes = None, **aliases: Any) -> Tensor:
+def flip(x: Operand, /, axis: Axes = None) -> Tensor:
     """A view with these axes, or all of them, running backwards."""
     x = as_tensor("flip", x)
-    axes = as_axes("flip", axis_or_dim("flip", axis, aliases), x.ndim)
+    axes = as_axes("flip", axis, x.ndim)
     return getitem(x, tuple(slice(None, None, -1 if a in axes else 1) for a in range(x.ndim)))
 
 
@@ -168,10 +168,10 @@ def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
     return tuple(storage.broadcast(x, shape) for x in tensors)
 
 
-def unstack(x: Operand, /, axis: int = 0, **aliases: Any) -> tuple[Tensor, ...]:
+def unstack(x: Operand, /, axis: int = 0) -> tuple[Tensor, ...]:
     """A view for each position along `axis`."""
     x = as_tensor("unstack", x)
-    axis = as_axis("unstack", axis_or_dim("unstack", axis, aliases, 0), x.ndim)
+    axis = as_axis("unstack", axis, x.ndim)
     return tuple(getitem(x, (_ALL,) * axis + (k,)) for k in range(x.shape[axis]))
 
 
@@ -182,7 +182,7 @@ def _count(op: str, parts: Any) -> int:
     return count
 
 
-def _cut(x: Tensor, axis: int, cuts: Any) -> list[Tensor]:
+def cut(x: Tensor, axis: int, cuts: Any) -> list[Tensor]:
     bounds = pairwise([0, *cuts, x.shape[axis]])
     return [getitem(x, (_ALL,) * axis + (slice(start, stop),)) for start, stop in bounds]
 
@@ -191,32 +191,29 @@ def _split(op: str, x: Operand, parts: Any, axis: int, evenly: bool) -> list[Ten
     x = as_tensor(op, x)
     axis = as_axis(op, axis, x.ndim)
     if isinstance(parts, tuple | list | range) or np.ndim(parts):
-        return _cut(x, axis, [as_int(op, cut, "a position") for cut in parts])
+        return cut(x, axis, [as_int(op, at, "a position") for at in parts])
     count = _count(op, parts)
     length, longer = divmod(x.shape[axis], count)
     if evenly and longer:
         message = f"axis {axis} of {x.shape} has no {count} equal parts; array_split allows that"
         raise error(ValueError, op, message)
-    return _cut(x, axis, [k * length + min(k, longer) for k in range(1, count)])
+    return cut(x, axis, [k * length + min(k, longer) for k in range(1, count)])
 
 
-def split(x: Operand, /, indices_or_sections: Any, axis: int = 0, **aliases: Any) -> list[Tensor]:
+def split(x: Operand, /, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """Views of a number of equal parts, or of the parts between some positions."""
-    return _split("split", x, indices_or_sections, axis_or_dim("split", axis, aliases, 0), True)
+    return _split("split", x, indices_or_sections, axis, True)
 
 
-def array_split(
-    x: Operand, /, indices_or_sections: Any, axis: int = 0, **aliases: Any
-) -> list[Tensor]:
+def array_split(x: Operand, /, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """Like `split`, but the first parts may be longer by one."""
-    axis = axis_or_dim("array_split", axis, aliases, 0)
     return _split("array_split", x, indices_or_sections, axis, False)
 
 
-def chunk(x: Operand, /, chunks: int, axis: int = 0, **aliases: Any) -> tuple[Tensor, ...]:
+def chunk(x: Operand, /, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     """Views of at most `chunks` parts, of which only the last may be shorter."""
     x, count = as_tensor("chunk", x), _count("chunk", chunks)
-    axis = as_axis("chunk", axis_or_dim("chunk", axis, aliases, 0), x.ndim)
+    axis = as_axis("chunk", axis, x.ndim)
     length = -(-x.shape[axis] // count)
     cuts = range(length, x.shape[axis], length) if length else [0] * (count - 1)
-    return tuple(_cut(x, axis, cuts))
+    return tuple(cut(x, axis, cuts))

@@ -21,7 +21,7 @@ from fusile._tensor.functions.manipulation import swapaxes
 from fusile._tensor.functions.statistics import accumulated
 from fusile._tensor.indexing import getitem, shielding
 from fusile._tensor.operands import as_axes, as_int, as_node, as_shape, as_tensor, deliver, promoted
-from fusile._tensor.storage import permuted, read, view_of, wrap
+from fusile._tensor.storage import permuted, read, read_only, view_of, wrap
 from fusile._tensor.views import Diagonal
 
 if TYPE_CHECKING:
@@ -125,10 +125,10 @@ def trace(
 
 
 def diag(x: Operand, /, k: int = 0) -> Tensor:
-    """The matrix with the vector `x` on diagonal `k`, or that diagonal of the matrix `x`."""
+    """The matrix with the vector `x` on diagonal `k`, or a read-only view of that of a matrix."""
     x, k = as_tensor("diag", x), as_int("diag", k, "k")
     if x.ndim == 2:
-        return _diagonal("diag", x, k, 0, 1)
+        return read_only(_diagonal("diag", x, k, 0, 1))
     if x.ndim != 1:
         raise error(ValueError, "diag", f"expected a vector or a matrix, got shape {x.shape}")
     n, _ = as_shape("diag", (x.size + abs(k),) * 2)

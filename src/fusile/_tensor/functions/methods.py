@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from fusile._tensor.functions import manipulation, norms, picking
 from fusile._tensor.functions.arguments import Axes, Function, Operand, named, unpacked
 from fusile._tensor.functions.data_types import astype
 from fusile._tensor.indexing import shielding
-from fusile._tensor.operands import as_axis, as_node
+from fusile._tensor.operands import as_axis, as_node, as_shape
 from fusile._tensor.storage import TensorBase, read, wrap
 
 if TYPE_CHECKING:
@@ -68,7 +69,12 @@ def contiguous(self: Tensor) -> Tensor:
 
 
 def to(
-    self: Tensor, *targets: Any, dtype: Any = None, device: Any = None, copy: bool = False
+    self: Tensor,
+    *targets: Any,
+    dtype: Any = None,
+    device: Any = None,
+    copy: bool = False,
+    non_blocking: bool = False,
 ) -> Tensor:
     """Convert to a dtype, a device, or those of another tensor. It copies only if it must."""
     for target in targets:
@@ -87,7 +93,7 @@ def cpu(self: Tensor) -> Tensor:
     return to(self, "cpu")
 
 
-def cuda(self: Tensor, device: int = 0) -> Tensor:
+def cuda(self: Tensor, device: int = 0, non_blocking: bool = False) -> Tensor:
     """`to("cuda")`, or to the GPU with this number."""
     return to(self, f"cuda:{device}")
 
@@ -112,7 +118,7 @@ def maker(make: Function) -> Function:
 
 def numel(self: Tensor) -> int:
     """The number of elements."""
-    return self.size
+    return int(self.size)
 
 
 def dim(self: Tensor) -> int:
@@ -120,9 +126,9 @@ def dim(self: Tensor) -> int:
     return self.ndim
 
 
-def reshape(self: Tensor, *shape: Any, copy: bool | None = None) -> Tensor:
+def reshape(self: Tensor, *sizes: Any, shape: Any = (), copy: bool | None = None) -> Tensor:
     """The same elements in another shape, as a view if possible. One size may be -1."""
-    return manipulation.reshape(self, unpacked(shape), copy=copy)
+    return manipulation.reshape(self, unpacked(sizes) if sizes else shape, copy=copy)
 
 
 def view(self: Tensor, *shape: Any) -> Tensor:
@@ -137,13 +143,13 @@ def view(self: Tensor, *shape: Any) -> Tensor:
 
 
 def transpose(self: Tensor, *axes: Any) -> Tensor:
-    """A view with all axes in this order, by default reversed. `swapaxes` exchanges two."""
+    """A view with all axes in this order, by default reversed."""
     return manipulation.transpose(self, unpacked(axes) if axes else None)
 
 
-def permute(self: Tensor, *axes: Any) -> Tensor:
+def permute(self: Tensor, *axes: Any, dims: Any = ()) -> Tensor:
     """A view with all axes in this order."""
-    return manipulation.permute_dims(self, unpacked(axes))
+    return manipulation.permute_dims(self, unpacked(axes) if axes else dims)
 
 
 def expand(self: Tensor, *shape: Any) -> Tensor:
@@ -183,14 +189,49 @@ def t(self: Tensor) -> Tensor:
     return manipulation.transpose(self)
 
 
-def norm(self: Tensor, p: float = 2, dim: Axes = None, keepdim: bool = False) -> Tensor:
-    """`linalg.vector_norm` of order `p`."""
+def norm(self: Tensor, p: Any = "fro", dim: Axes = None, keepdim: bool = False) -> Tensor:
+    """`linalg.vector_norm` of order `p`, where "fro" is 2. "nuc" is the nuclear norm."""
+    if p == "nuc":
+        return norms.norm(self, p, dim, keepdim)
+    p = 2 if p is None or p == "fro" else p
     return norms.vector_norm(self, axis=dim, keepdims=keepdim, ord=p)
 
 
 def index_select(self: Tensor, dim: int, index: Operand) -> Tensor:
-    """`take(index, dim)`."""
-    return picking.take(self, index, dim)
+    """`take(index, dim)`, with no negative index. An index with no axes counts as a vector."""
+    op = "index_select"
+    axis = as_axis(op, dim, self.ndim)
+    picks = picking.as_positions(op, index, self.shape[axis], wraps=False)
+    return wrap(picking.taken(read(self), picks if picks.shape else picking.flat(picks), axis))
+
+
+def index_add(self: Tensor, dim: int, index: Operand, source: Operand, *, alpha: Any = 1) -> Tensor:
+    """`fs.index_add`, with no negative index."""
+    return picking.added_at(self, dim, index, source, alpha, wraps=False)
+
+
+def flatten(self: Tensor, /) -> Tensor:
+    """A copy of the elements along one axis."""
+    return wrap(picking.flat(read(self)))
+
+
+def flip(self: Tensor, *axes: Any, axis: Axes = None) -> Tensor:
+    """A copy with these axes, or all of them, running backwards. `fs.flip` gives a view."""
+    return copy(manipulation.flip(self, unpacked(axes) if axes else axis))
+
+
+def split(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of parts of this length, the last perhaps shorter, or of parts of these lengths."""
+    axis = as_axis("split", dim, self.ndim)
+    sizes, length = as_shape("split", split_size), self.shape[axis]
+    if isinstance(split_size, Sequence) or np.ndim(split_size):
+        fits, cuts = sum(sizes) == length, list(itertools.accumulate(sizes[:-1]))
+    else:
+        fits, cuts = sizes[0] > 0 or not length, list(range(sizes[0], length, sizes[0] or 1))
+    if not fits:
+        message = f"cannot cut axis {axis} of {self.shape} into parts of length {split_size}"
+        raise error(ValueError, "split", message)
+    return tuple(manipulation.cut(self, axis, cuts))
 
 
 def masked_fill(self: Tensor, mask: Operand, value: Operand) -> Tensor:

@@ -22,7 +22,7 @@ from fusile._graph.elementwise import (
 from fusile._graph.movement import permute, reshape
 from fusile._graph.node import Node, mode
 from fusile._graph.reductions import MAX, MIN, SUM
-from fusile._tensor.functions.arguments import Axes, Operand, as_floats, axis_or_dim, widened
+from fusile._tensor.functions.arguments import Axes, Operand, as_floats, widened
 from fusile._tensor.functions.factorisations import singular_values
 from fusile._tensor.functions.matrices import check_matrix
 from fusile._tensor.operands import as_axes, number_kind, number_node
@@ -86,12 +86,12 @@ def _norm(
 
 
 def vector_norm(
-    x: Operand, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2, **aliases: Any
+    x: Operand, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)` over some axes, or over all. Its slope at 0 is 0."""
     op = "vector_norm"
-    node, keepdims = as_floats(op, x), aliases.pop("keepdim", False) or keepdims
-    axes = as_axes(op, axis_or_dim(op, axis, aliases), node.ndim)
+    node = as_floats(op, x)
+    axes = as_axes(op, axis, node.ndim)
     return _norm(op, _of_vectors, node, axes, ord, keepdims)
 
 
@@ -104,16 +104,11 @@ def matrix_norm(x: Operand, /, *, keepdims: bool = False, ord: float | str = "fr
 
 
 def norm(
-    x: Operand,
-    /,
-    ord: float | str | None = None,
-    axis: Axes = None,
-    keepdims: bool = False,
-    **aliases: Any,
+    x: Operand, /, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
 ) -> Tensor:
     """A vector norm over one axis or a matrix norm over two. By default, the 2-norm of all."""
-    node, keepdims = as_floats("norm", x), aliases.pop("keepdim", False) or keepdims
-    axes = as_axes("norm", axis_or_dim("norm", axis, aliases), node.ndim)
+    node = as_floats("norm", x)
+    axes = as_axes("norm", axis, node.ndim)
     if ord is None:
         return _norm("norm", _of_vectors, node, axes, 2, keepdims)
     if len(axes) not in (1, 2):

@@ -5,14 +5,15 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
-from fusile._base.dtypes import INTEGERS, bool_, computed_in, int64
+from fusile._base.dtypes import INTEGERS, SIGNED, bool_, computed_in, int64
 from fusile._base.errors import error
 from fusile._graph import indexing
 from fusile._graph.elementwise import cast
-from fusile._graph.indexing import along_axis, gathered_shape, narrow
+from fusile._graph.indexing import CHECK_INDEX, along_axis, gathered_shape, narrow
 from fusile._graph.movement import expand, inverse, permute, reshape
 from fusile._graph.node import Node
-from fusile._tensor.functions.arguments import NUMERIC, Operand, axis_or_dim, widened, within
+from fusile._graph.sources import scalar
+from fusile._tensor.functions.arguments import NUMERIC, Operand, widened, within
 from fusile._tensor.indexing import safe_index
 from fusile._tensor.operands import as_axis, as_node, fitted
 from fusile._tensor.storage import TensorBase, read, wrap, write
@@ -39,13 +40,22 @@ def taken_along(x: Node, index: Node, axis: int) -> Node:
     return indexing.gather(x, range(x.ndim), along_axis(x.shape, index, axis))
 
 
-def as_positions(op: str, indices: Operand, length: int, writing: bool = False) -> Node:
-    """Only reading through a tensor of indices puts off the check of their range."""
+def picked_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """`take_along_axis`, for int64 indices that are known to be in range."""
+    return wrap(taken_along(read(x), read(index), axis))
+
+
+def as_positions(
+    op: str, indices: Operand, length: int, writing: bool = False, wraps: bool = True
+) -> Node:
+    """Indices that are in range. Negative ones count from the end if it `wraps`, or else fail."""
     index = as_node(op, indices)
     if not index.size and isinstance(indices, list | tuple):
         index = cast(index, int64)
     if index.dtype not in INTEGERS:
         raise error(IndexError, op, f"indices must be integers, got {index.dtype}")
+    if not wraps and index.dtype in SIGNED and length:
+        index = CHECK_INDEX(cast(index, int64), scalar(length, int64), scalar(0, int64))
     return safe_index(index, length, writing or not isinstance(indices, TensorBase))
 
 
@@ -53,9 +63,9 @@ def with_axis(op: str, x: Node, axis: Any) -> tuple[Node, int]:
     return (flat(x), 0) if axis is None else (x, as_axis(op, axis, x.ndim))
 
 
-def take(x: Operand, indices: Operand, /, axis: int | None = None, **aliases: Any) -> Tensor:
+def take(x: Operand, indices: Operand, /, axis: int | None = None) -> Tensor:
     """The slices at `indices` along `axis`, or the elements of the flattened tensor."""
-    node, axis = with_axis("take", as_node("take", x), axis_or_dim("take", axis, aliases))
+    node, axis = with_axis("take", as_node("take", x), axis)
     return wrap(taken(node, as_positions("take", indices, node.shape[axis]), axis))
 
 
@@ -68,23 +78,19 @@ def _lined_up(op: str, x: Node, indices: Operand, axis: int, writing: bool) -> N
     return index
 
 
-def take_along_axis(
-    x: Operand, indices: Operand, /, axis: int | None = -1, **aliases: Any
-) -> Tensor:
+def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> Tensor:
     """Pick from each line along `axis` by the matching line of `indices`."""
     op = "take_along_axis"
-    node, axis = with_axis(op, as_node(op, x), axis_or_dim(op, axis, aliases, -1))
+    node, axis = with_axis(op, as_node(op, x), axis)
     return wrap(taken_along(node, _lined_up(op, node, indices, axis, False), axis))
 
 
-def put_along_axis(
-    x: Tensor, indices: Operand, values: Operand, /, axis: int | None = -1, **aliases: Any
-) -> None:
+def put_along_axis(x: Tensor, indices: Operand, values: Operand, /, axis: int | None = -1) -> None:
     """Write `values` into `x` where `take_along_axis` would read."""
     op = "put_along_axis"
     if not isinstance(x, TensorBase):
         raise error(TypeError, op, f"can write only into a tensor, got {type(x).__name__}")
-    node, axis = with_axis(op, read(x), axis_or_dim(op, axis, aliases, -1))
+    node, axis = with_axis(op, read(x), axis)
     axes, picks = (
         range(node.ndim),
         along_axis(node.shape, _lined_up(op, node, indices, axis, True), axis),
@@ -96,11 +102,20 @@ def put_along_axis(
 
 
 def index_add(x: Operand, dim: int, index: Operand, source: Operand, *, alpha: Any = 1) -> Tensor:
-    """`x` plus `alpha * source` at the slices `index` along `dim`. Repeated indices all count."""
+    """`x` plus `alpha * source` at the slices `index` along `dim`. Repeated indices all count.
+
+    Negative indices count from the end, as in `x[index] += source`.
+    """
+    return added_at(x, dim, index, source, alpha, wraps=True)
+
+
+def added_at(
+    x: Operand, dim: int, index: Operand, source: Operand, alpha: Any, wraps: bool
+) -> Tensor:
     op = "index_add"
     node = within(op, as_node(op, x), NUMERIC)
     axis = as_axis(op, dim, node.ndim)
-    picks, value = as_positions(op, index, node.shape[axis], True), as_node(op, source)
+    picks, value = as_positions(op, index, node.shape[axis], True, wraps), as_node(op, source)
     if node.dtype in INTEGERS and value.dtype not in INTEGERS and value.dtype is not bool_:
         raise error(TypeError, op, f"cannot add {value.dtype} into {node.dtype}")
     value = as_node(op, source, node.dtype)
@@ -113,9 +128,9 @@ def index_add(x: Operand, dim: int, index: Operand, source: Operand, *, alpha: A
 
 
 def _places(op: str, x: Node, dim: int, index: Operand, writing: bool) -> list[Node]:
-    """PyTorch's indices never broadcast, and may cover only a corner of the tensor."""
+    """PyTorch's indices never broadcast or count from the end, and may cover only a corner."""
     axis = as_axis(op, dim, x.ndim)
-    picks = as_positions(op, index, x.shape[axis], writing)
+    picks = as_positions(op, index, x.shape[axis], writing, wraps=False)
     sizes = [pair for a, pair in enumerate(zip(picks.shape, x.shape)) if a != axis]
     if picks.ndim != x.ndim or any(n > m for n, m in sizes):
         message = f"indices of shape {picks.shape} do not fit in {x.shape} beside axis {axis}"
@@ -124,7 +139,7 @@ def _places(op: str, x: Node, dim: int, index: Operand, writing: bool) -> list[N
 
 
 def gather(self: Tensor, dim: int, index: Operand) -> Tensor:
-    """`take_along_axis`, as PyTorch has it: the result has the shape of `index`."""
+    """`take_along_axis`, as PyTorch has it: the result has the shape of `index`, none negative."""
     node = read(self)
     places = _places("gather", node, dim, index, False)
     return wrap(indexing.gather(node, range(node.ndim), places))

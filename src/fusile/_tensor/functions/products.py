@@ -9,7 +9,7 @@ from fusile._graph.elementwise import broadcast_shapes, cast, conj
 from fusile._graph.indexing import concat, narrow
 from fusile._graph.movement import move_axis
 from fusile._graph.node import Node
-from fusile._tensor.functions.arguments import NUMERIC, Operand, axis_or_dim, widened, within
+from fusile._tensor.functions.arguments import NUMERIC, Operand, widened, within
 from fusile._tensor.functions.contraction import Term, contract
 from fusile._tensor.functions.picking import flat
 from fusile._tensor.operands import as_axes, as_axis, as_int, deliver, promoted
@@ -60,19 +60,16 @@ def _vectors(op: str, x1: Operand, x2: Operand, axis: Any) -> list[Node]:
     return [a, b]
 
 
-def vecdot(
-    x1: Operand, x2: Operand, /, *, axis: int = -1, out: Tensor | None = None, **aliases: Any
-) -> Tensor:
+def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1, out: Tensor | None = None) -> Tensor:
     """The dot products of the vectors along `axis`, with `x1` conjugated. Other axes broadcast."""
-    a, b = _vectors("vecdot", x1, x2, axis_or_dim("vecdot", axis, aliases, -1))
+    a, b = _vectors("vecdot", x1, x2, axis)
     nodes = [conj(a), b]
     terms = [Term(x, range(-x.ndim, 0)) for x in nodes]
     return deliver("vecdot", contract(terms, range(-max(x.ndim for x in nodes), -1)), out)
 
 
-def cross(x1: Operand, x2: Operand, /, *, axis: int = -1, **aliases: Any) -> Tensor:
+def cross(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:
     """The cross products of the 3-D vectors along `axis`. The other axes broadcast."""
-    axis = axis_or_dim("cross", axis, aliases, -1)
     nodes = [within("cross", x, NUMERIC) for x in _vectors("cross", x1, x2, axis)]
     if (length := nodes[0].shape[-1]) != 3:
         raise error(ValueError, "cross", f"needs vectors of length 3, got length {length}")

@@ -8,7 +8,7 @@ from fusile._base.errors import error
 from fusile._graph import sorting
 from fusile._graph.movement import move_axis
 from fusile._graph.node import Node
-from fusile._tensor.functions.arguments import Operand, axis_or_dim
+from fusile._tensor.functions.arguments import Operand
 from fusile._tensor.functions.picking import taken_along, with_axis
 from fusile._tensor.operands import as_int, as_node
 from fusile._tensor.storage import wrap
@@ -17,13 +17,15 @@ if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
 
-class TopK(NamedTuple):
+class Ranked(NamedTuple):
+    """Elements that were picked by their order along an axis, and where they were."""
+
     values: Tensor
     indices: Tensor
 
 
-def _operand(op: str, x: Operand, axis: Any, aliases: dict[str, Any]) -> tuple[Node, int]:
-    return with_axis(op, as_node(op, x), axis_or_dim(op, axis, aliases, -1))
+def _operand(op: str, x: Operand, axis: Any) -> tuple[Node, int]:
+    return with_axis(op, as_node(op, x), axis)
 
 
 def _order(x: Node, axis: int, descending: bool, count: int | None = None) -> Node:
@@ -32,36 +34,24 @@ def _order(x: Node, axis: int, descending: bool, count: int | None = None) -> No
 
 
 def argsort(
-    x: Operand,
-    /,
-    axis: int | None = -1,
-    *,
-    descending: bool = False,
-    stable: bool = True,
-    **aliases: Any,
+    x: Operand, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
     """The positions that would sort `x` along `axis`. NaN counts as the largest."""
-    return wrap(_order(*_operand("argsort", x, axis, aliases), descending))
+    return wrap(_order(*_operand("argsort", x, axis), descending))
 
 
 def sort(
-    x: Operand,
-    /,
-    axis: int | None = -1,
-    *,
-    descending: bool = False,
-    stable: bool = True,
-    **aliases: Any,
+    x: Operand, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
     """A copy that is sorted along `axis`. NaN counts as the largest."""
-    node, axis = _operand("sort", x, axis, aliases)
+    node, axis = _operand("sort", x, axis)
     return wrap(taken_along(node, _order(node, axis, descending), axis))
 
 
-def topk(x: Operand, /, k: int, axis: int = -1, largest: bool = True, **aliases: Any) -> TopK:
+def topk(x: Operand, /, k: int, axis: int = -1, largest: bool = True) -> Ranked:
     """The `k` largest or smallest elements along `axis`, in order, and their positions."""
-    node, axis = _operand("topk", x, axis, aliases)
+    node, axis = _operand("topk", x, axis)
     if not 0 <= (k := as_int("topk", k, "k")) <= node.shape[axis]:
         raise error(ValueError, "topk", f"cannot take {k} from an axis of {node.shape[axis]}")
     order = _order(node, axis, largest, k)
-    return TopK(wrap(taken_along(node, order, axis)), wrap(order))
+    return Ranked(wrap(taken_along(node, order, axis)), wrap(order))

@@ -44,7 +44,6 @@ from fusile._tensor.functions.arguments import (
     Function,
     Operand,
     as_floats,
-    axis_or_dim,
     named,
     reduced_axes,
     widened,
@@ -89,10 +88,9 @@ def _accumulation(name: str, reduction: Reduction, doc: str) -> Function:
         dtype: Any = None,
         keepdims: bool = False,
         out: Tensor | None = None,
-        **aliases: Any,
     ) -> Tensor:
         node = as_node(name, x)
-        axes, keepdims = reduced_axes(name, node, axis, keepdims, aliases)
+        axes = reduced_axes(name, node, axis)
         return _finish(name, accumulated(name, reduction, node, axes, dtype), axes, keepdims, out)
 
     return named(function, name, doc)
@@ -102,16 +100,10 @@ def _reduction(name: str, formula: Formula, doc: str, picks: bool = False) -> Fu
     """A reduction that `picks` one of the elements needs at least one."""
 
     def function(
-        x: Operand,
-        /,
-        axis: Axes = None,
-        *,
-        keepdims: bool = False,
-        out: Tensor | None = None,
-        **aliases: Any,
+        x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
     ) -> Tensor:
         node = as_node(name, x)
-        axes, keepdims = reduced_axes(name, node, axis, keepdims, aliases)
+        axes = reduced_axes(name, node, axis)
         if picks and 0 in node.shape and not _count(node, axes):
             raise error(ValueError, name, f"axes {axes} of shape {node.shape} have no elements")
         return _finish(name, formula(node, axes), axes, keepdims, out)
@@ -175,11 +167,10 @@ def mean(
     dtype: Any = None,
     keepdims: bool = False,
     out: Tensor | None = None,
-    **aliases: Any,
 ) -> Tensor:
     """The mean over some axes, or over all."""
     node, dtype = _averaged("mean", x, dtype)
-    axes, keepdims = reduced_axes("mean", node, axis, keepdims, aliases)
+    axes = reduced_axes("mean", node, axis)
     return _finish("mean", cast(_mean(node, axes), dtype), axes, keepdims, out)
 
 
@@ -194,12 +185,11 @@ def _spread(name: str, root: bool, doc: str) -> Function:
         dtype: Any = None,
         keepdims: bool = False,
         out: Tensor | None = None,
-        **aliases: Any,
     ) -> Tensor:
         if correction is not None and ddof:
             raise error(TypeError, name, "got both correction and ddof")
         node, dtype = _averaged(name, x, dtype)
-        axes, keepdims = reduced_axes(name, node, axis, keepdims, aliases)
+        axes = reduced_axes(name, node, axis)
         freedom = builtins.max(_count(node, axes) - (ddof if correction is None else correction), 0)
         centred = node - _mean(node, axes)
         dtype, total = real_type(dtype), SUM(squared_size(centred), axes)
@@ -216,11 +206,9 @@ std = _spread("std", True, "The standard deviation: the square root of `var`.")
 
 
 def _normaliser(name: str, logarithmic: bool, doc: str) -> Function:
-    def function(
-        x: Operand, /, axis: Axes = -1, *, out: Tensor | None = None, **aliases: Any
-    ) -> Tensor:
+    def function(x: Operand, /, axis: Axes = -1, *, out: Tensor | None = None) -> Tensor:
         node = as_floats(name, x)
-        axes, _ = reduced_axes(name, node, axis_or_dim(name, axis, aliases, -1), True, {})
+        axes = reduced_axes(name, node, axis)
         shifted, _ = _shifted(widened(node), axes)
         with without_forms():
             weights = EXP(shifted)
@@ -245,9 +233,8 @@ def _running(name: str, reduction: Reduction, flattens: bool, doc: str) -> Funct
         dtype: Any = None,
         include_initial: bool = False,
         out: Tensor | None = None,
-        **aliases: Any,
     ) -> Tensor:
-        node, axis = as_node(name, x), axis_or_dim(name, axis, aliases)
+        node = as_node(name, x)
         if axis is None:
             if node.ndim > 1 and not flattens:
                 raise error(ValueError, name, f"a tensor of shape {node.shape} needs an axis")
@@ -270,17 +257,11 @@ cumprod = _running("cumprod", CUMULATIVE_PROD, True, "Running products, by defau
 
 
 def diff(
-    x: Operand,
-    /,
-    n: int = 1,
-    axis: int = -1,
-    prepend: Operand = None,
-    append: Operand = None,
-    **aliases: Any,
+    x: Operand, /, n: int = 1, axis: int = -1, prepend: Operand = None, append: Operand = None
 ) -> Tensor:
     """The difference of each element from the one before it, taken `n` times."""
     shape = as_node("diff", x).shape
-    axis = as_axis("diff", axis_or_dim("diff", axis, aliases, -1), len(shape))
+    axis = as_axis("diff", axis, len(shape))
     if (n := as_int("diff", n, "n")) < 0:
         raise error(ValueError, "diff", f"n must not be negative, got {n}")
     parts = promoted("diff", *[part for part in (prepend, x, append) if part is not None])

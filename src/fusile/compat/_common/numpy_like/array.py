@@ -134,9 +134,9 @@ class Array(Tensor):
         return self.adopt(shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order))
 
     def transpose(self, *axes: Any) -> Any:
-        return self.adopt(Tensor.transpose(self, *axes))
+        return self.adopt(fs.transpose(self, axes[0] if len(axes) == 1 else axes or None))
 
-    def flatten(self, order: str = "C") -> Any:  # type: ignore[override]
+    def flatten(self, order: str = "C") -> Any:
         return self.adopt(fs.array(shapes.ravel(self, order)))
 
     def clip(self, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Any:  # type: ignore[override]

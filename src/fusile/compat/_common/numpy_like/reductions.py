@@ -32,7 +32,7 @@ def _spread(function: Function) -> Function:
         ddof: int = 0,
         keepdims: bool = False,
     ) -> Tensor:
-        result = function(as_floats(a), axis, dtype=dtype, ddof=ddof, keepdims=keepdims)
+        result = function(as_floats(a), axis=axis, dtype=dtype, ddof=ddof, keepdims=keepdims)
         return delivered(result, out)
 
     return reduction

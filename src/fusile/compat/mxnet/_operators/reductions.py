@@ -61,7 +61,7 @@ def norm(
 
 @operator("moments", outputs=2)
 def moments(data: Tensor, *, axes: Ints = (), keepdims: bool = False) -> list[Tensor]:
-    return [f(data, axes or None, keepdims=keepdims) for f in (fs.mean, fs.var)]
+    return [f(data, axis=axes or None, keepdims=keepdims) for f in (fs.mean, fs.var)]
 
 
 @operator("_np_cumsum cumsum")

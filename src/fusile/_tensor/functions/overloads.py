@@ -1,0 +1,93 @@
+"""Gives a function a second signature, PyTorch's, for the calls that its own does not take."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fusile._base.errors import error
+
+_T = TypeVar("_T")
+_SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
+_FLAGS = ("keepdims", "descending", "unbiased")
+
+
+class _Signature:
+    """The names of a function's parameters, by how they can be given."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        self.names = [x.name for x in parameters]
+        self.unnamed = [x.name for x in parameters if x.kind is x.POSITIONAL_ONLY]
+        self.keywords = frozenset(
+            x.name for x in parameters if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY)
+        )
+        is_variadic = any(x.kind is x.VAR_POSITIONAL for x in parameters)
+        count = sum(x.kind is not x.KEYWORD_ONLY for x in parameters)
+        self.most = math.inf if is_variadic else count  # positional arguments
+
+
+def _translated(op: str, names: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with PyTorch's `names` for its parameters as well as its own.
+
+    Each stands for the parameter of that name or its synonym, or else for the one in its place.
+    """
+    own, targets = _Signature(function), {}
+    positional, _, keywords = (part.split() for part in names.partition("*"))
+    for place, name in enumerate(positional + keywords):
+        found = [x for x in (name, _SYNONYMS.get(name)) if x in own.names]
+        targets[name] = found[0] if found else own.names[place]
+    in_order = [targets[name] for name in positional]
+    targets = {name: name for name in own.keywords} | targets
+
+    def call(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        if len(args) > len(in_order):
+            raise error(TypeError, op, f"got {len(args)} positional arguments, which is too many")
+        given = dict(zip(in_order, args))
+        for name in _FLAGS:  # NumPy has `dtype`, `out` or `kind` in these places
+            if not isinstance(given.get(name, False), bool):
+                message = f"expected a bool for {name}, got {given[name]!r}; name the argument"
+                raise error(TypeError, op, message)
+        for name, value in options.items():
+            if name not in targets:
+                raise error(TypeError, op, f"got an unexpected keyword argument {name!r}")
+            if targets[name] in given:
+                raise error(TypeError, op, f"got more than one value for {name!r}")
+            given[targets[name]] = value
+        leading = [given.pop(name) for name in itertools.takewhile(given.__contains__, own.unnamed)]
+        return function(*leading, **given)
+
+    return call
+
+
+def overloaded(
+    function: Callable[..., _T],
+    names: str,
+    form: Callable[..., Any] | None = None,
+    when: Callable[..., bool] | None = None,
+    name: str | None = None,
+) -> Callable[..., _T]:
+    """`function`, which also takes PyTorch's parameters, such as "input dim * dtype".
+
+    A call is PyTorch's if `function` has no place for its arguments, or if `when` holds of the
+    positional ones. It goes to `form`, where PyTorch means something else by it.
+    """
+    op, own = name or function.__name__, _Signature(function)
+    is_own, most = own.keywords.issuperset, own.most
+    pytorch = _translated(op, names, form or function)
+
+    def either(*args: Any, **options: Any) -> _T:
+        if (options and not is_own(options)) or len(args) > most or (when and when(*args)):
+            return pytorch(args, options)
+        return function(*args, **options)
+
+    functools.update_wrapper(either, function)
+    either.__name__ = either.__qualname__ = op
+    spelling = f"PyTorch's `{op}({', '.join(names.split())})` works too"
+    meaning = f": {form.__doc__[0].lower()}{form.__doc__[1:]}" if form and form.__doc__ else "."
+    either.__doc__ = f"{inspect.getdoc(function)}\n\n{spelling}{meaning}"
+    return either

@@ -1,0 +1,164 @@
+"""The table of the functions that NumPy and PyTorch spell differently.
+
+A call that NumPy accepts has NumPy's meaning, and one that only PyTorch accepts has PyTorch's.
+A row gives NumPy's function, PyTorch's parameters, and PyTorch's form if it means something else.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from fusile._tensor.functions import (
+    ambiguities,
+    creation,
+    elementwise,
+    fourier,
+    in_place,
+    joining,
+    linalg_forms,
+    manipulation,
+    matrices,
+    methods,
+    norms,
+    picking,
+    products,
+    searching,
+    sorting,
+    statistics,
+)
+from fusile._tensor.functions import pytorch_forms as forms
+from fusile._tensor.functions.arguments import Function, Operand, unpacked
+from fusile._tensor.functions.overloads import overloaded
+
+if TYPE_CHECKING:
+    from fusile._tensor.tensor import Tensor
+
+_ALONG = "input dim"
+_REDUCING = "input dim keepdim"
+_SORTING = "input dim descending"
+
+
+def _extreme(value: Function, position: Function, of_two: Function) -> Any:
+    form, test = forms.extreme(value, position, of_two), ambiguities.compares_two(value.__name__)
+    return overloaded(value, "input dim_or_other keepdim * dim other", form, test)
+
+
+# Reductions
+sum, prod, mean = (
+    overloaded(f, _REDUCING, forms.accumulation(f))
+    for f in (statistics.sum, statistics.prod, statistics.mean)
+)
+var, std = (
+    overloaded(f, "input dim unbiased keepdim", forms.spread(f), ambiguities.has_flag_or_list)
+    for f in (statistics.var, statistics.std)
+)
+max = _extreme(statistics.max, statistics.argmax, elementwise.maximum)
+min = _extreme(statistics.min, statistics.argmin, elementwise.minimum)
+amax = overloaded(statistics.max, _REDUCING, forms.reduction(statistics.max), name="amax")
+amin = overloaded(statistics.min, _REDUCING, forms.reduction(statistics.min), name="amin")
+argmax = overloaded(statistics.argmax, _REDUCING)
+argmin = overloaded(statistics.argmin, _REDUCING)
+any = overloaded(statistics.any, _REDUCING)
+all = overloaded(statistics.all, _REDUCING)
+count_nonzero = overloaded(
+    statistics.count_nonzero, _ALONG + " * keepdim", forms.reduction(statistics.count_nonzero)
+)
+logsumexp = overloaded(statistics.logsumexp, _REDUCING, forms.reduction(statistics.logsumexp))
+softmax = overloaded(statistics.softmax, "input dim dtype", forms.normaliser(statistics.softmax))
+log_softmax = overloaded(
+    statistics.log_softmax, "input dim dtype", forms.normaliser(statistics.log_softmax)
+)
+cumsum = overloaded(statistics.cumsum, _ALONG, forms.running(statistics.cumsum))
+cumprod = overloaded(statistics.cumprod, _ALONG, forms.running(statistics.cumprod))
+cumulative_sum = overloaded(statistics.cumulative_sum, _ALONG)
+cumulative_prod = overloaded(statistics.cumulative_prod, _ALONG)
+diff = overloaded(statistics.diff, "input n dim prepend append")
+
+# Order and positions
+sort = overloaded(sorting.sort, _SORTING, forms.sort)
+argsort = overloaded(sorting.argsort, _SORTING)
+topk = overloaded(sorting.topk, "input k dim largest sorted", forms.topk)
+nonzero = overloaded(searching.nonzero, "input * as_tuple", forms.nonzero)
+searchsorted = overloaded(
+    searching.searchsorted, "sorted_sequence input * out_int32 right", forms.searchsorted
+)
+take = overloaded(picking.take, "input index dim")
+take_along_axis = overloaded(picking.take_along_axis, "input indices dim")
+put_along_axis = overloaded(picking.put_along_axis, "input indices values dim")
+
+# Shapes
+transpose = overloaded(manipulation.transpose, "input dim0 dim1", forms.transpose)
+swapaxes = overloaded(manipulation.swapaxes, "input axis0 axis1", forms.swapaxes)
+squeeze = overloaded(manipulation.squeeze, _ALONG, forms.squeeze)
+expand_dims = overloaded(manipulation.expand_dims, _ALONG)
+flip = overloaded(manipulation.flip, "input dim * dims", forms.flip)
+split = overloaded(
+    manipulation.split, "tensor split_size_or_sections dim", forms.split, ambiguities.has_lengths
+)
+array_split = overloaded(manipulation.array_split, "input indices_or_sections dim")
+chunk = overloaded(manipulation.chunk, "input chunks dim")
+unstack = overloaded(manipulation.unstack, _ALONG)
+concat = overloaded(joining.concat, "tensors dim")
+stack = overloaded(joining.stack, "tensors dim")
+repeat = overloaded(joining.repeat, "input repeats dim")
+roll = overloaded(joining.roll, "input shifts dims * dim")
+tile = overloaded(joining.tile, "input dims")
+
+# Matrices
+diag = overloaded(matrices.diag, "input diagonal", forms.diag)
+diagonal = overloaded(matrices.diagonal, "input offset dim1 dim2")
+tril = overloaded(matrices.tril, "input diagonal")
+triu = overloaded(matrices.triu, "input diagonal")
+tensordot = overloaded(products.tensordot, "a b dims")
+vecdot = overloaded(products.vecdot, "x y * dim")
+cross = overloaded(products.cross, "input other * dim")
+norm = overloaded(norms.norm, "input ord dim keepdim")
+vector_norm = overloaded(norms.vector_norm, "input ord dim keepdim")
+matrix_norm = overloaded(norms.matrix_norm, "input ord dim keepdim", forms.matrix_norm)
+linalg_diagonal = overloaded(linalg_forms.diagonal, "A * dim1 dim2", forms.linalg_diagonal)
+
+# Arithmetic. The operators go straight to NumPy's forms.
+add = overloaded(elementwise.add, "input other * alpha", forms.with_alpha(elementwise.add))
+subtract = overloaded(
+    elementwise.subtract, "input other * alpha", forms.with_alpha(elementwise.subtract)
+)
+divide = overloaded(elementwise.divide, "input other * rounding_mode", forms.divide)
+
+# New tensors
+zeros = overloaded(creation.zeros, "size")
+ones = overloaded(creation.ones, "size")
+empty = overloaded(creation.empty, "size")
+full = overloaded(creation.full, "size fill_value")
+eye = overloaded(creation.eye, "n m")
+arange = overloaded(creation.arange, "start end step", forms.arange)
+linspace = overloaded(creation.linspace, "start end steps")
+
+# Fourier transforms
+fft, ifft, rfft, irfft, hfft, ihfft = (
+    overloaded(getattr(fourier, name), "input n dim norm")
+    for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+)
+fft2, ifft2, rfft2, irfft2, fftn, ifftn, rfftn, irfftn = (
+    overloaded(getattr(fourier, name + suffix), "input s dim norm")
+    for suffix in "2n"
+    for name in ("fft", "ifft", "rfft", "irfft")
+)
+fftshift = overloaded(fourier.fftshift, _ALONG)
+ifftshift = overloaded(fourier.ifftshift, _ALONG)
+
+# Methods that differ from their functions
+sort_method = overloaded(in_place.sort, _SORTING, forms.sort, ambiguities.sorts_to_pair)
+squeeze_method = overloaded(manipulation.squeeze, _ALONG, forms.squeeze, ambiguities.has_axis)
+flatten_method = overloaded(methods.flatten, "input start_dim end_dim", manipulation.flatten)
+flip_method = overloaded(methods.flip, "input dim * dims", forms.flip)
+div_ = overloaded(in_place.div_, "input other * rounding_mode", forms.divide_)
+transpose_method = overloaded(
+    methods.transpose, "input dim0 dim1", forms.transpose, ambiguities.swaps_two
+)
+
+
+def repeat_method(self: Tensor, /, *args: Operand, **options: Any) -> Tensor:
+    """`fs.repeat`. With counts that are not NumPy's `repeats` and `axis`, it is `fs.tile`."""
+    if not options and ambiguities.tiles(self, *args):
+        return forms.repeat(self, unpacked(args))
+    return repeat(self, *args, **options)
