@@ -5,6 +5,7 @@
 pairs        takes complex numbers apart
 simplify     tidies the graph, and hands each `contraction` to the matrix kernel
 strips       cuts the convolutions of large images, as part of that
+accumulation widens the totals of scattered and very long sums, as part of that too
 placement    chooses which values are stored, and which are computed where they are used
 lowering     makes a `stage`, one loop nest, for each stored value, by `inlining` the others
 passes       merges stages that can share a loop nest

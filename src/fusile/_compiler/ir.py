@@ -13,7 +13,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from fusile._base.dtypes import DType
+from fusile._base.dtypes import DType, float32, float64
 from fusile._graph.node import Node
 from fusile._graph.routine import Routine
 
@@ -71,6 +71,10 @@ class Store(NamedTuple):
     value: int
     combine: str = ""
     resume: Given | None = None  # nonzero if an earlier tile has begun this reduction
+
+    def total_type(self, dtype: DType) -> DType:
+        """The accumulator for terms of `dtype`. A running total cannot be taken in blocks."""
+        return float64 if self.write is Write.RUNNING and dtype is float32 else dtype
 
 
 class Loop(NamedTuple):

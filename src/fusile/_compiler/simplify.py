@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fusile._base.dtypes import FLOATS, int64
+from fusile._compiler.accumulation import with_wide_columns, with_wide_totals
 from fusile._compiler.contraction import as_matmul
 from fusile._compiler.strips import in_strips
 from fusile._compiler.thresholds import Machine
@@ -70,7 +71,7 @@ def simplify(outputs: Sequence[Node], machine: Machine) -> list[Node]:
             rebuilt = _transposed_product(rebuilt)
         elif isinstance(node.op, Convolution) and not machine.has_blas:
             rebuilt = in_strips(rebuilt)
-        done[node] = graph.add(rebuilt, node.site)
+        done[node] = graph.add(with_wide_totals(rebuilt), node.site)
     return [graph.in_memory(done[node]) for node in outputs]
 
 
@@ -120,7 +121,7 @@ def _rewrite(node: Node) -> Node:
         return full(node.shape, identity(node.op.combine.name, node.dtype), node.dtype)
     if node.op is SUM and node.inputs[0].op is NEGATIVE:
         return 0 - SUM(node.inputs[0].inputs[0], node.attrs)
-    return (node.op is SUM and as_matmul(node)) or node
+    return (as_matmul(node) or with_wide_columns(node)) if node.op is SUM else node
 
 
 def _map(node: Node) -> Node:

@@ -33,6 +33,11 @@ REUSED_RUN = 2048  # the longest, if every row reads the same data along it
 STRIP = 1 << 19  # elements in the windows of one strip of a large image,
 STRIP_PLACES = 512  # or as many as this many places have, since each strip reads all the filters
 
+# Sums of float32 that accumulate in float64
+MOST_IN_TURN = 1 << 17  # the most terms that may land on an element one after another
+AVERAGE_SCATTERED = 64  # beyond so many scattered terms for each element, float64 costs little
+FEW_COLUMNS = 256  # more than this make tiles so short that a sum down them needs no help
+
 # Writing over inputs
 REUSED_BYTES = 1 << 15  # the smallest result for which that is worth looking into
 UNCANCELLED_WORK = 1_000_000_000  # the most that may follow, since Ctrl-C has to wait for it

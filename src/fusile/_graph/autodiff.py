@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from fusile._base.devices import in_use
+from fusile._base.dtypes import HALVES, float32
 from fusile._base.errors import error
-from fusile._graph.elementwise import ADD, SHIELD, SHIELDED, WHERE, on_device
+from fusile._graph.elementwise import ADD, SHIELD, SHIELDED, WHERE, cast, on_device
 from fusile._graph.movement import expand, sum_to, zeros_like
 from fusile._graph.node import WATCH_FLAGS, Kind, Node, Patch, changed_mode, mode
 from fusile._graph.ordering import in_turn, turns
@@ -79,6 +80,17 @@ def _repaired(value: Node, origin: Node | None) -> Node:
     return value if origin is None or origin is value else SHIELD.of_two(origin, value)
 
 
+def _summed(terms: list[Node], patches: list[Patch]) -> Node:
+    """Several parts of a half type are added in float32, or the total would stop growing."""
+    dtype = terms[0].dtype
+    if dtype in HALVES and len(terms) + len(patches) > 2:
+        return cast(_summed([cast(x, float32) for x in terms], patches), dtype)
+    total = sum(terms[1:], terms[0])
+    for patch in patches:
+        total = patch(total)
+    return total
+
+
 class _Cotangent:
     """The parts of one node's cotangent."""
 
@@ -119,11 +131,8 @@ class _Cotangent:
                 for s in shares
             ]
         if shares and not self.patches and all(s.origin is shares[0].origin for s in shares):
-            return _Share(sum((s.value for s in shares[1:]), shares[0].value), shares[0].origin)
-        first, *rest = [share.repaired() for share in shares] or [zeros_like(node)]
-        value = sum(rest, first)
-        for patch in self.patches:
-            value = patch(value)
+            return _Share(_summed([s.value for s in shares], []), shares[0].origin)
+        value = _summed([share.repaired() for share in shares] or [zeros_like(node)], self.patches)
         return _Share(value, value if self.shielded else None)
 
     def pass_through(self, node: Node) -> None:
@@ -177,7 +186,7 @@ def backpropagate(
 def _add(pending: Pending, x: Node, part: Any, origin: Node | None, shielded: bool = False) -> None:
     total = pending[x]
     is_plain = origin is None and type(part) is Node and not shielded and not in_use
-    if is_plain and type(total) is not _Cotangent:
+    if is_plain and (total is None or (type(total) is Node and x.dtype not in HALVES)):
         pending[x] = part if total is None else ADD.of_two(total, part)
     else:
         pending[x] = total = _Cotangent.of(total)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fusile._base.dtypes import int64
-from fusile._graph.elementwise import EQUAL, Map, broadcast_shapes, where
-from fusile._graph.failures import Failure
+from fusile._base.dtypes import FLOATS, DType, float64, int64
+from fusile._graph.elementwise import EQUAL, Map, broadcast_shapes, cast, where
+from fusile._graph.failures import Failure, Refusal
 from fusile._graph.movement import (
     all_batched,
     batch_size,
@@ -97,7 +97,7 @@ def _update(node: Node, x: Any, value: Any, *starts: Any) -> Any:
 
 
 def _window_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
-    return [lambda total: update(total, g, node.attrs, inputs[1:], "add")]
+    return [lambda total: update(total, cast(g, total.dtype), node.attrs, inputs[1:], "add")]
 
 
 def _update_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
@@ -133,7 +133,7 @@ UPDATE: Primitive = Primitive("update", Kind.WRITE, _update, _update_pullback, _
 class BadIndex(Failure):
     def __init__(self, position: Any, index: int, length: int) -> None:
         message = f"index {index} is out of range for an axis of length {length}"
-        super().__init__(position, IndexError, "index", message)
+        super().__init__(position, *Refusal.of(index) or (IndexError, "index", message))
 
 
 def out_of_range(index: int, length: int) -> Exception:
@@ -179,13 +179,18 @@ def along_axis(shape: Shape, index: Node, axis: int) -> list[Node]:
     return [index if a == axis else positions(shape, a) for a in range(len(shape))]
 
 
+def widest(dtype: DType) -> DType:
+    """The dtype in which the NumPy references accumulate."""
+    return float64 if dtype in FLOATS else dtype
+
+
 def _leading(x: Any, axes: Sequence[int]) -> Any:
     return np.moveaxis(x, axes, range(len(axes)))
 
 
 def _scatter(node: Node, x: Any, value: Any, *indices: Any) -> Any:
     axes, mode = node.attrs
-    x = np.array(x)
+    x, value = (np.array(y, widest(y.dtype) if mode == "add" else y.dtype) for y in (x, value))
     if mode in ("add", "maximum"):
         getattr(np, mode).at(_leading(x, axes), indices, value)
     else:
@@ -196,7 +201,7 @@ def _scatter(node: Node, x: Any, value: Any, *indices: Any) -> Any:
 
 
 def _gather_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
-    return [lambda total: scatter(total, g, node.attrs, inputs[1:], "add")]
+    return [lambda total: scatter(total, cast(g, total.dtype), node.attrs, inputs[1:], "add")]
 
 
 def _scatter_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:

@@ -19,7 +19,7 @@ from fusile._graph.elementwise import (
     is_nan,
     where,
 )
-from fusile._graph.indexing import flip, shift
+from fusile._graph.indexing import flip, shift, widest
 from fusile._graph.movement import expand, inverse, permute, reshape
 from fusile._graph.node import SHAPES_REMEMBERED, Kind, Node, Primitive, Shape
 from fusile._graph.sources import iota
@@ -71,8 +71,8 @@ class Reduction(Primitive):
 
     def _reference(self, node: Node, x: Any) -> Any:
         if self.running:
-            return self.ufunc.accumulate(x, node.attrs[0], x.dtype)
-        wide = np.float64 if x.dtype in FLOATS and self.combine is ADD else x.dtype
+            return self.ufunc.accumulate(x, node.attrs[0], widest(x.dtype))
+        wide = widest(x.dtype) if self.combine is ADD else x.dtype
         start = identity(self.combine.name, node.dtype)
         return self.ufunc.reduce(x, node.attrs, wide, keepdims=True, initial=start)
 

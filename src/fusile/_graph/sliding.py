@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fusile._graph.elementwise import cast
+from fusile._graph.indexing import widest
 from fusile._graph.movement import all_batched
 from fusile._graph.node import Kind, Node, Primitive, Shape
 
@@ -49,9 +51,9 @@ def _slide(node: Node, x: Any) -> Any:
 
 
 def _overlap_add(node: Node, x: Any, windows: Any) -> Any:
-    x = np.array(x)
+    x = np.array(x, widest(x.dtype))
     for inside, taken in _parts(windows.shape, node.attrs[0]):
-        x[taken] += windows[inside]
+        x[taken] += windows[inside].astype(x.dtype)
     return x
 
 
@@ -68,7 +70,9 @@ SLIDE: Primitive = Primitive(
     "slide",
     Kind.MOVE,
     _slide,
-    lambda g, node, inputs, wanted: [lambda total: overlap_add(total, g, node.attrs)],
+    lambda g, node, inputs, wanted: [
+        lambda total: overlap_add(total, cast(g, total.dtype), node.attrs)
+    ],
     lambda node, inputs, batched: slide(inputs[0], _sizes(node, node.attrs), node.attrs),
 )
 OVERLAP_ADD: Primitive = Primitive(

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fusile._backends.memory import Host
-from fusile._base.dtypes import INEXACT, DType
+from fusile._base.dtypes import INEXACT, DType, computed_in
 from fusile._graph.batching import batch_all, example, is_example, symbolic_order
-from fusile._graph.elementwise import CAST
+from fusile._graph.elementwise import CAST, cast
 from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
 from fusile._graph.matmul import MATMUL, as_rows, matmul
 from fusile._graph.movement import (
@@ -243,13 +243,15 @@ def _pullback(g: dict[int, Node], node: Node, inputs: Sequence[Node], wanted: An
     # A weight's gradient is one product over all steps, so the loop only stacks its factors.
     products = {k: pairs for k in of_constants if (pairs := _as_products(parts[k]))}
     summed = [k for k in of_constants if k not in products]
-    start += [zeros_like(inputs[k]) for k in summed]
+    start += [cast(zeros_like(inputs[k]), computed_in(inputs[k].dtype)) for k in summed]
     carries += (totals := stand_ins(start[len(carries) :]))
-    outputs = [parts[k] for k in of_carries] + [x + parts[k] for x, k in zip(totals, summed)]
+    outputs = [parts[k] for k in of_carries]
+    outputs += [x + cast(parts[k], x.dtype) for x, k in zip(totals, summed)]
     outputs += [parts[k] for k in of_arrays]
     outputs += [x for pairs in products.values() for pair in pairs for x in pair]
     each = iter(close_loop(start, carries, outputs, owner, body.steps[::-1]))
     found = dict(zip(of_carries + summed + of_arrays, each))
+    found |= {k: cast(found[k], inputs[k].dtype) for k in summed}
     for k, pairs in products.items():
         first, *rest = [matmul(transpose(as_rows(next(each))), as_rows(next(each))) for _ in pairs]
         found[k] = sum(rest, first)

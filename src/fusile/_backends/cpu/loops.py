@@ -31,6 +31,10 @@ def loop_source(loop: Loop, target: Target) -> str:
     return _Emitter(loop, target).code.text()
 
 
+def _cast(x: Value, dtype: DType) -> Value:
+    return x if x.dtype is dtype else emit("cast", [x], dtype)
+
+
 def combine(name: str, x: Value, total: Value) -> Value:
     if x.dtype in HALVES:
         wide = [emit("cast", [y], float32) for y in (x, total)]
@@ -141,14 +145,14 @@ class _Emitter:
         term = self.loop.values[store.value]
         if term.op == "multiply" and term.attr == SUMMED:
             return self.code.multiply_add(*[point.values[k] for k in term.args], total)  # type: ignore[call-arg]
-        return combine(store.combine, point.values[store.value], total)
+        return combine(store.combine, _cast(point.values[store.value], total.dtype), total)
 
     def _fresh_total(self, k: int) -> Variable:
         store = self.loop.stores[k]
         return Variable(self._identity(store, self.lanes))
 
     def _identity(self, store: Store, lanes: int) -> Value:
-        dtype = self.loop.values[store.value].dtype
+        dtype = store.total_type(self.loop.values[store.value].dtype)
         return self.code.constant(identity(store.combine, dtype), dtype, lanes)
 
     def _accumulate(self, points: list[_Point], results: dict[_Point, dict[int, Value]]) -> None:
@@ -158,15 +162,14 @@ class _Emitter:
             for first, *others in _alike(points, frozenset(range(self._home(store)))):
                 before = first.totals[k].get()
                 if others:  # the total is wanted last, so that the next step need not wait long
-                    part = reduce(
-                        partial(self._plus_term, store), others, first.values[store.value]
-                    )
+                    start = _cast(first.values[store.value], before.dtype)
+                    part = reduce(partial(self._plus_term, store), others, start)
                     after = combine(store.combine, part, before)
                 else:
                     after = self._plus_term(store, before, first)
                 first.totals[k].set(self._where_active(after, before, first))
                 if store.write is Write.RUNNING:
-                    results[first][k] = after
+                    results[first][k] = _cast(after, first.values[store.value].dtype)
 
     def _where_active(self, x: Value, otherwise: Value, point: _Point) -> Value:
         if point.count is None:

@@ -35,7 +35,9 @@ def _new_machine(target: Target) -> Any:
     return (
         _llvm()
         .Target.from_triple(target.triple)
-        .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel=_CODE_MODEL)
+        .create_target_machine(
+            target.cpu, target.features, opt=2, reloc="pic", codemodel=_CODE_MODEL
+        )
     )
 
 

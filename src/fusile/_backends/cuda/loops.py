@@ -76,7 +76,7 @@ class _Sweep:
             [a for a in order if a not in reduced],
         )
         self.totals = [
-            (k, x, loop.values[x.value].dtype)
+            (k, x, x.total_type(loop.values[x.value].dtype))
             for k, x in enumerate(stores)
             if x.write in (Write.REDUCE, Write.RUNNING)
         ]
@@ -151,7 +151,8 @@ class _Sweep:
         yield from map(self._definition, self._needed())
         yield f"x = v{store.value}; }}"
         yield f"x = team_running(x, total{k}[0], teams, {combiner(store.combine, dtype)});"
-        yield f"if (has_term) {self._place(store.address, dtype, store.coordinate)} = x; }}"
+        place = self._place(store.address, self.loop.values[store.value].dtype, store.coordinate)
+        yield f"if (has_term) {place} = x; }}"
 
     def _needed(self) -> list[int]:
         loop = self.loop
