@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fusile._base.dtypes import COMPLEXES, complex_type, real_type
-from fusile._graph.elementwise import cast, conj, real, where
-from fusile._graph.indexing import concat, narrow
+from fusile._base.dtypes import COMPLEXES, bool_, complex_type, real_type
+from fusile._graph.elementwise import EQUAL, cast, conj, real, where
+from fusile._graph.indexing import SCATTER, UPDATE, concat, narrow
 from fusile._graph.lapack import Routine, call_of, finite, on_diagonal, triangle
 from fusile._graph.matmul import adjoint, matmul
-from fusile._graph.movement import reshape, transpose, zeros_like
+from fusile._graph.movement import PERMUTE, RESHAPE, reshape, transpose, zeros_like
 from fusile._graph.node import Node, Shape
+from fusile._graph.reductions import MAX
 from fusile._graph.solvers import SOLVE, SOLVE_TRIANGULAR
 from fusile._graph.sources import results
 
@@ -42,10 +43,31 @@ def _mirrored(x: Node) -> Node:
     return where(on_diagonal(x.shape), _real_part(x), lower + adjoint(lower))
 
 
-def _over_gaps(x: Node, values: Node) -> Node:
+def _is_partial(g: Node) -> bool:
+    """Whether a cotangent came through indexing, so that some of the result was left out."""
+    while g.op in (PERMUTE, RESHAPE) and g.inputs:
+        g = g.inputs[0]
+    return g.op in (UPDATE, SCATTER)
+
+
+def _unused(g_vectors: Node, g_values: Node, is_partial: bool) -> Node:
+    """A row that is true for each vector on which nothing depends.
+
+    A cotangent of zero is not enough: in a matrix logarithm, a vector has it where its value is 1.
+    """
+    unused = ~MAX(cast(g_vectors, bool_), [g_vectors.ndim - 2])
+    return unused if is_partial else unused & reshape(EQUAL(g_values, 0), unused.shape)
+
+
+def _without_slope(unused: Node, shape: Shape) -> Node:
+    """The pairs of vectors that may turn into each other freely, even if their values are equal."""
+    return on_diagonal(shape) | (unused & transpose(unused))
+
+
+def _over_gaps(x: Node, values: Node, skipped: Node) -> Node:
     """`x - x.mT`, with each element divided by the value of its column less that of its row."""
     gaps = _row(values, x) - transpose(_row(values, x))
-    return (x - adjoint(x)) / where(on_diagonal(x.shape), math.inf, gaps)
+    return (x - adjoint(x)) / where(skipped, math.inf, gaps)
 
 
 def _thin(q: Node, g: Node, count: int) -> tuple[Node, Node]:
@@ -85,22 +107,25 @@ def _qr_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
 
 def _eigh_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     values, vectors = results(node)
-    left = vectors * _row(g.get(0, zeros_like(values)), a)
+    left = vectors * _row(g_values := g.get(0, zeros_like(values)), a)
     if 1 in g:
-        left = left + matmul(vectors, _over_gaps(matmul(adjoint(vectors), g[1]), values)) * 0.5
+        skipped = _without_slope(_unused(g[1], g_values, _is_partial(g[1])), a.shape)
+        turn = _over_gaps(matmul(adjoint(vectors), g[1]), values, skipped)
+        left = left + matmul(vectors, turn) * 0.5
     return [matmul(left, adjoint(vectors))]
 
 
 def _eig_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     values, vectors = results(node)
     diagonal, back = on_diagonal(a.shape), adjoint(vectors)
-    inner = where(diagonal, _row(g.get(0, zeros_like(values)), values), 0)
+    inner = where(diagonal, _row(g_values := g.get(0, zeros_like(values)), values), 0)
     if 1 in g:
         turn = matmul(back, g[1])
         # The vectors keep a length of 1.
         turn = turn - matmul(matmul(back, vectors), where(diagonal, _real_part(turn), 0))
         row = conj(_row(values, values))
-        inner = inner + turn / where(diagonal, math.inf, row - transpose(row))
+        skipped = _without_slope(_unused(g[1], g_values, _is_partial(g[1])), a.shape)
+        inner = inner + turn / where(skipped, math.inf, row - transpose(row))
     return [cast(SOLVE("gradient of eig", [back, matmul(inner, back)]), a.dtype)]
 
 
@@ -109,14 +134,15 @@ def _svd_shapes(a: Shape, full: bool) -> list[Shape]:
     return [(rows, rows if full else count), (count,), (columns if full else count, columns)]
 
 
-def _turning(u: Node, gu: Node, s: Node) -> Node:
+def _turning(u: Node, gu: Node, s: Node, gs: Node, is_partial: bool) -> Node:
     """What the cotangent of one side's singular vectors adds to that of `u * s`."""
     u, gu = _thin(u, gu, s.shape[-1])
     inner = matmul(adjoint(u), gu)
+    unused = _unused(gu, gs, is_partial)
+    row, skipped = _row(s, u), _without_slope(unused, inner.shape)
     # The gaps of the squares are taken as a product, since squaring first would lose digits.
-    row = _row(s, u)
-    sums = where(on_diagonal(inner.shape), 1, row + transpose(row))
-    turn = _over_gaps(inner, s) * (row / sums)
+    turn = _over_gaps(inner, s, skipped) * (row / where(skipped, 1, row + transpose(row)))
+    row = where(unused, 1, row)  # an unused value may be zero
     if u.dtype in COMPLEXES:  # each side takes half of the change of phase
         turn = where(on_diagonal(inner.shape), (inner - _real_part(inner)) * 0.5 / row, turn)
     within = matmul(u, turn)
@@ -126,10 +152,13 @@ def _turning(u: Node, gu: Node, s: Node) -> Node:
 def _svd_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     u, s, vh = results(node)
     thin_u, thin_v = (_split_columns(x, s.shape[-1])[0] for x in (u, adjoint(vh)))
-    left = thin_u * _row(g.get(1, zeros_like(s)), a)
-    ga = matmul(left + _turning(u, g[0], s) if 0 in g else left, adjoint(thin_v))
+    left = thin_u * _row(gs := g.get(1, zeros_like(s)), a)
+    if 0 in g:
+        left = left + _turning(u, g[0], s, gs, _is_partial(g[0]))
+    ga = matmul(left, adjoint(thin_v))
     if 2 in g:
-        ga = ga + matmul(thin_u, adjoint(_turning(adjoint(vh), adjoint(g[2]), s)))
+        right = _turning(adjoint(vh), adjoint(g[2]), s, gs, _is_partial(g[2]))
+        ga = ga + matmul(thin_u, adjoint(right))
     return [ga]
 
 
