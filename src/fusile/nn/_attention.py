@@ -9,7 +9,9 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import FLOATS, computed_in
 from fusile._base.errors import error
+from fusile._graph.sources import redirect
 from fusile._tensor.operands import as_tensor
+from fusile._tensor.storage import read, wrap
 from fusile.nn import init
 from fusile.nn._dropout import dropout
 from fusile.nn._linear import Linear, linear
@@ -33,6 +35,7 @@ def scaled_dot_product_attention(
     A boolean mask is true where a query may look, and a float one is added to the scores. With
     `is_causal`, query `i` sees keys up to `i`. A query that sees nothing gives zeros. With
     `enable_gqa`, each head of `key` and `value` serves several neighbouring heads of `query`.
+    A NaN or an infinity in a key or a value reaches only the queries that see it.
     """
     op = "scaled_dot_product_attention"
     query, key, value = (as_tensor(op, x) for x in (query, key, value))
@@ -49,7 +52,43 @@ def scaled_dot_product_attention(
             raise error(ValueError, op, f"the heads do not divide into groups, for {shapes}")
         key, value = (fs.repeat(x, heads // x.shape[-3], axis=-3) for x in (key, value))
     bias = None if attn_mask is None else _as_bias(op, attn_mask, query.dtype, hidden=False)
-    return _weights(op, query, key, bias, is_causal, dropout_p, scale) @ value
+    if bias is None and not is_causal:
+        return _weights(op, query, key, bias, is_causal, dropout_p, scale) @ value
+    mixed = _weights(op, _finite(query), _finite(key), bias, is_causal, dropout_p, scale)
+    spoilt = _spoilt(_not_finite(query), _not_finite(key) | _not_finite(value), bias, is_causal)
+    return _with_nan(mixed @ _finite(value), spoilt)
+
+
+# Note [Masks and NaN]. A weight of zero does not stop a NaN, in a product or in its gradient. So
+# masked attention works on finite numbers, and then gives NaN to the rows that saw any others.
+
+
+def _finite(x: Tensor) -> Tensor:
+    """`x` with zeros for NaN and infinities. Gradients pass unchanged."""
+    return wrap(redirect(read(fs.where(fs.isfinite(x), x.detach(), 0)), read(x)))
+
+
+def _not_finite(x: Tensor) -> Tensor:
+    """Whether each row has a NaN or an infinity."""
+    return fs.isnan(fs.sum(x.detach() * 0, -1))
+
+
+def _with_nan(x: Tensor, rows: Tensor) -> Tensor:
+    return x + fs.where(rows[..., None], math.nan, 0.0).astype(x.dtype)
+
+
+def _spoilt(queries: Tensor, keys: Tensor, bias: Tensor | None, is_causal: bool) -> Tensor:
+    """Whether each query sees one of the marked `keys`, or is marked itself and sees any key."""
+    count, marked = keys.shape[-1], keys[..., None, :]
+    if not count:
+        return fs.zeros_like(queries)
+    if bias is not None:
+        seen = bias != -math.inf
+        if is_causal:
+            seen = seen & ~future(queries.shape[-1], count)
+        return fs.any((marked | queries[..., None]) & seen, -1)
+    first = fs.min(fs.where(marked, fs.arange(count), count + queries.shape[-1]), -1)
+    return queries | (first <= fs.arange(queries.shape[-1]))
 
 
 def _as_bias(op: str, mask: Tensor, dtype: Any, hidden: bool) -> Tensor:
@@ -96,8 +135,10 @@ def _weights(
     else:
         if is_causal:
             bias = fs.where(future(*scores.shape[-2:]), -math.inf, bias)
-        blind = fs.all(bias == -math.inf, axis=-1 if bias.ndim else None, keepdims=True)
-        weights = fs.where(blind, 0, fs.softmax(scores + fs.where(blind, 0, bias), -1))
+        hidden = bias == -math.inf
+        blind = fs.all(hidden, axis=-1 if bias.ndim else None, keepdims=True)
+        scores = fs.where(hidden, fs.where(blind, 0.0, -math.inf), scores + bias)
+        weights = fs.where(hidden, 0, fs.softmax(scores, -1))
     weights = fs.asarray(weights, dtype)
     return dropout(weights, dropout_p) if dropout_p else weights
 
@@ -178,10 +219,18 @@ class MultiheadAttention(Module):
         op, heads = "MultiheadAttention", int(self.num_heads)
         inputs = [as_tensor(op, x) for x in (query, key, value)]
         self._check(*inputs)
+        swapped, bad = inputs[0].ndim == 3 and not self.batch_first, []
+        if is_causal or attn_mask is not None or key_padding_mask is not None:
+            # See Note [Masks and NaN]. Cleaning the inputs spares the weights' gradients too.
+            cleaned = {x: (_finite(x), _not_finite(x)) for x in dict.fromkeys(inputs)}
+            bad = [cleaned[x][1].mT if swapped else cleaned[x][1] for x in inputs]
+            inputs = [cleaned[x][0] for x in inputs]
         q, k, v = self._projected(inputs)
-        swapped = q.ndim == 3 and not self.batch_first
         if swapped:
             q, k, v = (fs.swapaxes(x, 0, 1) for x in (q, k, v))
+        if bad:  # a projection may have overflowed
+            bad = [rows | _not_finite(x) for rows, x in zip(bad, (q, k, v))]
+            q, k, v = map(_finite, (q, k, v))
         batch, queries, keys = q.shape[:-2], q.shape[-2], k.shape[-2]
 
         extras: list[tuple[Any, Any]] = [] if self.bias_k is None else [(self.bias_k, self.bias_v)]
@@ -202,9 +251,15 @@ class MultiheadAttention(Module):
             fs.swapaxes(x.reshape(*x.shape[:-1], heads, self.head_dim), -2, -3) for x in (q, k, v)
         )
         chance = self.dropout if self.training else 0.0
-        weights = _weights(op, q, k, bias, is_causal and attn_mask is None, chance)
+        is_causal = is_causal and attn_mask is None
+        weights = _weights(op, q, k, bias, is_causal, chance)
         mixed = fs.swapaxes(weights @ v, -2, -3).reshape(shape)
         output = self.out_proj(fs.swapaxes(mixed, 0, 1) if swapped else mixed)
+        if bad:
+            marked = fs.pad(bad[1] | bad[2], [(0, 0)] * len(batch) + [(0, len(extras))])
+            spoilt = _spoilt(bad[0][..., None, :], marked[..., None, :], bias, is_causal)
+            weights, steps = _with_nan(weights, spoilt), fs.any(spoilt, -2)
+            output = _with_nan(output, steps.mT if swapped else steps)
         if not need_weights:
             return output, None
         return output, fs.mean(weights, -3) if average_attn_weights else weights
