@@ -408,3 +408,16 @@ def test_the_benchmarks_compile(monkeypatch):
         (found,) = caught.value.args
         kernels = [x for x in found.steps if isinstance(x, ir.Kernel) and not x.is_library_product]
         check_compiles(sorted({launch_of(x, Frames(found).locate).source for x in kernels}))
+
+
+def test_long_sums_do_not_drift(driver):
+    def sums(x, index):
+        tables = fs.zeros(2), fs.zeros(2, dtype=fs.bfloat16), fs.zeros(9999, dtype=fs.bfloat16)
+        return [fs.cumsum(x), *[t.index_add(0, index, x.to(t.dtype)) for t in tables]]
+
+    check(sums, np.full(3000, 0.1, "float32"), np.zeros(3000, "int64"), tolerance=2e-7)
+
+
+def test_a_kernel_refuses_bad_values(driver):
+    with pytest.raises(ValueError, match="categorical"):
+        fs.random.categorical(fs.asarray([0.0, 1.0], device="cuda") * np.inf).item()

@@ -10,7 +10,7 @@ from fusile import Tensor
 from fusile._base.errors import error
 from fusile._tensor.operands import as_tensor
 from fusile.nn._checks import narrowed, spatial, widened
-from fusile.nn._normalising import Affine, moments, per_channel, with_channels
+from fusile.nn._normalising import Affine, inverse_deviation, moments, per_channel, with_channels
 from fusile.nn._wrapper import shown
 
 
@@ -26,18 +26,20 @@ def _normalised(
     if axes is None:
         if old_mean is None or old_variance is None:
             raise error(ValueError, op, "outside training it needs running_mean and running_var")
-        centred, variance = x - old_mean, old_variance
+        # A running variance that has overflowed would turn every input into zeros.
+        variance = fs.where(old_variance == math.inf, math.nan, old_variance)
+        centred, scale = x - old_mean, fs.rsqrt(variance + eps)
     elif not x.size:  # it has no statistics, and NaN must not reach the weight's gradient
-        centred, variance = x, fs.ones((), dtype=x.dtype)
+        centred, scale = x, fs.ones((), dtype=x.dtype)
     else:
         count = math.prod([x.shape[axis] for axis in axes])
         if count == 1:
             message = f"a variance needs more than one value for each channel, got shape {x.shape}"
             raise error(ValueError, op, message)
-        mean, centred, variance = moments(x, axes)
+        mean, centred, variance, factor = moments(x, axes)
         _track(given["running_mean"], mean, 1, momentum)
-        _track(given["running_var"], variance, count / (count - 1), momentum)
-    scale = fs.rsqrt(variance + eps)
+        _track(given["running_var"], variance / factor / factor, count / (count - 1), momentum)
+        scale = inverse_deviation(variance, eps, factor)
     y = centred * (scale if weight is None else scale * weight)
     return narrowed(y if bias is None else y + bias, input)
 

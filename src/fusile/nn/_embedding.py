@@ -11,7 +11,8 @@ from fusile import Tensor
 from fusile._base.errors import error
 from fusile._tensor.operands import as_int, as_shape, as_tensor
 from fusile.nn import init
-from fusile.nn._checks import check_choice, is_readable, positions
+from fusile.nn._checks import check_choice, is_readable, narrowed, positions, widened
+from fusile.nn._distances import lengths
 from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter, blank
 from fusile.nn._wrapper import shown
@@ -64,13 +65,13 @@ def embedding(
     if max_norm is not None:
         with fs.no_grad():
             rows = weight[index]
-            norms = fs.linalg.vector_norm(rows, axis=-1, keepdims=True, ord=norm_type)
+            norms = lengths(widened(rows), norm_type, -1)
             weight[index] = fs.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
     rows = fs.take(weight, index, 0)
     if scale_grad_by_freq:
         counts = fs.index_add(fs.zeros(len(weight), dtype=fs.int64), 0, index, 1)
         fixed = fs.stop_gradient(rows)
-        rows = fixed + (rows - fixed) / counts[index][..., None]
+        rows = fixed + narrowed(widened(rows - fixed) / counts[index][..., None], rows)
     if padding is not None:
         rows = fs.where(index[..., None] == padding, fs.stop_gradient(rows), rows)
     return rows
@@ -129,8 +130,8 @@ def embedding_bag(
     if mode == "max" and len(rows):
         members = (bags == fs.arange(count)[:, None])[..., None]
         return fs.where(sizes > 0, fs.max(fs.where(members, rows, -fs.inf), 1), 0)
-    sums = totals(rows, rows.dtype, rows.shape[1])
-    return sums if mode == "sum" else sums / fs.maximum(sizes, 1).astype(sums.dtype)
+    sums = totals(wide := widened(rows), wide.dtype, rows.shape[1])
+    return narrowed(sums if mode == "sum" else sums / fs.maximum(sizes, 1).astype(sums.dtype), rows)
 
 
 class _Table(Module):

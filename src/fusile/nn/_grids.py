@@ -88,5 +88,6 @@ def grid_sample(
         weight, inside = weight * weights, inside & within
     planes = widened(input).reshape(*[1] * rank, batch, channels, math.prod(lengths))
     terms = fs.where(inside, fs.take_along_axis(planes, index) * weight, 0)
+    terms = fs.where(fs.isnan(points).any(-1)[:, None], fs.nan, terms)
     samples = fs.sum(terms, tuple(range(rank))).reshape(batch, channels, *grid.shape[1:-1])
     return fs.asarray(samples, input.dtype)

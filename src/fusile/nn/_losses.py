@@ -8,7 +8,10 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import FLOATS, INTEGERS
 from fusile._base.errors import error
+from fusile._graph.failures import Refusal
+from fusile._tensor.checks import refused_if
 from fusile._tensor.operands import as_tensor
+from fusile._tensor.storage import read, wrap
 from fusile.nn._checks import is_readable
 from fusile.nn._reduction import Reduction
 
@@ -98,11 +101,14 @@ def binary_cross_entropy(
 ) -> Tensor:
     """`-target * log(input) - (1 - target) * log(1 - input)`, with no logarithm below -100."""
     reduce = Reduction("binary_cross_entropy", reduction, input, target)
-    chance, target = _alike(reduce)
+    given, (chance, target) = read(as_tensor(reduce.op, target)), _alike(reduce)
+    is_bad = read(~((target >= 0) & (target <= 1)))
+    target = wrap(refused_if(is_bad, Refusal.NOT_A_TARGET, read(target), given))
     yes, no = (
         fs.where(x < _LEAST_LOG, _LEAST_LOG, x) for x in (fs.log(chance), fs.log(1 - chance))
     )
-    return reduce(_weighted(reduce, (target - 1) * no - target * yes, weight))
+    validity = fs.where((chance < 0) | (chance > 1), fs.nan, 1.0)  # so the gradient is NaN too
+    return reduce(_weighted(reduce, ((target - 1) * no - target * yes) * validity, weight))
 
 
 def binary_cross_entropy_with_logits(

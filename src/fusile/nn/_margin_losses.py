@@ -9,7 +9,7 @@ from fusile import Tensor
 from fusile._base.dtypes import INTEGERS
 from fusile._tensor.operands import as_tensor
 from fusile.nn._checks import positions
-from fusile.nn._distances import pairwise_distance
+from fusile.nn._distances import lengths, pairwise_distance
 from fusile.nn._losses import class_weights
 from fusile.nn._reduction import Reduction
 
@@ -48,8 +48,8 @@ def cosine_embedding_loss(
     reduce = Reduction("cosine_embedding_loss", reduction, input1, input2)
     a, b = _of_one_rank(reduce)
     sign = reduce.factor("a target", target, reduce.common_shape()[:-1])
-    squares = (fs.sum(a * a, -1) + 1e-12) * (fs.sum(b * b, -1) + 1e-12)
-    cosine = fs.sum(a * b, -1) / fs.sqrt(squares)
+    a, b = (x / fs.hypot(lengths(x, 2, -1), 1e-6) for x in (a, b))
+    cosine = fs.sum(a * b, -1)
     apart = _hinge(cosine - margin)
     return reduce(fs.where(sign == 1, 1 - cosine, 0) + fs.where(sign == -1, apart, 0))
 

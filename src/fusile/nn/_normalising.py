@@ -15,12 +15,29 @@ from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter, blank
 from fusile.nn._wrapper import Wrapper, shown
 
+_LARGE = 2.0**20  # larger values are scaled down to this before they are squared
 
-def moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the differences from it, and the variance."""
-    mean = fs.mean(x, axes, keepdims=True)
-    centred = x - mean
-    return mean, centred, fs.mean(centred * centred, axes, keepdims=True)
+
+def shrinking(x: Tensor, axes: Any) -> Tensor:
+    """A factor that keeps the squares along `axes` in range. Ordinary values get exactly 1."""
+    size = fs.mean(fs.abs(fs.stop_gradient(x)), axes, keepdims=True)  # cheaper than a maximum
+    return _LARGE / fs.clip(size, _LARGE, fs.finfo(x.dtype).max)
+
+
+def inverse_deviation(variance: Tensor, eps: float, factor: Tensor) -> Tensor:
+    """`rsqrt(variance + eps)` for values that were multiplied by `factor`.
+
+    Where the scaled `eps` underflows, something must still keep constant values from 0 / 0.
+    """
+    return fs.rsqrt(variance + (eps * factor * factor + (1 - factor) * _LARGE**-3))
+
+
+def moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The mean, the differences from it times a factor, their variance, and that factor."""
+    mean = fs.mean(x * _LARGE**-1, axes, keepdims=True) * _LARGE  # the sum itself may overflow
+    factor = shrinking(x, axes)
+    centred = (x - mean) * factor
+    return mean, centred, fs.mean(centred * centred, axes, keepdims=True), factor
 
 
 def shaped(op: str, name: str, tensor: Any, shape: tuple[int, ...]) -> Tensor:
@@ -65,8 +82,8 @@ def layer_norm(
     op = "layer_norm"
     input = floats(op, input)
     shape, axes = _last_axes(op, input, normalized_shape)
-    _, centred, variance = moments(widened(input), axes)
-    y = centred * fs.rsqrt(variance + eps)
+    _, centred, variance, factor = moments(widened(input), axes)
+    y = centred * inverse_deviation(variance, eps, factor)
     y = y if weight is None else y * shaped(op, "weight", weight, shape)
     return narrowed(y if bias is None else y + shaped(op, "bias", bias, shape), input)
 
@@ -80,7 +97,8 @@ def rms_norm(
     shape, axes = _last_axes(op, input, normalized_shape)
     x = widened(input)
     eps = fs.finfo(x.dtype).eps if eps is None else eps
-    y = x * fs.rsqrt(fs.mean(x * x, axes, keepdims=True) + eps)
+    x = x * (factor := shrinking(x, axes))
+    y = x * inverse_deviation(fs.mean(x * x, axes, keepdims=True), eps, factor)
     return narrowed(y if weight is None else y * shaped(op, "weight", weight, shape), input)
 
 
@@ -103,8 +121,8 @@ def group_norm(
     x = with_channels(op, input)
     groups = (num_groups, _group_size(op, x.shape[1], num_groups))
     grouped = widened(x).reshape(x.shape[0], *groups, *x.shape[2:])
-    _, centred, variance = moments(grouped, tuple(range(2, grouped.ndim)))
-    y, each = centred * fs.rsqrt(variance + eps), (*groups, *[1] * (x.ndim - 2))
+    _, centred, variance, factor = moments(grouped, tuple(range(2, grouped.ndim)))
+    y, each = centred * inverse_deviation(variance, eps, factor), (*groups, *[1] * (x.ndim - 2))
     y = y if weight is None else y * shaped(op, "weight", weight, x.shape[1:2]).reshape(each)
     y = y if bias is None else y + shaped(op, "bias", bias, x.shape[1:2]).reshape(each)
     return narrowed(y.reshape(x.shape), x)
@@ -118,8 +136,11 @@ def local_response_norm(
     input, (size,) = with_channels(op, input, 3), per_axis(op, "size", size, 1)
     x = widened(input)
     widths = [(0, 0)] * (x.ndim - 1) + [(size // 2, (size - 1) // 2)]
-    near = windows(fs.pad(fs.moveaxis(x * x, 1, -1), widths), [size], [1], [1])
-    return narrowed(x / (k + alpha * fs.moveaxis(fs.mean(near, -2), -1, 1)) ** beta, input)
+    near = windows(fs.pad(x := fs.moveaxis(x, 1, -1), widths), [size], [1], [1])
+    factors = shrinking(near, -2)
+    squares, factor = fs.mean(fs.square(near * factors), -2), factors[..., 0, :]
+    y = x * factor / (k * factor * factor + alpha * squares) ** beta * factor ** (2 * beta - 1)
+    return narrowed(fs.moveaxis(y, -1, 1), input)
 
 
 class Affine(Module):

@@ -62,6 +62,8 @@ def recurrence(
             new = tuple(fs.where(x[1], *pair) for pair in zip(new, old))
         return new, new[0]
 
+    if mask is not None:  # a NaN in the padding would reach the gradient of the weights
+        input = fs.where(mask[..., None], input, 0)
     xs = (linear(input, weight_ih, bias_ih), *([] if mask is None else [mask[..., None]]))
     last, outputs = _over_time(step, tuple(state), xs, reverse)
     return outputs, last

@@ -12,8 +12,8 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
 from fusile._tensor.operands import as_axis
-from fusile.nn._checks import per_axis
-from fusile.nn._distances import normalize
+from fusile.nn._checks import narrowed, per_axis, widened
+from fusile.nn._distances import lengths, normalize
 from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter
 
@@ -30,7 +30,8 @@ class _WeightNorm:
         return direction * (length / self.norms(direction))
 
     def norms(self, weight: Tensor) -> Tensor:
-        return fs.linalg.vector_norm(weight, axis=self.axes, keepdims=len(self.axes) < weight.ndim)
+        norms = narrowed(lengths(widened(weight), 2, self.axes), weight)
+        return norms if len(self.axes) < weight.ndim else norms.reshape(())
 
 
 @dataclass(eq=False)

@@ -107,13 +107,15 @@ class PointerAttention(nn.Module):
     @shaped(queries="... queries self.query_features", keys="... keys self.key_features")
     def forward(self, queries: Tensor, keys: Tensor, mask: Tensor | None = None) -> Tensor:
         """Log-probabilities of shape `(..., queries, keys)`, and `-inf` where `mask` is false."""
+        if mask is not None:  # a NaN in a key that is never chosen would reach the gradients
+            mask = fs.broadcast_to(mask, (*queries.shape[:-1], keys.shape[-2]))
+            keys = fs.where(fs.any(mask, -2)[..., None], keys, 0)
         hidden = fs.tanh(self.query(queries)[..., :, None, :] + self.key(keys)[..., None, :, :])
         logits = fs.sum(self.v * hidden, axis=-1)
         if self.clip is not None:
             logits = self.clip * fs.tanh(logits)
         if mask is None:
             return fs.log_softmax(logits, -1)
-        mask = fs.broadcast_to(mask, logits.shape)
         total = fs.sum(fs.where(mask, fs.exp(logits), 0), axis=-1, keepdims=True)
         return fs.where(mask, logits - fs.log(total), -fs.inf)
 
@@ -138,8 +140,9 @@ def soft_window(
     """
     gaps = centres[:, :, None] - fs.arange(sequence.shape[1])
     bumps = fs.exp(log_weights[:, :, None] - fs.exp(log_sharpness)[:, :, None] * gaps**2)
-    weights = fs.where(_within("soft_window", sequence, lengths), fs.sum(bumps, axis=1), 0)
-    return fs.sum(weights[:, :, None] * sequence, axis=1), weights
+    live = _within("soft_window", sequence, lengths)
+    weights = fs.where(live, fs.sum(bumps, axis=1), 0)
+    return fs.sum(weights[:, :, None] * fs.where(live[:, :, None], sequence, 0), axis=1), weights
 
 
 @shaped(positions="...")

@@ -9,9 +9,10 @@ from typing import Any, ParamSpec, TypeVar
 
 import fusile as fs
 from fusile import Tensor
-from fusile._base.dtypes import INTEGERS
+from fusile._base.dtypes import FLOATS, INTEGERS
 from fusile._base.errors import error
 from fusile._tensor.operands import as_int, as_tensor
+from fusile.nn import _distances
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -105,7 +106,7 @@ def squared_distances(x: Tensor, y: Tensor) -> Tensor:
 
 def lengths(x: Tensor) -> Tensor:
     """Each row's, as a column to divide by: that of a row of zeros is 1."""
-    length = fs.sqrt(fs.sum(x**2, axis=-1, keepdims=True))
+    length = _distances.lengths(x if x.dtype in FLOATS else x.float(), 2, -1)
     return fs.where(length == 0, 1, length)
 
 

@@ -9,6 +9,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
 from fusile._tensor.operands import as_shape
+from fusile.nn._checks import narrowed, widened
 from fusile.recipes._shared import counts, positive, shaped
 
 # An untrained network must not make boxes of infinite size.
@@ -76,10 +77,11 @@ def _area(near: Tensor, far: Tensor) -> Tensor:
 @shaped(boxes="* n 4", others="* m 4")
 def box_iou(boxes: Tensor, others: Tensor) -> Tensor:
     """The intersection over the union of each of `boxes` with each of `others`, or 0."""
-    a, b = boxes[..., :, None, :], others[..., None, :, :]
+    a, b = widened(boxes)[..., :, None, :], widened(others)[..., None, :, :]  # areas are large
     both = _area(fs.maximum(a[..., :2], b[..., :2]), fs.minimum(a[..., 2:], b[..., 2:]))
     either = _area(a[..., :2], a[..., 2:]) + _area(b[..., :2], b[..., 2:]) - both
-    return fs.where(either == 0, 0, both / either)
+    shares = fs.where(either == 0, 0, both / either)
+    return narrowed(shares, boxes) if boxes.dtype == others.dtype else shares
 
 
 @shaped(boxes="boxes 4", scores="boxes", classes="boxes")

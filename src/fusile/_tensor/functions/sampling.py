@@ -26,13 +26,16 @@ from fusile._base.dtypes import (
 from fusile._base.errors import error
 from fusile._graph.elementwise import (
     COS,
+    EQUAL,
     LOG,
     RANDOM_BITS,
     SHIFT_RIGHT,
     SQRT,
     broadcast_shapes,
     cast,
+    where,
 )
+from fusile._graph.failures import Refusal
 from fusile._graph.indexing import concat, narrow
 from fusile._graph.movement import move_axis, reshape
 from fusile._graph.node import SYMBOLIC, Node, Shape, mode
@@ -40,6 +43,7 @@ from fusile._graph.reductions import MAX, first_extreme
 from fusile._graph.sorting import argsort
 from fusile._graph.sources import SCALAR, detach, iota, scalar
 from fusile._runtime.evaluation import to_array
+from fusile._tensor.checks import refused_if
 from fusile._tensor.examples import Examples
 from fusile._tensor.functions.arguments import (
     Operand,
@@ -232,6 +236,8 @@ class Generator:
         if number_kind(scale) and scale < 0:
             raise error(ValueError, "normal", f"the scale must not be negative, got {scale}")
         shape, dtype, (centre, spread) = _parameters("normal", size, dtype, loc, scale)
+        if not number_kind(scale):
+            spread = refused_if(spread < 0, Refusal.NEGATIVE_SCALE, spread)
         node = centre + spread * self._standard_normal(shape, dtype)
         return created("normal", cast(node, dtype), device, requires_grad)
 
@@ -273,6 +279,8 @@ class Generator:
             raise error(ValueError, "bernoulli", f"p must be from 0 to 1, got {p}")
         dtype = chosen("bernoulli", dtype, bool_)
         shape, _, (chance,) = _parameters("bernoulli", size, None, p)
+        if not number_kind(p):
+            chance = refused_if(~((chance >= 0) & (chance <= 1)), Refusal.NOT_A_CHANCE, chance)
         return wrap(cast(self._unit(shape, chance.dtype) < chance, dtype))
 
     def permutation(self, x: Operand, axis: int = 0, **aliases: Any) -> Tensor:
@@ -290,17 +298,19 @@ class Generator:
     ) -> Tensor:
         """Positions along `axis`, drawn with the probabilities `softmax(logits)`."""
         op = "categorical"
-        node = widened(detach(as_floats(op, logits)))
+        node = widened(detach(given := as_floats(op, logits)))
         axis = as_axis(op, axis_or_dim(op, axis, aliases, -1), node.ndim)
         if not node.shape[axis]:
             raise error(ValueError, op, f"axis {axis} of shape {node.shape} has no elements")
-        node = move_axis(node - MAX(node, [axis]), axis, node.ndim - 1)
+        top = MAX(node, [axis])
+        node = move_axis(where(EQUAL(node, top), 0, node - top), axis, node.ndim - 1)
         shape = _sample_shape(op, size, node.shape[:-1])
         # The largest logit after Gumbel noise. Half a step keeps the uniform off 0 and 1.
         digits = ml_dtypes.finfo(node.dtype).nmant
         bits = self._bits((*shape, node.shape[-1]))
         unit = (_integer(bits, 64 - digits, digits, node.dtype) + 0.5) * 2.0**-digits
-        return wrap(reshape(first_extreme(MAX, node - LOG(-LOG(unit)), [len(shape)]), shape))
+        drawn = reshape(first_extreme(MAX, node - LOG(-LOG(unit)), [len(shape)]), shape)
+        return wrap(refused_if(~(top > -math.inf), Refusal.NO_CLASS, drawn, given))
 
 
 @functools.cache

@@ -32,16 +32,24 @@ def clip_grad_norm_(
         return fs.zeros(())
     with fs.no_grad():
         sizes = [fs.abs(fs.asarray(grad, computed_in(grad.dtype))) for grad in grads]
-        if order == math.inf:
-            norm = reduce(fs.maximum, map(fs.max, sizes))
-        else:
-            norm = reduce(fs.add, [fs.sum(size**order) for size in sizes]) ** (1 / order)
+        norm = _joint_norm(sizes, order)
         if error_if_nonfinite and not fs.isfinite(norm):
             raise error(RuntimeError, op, f"the norm of the gradients is {float(norm)}")
         scale = fs.minimum(max_norm / (norm + 1e-6), 1)
         for grad in grads:
             grad *= scale
     return norm
+
+
+def _joint_norm(sizes: list[Tensor], order: float) -> Tensor:
+    """The norm of all their elements, which is right even where their powers overflow."""
+    if order <= 2 and all(x.dtype is fs.float32 for x in sizes):  # one pass is enough
+        return (reduce(fs.add, [fs.sum(x.double() ** order) for x in sizes]) ** (1 / order)).float()
+    top = reduce(fs.maximum, map(fs.max, sizes))
+    if order == math.inf:
+        return top
+    unit = fs.where((top > 0) & (top < math.inf), top, 1)
+    return unit * reduce(fs.add, [fs.sum((x / unit) ** order) for x in sizes]) ** (1 / order)
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
