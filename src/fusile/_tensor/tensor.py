@@ -18,6 +18,7 @@ from fusile._tensor.functions import (
     manipulation,
     matrices,
     methods,
+    numpy_dispatch,
     operators,
     picking,
     products,
@@ -124,7 +125,8 @@ class Tensor(storage.TensorBase):
 
     # Python's and NumPy's protocols
     __array__ = conversion.as_array
-    __array_ufunc__ = operators.apply_ufunc
+    __array_ufunc__ = numpy_dispatch.apply_ufunc
+    __array_function__ = numpy_dispatch.apply_function
     __array_namespace__ = conversion.namespace
     __dlpack__ = conversion.to_dlpack
     __dlpack_device__ = conversion.dlpack_device

@@ -63,7 +63,7 @@ def gradcheck(
 
 
 def _is_float_array(x: Any) -> bool:
-    return isinstance(x, Tensor | np.ndarray) and x.dtype in FLOATS
+    return isinstance(x, Tensor | np.ndarray | np.generic) and x.dtype in FLOATS
 
 
 def _projected(function: Callable[[list[Tensor]], Any], seed: int) -> Callable[..., Tensor]:

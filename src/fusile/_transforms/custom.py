@@ -13,6 +13,7 @@ from fusile._graph.elementwise import conj
 from fusile._graph.movement import batch_size, full, sum_to
 from fusile._graph.node import HISTORY, Kind, Node, Primitive, mode, topological
 from fusile._graph.sources import identity, redirect, results, several
+from fusile._tensor.functions.escapes import covered_by_rule
 from fusile._tensor.operands import as_node, fitted
 from fusile._tensor.storage import hold, read, wrap
 from fusile._tensor.tensor import Tensor
@@ -99,18 +100,23 @@ class custom_vjp(Wrapper):
         # derivative, so it runs it then, and the recursion ends.
         is_late = getattr(self._running, "forward", False)
         args = arguments.filled(inputs)
-        value, saved = (self._function(*args), None) if is_late else self._forward(args)
+        with covered_by_rule() as escaped:
+            value, saved = (self._function(*args), None) if is_late else self._forward(args)
         leaves, layout = trees.flatten(value)
         values, residuals, count = (
             [as_node("custom_vjp", x) for x in leaves],
             _Split(saved),
             len(inputs),
         )
-        _check_closure(values, inputs)
+        _check_closure(values + escaped, inputs)
+        is_cut = bool(escaped) and _has_new_floats(saved, inputs)
 
         def rule(cotangents: list[Node | None], operands: Sequence[Node]) -> list[Node | None]:
             args = arguments.filled(operands[:count])
-            saved = self._forward(args)[1] if is_late else residuals.filled(operands[count:])
+            with covered_by_rule() as escaped:
+                saved = self._forward(args)[1] if is_late else residuals.filled(operands[count:])
+            if is_cut or (escaped and _has_new_floats(saved, operands)):
+                _check_last_derivative(operands[:count])
             given = [
                 hold(conj(g) if g else full(shape, 0, dtype))
                 for g, (shape, dtype) in zip(cotangents, types)
@@ -158,6 +164,24 @@ def _gradient(given: Any, argument: Tensor) -> Node | None:
         message = f"the backward rule gave shape {node.shape} for an argument of {argument.shape}"
         raise error(ValueError, "custom_vjp", message)
     return fitted("custom_vjp", conj(node), argument.shape, argument.dtype)
+
+
+def _has_new_floats(saved: Any, inputs: Sequence[Node]) -> bool:
+    """Whether any saved value could depend on the arguments, without being one of them."""
+    return any(
+        (isinstance(x, float | complex) or getattr(x, "dtype", None) in INEXACT)
+        and not (isinstance(x, Tensor) and read(x) in inputs)
+        for x in trees.flatten(saved)[0]
+    )
+
+
+def _check_last_derivative(inputs: Sequence[Node]) -> None:
+    if any(x.flags & mode.watching & mode.recording for x in inputs):
+        message = (
+            "the forward rule saved values from NumPy, which have no gradient for a second "
+            "derivative; save the arguments, and use fusile's functions in the backward rule"
+        )
+        raise error(TypeError, "custom_vjp", message)
 
 
 def _check_closure(values: list[Node], inputs: list[Node]) -> None:

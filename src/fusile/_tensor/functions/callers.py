@@ -1,6 +1,6 @@
-"""What the user's line does with a call, read from its bytecode.
+"""What the code that made a call wants of it, read from the stack and the bytecode.
 
-It serves only to choose between an error and going on. No result depends on it.
+It serves to tell a mistake from an innocent call that has the same arguments.
 """
 
 from __future__ import annotations
@@ -8,17 +8,30 @@ from __future__ import annotations
 import dis
 import itertools
 import sys
+import traceback
 from functools import lru_cache
 
 from fusile._base.errors import Site
 
 _SITES_REMEMBERED = 1024
+_ONLOOKERS = ("matplotlib.", "mpl_toolkits.", "seaborn.", "numpy.testing.")
 
 
 def caller(depth: int) -> Site:
     """The line that is so many calls above the function that asks."""
     frame = sys._getframe(depth + 1)
     return frame.f_code, frame.f_lasti
+
+
+def is_onlooker() -> bool:
+    """Whether the call comes, perhaps through NumPy, from a library that only plots or checks."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(_ONLOOKERS):
+            return True
+        if not module.startswith(("fusile.", "numpy.")):
+            break
+    return False
 
 
 def _instructions(site: Site) -> list[dis.Instruction]:

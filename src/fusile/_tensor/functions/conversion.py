@@ -13,13 +13,15 @@ from fusile._backends.dlpack import export_bfloat16
 from fusile._base.devices import CPU, DLPACK_CUDA, number_of
 from fusile._base.dtypes import INTEGERS, OF_NUMBERS, bfloat16, float32
 from fusile._base.errors import error
-from fusile._graph.node import SYMBOLIC
+from fusile._graph.node import SYMBOLIC, mode
 from fusile._runtime.devices import gpu
 from fusile._runtime.evaluation import evaluate, to_array, to_number
 from fusile._tensor import gradients
 from fusile._tensor.functions.arguments import Operand, placed
+from fusile._tensor.functions.callers import caller, is_formatting
 from fusile._tensor.functions.creation import chosen, empty
 from fusile._tensor.functions.data_types import API_VERSIONS
+from fusile._tensor.functions.escapes import check_conversion
 from fusile._tensor.indexing import getitem
 from fusile._tensor.operands import as_node, number_kind
 from fusile._tensor.storage import TensorBase, device_of, hold, read, shared_array, values_of, wrap
@@ -56,6 +58,7 @@ def construct(self: Tensor, *args: Any, **options: Any) -> None:
 
 
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
+    check_conversion("array", self)
     return np.array(shared_array(self) if copy is False else to_array(read(self)), dtype, copy=copy)
 
 
@@ -93,10 +96,13 @@ def to_int(self: Tensor) -> int:
 
 
 def to_float(self: Tensor) -> float:
+    if mode.watching and not is_formatting(caller(1)):
+        check_conversion("float", self)
     return float(_only_element("float", self, TypeError))
 
 
 def to_complex(self: Tensor) -> complex:
+    check_conversion("complex", self)
     return complex(_only_element("complex", self, TypeError))
 
 
@@ -170,6 +176,7 @@ def to_dlpack(
     copy: bool | None = None,
 ) -> Any:
     """The consumer shares the tensor's elements, unless `copy`."""
+    check_conversion("dlpack", self)
     if device_of(self) is not CPU and (dl_device is None or tuple(dl_device) != _DLPACK_CPU):
         from fusile._backends.cuda.dlpack import export
 
@@ -200,9 +207,11 @@ def set_state(self: Tensor, state: tuple[Any, bool, dict[str, Any]]) -> None:
 
 
 def shallow_copy(self: Tensor) -> Tensor:
-    """Like a pickled copy, it is a leaf of the same class. Nothing is evaluated."""
+    """Like a pickled copy, it is a leaf of the same class, unless `grad` is differentiating it."""
     twin = object.__new__(type(self))
     set_state(twin, (self, gradients.requires_grad(self), getattr(self, "__dict__", {})))
+    if (node := read(self)).flags & mode.watching & mode.recording:
+        hold(node, twin)
     return twin
 
 

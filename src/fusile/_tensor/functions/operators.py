@@ -1,4 +1,4 @@
-"""Python's operators, and what NumPy does when it meets a tensor."""
+"""Python's operators."""
 
 from __future__ import annotations
 
@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from fusile._base.dtypes import float32, float64
-from fusile._base.errors import error
 from fusile._graph.elementwise import Map, broadcast_shapes
 from fusile._graph.node import Node
 from fusile._graph.sources import SCALAR
 from fusile._tensor.functions import elementwise, statistics
 from fusile._tensor.functions.arguments import Function
-from fusile._tensor.functions.matrices import matmul
 from fusile._tensor.operands import FLOAT32_MAX
 from fusile._tensor.storage import TensorBase, read, wrap
 
@@ -25,29 +23,6 @@ Operator: TypeAlias = Callable[[Any, Any], "Tensor"]
 
 # Anything else gets its own turn at the operator, and `tensor == None` is False.
 _OPERANDS = (TensorBase, float, int, complex, np.ndarray, np.generic, list, tuple, range)
-
-# The ufuncs behind NumPy's own operators. `array * tensor` arrives as one of these.
-_OPERATOR_UFUNCS: dict[np.ufunc, Function] = {
-    np.add: elementwise.add,
-    np.subtract: elementwise.subtract,
-    np.multiply: elementwise.multiply,
-    np.divide: elementwise.divide,
-    np.floor_divide: elementwise.floor_divide,
-    np.remainder: elementwise.remainder,
-    np.power: elementwise.pow,
-    np.matmul: matmul,
-    np.bitwise_and: elementwise.bitwise_and,
-    np.bitwise_or: elementwise.bitwise_or,
-    np.bitwise_xor: elementwise.bitwise_xor,
-    np.left_shift: elementwise.bitwise_left_shift,
-    np.right_shift: elementwise.bitwise_right_shift,
-    np.equal: elementwise.equal,
-    np.not_equal: elementwise.not_equal,
-    np.less: elementwise.less,
-    np.less_equal: elementwise.less_equal,
-    np.greater: elementwise.greater,
-    np.greater_equal: elementwise.greater_equal,
-}
 
 
 def forward(function: Function) -> Operator:
@@ -98,19 +73,3 @@ def divide_with_remainder(a: Any, b: Any) -> tuple[Tensor, Tensor]:
 
 def contains(self: Tensor, value: Any) -> bool:
     return isinstance(value, _OPERANDS) and bool(statistics.any(elementwise.equal(self, value)))
-
-
-def _as_arrays(values: Any) -> list[Any]:
-    return [np.asarray(x) if isinstance(x, TensorBase) else x for x in values]
-
-
-def apply_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    """Operators give tensors. Any other ufunc reads the values and gives a NumPy array."""
-    if method == "__call__" and not options and ufunc in _OPERATOR_UFUNCS:
-        return _OPERATOR_UFUNCS[ufunc](*inputs)
-    written = inputs[:1] if method == "at" else options.get("out", ())
-    if any(isinstance(x, TensorBase) for x in written):
-        message = "NumPy cannot write into a tensor; use fusile's function, or assign the result"
-        raise error(TypeError, ufunc.__name__, message)
-    options = dict(zip(options, _as_arrays(options.values())))
-    return getattr(ufunc, method)(*_as_arrays(inputs), **options)

@@ -16,7 +16,7 @@ _SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
 _FLAGS = ("keepdims", "descending", "unbiased")
 
 
-class _Signature:
+class Parameters:
     """The names of a function's parameters, by how they can be given."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -26,9 +26,9 @@ class _Signature:
         self.keywords = frozenset(
             x.name for x in parameters if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY)
         )
-        is_variadic = any(x.kind is x.VAR_POSITIONAL for x in parameters)
+        self.is_variadic = any(x.kind is x.VAR_POSITIONAL for x in parameters)
         count = sum(x.kind is not x.KEYWORD_ONLY for x in parameters)
-        self.most = math.inf if is_variadic else count  # positional arguments
+        self.most = math.inf if self.is_variadic else count  # positional arguments
 
 
 def _translated(op: str, names: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,7 +36,7 @@ def _translated(op: str, names: str, function: Callable[..., Any]) -> Callable[.
 
     Each stands for the parameter of that name or its synonym, or else for the one in its place.
     """
-    own, targets = _Signature(function), {}
+    own, targets = Parameters(function), {}
     positional, _, keywords = (part.split() for part in names.partition("*"))
     for place, name in enumerate(positional + keywords):
         found = [x for x in (name, _SYNONYMS.get(name)) if x in own.names]
@@ -76,7 +76,7 @@ def overloaded(
     A call is PyTorch's if `function` has no place for its arguments, or if `when` holds of the
     positional ones. It goes to `form`, where PyTorch means something else by it.
     """
-    op, own = name or function.__name__, _Signature(function)
+    op, own = name or function.__name__, Parameters(function)
     is_own, most = own.keywords.issuperset, own.most
     pytorch = _translated(op, names, form or function)
 
