@@ -68,6 +68,14 @@ def test_numbers_and_integers_are_not_rounded_to_a_half_type(dtype, name, number
         assert_same(getattr(fs, name)(fs.asarray(a), other), wanted)
 
 
+def test_in_place_formulas_round_a_half_once():
+    x = fs.asarray([1000.0], fs.float16)
+    assert x.clone().addcmul_(x, x, value=1e-3).item() == 2000
+    assert x.clone().addcdiv_(x, 0.01, value=1e-3).item() == 1100
+    assert (60 * x).lerp_(-60 * x, 0.25).item() == 30000
+    assert (-60 * x).add_(x, alpha=100).item() == 40000
+
+
 def test_a_half_mean_by_hand_and_its_gradient():
     x = fs.full(100_000, 0.01, fs.float16, requires_grad=True)
     (mean := x.sum() / x.numel()).backward()

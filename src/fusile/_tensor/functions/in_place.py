@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from fusile._base.dtypes import HALVES, float32
 from fusile._graph.sources import literal
 from fusile._tensor.functions import elementwise, methods, picking, sorting
 from fusile._tensor.functions.arguments import Operand
+from fusile._tensor.functions.data_types import astype
 from fusile._tensor.functions.sampling import Generator, default_generator
 from fusile._tensor.operands import as_node, assign, fitted, number_kind
-from fusile._tensor.storage import read, write
+from fusile._tensor.storage import TensorBase, read, write
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -30,6 +32,11 @@ def masked_fill_(self: Tensor, mask: Operand, value: Operand) -> Tensor:
     return _written("masked_fill_", self, methods.masked_fill(self, mask, value))
 
 
+def _wide(x: Operand) -> Operand:
+    """A half float is rounded only when the result is written, so no step overflows on the way."""
+    return astype(x, float32) if isinstance(x, TensorBase) and x.dtype in HALVES else x
+
+
 def scaled(other: Operand, alpha: Any) -> Operand:
     if type(alpha) is int and alpha == 1:
         return other
@@ -38,12 +45,12 @@ def scaled(other: Operand, alpha: Any) -> Operand:
 
 def add_(self: Tensor, other: Operand, *, alpha: Any = 1) -> Tensor:
     """`self += alpha * other`."""
-    return elementwise.add(self, scaled(other, alpha), out=self)
+    return elementwise.add(self, scaled(_wide(other), alpha), out=self)
 
 
 def sub_(self: Tensor, other: Operand, *, alpha: Any = 1) -> Tensor:
     """`self -= alpha * other`."""
-    return elementwise.subtract(self, scaled(other, alpha), out=self)
+    return elementwise.subtract(self, scaled(_wide(other), alpha), out=self)
 
 
 def mul_(self: Tensor, other: Operand) -> Tensor:
@@ -58,17 +65,17 @@ def div_(self: Tensor, other: Operand) -> Tensor:
 
 def addcmul_(self: Tensor, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
     """`self += value * tensor1 * tensor2`."""
-    return add_(self, elementwise.multiply(tensor1, tensor2), alpha=value)
+    return add_(self, elementwise.multiply(_wide(tensor1), tensor2), alpha=value)
 
 
 def addcdiv_(self: Tensor, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
     """`self += value * tensor1 / tensor2`."""
-    return add_(self, elementwise.divide(tensor1, tensor2), alpha=value)
+    return add_(self, elementwise.divide(_wide(tensor1), tensor2), alpha=value)
 
 
 def lerp_(self: Tensor, end: Operand, weight: Operand) -> Tensor:
     """`self += weight * (end - self)`."""
-    return add_(self, elementwise.subtract(end, self), alpha=weight)
+    return add_(self, elementwise.subtract(end, _wide(self)), alpha=weight)
 
 
 def clamp_(self: Tensor, min: Operand = None, max: Operand = None) -> Tensor:
