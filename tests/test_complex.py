@@ -17,7 +17,7 @@ STEP = 1e-6
 REFUSED = """
     ceil floor trunc sigmoid softplus erf relu signbit floor_divide remainder maximum minimum atan2
     hypot copysign nextafter logaddexp less less_equal greater greater_equal clip max min argmax
-    argmin astype logsumexp softmax log_softmax erfc lgamma digamma
+    amax amin argmin astype logsumexp softmax log_softmax erfc lgamma digamma
 """.split()  # noqa: SIM905
 # The phase of each vector is arbitrary, so they are tested apart.
 UP_TO_PHASE = ["linalg.eig", "linalg.eigh", "linalg.svd"]

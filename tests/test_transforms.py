@@ -58,7 +58,7 @@ def test_grad_sees_through_reads_and_writes_and_leaves_no_history():
         y = x * 1
         y[0] = 5
         y[1:] *= x[:-1]
-        return fs.sum(y) if float(y[1]) > 0 else -fs.sum(y)
+        return fs.sum(y) if y[1].item() > 0 else -fs.sum(y)
 
     x = fs.asarray([2.0, 3.0, 4.0])
     value, slope = fs.value_and_grad(function)(x)
