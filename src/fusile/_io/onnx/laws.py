@@ -45,7 +45,7 @@ class Real(NamedTuple):
         total = np.polyval(self.coefficients, float(batch))
         for op in self.ops:
             total = getattr(np, op.lower())(total)
-        return self.sign * total
+        return self.sign * float(total)
 
     def build(self, b: Builder, batch: str, dtype: DType) -> str:
         total = _polynomial(b, self.coefficients, b.cast(batch, int64, float64), float64)

@@ -49,7 +49,7 @@ def _integers(values: Iterable[Any], keys: set[str], depth: int = _DEEPEST) -> I
         elif depth and isinstance(value, tuple | list | set | frozenset):
             yield from _integers(value if len(value) <= _LONGEST else (), keys, depth - 1)
         elif depth:
-            owners = [value] if isinstance(value, dict) else [getattr(value, "__dict__", {})]
-            owners += map(vars, type(value).__mro__)
+            own = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+            owners = [own, *map(vars, type(value).__mro__)]
             inner = [owner[key] for owner in owners for key in keys if key in owner]
             yield from _integers(inner, keys, depth - 1)
