@@ -132,3 +132,33 @@ def test_internals_that_libraries_import(install):
     np.testing.assert_allclose(F.Softmax(2).forward([IMAGES])[0].sum(2), 1, 1e-6)
     windows = chainer.utils.conv.im2col_gpu(IMAGES, 2, 2, 1, 1, 1, 1, False, 1, 1, 2, 3)
     assert windows.shape == (3, 2, 2, 2, 2, 3) and windows[0, 0, 0, 0, 0, 0] == 0
+
+
+MATRIX = np.arange(6, dtype="f").reshape(2, 3)
+PAIR = np.int32([0, 1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: F.clip(MATRIX, 4.0, 1.0),
+        lambda: F.clipped_relu(MATRIX, -1.0),
+        lambda: F.triplet(MATRIX, MATRIX, MATRIX, -1.0),
+        lambda: F.contrastive(MATRIX, MATRIX, PAIR, -1.0),
+        lambda: F.contrastive(MATRIX, MATRIX, PAIR[:1]),
+        lambda: F.binary_accuracy(MATRIX, MATRIX),
+        lambda: F.accuracy(IMAGES, np.zeros((3, 16), "i")),
+        lambda: F.hinge(MATRIX, PAIR[:1]),
+        lambda: F.linear(MATRIX, MATRIX, MATRIX[0, :1]),
+        lambda: F.average(MATRIX, 1, MATRIX[0, :1]),
+        lambda: F.bias(MATRIX, MATRIX[0], 3),
+        lambda: F.linear_interpolate(MATRIX[0], MATRIX, MATRIX),
+        lambda: F.slstm(MATRIX[:1, :1], MATRIX[:, :1], *[np.ones((2, 4), "f")] * 2),
+        lambda: F.concat([MATRIX, MATRIX.astype("i")]),
+        lambda: F.sigmoid(PAIR),
+        lambda: F.where(PAIR, PAIR, PAIR),
+    ],
+)
+def test_what_chainer_refuses_gives_no_numbers(call):
+    with pytest.raises(type_check.InvalidType):
+        call()

@@ -229,3 +229,9 @@ def test_choosing_and_shuffling():
     x = cupy.arange(50)
     cupy.random.shuffle(x)
     assert sorted(x.tolist()) == list(range(50)) != x.tolist()
+
+
+def test_a_size_is_an_ordinary_number():
+    x = cupy.arange(4, dtype="f")
+    assert (x / x.size).dtype == np.float32 and (x.astype("i") * x.size).dtype == np.int32
+    assert (x / x.size).tolist() == [0, 0.25, 0.5, 0.75]

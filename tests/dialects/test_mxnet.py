@@ -3,10 +3,13 @@
 import colorsys
 import copy
 import importlib
+import io
 import itertools
 import logging
+import os
 import pickle
 import random
+import time
 from pathlib import Path
 
 import numpy as np
@@ -190,6 +193,8 @@ def test_what_is_missing_says_so(mx):
         "dist_sync": lambda: mx.kv.create("dist_sync"),
         "sparse_grad": lambda: mx.gluon.nn.Embedding(2, 2, sparse_grad=True),
         "grad_stype": lambda: mx.gluon.Parameter("w", grad_stype="row_sparse"),
+        "stype": lambda: mx.nd.ones(2).attach_grad(stype="row_sparse"),
+        "int32": lambda: mx.nd.ones(2, dtype="int32").attach_grad(),
         "rotate_list": lambda: mx.io.ImageRecordIter("a.rec", (3, 2, 2), 1, rotate_list="9"),
     }
     for name, attempt in attempts.items():
@@ -249,3 +254,71 @@ def test_seeds_repeat_a_run(mx):
         return mx.nd.Dropout(mx.nd.random.normal(shape=20), mode="always").asnumpy().tolist()
 
     assert draw(1) == draw(1) != draw(2)
+
+
+def test_slopes_go_with_the_leading_axes(mx):
+    slopes, x = mx.nd.array([[1, 2], [3, 4]]), -mx.nd.ones((2, 2, 2))
+    y = mx.nd.LeakyReLU(x, slopes, act_type="prelu")
+    assert y.asnumpy().tolist() == [[[-1, -1], [-2, -2]], [[-3, -3], [-4, -4]]]
+    with pytest.raises(mx.MXNetError, match="do not fit"):
+        mx.nd.LeakyReLU(x[0, 0], slopes, act_type="prelu")
+
+
+def test_a_batch_of_losses_is_all_axes_but_the_last(mx):
+    x = mx.nd.ones((2, 4, 3))
+    x.attach_grad()
+    with mx.autograd.record():
+        loss = mx.nd.MakeLoss(x, normalization="batch")
+    loss.backward()
+    assert set(x.grad.asnumpy().flat) == {1 / 8}
+
+
+def test_a_smaller_executor_is_fed_through_the_first(mx):
+    whole = (mx.sym.var("x") * 2).simple_bind(mx.cpu(), x=(3, 2))
+    part = whole.reshape(x=(2, 2))
+    whole.arg_dict["x"][:] = np.arange(6).reshape(3, 2)
+    assert part.forward()[0].asnumpy().tolist() == [[0, 2], [4, 6]]
+
+
+def test_records_with_equal_seeds_keep_in_step(mx, pictures):
+    def epochs(**options):
+        batches = mx.io.ImageRecordIter("a.rec", (3, 5, 5), 3, shuffle=True, **options)
+        return [(batches.reset(), batches.next().data[0].asnumpy().tolist()) for _ in range(4)]
+
+    assert epochs() == epochs() != epochs(seed=1)
+    changes = {"rand_crop": True, "rand_mirror": True}
+    assert epochs(seed_aug=1, **changes) == epochs(seed_aug=1, **changes)
+    assert epochs(seed_aug=1, **changes) != epochs(seed_aug=2, **changes)
+
+
+class Numbered:
+    """It opens its file on first use, so workers that shared it would share their place."""
+
+    file = None
+
+    def __getitem__(self, k):
+        self.file = self.file or io.BytesIO(bytes(range(8)))
+        self.file.seek(k)
+        time.sleep(0.002)
+        return np.float32([self.file.read(1)[0], os.getpid() % 2**20])
+
+    def __len__(self):
+        return 8
+
+
+def test_a_loaders_workers_have_their_own_dataset(mx):
+    batches = list(mx.gluon.data.DataLoader(Numbered(), 2, num_workers=2))
+    numbers, processes = mx.nd.concatenate(batches).asnumpy().T
+    assert numbers.tolist() == list(range(8)) and os.getpid() % 2**20 not in processes
+
+
+def test_a_norm_over_several_gpus_is_refused(mx):
+    layer = mx.gluon.contrib.nn.SyncBatchNorm(2)
+    layer.initialize(ctx=[mx.gpu(0), mx.gpu(1)])
+    with pytest.raises(NotImplementedError, match="num_devices=2"):
+        layer(mx.nd.ones((3, 2), mx.gpu(0)))
+
+
+def test_a_fresh_parameter_cannot_be_moved(mx):
+    with pytest.raises(ValueError, match="not been initialized"):
+        mx.gluon.Parameter("fresh", shape=2).reset_ctx(mx.cpu())

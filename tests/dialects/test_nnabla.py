@@ -226,3 +226,19 @@ def test_fourier_transforms(name, norm):
     (y := getattr(F, name)(variable(x), 2, bool(norm))).forward()
     want = getattr(np.fft, name + "2")(x @ [1, 1j], norm=norm)
     np.testing.assert_allclose(y.d @ [1, 1j], want, 1e-5, 1e-5)
+
+
+def test_a_reshaped_input_is_fed_through_either_variable():
+    x = nn.Variable((2, 2), need_grad=True)
+    flat = F.reshape(x, (4,))
+    total = F.sum(flat * flat)
+    for fed, values in (flat, [1, 2, 3, 4]), (x, [[0, 1], [0, 2]]):
+        fed.d = np.float32(values)
+        x.grad.zero()
+        total.forward()
+        total.backward()
+        assert total.d == np.square(values).sum()
+        assert x.d.ravel().tolist() == flat.d.tolist() == np.ravel(values).tolist()
+        assert (x.g == 2 * x.d).all()
+    flat.d[0] = 7
+    assert x.d[0, 0] == 7

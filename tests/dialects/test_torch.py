@@ -458,3 +458,32 @@ def test_a_file_gives_an_optimizer_only_data(change, monkeypatch):
     monkeypatch.setattr(optim.SGD, "__getstate__", lambda self: state)
     with pytest.raises(RuntimeError, match=r"replaces _rule|stands for a list"):
         through_a_file(optimizer)
+
+
+def test_a_tensor_shares_an_array_of_its_own_dtype():
+    array = np.zeros(2, "f")
+    same, other = torch.Tensor(array), torch.DoubleTensor(array)
+    array[0] = 1
+    same[1] = 2
+    assert array.tolist() == same.tolist() == [1, 2] and other.tolist() == [0, 0]
+
+
+def test_a_write_into_windows_is_never_lost():
+    windows = torch.arange(0, 4).unfold(0, 2, 2)
+    assert windows.tolist() == [[0, 1], [2, 3]]
+    with pytest.raises((ValueError, RuntimeError), match="read-only|expand|broadcast"):
+        windows.zero_()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_shared_memory_stays_shared_through_a_queue():
+    shared, context = torch.zeros(2, 2).share_memory_(), torch.multiprocessing.get_context("fork")
+    queue = context.SimpleQueue()
+    worker = context.Process(target=lambda: queue.get().fill_(3))
+    worker.start()
+    queue.put(shared[1])
+    worker.join()
+    assert shared.tolist() == [[0, 0], [3, 3]]
+    with pytest.raises(NotImplementedError, match="spawned"):
+        torch.multiprocessing.get_context("spawn").Process(target=print, args=[shared]).start()

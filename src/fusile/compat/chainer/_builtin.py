@@ -9,7 +9,7 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat.chainer import _arrays
+from fusile.compat.chainer import _arrays, _operands
 from fusile.compat.chainer.configuration import config
 from fusile.compat.chainer.function_node import FunctionNode
 from fusile.compat.chainer.utils.type_check import InvalidType
@@ -55,6 +55,8 @@ def builtin(
                 _check_dtypes(title, inputs)
             is_recorded = config.enable_backprop
             try:
+                if config.type_check:
+                    _operands.check(title, [x._data for x in inputs])
                 if is_recorded:
                     result = formula(*tensors, *args[operands:], **options)
                 else:

@@ -1,5 +1,6 @@
 """A symbol that is bound to arrays. Each run overwrites its outputs and its gradients."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -141,13 +142,11 @@ class Executor:
     def reshape(
         self, partial_shaping: bool = False, allow_up_sizing: bool = False, **kwargs: Any
     ) -> "Executor":
-        """For inputs of other shapes. It shares the arrays whose shapes stay."""
+        """For inputs of other shapes. An array that does not grow shares its first elements."""
         arguments, _, states = _shapes(self._symbol, kwargs)
 
         def fitted(arrays: list[Any], shapes: list[Any]) -> list[Any]:
-            return [
-                x if x is None else _reused(x, s, x.ctx, x.dtype) for x, s in zip(arrays, shapes)
-            ]
+            return [x if x is None else _resized(x, s) for x, s in zip(arrays, shapes)]
 
         return Executor(
             self._symbol,
@@ -169,6 +168,12 @@ def _shapes(symbol: Any, given: Any) -> Any:
     if unknown := [name for name, x in zip(names, arguments + states) if not is_known(x)]:
         raise MXNetError(f"the shapes of {', '.join(unknown)} do not follow from {given}")
     return arguments, outputs, states
+
+
+def _resized(old: NDArray, shape: Any) -> NDArray:
+    if old.shape == shape or (size := math.prod(shape)) > old.size:
+        return _reused(old, shape, old.ctx, old.dtype)
+    return NDArray(old._tensor.reshape(-1)[:size].reshape(shape), old.ctx)
 
 
 def _reused(old: Any, shape: Any, ctx: Context, dtype: Any) -> NDArray:

@@ -152,7 +152,7 @@ class MXIndexedRecordIO(MXRecordIO):
     """Each line of the index has a key, and its record's position."""
 
     def __init__(self, idx_path: Any, uri: Any, flag: str, key_type: Any = int) -> None:
-        self.idx_path, self.key_type = files.expanded(idx_path), key_type
+        self.idx_path, self.key_type = files.located(idx_path), key_type
         super().__init__(uri, flag)
 
     def open(self) -> None:

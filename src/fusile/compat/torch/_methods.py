@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import copy
 import math
-import mmap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 
 import fusile as fs
 from fusile.compat._common import versions
-from fusile.compat.torch import _printing, _storage
+from fusile.compat.torch import _printing, _sharing, _storage
 from fusile.compat.torch._calling import lifted, lowered, run
 from fusile.compat.torch._ops.table import fitted, number_for, sizes_of
 from fusile.compat.torch._values import (
@@ -257,16 +256,11 @@ class _OfTensors(Tensor):
     def share_memory_(self) -> Tensor:
         """Move the elements to where processes that are forked from now on share them."""
         if self._t.size and self._t.device == "cpu" and not self.is_shared():
-            array = np.ndarray(self._t.shape, self._t.dtype, mmap.mmap(-1, self._t.nbytes))
-            array[...] = self._t
-            self._rebind(fs.asarray(array, copy=False))
+            _sharing.move(self)
         return self
 
     def is_shared(self) -> bool:
-        owner = self.numpy()
-        while isinstance(owner, np.ndarray):
-            owner = owner.base
-        return isinstance(owner, mmap.mmap)
+        return _sharing.block_of(self.numpy()) is not None
 
     def pin_memory(self) -> Tensor:
         return self

@@ -119,6 +119,13 @@ def _constructed(args: tuple[Any, ...], dtype: Any) -> fs.Tensor:
         if source._t.dtype != dtype:
             raise TypeError(f"cannot make a {CLASSES[dtype, False].__name__} of {name_of(source)}")
         return source._t[...]
+    if (
+        type(source) is np.ndarray
+        and source.dtype == dtype
+        and source.ndim
+        and source.flags.behaved
+    ):
+        return tied_to(source)
     return fs.asarray(np.array(source, dtype, ndmin=1))
 
 

@@ -1,4 +1,4 @@
-"""Python's own `multiprocessing`. A tensor that is sent to another process is copied."""
+"""Python's own `multiprocessing`. `_sharing` says how tensors are sent."""
 
 import multiprocessing
 from typing import Any

@@ -55,12 +55,17 @@ def _cast(x: Any, dtype: Any) -> Any:
     return int(x) if dtype.kind in "iu" and isinstance(x, float) else x
 
 
+def _plain_type(x: Any) -> type:
+    """A subclass, such as that of a tensor's `size`, would be an object to NumPy."""
+    return next(kind for kind in (bool, int, float) if isinstance(x, kind))
+
+
 def _number_type(x: Any, arrays: Sequence[Any]) -> Any:
     if type(x) is float:
         return float
     if isinstance(x, complex | np.complexfloating):
         return complex
-    own = np.dtype(x.__class__ if isinstance(x, int | np.generic) else float)
+    own = x.dtype if isinstance(x, np.generic) else np.dtype(_plain_type(x))
     widest = np.result_type(*arrays)
     if own.kind == "b" or _RANK[own.kind] > _RANK.get(widest.kind, 2):
         return own

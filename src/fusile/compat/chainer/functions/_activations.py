@@ -14,6 +14,7 @@ from fusile.nn import functional as nn
 
 def _clipped(x: Tensor, top: float) -> Tensor:
     """The slope is 0 at both bounds."""
+    expect(top > 0, f"the upper bound must be positive, got {top}")
     return fs.where(x >= top, top, fs.relu(x))
 
 

@@ -43,6 +43,7 @@ def _weight_for(x: Tensor, W: Tensor, b: Tensor | None) -> Tensor:
 
 @builtin(3, promotes=True)
 def linear(x: Tensor, W: Tensor, b: Tensor | None = None, n_batch_axes: int = 1) -> Tensor:
+    expect(b is None or len(b) == len(W), "expected a bias for each output", W)
     return nn.linear(rows(x, n_batch_axes), _weight_for(x, W, b), b)
 
 

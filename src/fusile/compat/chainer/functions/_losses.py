@@ -72,13 +72,17 @@ def huber_loss(x: Tensor, t: Tensor, delta: float, reduce: str = "sum_along_seco
 
 @builtin(2)
 def hinge(x: Tensor, t: Tensor, norm: str = "L1", reduce: str = "mean") -> Tensor:
-    margins = fs.relu(1 + fs.where(t[:, None] == fs.arange(x.shape[1]), -x, x))
+    expect(len(x) == len(t), "expected a label for each row", x, t)
+    classes = fs.arange(x.shape[1])
+    margins = fs.relu(1 + fs.where(classes[t][:, None] == classes, -x, x))
     losses = margins if choice("norm", norm, "L1", "L2") == "L1" else margins**2
     return losses if choice("reduce", reduce, "mean", "no") == "no" else losses.sum() / len(x)
 
 
 @builtin(3)
 def contrastive(x0: Tensor, x1: Tensor, y: Tensor, margin: float = 1, reduce: str = "mean") -> Any:
+    expect(margin > 0, f"the margin must be positive, got {margin}")
+    expect(len(y) == len(x0), "expected a label for each pair", x0, y)
     squares = fs.sum(_difference(x0, x1) ** 2, 1)
     losses = y * squares + (1 - y) * fs.relu(margin - fs.sqrt(squares)) ** 2
     return reduced(losses / 2, reduce, "mean")
@@ -88,6 +92,7 @@ def contrastive(x0: Tensor, x1: Tensor, y: Tensor, margin: float = 1, reduce: st
 def triplet(
     anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 0.2, reduce: str = "mean"
 ) -> Tensor:
+    expect(margin > 0, f"the margin must be positive, got {margin}")
     gaps = _difference(anchor, positive) ** 2 - _difference(anchor, negative) ** 2
     return reduced(fs.relu(gaps.sum(1) + margin), reduce, "mean")
 
@@ -153,7 +158,15 @@ def _share(hits: Tensor, counted: Tensor | None, dtype: Any) -> Tensor:
     return (fs.sum(hits & counted).astype(wide) / fs.maximum(fs.sum(counted), 1)).astype(dtype)
 
 
+def _check_labels(y: Tensor, t: Tensor) -> None:
+    """The scores have the classes along axis 1, and may end in more axes of length 1."""
+    shape = (*y.shape[:1], *y.shape[2:])
+    fits = y.ndim > t.ndim and shape[: t.ndim] == t.shape and math.prod(shape) == t.size
+    expect(fits, "expected a label for each vector of scores", y, t)
+
+
 def _accuracy(y: Tensor, t: Tensor, ignore_label: int | None = None) -> Tensor:
+    _check_labels(y, t)
     hits = fs.argmax(y, 1).reshape(t.shape) == t
     return _share(hits, None if ignore_label is None else t != ignore_label, y.dtype)
 
@@ -168,6 +181,7 @@ def classification_summary(
     y: Tensor, t: Tensor, label_num: int | None = None, beta: float = 1.0, ignore_label: int = -1
 ) -> tuple[Tensor, ...]:
     """The precision, recall, F-score and support of each class."""
+    _check_labels(y, t)
     classes = fs.arange(int(t.max()) + 1 if label_num is None else label_num)
     is_kept = t.reshape(-1, 1) != ignore_label
     true, said = ((x.reshape(-1, 1) == classes) & is_kept for x in (t, fs.argmax(y, 1)))

@@ -29,7 +29,8 @@ def _unary(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _aligned(y: Tensor, x: Tensor, axis: int) -> Tensor:
     """`y` with its first axis at `axis` of `x`."""
-    axis %= x.ndim
+    fits = -x.ndim <= axis and (axis := axis + x.ndim * (axis < 0)) + y.ndim <= x.ndim
+    expect(fits, f"the second input must fit the first from axis {axis} on", x, y)
     return fs.broadcast_to(y.reshape(*y.shape, *[1] * (x.ndim - axis - y.ndim)), x.shape)
 
 
@@ -41,6 +42,17 @@ def batched_product(a: Tensor, b: Tensor, transa: bool = False, transb: bool = F
     """Each row of a matrix stands for a column vector."""
     a, b = (x[..., None] if x.ndim == 2 else x for x in (a, b))
     return _product(a, b, transa, transb)
+
+
+def _clip(x: Tensor, x_min: Any, x_max: Any) -> Tensor:
+    is_ordered = x_min is None or x_max is None or x_min <= x_max
+    expect(is_ordered, f"x_min must not exceed x_max, got {x_min} and {x_max}")
+    return fs.clip(x, x_min, x_max)
+
+
+def _interpolate(p: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    same_shapes(p, x, y)
+    return p * x + (1 - p) * y
 
 
 def _normalize(x: Tensor, eps: float = 1e-5, axis: Any = 1) -> Tensor:
@@ -62,7 +74,7 @@ TABLE = {
     **formulas(1, **{name: _unary(getattr(fs, name)) for name in _AS_NAMED.split()}),
     **formulas(
         1,
-        clip=lambda x, x_min, x_max: fs.clip(x, x_min, x_max),
+        clip=_clip,
         fix=lambda x: fs.trunc(x),
         ndtr=lambda x: fs.erfc(x * -math.sqrt(0.5)) / 2,
         sum=lambda x, axis=None, keepdims=False: fs.sum(x, axis, keepdims=keepdims),
@@ -101,7 +113,7 @@ TABLE = {
         matmul=_product,
         tensordot=lambda a, b, axes=2: fs.tensordot(a, b, axes=axes),
     ),
-    **formulas(3, linear_interpolate=lambda p, x, y: p * x + (1 - p) * y),
+    **formulas(3, linear_interpolate=_interpolate),
 }
 
 
@@ -145,6 +157,8 @@ def _weighted(x: Tensor, weights: Tensor | None, axis: Any, keepdims: bool) -> T
     if weights is None:
         return fs.mean(x, axis, keepdims=keepdims)
     expect(not isinstance(axis, tuple), "weights go with one axis or none")
+    covered = x.shape if axis is None else (x.shape[axis],)
+    expect(weights.size == math.prod(covered), "expected a weight for each element", x, weights)
     spread = weights if axis is None else _aligned(weights, x, axis)
     return fs.sum(x * spread, axis, keepdims=keepdims) / fs.sum(weights)
 

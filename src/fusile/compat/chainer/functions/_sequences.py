@@ -7,7 +7,7 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat.chainer._builtin import ALL, builtin, choice, expect
+from fusile.compat.chainer._builtin import ALL, builtin, choice, expect, same_shapes
 from fusile.compat.chainer.configuration import config
 from fusile.compat.chainer.functions._losses import reduced
 from fusile.nn import functional as nn
@@ -32,7 +32,9 @@ def lstm(c_prev: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
 
 @builtin(4, label="SLSTM")
 def slstm(c_prev1: Tensor, c_prev2: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+    same_shapes(x1, x2)
     (a1, i1, f1, o1), (a2, i2, f2, o2) = _gates(x1), _gates(x2)
+    same_shapes(c_prev1, c_prev2, a1)
     c = fs.tanh(a1) * fs.sigmoid(i1) + fs.tanh(a2) * fs.sigmoid(i2)
     c = c + fs.sigmoid(f1) * c_prev1 + fs.sigmoid(f2) * c_prev2
     return c, fs.sigmoid(o1 + o2) * fs.tanh(c)
@@ -42,6 +44,7 @@ def slstm(c_prev1: Tensor, c_prev2: Tensor, x1: Tensor, x2: Tensor) -> tuple[Ten
 def tree_lstm(*inputs: Tensor) -> tuple[Tensor, Tensor]:
     *cells, x = inputs
     candidate, entry, leave, *keeps = fs.split(x, 3 + len(cells), 1)
+    same_shapes(candidate, *cells)
     c = fs.tanh(candidate) * fs.sigmoid(entry)
     for keep, cell in zip(keeps, cells):
         c = c + fs.sigmoid(keep) * cell

@@ -27,6 +27,7 @@ def _split_axis(x: Tensor, indices_or_sections: Any, axis: int, force_tuple: boo
 
 def _permutate(x: Tensor, indices: Any, axis: int = 0, inv: bool = False) -> Tensor:
     order = tensor_of(indices)
+    expect(order.ndim == 1, "the indices must be a vector", order)
     return fs.take(x, fs.argsort(order) if inv else order, axis=axis)
 
 

@@ -59,6 +59,14 @@ def _slopes(shape: Shape, options: Options) -> Any:
     return {"gamma": shape[1:2] or shape}
 
 
+def _lined_up(gamma: Tensor, data: Tensor) -> Tensor:
+    """A vector of slopes goes with the channels, and any other array with the leading axes."""
+    shape = (1,) * (gamma.ndim == 1 < data.ndim) + gamma.shape
+    if len(shape) > data.ndim or any(n not in (1, m) for n, m in zip(shape, data.shape)):
+        raise ValueError(f"slopes of shape {gamma.shape} do not fit data of shape {data.shape}")
+    return gamma.reshape(*shape, *[1] * (data.ndim - len(shape)))
+
+
 @operator("LeakyReLU", fit=_slopes)
 def leaky_relu(
     data: Tensor,
@@ -71,9 +79,7 @@ def leaky_relu(
     training: bool,
 ) -> Tensor:
     if gamma is not None:
-        if gamma.ndim == 1 and data.ndim > 2:
-            gamma = gamma.reshape(-1, *[1] * (data.ndim - 2))
-        return fs.where(data > 0, data, data * gamma)
+        return fs.where(data > 0, data, data * _lined_up(gamma, data))
     if act_type == "rrelu":
         return F.rrelu(data, lower_bound, upper_bound, training)
     if act_type in ("selu", "gelu"):

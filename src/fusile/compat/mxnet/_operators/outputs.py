@@ -118,7 +118,7 @@ def make_scaled_loss(
     normalization: Normalization = "null",
 ) -> Tensor:
     x = fs.stop_gradient(data)
-    count: Any = len(x) if normalization == "batch" else 1
+    count: Any = math.prod(x.shape[:-1]) if normalization == "batch" else 1
     if normalization == "valid":
         count = fs.maximum(fs.sum(x > valid_thresh), 1)
     return sending(data, x, cast(fs.full_like(x, grad_scale) / count, x.dtype))

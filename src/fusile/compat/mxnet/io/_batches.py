@@ -110,6 +110,8 @@ class _Producer(DataIter):
 class Indexed(_Producer):
     """Over rows that `_take` fetches. A short last batch is padded, discarded or rolled over."""
 
+    _orders: Any = property(lambda self: np.random)  # the generator that shuffles
+
     def __init__(self, count: int, batch_size: int, shuffle: bool, last_batch_handle: str) -> None:
         if last_batch_handle not in ("pad", "discard", "roll_over"):
             raise ValueError(f"expected 'pad', 'discard' or 'roll_over', got {last_batch_handle!r}")
@@ -129,7 +131,7 @@ class Indexed(_Producer):
         is_rolling = self.last_batch_handle == "roll_over" and len(self._left) < self.batch_size
         spare = self._left.copy() if is_rolling else self.idx[:0]
         if self.shuffle:  # the last order again, so that a NumPy seed gives the original's batches
-            np.random.shuffle(self.idx)
+            self._orders.shuffle(self.idx)
             self._order = self._order[self.idx]
         self._left, self._rolled = np.concatenate([spare, self._order]), len(spare)
 

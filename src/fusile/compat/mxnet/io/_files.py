@@ -123,7 +123,7 @@ def ImageRecordIter(
     given = _pop(options, *(field.name for field in dataclasses.fields(Changes)))
     changes = Changes((width, height), **{k: x for k, x in given.items() if x is not None})
     own = _pop(options, "label_width", "path_imglist", "path_imgidx", "shuffle", "part_index")
-    own |= _pop(options, "num_parts", "data_name", "label_name")
+    own |= _pop(options, "num_parts", "data_name", "label_name", "seed", "seed_aug")
     _refuse_others("ImageRecordIter", options, aug_seq="aug_default")
     batches = Records(batch_size, data_shape, path_imgrec=path_imgrec, aug_list=[changes], **own)
     if mean_img and not os.path.exists(files.located(mean_img)):

@@ -13,6 +13,27 @@ from fusile.compat.mxnet.image._pixels import like, saturated
 
 
 class Records(image.ImageIter):
+    """Two with equal seeds keep in step, as those for pictures and for their masks must."""
+
+    _orders: Any = None
+
+    def __init__(self, *args: Any, seed: int = 0, seed_aug: int | None = None, **options: Any):
+        self._orders = np.random.default_rng(seed % 2**32)
+        self._changes = None if seed_aug is None else np.random.default_rng(seed_aug % 2**32)
+        super().__init__(*args, **options)
+
+    def _take(self, rows: Any) -> tuple[list[Any], list[Any]]:
+        if self._changes is None:
+            return super()._take(rows)
+        before = random.getstate(), np.random.get_state()  # which the augmenters draw from
+        random.seed(seed := int(self._changes.integers(2**32)))
+        np.random.seed(seed)
+        try:
+            return super()._take(rows)
+        finally:
+            random.setstate(before[0])
+            np.random.set_state(before[1])
+
     def _part(self, keys: list[Any], index: int, count: int) -> list[Any]:
         """Unlike its base's, the parts leave no record out."""
         return np.array_split(keys, count)[index].tolist()

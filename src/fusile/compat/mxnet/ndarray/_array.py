@@ -247,6 +247,9 @@ class NDArray(Fluent):
     # Gradients
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        missing.options("mxnet.nd.NDArray.attach_grad", stype=(stype or "default", "default"))
+        if grad_req != "null" and self._tensor.dtype.kind != "f":
+            missing.feature(f"mxnet.nd.NDArray.attach_grad for an array of {self._tensor.dtype}")
         self._collect(NDArray(fs.zeros_like(self._tensor), self._ctx), grad_req)
 
     def _collect(self, grad: "NDArray", request: str) -> None:

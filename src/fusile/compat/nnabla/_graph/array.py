@@ -130,15 +130,18 @@ class NdArray(Operators):
         """Whether nothing has touched it since `zero`."""
         return self._promise is _zeros
 
-    @property
-    def data(self) -> Any:
-        """A NumPy array that shares the elements. Assigning copies, and takes an array's dtype."""
+    def _show(self) -> Any:
         value = self._read()
         if self._shown is None:
             self._tensor = fs.stop_gradient(value)
         array = self._tensor.numpy(copy=False)
         self._shown = weakref.ref(array)
         return array
+
+    @property
+    def data(self) -> Any:
+        """A NumPy array that shares the elements. Assigning copies, and takes an array's dtype."""
+        return self._show()
 
     @data.setter
     def data(self, value: Any) -> None:

@@ -11,6 +11,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Raw, Shape, by_type
+from fusile.compat.nnabla._graph.reshaped import Reshaped
 from fusile.compat.nnabla._graph.variable import Variable
 from fusile.compat.nnabla.functions._settings import (
     as_indices,
@@ -31,6 +32,8 @@ def _reshape(x: Raw, shape: Shape = (), inplace: bool = True) -> Tensor:
 def reshape(x: Any, shape: Any, inplace: bool = True, **options: Any) -> Any:
     y = _reshape(x, shape, inplace, **options)
     if inplace and isinstance(y, Variable) and y.parent and y.parent.last is None:
+        if x.parent is None or isinstance(x.data, Reshaped):
+            y.data = Reshaped(x, y.shape)
         source = x.data  # until it runs, it shows its input's elements
         y.data._promise = lambda array: source._read().reshape(array.shape)
     return y

@@ -88,7 +88,8 @@ def _unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     if not 0 < size <= (length := _length(input, dimension)):
         raise RuntimeError(f"a window of {size} does not fit in a length of {length}")
     windows = fs.arange(0, length - size + 1, step)[:, None] + fs.arange(size)
-    return fs.moveaxis(fs.take(input, windows, dimension), dimension % input.ndim + 1, -1)
+    copied = fs.moveaxis(fs.take(input, windows, dimension), dimension % input.ndim + 1, -1)
+    return copied.expand(2, *copied.shape)[0]  # read-only, since a write would miss `input`
 
 
 @op(tensors=0)

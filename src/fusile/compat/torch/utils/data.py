@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import fusile as fs
-from fusile.compat._common import missing, paths
+from fusile.compat._common import paths
 from fusile.compat.torch._calling import lifted
 from fusile.compat.torch._values import Value, tensor_of
 
@@ -82,6 +82,7 @@ class DataLoaderIter:
         if is_plain and loader.collate_fn is default_collate:
             dataset, options = _Rows(dataset), {"batch_size": None, "sampler": batches}
         options.update(num_workers=loader.num_workers, worker_init_fn=loader.worker_init_fn)
+        options["timeout"] = loader.timeout
         self._batches: Iterator[Any] = iter(fs.data.DataLoader(dataset, **options))
         self._sampler = batches
 
@@ -98,7 +99,7 @@ class DataLoaderIter:
 
 
 class DataLoader:
-    """Its workers are threads."""
+    """Its workers are processes, each with its own copy of the dataset."""
 
     def __init__(
         self,
@@ -114,7 +115,6 @@ class DataLoader:
         timeout: float = 0,
         worker_init_fn: Callable[[int], Any] | None = None,
     ) -> None:
-        missing.options("torch.utils.data.DataLoader", timeout=(timeout, 0))
         if batch_sampler is not None and (
             batch_size != 1 or shuffle or sampler is not None or drop_last
         ):

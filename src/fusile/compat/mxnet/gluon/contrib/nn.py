@@ -42,6 +42,13 @@ class SyncBatchNorm(BatchNorm):
     ) -> None:
         missing.options("mxnet.gluon.contrib.nn.SyncBatchNorm", num_devices=(num_devices or 1, 1))
         super().__init__(1, *args, in_channels=in_channels, **kwargs)  # type: ignore[misc]
+        self._num_devices = num_devices
+
+    def forward(self, *args: Any) -> Any:
+        if self._num_devices is None:  # which stands for all the GPUs
+            count = sum(ctx.device_type == "gpu" for ctx in self.gamma._ctx_list)
+            missing.options("mxnet.gluon.contrib.nn.SyncBatchNorm", num_devices=(count or 1, 1))
+        return super().forward(*args)
 
 
 class _PixelShuffle(HybridBlock):

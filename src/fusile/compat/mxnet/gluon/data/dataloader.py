@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import fusile as fs
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.gluon.data import sampler as samplers
 from fusile.compat.mxnet.gluon.data.dataset import ArrayDataset
@@ -71,7 +72,7 @@ class _MultiWorkerIter:
 
 
 class DataLoader:
-    """Workers are threads."""
+    """Workers are processes with their own copies of the dataset, unless `thread_pool` is set."""
 
     def __init__(
         self,
@@ -105,16 +106,24 @@ class DataLoader:
             batch_sampler = samplers.BatchSampler(order, batch_size, last_batch or "keep")
         self._dataset, self._batch_sampler, self._pin_memory = dataset, batch_sampler, pin_memory
         self._batchify_fn = batchify_fn or default_batchify_fn
-        self._num_workers = max(num_workers, 0)
+        self._num_workers, self._thread_pool = max(num_workers, 0), thread_pool
+
+    def _takes_rows(self) -> bool:
+        return type(self._dataset) is ArrayDataset and self._batchify_fn is default_batchify_fn
 
     def _batch(self, indices: Sequence[Any]) -> Any:
-        if type(self._dataset) is ArrayDataset and self._batchify_fn is default_batchify_fn:
+        if self._takes_rows():
             fields = [_rows(column, list(indices)) for column in self._dataset._data]
             return fields if fields[1:] else fields[0]
         return self._batchify_fn([self._dataset[k] for k in indices])
 
     def __iter__(self) -> Iterator[Any]:
-        return self._on_threads() if self._num_workers else map(self._batch, self._batch_sampler)
+        if not self._num_workers or self._takes_rows():  # which is less work than receiving them
+            return map(self._batch, self._batch_sampler)
+        if self._thread_pool:
+            return self._on_threads()
+        options: Any = {"batch_sampler": self._batch_sampler, "collate_fn": self._batchify_fn}
+        return iter(fs.data.DataLoader(self._dataset, num_workers=self._num_workers, **options))
 
     def _on_threads(self) -> Iterator[Any]:
         from multiprocessing.pool import ThreadPool

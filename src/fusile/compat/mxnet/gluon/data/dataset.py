@@ -92,7 +92,7 @@ class RecordFileDataset(Dataset):
     def __init__(self, filename: str) -> None:
         self.filename, self.idx_file = filename, os.path.splitext(filename)[0] + ".idx"
         self._record = recordio.MXIndexedRecordIO(self.idx_file, filename, "r")
-        self._lock = threading.Lock()  # a loader's workers share the file's position
+        self._lock = threading.Lock()  # a loader's threads share the file's position
 
     def __getitem__(self, idx: int) -> Any:
         with self._lock:

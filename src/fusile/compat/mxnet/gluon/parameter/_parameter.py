@@ -112,7 +112,7 @@ class Parameter:
         self._data, self._deferred_init = arrays, ()
         if self._grad_req != "null":
             for array in arrays:
-                array.attach_grad(self._grad_req)
+                array._collect(nd.zeros_like(array.detach()), self._grad_req)
 
     def _place(self, value: Any) -> None:
         self.shape = value.shape
@@ -237,7 +237,8 @@ class Parameter:
             return averaged(self.list_data())
 
     def reset_ctx(self, ctx: Any) -> None:
-        self.list_ctx()
+        if not self._ctx_list:
+            raise ValueError(f"{self.name} cannot be moved, since it has not been initialized")
         value = self._reduce() if self._data else None
         self._ctx_list = contexts(ctx)
         if value is not None:
