@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -101,6 +102,28 @@ def test_async_may_be_a_name(bytecode, command):
     write("main.py", "import helper\nprint(helper.f(async=1), helper.f(**{'async': 2}))")
     assert outcome(*FUSILE, "run", "main.py") == (0, "(1, 'async') (2, 'async')\n", "")
     assert command("check", ".") == (0, "No names missing in 2 files\n")
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_numpy_has_its_old_habits(install):
+    install("chainer")
+    one, row = np.array([[2.5]]), np.zeros(2)
+    row[1] = one[0]
+    assert (float(one), int(one), complex(one), row[1]) == (2.5, 2, 2.5 + 0j, 2.5)
+    assert "%.1f" % one == "2.5" and float(np.asmatrix(one)) == 2.5  # noqa: UP031
+    with pytest.raises(TypeError):
+        float(row)
+    with pytest.raises(TypeError, match="immutable"):
+        np.ndarray.other = None
+    assert np.reshape(row, newshape=(2, 1)).shape == np.reshape(row, (2, 1)).shape == (2, 1)
+    assert np.percentile(row, 60, interpolation="lower") == 0
+    assert pickle.loads(pickle.dumps(np.reshape)) is np.reshape
+
+    class Dispatching:
+        def __array_function__(self, function, *arguments):
+            return {np.reshape: "ours"}[function]
+
+    assert np.reshape(Dispatching(), newshape=1) == "ours"
 
 
 def test_workers_have_the_dialects_and_the_old_names(bytecode):

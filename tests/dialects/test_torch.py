@@ -471,7 +471,7 @@ def test_a_tensor_shares_an_array_of_its_own_dtype():
 def test_a_write_into_windows_is_never_lost():
     windows = torch.arange(0, 4).unfold(0, 2, 2)
     assert windows.tolist() == [[0, 1], [2, 3]]
-    with pytest.raises((ValueError, RuntimeError), match="read-only|expand|broadcast"):
+    with pytest.raises((ValueError, RuntimeError), match=r"read-only|broadcast"):
         windows.zero_()
 
 

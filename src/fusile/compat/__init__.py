@@ -1,7 +1,7 @@
 """Dialects run programs that were written for other frameworks. Each is a package here.
 
 _importing  makes an original's module names import as its dialect
-_habits     restores the names that old programs expect of NumPy and Python
+_habits     restores what old programs expect of NumPy and Python
 _syntax     lets `async` be a name again
 _common     is what several dialects need
 """
