@@ -123,6 +123,9 @@ def test_is_causal_needs_no_mask(add_bias_kv):
     layer, x = nn.MultiheadAttention(4, 2, add_bias_kv=add_bias_kv), fs.random.randn(3, 4)
     mask = nn.Transformer.generate_square_subsequent_mask(3)
     assert fs.allclose(layer(x, x, x, is_causal=True)[1], layer(x, x, x, attn_mask=mask)[1])
+    bias = fs.random.randn(mask.shape)  # nor does a mask turn it off
+    weights = layer(x, x, x, attn_mask=bias, is_causal=True)[1]
+    assert fs.allclose(weights, layer(x, x, x, attn_mask=bias + mask)[1])
 
 
 def test_scores_of_half_floats_do_not_overflow():

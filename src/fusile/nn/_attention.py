@@ -61,6 +61,7 @@ def scaled_dot_product_attention(
 
 # Note [Masks and NaN]. A weight of zero does not stop a NaN, in a product or in its gradient. So
 # masked attention works on finite numbers, and then gives NaN to the rows that saw any others.
+_HIDING = -8192.0  # masks often stand in for -inf with -1e4, -1e9 or the lowest float
 
 
 def _finite(x: Tensor) -> Tensor:
@@ -86,7 +87,7 @@ def _spoilt(queries: Tensor, keys: Tensor, bias: Tensor | None, is_causal: bool)
         seen = bias != -math.inf
         if is_causal:
             seen = seen & ~future(queries.shape[-1], count)
-        return fs.any((marked | queries[..., None]) & seen, -1)
+        return fs.any(((marked & (bias > _HIDING)) | queries[..., None]) & seen, -1)
     first = fs.min(fs.where(marked, fs.arange(count), count + queries.shape[-1]), -1)
     return queries | (first <= fs.arange(queries.shape[-1]))
 
@@ -240,9 +241,12 @@ class MultiheadAttention(Module):
             rows = (fs.broadcast_to(fs.ravel(x), (*batch, 1, self.embed_dim)) for x in pair)
             k, v = (fs.concat(parts, axis=-2) for parts in zip((k, v), rows))
 
-        if is_causal and attn_mask is None and extras:  # which every query sees
-            attn_mask = future(queries, keys)
         bias = _merged(attn_mask, key_padding_mask, (*batch, heads, queries, keys), q.dtype)
+        # With cached keys, only the mask says which of them come before a query.
+        is_causal = is_causal and (attn_mask is None or queries == keys)
+        if is_causal and extras:  # which every query sees
+            later = _as_bias(op, future(queries, keys), q.dtype, hidden=True)
+            bias, is_causal = later if bias is None else bias + later, False
         if bias is not None and extras:
             bias = fs.pad(bias, [(0, 0)] * (bias.ndim - 1) + [(0, len(extras))])
 
@@ -251,7 +255,6 @@ class MultiheadAttention(Module):
             fs.swapaxes(x.reshape(*x.shape[:-1], heads, self.head_dim), -2, -3) for x in (q, k, v)
         )
         chance = self.dropout if self.training else 0.0
-        is_causal = is_causal and attn_mask is None
         weights = _weights(op, q, k, bias, is_causal, chance)
         mixed = fs.swapaxes(weights @ v, -2, -3).reshape(shape)
         output = self.out_proj(fs.swapaxes(mixed, 0, 1) if swapped else mixed)
