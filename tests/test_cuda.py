@@ -3,6 +3,7 @@
 Every kernel that these tests make is also compiled by NVRTC.
 """
 
+import ctypes
 import inspect
 import itertools
 import os
@@ -348,8 +349,9 @@ def test_asking_for_a_gpu_where_there_is_none(monkeypatch):
 
 
 class Foreign:
-    def __init__(self, tensor):
-        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+    def __init__(self, tensor, copy=False):
+        self.__dlpack__ = lambda **options: tensor.__dlpack__(**options | {"copy": copy})
+        self.__dlpack_device__ = tensor.__dlpack_device__
 
 
 def test_dlpack_shares_memory(driver):
@@ -362,6 +364,17 @@ def test_dlpack_shares_memory(driver):
     x.__dlpack__()  # nobody takes this one
     del y
     assert not dlpack._lent
+
+
+@pytest.mark.skipif(HAS_GPU, reason="only simulated memory is the host's")
+def test_a_write_by_another_library_reaches_no_result(driver, monkeypatch):
+    x = fs.ones(3, device="cuda") + 1
+    imported, doubled = fs.from_dlpack(Foreign(x)), x * 2
+    monkeypatch.setattr("fusile._base.devices.DLPACK_CUDA", 13)
+    ctypes.memset(np.from_dlpack(Foreign(x, copy=None)).ctypes.data, 0, x.nbytes)
+    assert doubled.tolist() == [4] * 3
+    ctypes.memset(np.from_dlpack(Foreign(x)).ctypes.data, 0, x.nbytes)
+    assert (x.tolist(), imported.tolist()) == ([0] * 3, [2] * 3)
 
 
 @pytest.mark.skipif(HAS_GPU, reason="only simulated memory is the host's")

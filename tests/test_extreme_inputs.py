@@ -222,3 +222,22 @@ def test_bad_values_are_refused(function, values, words):
 def test_infinite_logits_share_the_draws():
     draws = fs.random.Generator(0).categorical(f32([np.inf, 0, np.inf]), size=64)
     assert set(draws.tolist()) == {0, 2}
+
+
+def test_a_hard_gumbel_sample_picks_no_class_that_is_masked():
+    logits = fs.asarray([[-np.inf, -np.inf], [-np.inf, 0]])
+    assert F.gumbel_softmax(logits, hard=True).tolist() == [[0, 0], [0, 1]]
+
+
+def test_the_spread_of_large_integers():
+    times = fs.asarray([1_700_000_001, 1_700_000_005])
+    assert (times.std().item(), times.var().item(), times.std().dtype) == (2, 4, fs.float32)
+
+
+@pytest.mark.parametrize("low", [-1e4, -1e9, float(np.finfo(np.float32).min)])
+def test_a_finite_mask_hides_a_nan_too(low):
+    x = normal(3, 4)
+    keys = f32(np.concatenate([x[:2], np.full((1, 4), np.nan)]))
+    found = F.scaled_dot_product_attention(f32(x), keys, keys, f32([[0, 0, low]]))
+    weights = np.exp(x @ x[:2].T / 2)
+    assert_allclose(found, weights / weights.sum(1, keepdims=True) @ x[:2], atol=1e-6)

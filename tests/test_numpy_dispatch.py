@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import linalg, optimize, sparse, special
 
 import fusile as fs
 from fusile._base import settings
@@ -111,6 +111,12 @@ TRANSFORMS = {
         np.asarray,
         np.float32,
         np.from_dlpack,
+        fs.Tensor.numpy,
+        fs.tensor,
+        fs.nn.Parameter,
+        lambda w: fs.tensor([fs.cos(w), 0]),
+        lambda w: fs.nn.PReLU().load_state_dict({"weight": w[None]}),
+        lambda w: fs.nn.utils.vector_to_parameters(w[None], [fs.zeros(1)]),
         special.logsumexp,
         lambda w: complex(w).real,
         lambda w: np.mean([w, w]),
@@ -123,6 +129,33 @@ def test_a_conversion_inside_a_transform_raises(transform, convert):
     with pytest.raises((TypeError, ValueError)) as caught:
         TRANSFORMS[transform](lambda w: w * convert(w), fs.asarray(1.5))
     assert "gradient" in f"{caught.value} {caught.value.__cause__}"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        special.logsumexp,
+        linalg.expm,
+        sparse.csr_array(X).__matmul__,
+        np.vectorize(math.sin),
+        np.polynomial.Polynomial([1, 2]),
+        np.ma.exp,
+        lambda w: np.r_[w[0], 1],
+        lambda w: np.full(2, w[0, 0]),
+        lambda w: fs.arange(w[0, 0], 3),
+    ],
+)
+def test_a_formula_that_converts_its_operand_raises_outside_a_transform_too(call):
+    w = fs.asarray(X, requires_grad=True)
+    with pytest.raises(TypeError, match="gradient"):
+        call(w)
+    with fs.no_grad():
+        assert_allclose(call(w), call(X), rtol=1e-6)
+
+
+def test_scipys_minimiser_reads_a_loss_that_has_a_history():
+    w = fs.nn.Parameter(np.float64(2))
+    assert optimize.minimize(lambda x: (w - x[0]) ** 2, [0]).x == pytest.approx(2, abs=1e-4)
 
 
 def test_logging_inside_a_transform():

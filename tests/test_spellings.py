@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import random
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +86,13 @@ def unpacked(x):
         (lambda x: x.max(1).values, "dim=1"),
         (lambda x: unpacked(x[:2]), "dim=1"),
         (lambda x: x.sort()[0], "dim=-1"),
+        (lambda x: fs.sort(x, 1)[0], "dim=1.*axis=1"),
+        (lambda x: fs.sort(x)[1], "dim=-1"),
+        (lambda x: fs.sort(x[0], descending=True)[1], "dim=-1"),
         (lambda x: fs.split(x, [2, 1]), "dim=0"),
+        (lambda x: fs.split(x[:2], [1, 1]), "dim=0"),
+        (random.shuffle, "permutation"),
+        (lambda x: random.shuffle(x[0]), "permutation"),
         (lambda x: x.sum(dim=()), "axis="),
         (lambda x: x.sum(0, np.float64), "name the argument"),
         (lambda x: x.max(1, dim=0), "more than one"),
@@ -107,6 +114,30 @@ def test_what_numpys_users_write_still_works():
     found = [right, top, x.max(0)[1], rows[0], x.max(axis=1)[1], x.max(1)[2], x[:1].max(1)[0]]
     assert [y.item() for y in found] == [7, 6, 6, 5, 7, 9, 5]
     assert x.transpose((0, 1)).tolist() == x.transpose(1, 0).T.tolist() == X.tolist()
+
+
+def test_what_numpys_users_sort():
+    x = fs.asarray(X)
+    low, high = fs.sort(x[:2, 0])
+    found = [low, high, fs.sort(x, 0)[0][1], fs.sort(x[0], axis=0, descending=True)[1]]
+    assert [y.item() for y in found] == [1, 7, 3, 2]
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("source", [np.random.RandomState(0), np.random.default_rng(0)])
+def test_numpys_shuffle_loses_no_rows(source):
+    x = fs.asarray(X)
+    with pytest.raises(TypeError, match="permutation"):
+        source.shuffle(x)
+    x[0] = x[1]
+    assert x.tolist() == X[[1, 1, 2]].tolist()
+
+
+def test_a_tensor_with_no_axes_acts_as_a_number_in_python():
+    count = fs.asarray([1, 2]).max()
+    assert [0] * count == count * [0] == [0, 0]
+    assert (count[None] * [3]).tolist() == (count.float() * [3]).tolist() == [6]
+    assert f"{count} {count / 4} {count[None]}" == "2 0.5 tensor([2])"
 
 
 def test_of_a_tie_only_the_element_at_the_index_gets_a_gradient():

@@ -17,6 +17,7 @@ from fusile._graph.movement import RESHAPE, inverse, permute, reshape
 from fusile._graph.node import SYMBOLIC, Kind, Node, mode
 from fusile._graph.sources import DATA, IOTA, scalar
 from fusile._runtime.evaluation import from_array, to_array
+from fusile._tensor.functions.callers import caller, is_shuffling
 from fusile._tensor.operands import as_node, assign, fit_number, fitted
 from fusile._tensor.storage import (
     TensorBase,
@@ -195,9 +196,13 @@ def setitem(tensor: Tensor, key: Any, value: Any) -> None:
     items, advanced = _parse(key, tensor.ndim)
     if not advanced:
         view = _view(tensor, items)
-        # `x[i] += v` has already written through the view that it now assigns to itself.
-        if not (isinstance(value, TensorBase) and _same_view(value, view)):
-            assign("setitem", view, as_node("setitem", value, tensor.dtype))
+        if isinstance(value, TensorBase) and value._base is view._base:
+            if is_shuffling(caller(1)):
+                message = "swapping views would lose elements; write x = fs.random.permutation(x)"
+                raise error(TypeError, "shuffle", message)
+            if value._view == view._view:  # `x[i] += v` has already written through the view
+                return
+        assign("setitem", view, as_node("setitem", value, tensor.dtype))
         return
     node = as_node("setitem", value, tensor.dtype)
     if _write_masked(tensor, items, node):
@@ -224,10 +229,6 @@ def _write_element(tensor: Tensor, key: Any, number: float) -> bool:
         return False
     node.buffer.set_item(offset, node.dtype, fit_number("setitem", number, node.dtype))
     return True
-
-
-def _same_view(a: TensorBase, b: TensorBase) -> bool:
-    return a._base is b._base and a._view == b._view
 
 
 def _write_masked(tensor: Tensor, items: list[Any], value: Node) -> bool:

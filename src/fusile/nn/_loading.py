@@ -11,6 +11,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import INEXACT
 from fusile._base.errors import error
+from fusile._tensor.functions.escapes import check_copy
 from fusile.nn._hooks import AFTER_LOAD
 from fusile.nn._parameter import Parameter, Uninitialized
 
@@ -30,6 +31,9 @@ def load_state(root: Module, saved: Any, strict: bool, assign: bool) -> Incompat
     op = "load_state_dict"
     if not isinstance(saved, Mapping):
         raise error(TypeError, op, f"expected a dictionary, got {type(saved).__name__}")
+    for value in saved.values():
+        if isinstance(value, Tensor):
+            check_copy(op, value)
     metadata = getattr(saved, "_metadata", {})
     keys = IncompatibleKeys([], [])
     problems: list[str] = []

@@ -43,6 +43,7 @@ def gumbel_softmax(
     """A smooth sample from `softmax(logits)`, which tends to a one-hot one as `tau` tends to 0.
 
     With `hard` it is one-hot, and has the gradient of the smooth sample. `eps` has no effect.
+    Logits that are all -inf give zeros, as in `softmax`.
     """
     logits = floats("gumbel_softmax", logits)
     x, axis = widened(logits), as_axis("gumbel_softmax", dim, logits.ndim)
@@ -50,7 +51,7 @@ def gumbel_softmax(
     sample = fs.softmax((x - fs.log(-fs.log(unit))) / tau, axis)
     if hard:
         classes = fs.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
-        chosen = classes == fs.argmax(sample, axis, keepdims=True)
+        chosen = (classes == fs.argmax(sample, axis, keepdims=True)) & (sample > 0)
         sample = chosen + (sample - fs.stop_gradient(sample))
     return narrowed(sample, logits)
 

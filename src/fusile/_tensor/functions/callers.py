@@ -7,14 +7,22 @@ from __future__ import annotations
 
 import dis
 import itertools
+import random
 import sys
 import traceback
+from collections.abc import Iterator
 from functools import lru_cache
 
 from fusile._base.errors import Site
 
 _SITES_REMEMBERED = 1024
+_ARRAY_LIBRARIES = ("fusile.", "numpy.", "scipy.")
 _ONLOOKERS = ("matplotlib.", "mpl_toolkits.", "seaborn.", "numpy.testing.")
+# These convert their operands and compute on them, with no hook by which a tensor could step in.
+_CALCULATORS = (
+    *("scipy.", "numpy.ma.", "numpy.polynomial.", "numpy.lib._function_base_impl.vectorize."),
+    *("numpy.lib._index_tricks_impl.", "numpy._core.numeric.full"),
+)
 
 
 def caller(depth: int) -> Site:
@@ -23,15 +31,24 @@ def caller(depth: int) -> Site:
     return frame.f_code, frame.f_lasti
 
 
+def _callers() -> Iterator[str]:
+    """The full names of the functions on the stack, up to the first outside an array library."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        yield (name := f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}")
+        if not name.startswith(_ARRAY_LIBRARIES):
+            return
+
+
 def is_onlooker() -> bool:
     """Whether the call comes, perhaps through NumPy, from a library that only plots or checks."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        module = frame.f_globals.get("__name__", "")
-        if module.startswith(_ONLOOKERS):
-            return True
-        if not module.startswith(("fusile.", "numpy.")):
-            break
-    return False
+    return any(name.startswith(_ONLOOKERS) for name in _callers())
+
+
+def is_calculator() -> bool:
+    """Whether the call comes from a formula in SciPy or NumPy. A minimiser only reads a loss."""
+    names = list(_callers())
+    is_minimiser = any(name.startswith("scipy.optimize.") for name in names)
+    return not is_minimiser and any(name.startswith(_CALCULATORS) for name in names)
 
 
 def _instructions(site: Site) -> list[dis.Instruction]:
@@ -59,3 +76,12 @@ def is_formatting(site: Site) -> bool:
     """Whether it is in the middle of `text % values`."""
     running = _instructions(site)[0]
     return running.opname == "BINARY_OP" and running.argrepr in ("%", "%=")
+
+
+@lru_cache(_SITES_REMEMBERED)
+def is_shuffling(site: Site) -> bool:
+    """Whether it is in Python's `shuffle`, or is a call of NumPy's, which has no frame."""
+    code = site[0]
+    if code is random.Random.shuffle.__code__:
+        return True
+    return "shuffle" in code.co_names and "CALL" in _instructions(site)[0].opname

@@ -21,7 +21,7 @@ from fusile._tensor.functions.arguments import Operand, placed
 from fusile._tensor.functions.callers import caller, is_formatting
 from fusile._tensor.functions.creation import chosen, empty
 from fusile._tensor.functions.data_types import API_VERSIONS
-from fusile._tensor.functions.escapes import check_conversion
+from fusile._tensor.functions.escapes import check_conversion, check_copy
 from fusile._tensor.indexing import getitem
 from fusile._tensor.operands import as_node, number_kind
 from fusile._tensor.storage import TensorBase, device_of, hold, read, shared_array, values_of, wrap
@@ -34,7 +34,8 @@ _DLPACK_CPU = (1, 0)
 
 def initialise(self: Tensor, data: Operand, dtype: Any = None, requires_grad: bool = False) -> None:
     """A copy of `data` that has no history."""
-    hold(gradients.plain(as_node("Tensor", data, chosen("Tensor", dtype))), self)
+    check_copy(type(self).__name__, node := as_node("Tensor", data, chosen("Tensor", dtype)))
+    hold(gradients.plain(node), self)
     if requires_grad:
         gradients.set_requires_grad(self, True)
 
@@ -67,6 +68,7 @@ def numpy(self: Tensor, *, copy: bool = True) -> Any:
 
     `np.asarray` gives a read-only array without copying.
     """
+    check_conversion("numpy", self)
     return values_of(self).copy() if copy else shared_array(self)
 
 
@@ -146,7 +148,7 @@ def describe(self: Tensor) -> str:
 
 
 def formatted(self: Tensor, spec: str) -> str:
-    if not spec or read(self).flags & SYMBOLIC:
+    if (self.shape and not spec) or read(self).flags & SYMBOLIC:
         return str(self)
     return format(_only_element("format", self, TypeError), spec)
 
@@ -175,13 +177,15 @@ def to_dlpack(
     dl_device: Any = None,
     copy: bool | None = None,
 ) -> Any:
-    """The consumer shares the tensor's elements, unless `copy`."""
+    """The consumer shares the tensor's elements, unless `copy`. A GPU's need `copy=False`."""
     check_conversion("dlpack", self)
     if device_of(self) is not CPU and (dl_device is None or tuple(dl_device) != _DLPACK_CPU):
         from fusile._backends.cuda.dlpack import export
 
         evaluate([node := read(self)])
-        buffer = gpu(device_of(self)).copy_of(node.buffer, node.nbytes) if copy else node.buffer
+        buffer = node.buffer
+        if copy is not False:
+            buffer = gpu(device_of(self)).copy_of(buffer, node.nbytes)
         return export(buffer, node.shape, node.dtype)
     array = numpy(self, copy=bool(copy))
     if copy is None and (not array.flags.writeable or min(array.strides, default=0) < 0):
@@ -209,7 +213,7 @@ def set_state(self: Tensor, state: tuple[Any, bool, dict[str, Any]]) -> None:
 def shallow_copy(self: Tensor) -> Tensor:
     """Like a pickled copy, it is a leaf of the same class, unless `grad` is differentiating it."""
     twin = object.__new__(type(self))
-    set_state(twin, (self, gradients.requires_grad(self), getattr(self, "__dict__", {})))
+    set_state(twin, (self.detach(), gradients.requires_grad(self), getattr(self, "__dict__", {})))
     if (node := read(self)).flags & mode.watching & mode.recording:
         hold(node, twin)
     return twin

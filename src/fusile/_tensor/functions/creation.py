@@ -26,10 +26,11 @@ from fusile._base.dtypes import (
 from fusile._base.errors import error
 from fusile._graph.elementwise import EQUAL, FLOOR, cast, where
 from fusile._graph.movement import expand, reshape
-from fusile._graph.node import Node, Shape
+from fusile._graph.node import TRACKED, Node, Shape, mode
 from fusile._graph.sources import DATA, data, iota, literal, scalar
 from fusile._runtime.devices import gpu, opened
 from fusile._tensor.functions.arguments import Function, Operand, named, placed
+from fusile._tensor.functions.escapes import check_copy, would_lose
 from fusile._tensor.gradients import plain, set_requires_grad
 from fusile._tensor.live import plain as pinned
 from fusile._tensor.operands import as_int, as_node, as_shape, fit_number, fitted, number_kind
@@ -95,12 +96,15 @@ def tensor(
     data: Operand, dtype: Any = None, *, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
     """A copy of `data` that has no history."""
-    node = plain(as_node("tensor", data, chosen("tensor", dtype)))
-    return created("tensor", node, device, requires_grad)
+    check_copy("tensor", node := as_node("tensor", data, chosen("tensor", dtype)))
+    return created("tensor", plain(node), device, requires_grad)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor that shares another library's elements, unless `copy` or they are read-only."""
+    """A tensor that shares another library's elements, unless `copy` or they are read-only.
+
+    A GPU's are shared only with `copy=False`, since a write to them cannot be noticed.
+    """
     if isinstance(x, TensorBase):
         return asarray(x, device=device, copy=copy)
     if not hasattr(x, "__dlpack__"):
@@ -110,7 +114,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
 
         buffer, shape, dtype = borrow(x)
         node = data(buffer, shape, dtype, buffer.device)
-        if copy:
+        if copy is not False:
             node.buffer = gpu(buffer.device).copy_of(buffer, node.nbytes)
         return created("from_dlpack", node, device, False)
     array = dlpack.to_numpy(x)
@@ -194,6 +198,9 @@ def full_like(
 def _bound(value: Any) -> Any:
     """A Python number: the length of a range depends on it, so it cannot stay lazy."""
     value = pinned(value)
+    if isinstance(value, TensorBase) and would_lose(value, TRACKED | mode.watching):
+        message = "its bounds get no gradient; write start + step * fs.arange(n), or detach() them"
+        raise error(TypeError, "arange", message)
     if isinstance(value, TensorBase | np.ndarray | np.generic) and value.shape == ():
         value = np.asarray(value).item()
     is_real = number_kind(value) not in (None, complex)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from fusile._base.errors import error
 from fusile._graph.node import TRACKED, Node, mode
-from fusile._tensor.functions.callers import is_onlooker
-from fusile._tensor.storage import TensorBase, read
+from fusile._tensor.functions.callers import is_calculator, is_onlooker
+from fusile._tensor.storage import TensorBase, base_of, read
 
 
 class _Rule(threading.local):
@@ -31,10 +32,13 @@ def covered_by_rule() -> Iterator[list[Node]]:
         _rule.escaped, _rule.covered = before
 
 
-def would_lose(x: TensorBase, flags: int) -> bool:
+def would_lose(x: TensorBase | Node, flags: int) -> bool:
     """Whether taking the values of `x` would cut off one of the gradients that `flags` mark."""
     flags &= mode.recording
-    if not flags or not (node := read(x)).flags & flags or is_onlooker():
+    if not flags:
+        return False
+    node = read(x) if isinstance(x, TensorBase) else x
+    if not node.flags & flags or is_onlooker():
         return False
     if node.flags & flags & ~_rule.covered:
         return True
@@ -43,11 +47,24 @@ def would_lose(x: TensorBase, flags: int) -> bool:
     return False
 
 
-def check_conversion(op: str, x: TensorBase) -> None:
-    """Only inside `grad` and its kin: elsewhere `float(loss)` and `np.asarray(w)` are logging."""
-    if mode.watching and would_lose(x, mode.watching):
+def check_conversion(op: str, x: Any) -> None:
+    """Outside `grad` and its kin, the user's own `float(loss)` and `np.asarray(w)` are logging."""
+    flags = mode.watching
+    if base_of(x)._node.flags & mode.recording & TRACKED and is_calculator():
+        flags |= TRACKED
+    if would_lose(x, flags):
         message = (
             "this tensor is being differentiated, and would lose its gradient in NumPy, SciPy or "
             "math; use fusile's functions or fs.custom_vjp, or item() or detach() for its value"
+        )
+        raise error(TypeError, op, message)
+
+
+def check_copy(op: str, x: TensorBase | Node) -> None:
+    """For an op that takes values without their history, which inside `grad` must be asked for."""
+    if would_lose(x, mode.watching):
+        message = (
+            "it drops the history of a tensor that is being differentiated; use fs.asarray, "
+            "fs.stack or nn.functional to keep the gradient, or detach() to do without"
         )
         raise error(TypeError, op, message)

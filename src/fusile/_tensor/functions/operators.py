@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from fusile._base.dtypes import float32, float64
-from fusile._graph.elementwise import Map, broadcast_shapes
+from fusile._base.dtypes import INTEGERS, float32, float64
+from fusile._graph.elementwise import MULTIPLY, Map, broadcast_shapes
 from fusile._graph.node import Node
 from fusile._graph.sources import SCALAR
 from fusile._tensor.functions import elementwise, statistics
@@ -64,7 +64,21 @@ def arithmetic(function: Function, op: Map) -> tuple[Operator, Operator, Operato
 
         return method
 
-    return form(forward(function), False), form(reflected(function), True), in_place(function)
+    left, right = forward(function), reflected(function)
+    if op is MULTIPLY:
+        left, right = _or_repetition(left), _or_repetition(right)
+    return form(left, False), form(right, True), in_place(function)
+
+
+def _or_repetition(multiply: Operator) -> Operator:
+    """`[pad] * count` repeats the list, as it does for NumPy's and PyTorch's integers."""
+
+    def method(self: Tensor, other: Any) -> Any:
+        if isinstance(other, list | tuple) and not self.shape and self.dtype in INTEGERS:
+            return NotImplemented
+        return multiply(self, other)
+
+    return method
 
 
 def divide_with_remainder(a: Any, b: Any) -> tuple[Tensor, Tensor]:

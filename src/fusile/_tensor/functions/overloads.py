@@ -69,24 +69,26 @@ def overloaded(
     names: str,
     form: Callable[..., Any] | None = None,
     when: Callable[..., bool] | None = None,
-    name: str | None = None,
 ) -> Callable[..., _T]:
     """`function`, which also takes PyTorch's parameters, such as "input dim * dtype".
 
-    A call is PyTorch's if `function` has no place for its arguments, or if `when` holds of the
-    positional ones. It goes to `form`, where PyTorch means something else by it.
+    A call is PyTorch's if `function` has no place for its arguments, or if `when` holds of
+    them. It goes to `form`, where PyTorch means something else by it.
     """
-    op, own = name or function.__name__, Parameters(function)
+    op, own = function.__name__, Parameters(function)
     is_own, most = own.keywords.issuperset, own.most
     pytorch = _translated(op, names, form or function)
 
     def either(*args: Any, **options: Any) -> _T:
-        if (options and not is_own(options)) or len(args) > most or (when and when(*args)):
+        if (
+            (options and not is_own(options))
+            or len(args) > most
+            or (when and when(*args, **options))
+        ):
             return pytorch(args, options)
         return function(*args, **options)
 
     functools.update_wrapper(either, function)
-    either.__name__ = either.__qualname__ = op
     spelling = f"PyTorch's `{op}({', '.join(names.split())})` works too"
     meaning = f": {form.__doc__[0].lower()}{form.__doc__[1:]}" if form and form.__doc__ else "."
     either.__doc__ = f"{inspect.getdoc(function)}\n\n{spelling}{meaning}"

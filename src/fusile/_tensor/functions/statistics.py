@@ -8,7 +8,18 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from fusile._base.dtypes import INEXACT, UNSIGNED, DType, bool_, canonical, int64, real_type, uint64
+from fusile._base.dtypes import (
+    INEXACT,
+    UNSIGNED,
+    DType,
+    bool_,
+    canonical,
+    float32,
+    float64,
+    int64,
+    real_type,
+    uint64,
+)
 from fusile._base.errors import error
 from fusile._graph.elementwise import (
     EQUAL,
@@ -133,6 +144,8 @@ sum = _accumulation("sum", SUM, "The sum over some axes, or over all.")
 prod = _accumulation("prod", PROD, "The product over some axes, or over all.")
 max = _reduction("max", MAX, "The largest element. NaN wins, and ties share the gradient.", True)
 min = _reduction("min", MIN, "The smallest element. NaN wins, and ties share the gradient.", True)
+amax = _reduction("amax", MAX, "`max`, which gives only the values with `dim` too.", True)
+amin = _reduction("amin", MIN, "`min`, which gives only the values with `dim` too.", True)
 argmax = _reduction(
     "argmax", lambda x, axes: first_extreme(MAX, x, axes), "Where the first maximum is.", True
 )
@@ -149,7 +162,9 @@ logsumexp = _reduction("logsumexp", _logsumexp, "`log(sum(exp(x)))`, without ove
 
 def _averaged(op: str, x: Operand, dtype: Any) -> tuple[Node, DType]:
     """The operand of a mean as it is computed, and the dtype of the result."""
-    node = as_floats(op, x) if dtype is None else as_node(op, x, canonical(dtype, op))
+    node = as_node(op, x, None if dtype is None else canonical(dtype, op))
+    if dtype is None and node.dtype not in INEXACT:  # float32 would round counts and timestamps
+        return cast(node, float64 if node.dtype.itemsize > 2 else float32), float32
     if node.dtype not in INEXACT:
         raise error(TypeError, op, f"dtype must be a float type, got {node.dtype}")
     return widened(node), node.dtype
