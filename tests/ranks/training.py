@@ -28,6 +28,7 @@ def stepper(model, loss_of):
         optimizer.zero_grad()
         loss = loss_of(x, labels)
         loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         return loss.detach()
 
@@ -156,6 +157,29 @@ def check_head():
 
 def check_head_under_jit():
     assert sharded_head(fs.jit, max_batch=3) == 1
+
+
+def check_whole_model_norms():
+    def built(head):
+        fs.manual_seed(1)
+        return nn.ModuleList([nn.Linear(5, 6), head(6, 11)])
+
+    single, model = built(fs.recipes.AngularMarginSoftmax), built(dist.ShardedAngularMarginSoftmax)
+    parallel, (x, labels) = dist.DistributedDataParallel(model), batches(11)[0]
+
+    def clipped(net, x, labels, order):
+        net.zero_grad()
+        penalty = nn.utils.parameters_to_vector(net.parameters()).norm()
+        (net[1](net[0](x), labels) + penalty).backward()
+        return nn.utils.clip_grad_norm_(net.parameters(), 0.1, order)
+
+    for order in (2, 3, fs.inf):
+        close(clipped(model, own(x), own(labels), order), clipped(single, x, labels, order))
+        close(model[0].weight.grad, single[0].weight.grad)
+        close(model[1].weight.grad, own(single[1].weight.grad))
+    for net in (single, parallel):
+        nn.utils.vector_to_parameters(fs.arange(102.0), net.parameters())
+    close(model[1].weight, own(single[1].weight))
 
 
 def check_loader():

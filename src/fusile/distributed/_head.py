@@ -5,8 +5,6 @@ from __future__ import annotations
 import fusile as fs
 from fusile import Tensor, nn
 from fusile._base.errors import error
-from fusile._graph.sources import redirect
-from fusile._tensor.storage import read, wrap
 from fusile.distributed._collectives import all_gather, all_reduce
 from fusile.distributed._job import rank, shares, size
 from fusile.distributed._parallel import Shard
@@ -54,7 +52,7 @@ class ShardedAngularMarginSoftmax(nn.Module):
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
         x, labels = self._from_all_ranks(directions(x), indices(_OP, labels, self.num_classes))
         # Every rank's loss is the whole loss, and each adds to this gradient.
-        weight = wrap(redirect(read(self.weight), read(self.weight) / size()))
+        weight = self.weight.averaged()
         place, count = labels - self.classes.start, len(self.classes)
         is_here = (place >= 0) & (place < count)
         own = directions(weight[fs.where(is_here, place, 0)])

@@ -16,17 +16,34 @@ from fusile._graph.elementwise import cast
 from fusile._graph.indexing import concat, narrow
 from fusile._graph.movement import reshape
 from fusile._graph.node import Node, mode
+from fusile._graph.sources import redirect
 from fusile._runtime.evaluation import evaluate
 from fusile._tensor.backward import Sequel
-from fusile._tensor.storage import read, write
+from fusile._tensor.storage import read, wrap, write
 from fusile.distributed import _exchanges
-from fusile.distributed._job import size
+from fusile.distributed._collectives import all_gather, all_reduce
+from fusile.distributed._job import rank, shares, size
+from fusile.nn._parameter import Partial
 
 _OP = "DistributedDataParallel"
 
 
-class Shard(nn.Parameter):
+class Shard(Partial):
     """This rank's rows of a parameter that is divided among the ranks."""
+
+    def averaged(self) -> Tensor:
+        """The same values. Their gradient is that of the mean of the ranks' losses, not the sum."""
+        return wrap(redirect(read(self), read(self) / size()))
+
+    def combined(self, value: Tensor, op: str) -> Tensor:
+        return all_reduce(value, op)
+
+    def whole(self) -> Tensor:
+        return all_gather(self.averaged())
+
+    def own_rows(self, whole: Tensor) -> Tensor:
+        rows = shares(len(whole))[rank()]
+        return whole[rows.start : rows.stop]
 
 
 class DistributedDataParallel(nn.Module):

@@ -19,6 +19,22 @@ class Parameter(Tensor):
         return f"Parameter containing:\n{Tensor.__repr__(self)}"
 
 
+class Partial(Parameter):
+    """Some rows of a parameter, whose other rows are in other processes. They all call together."""
+
+    def combined(self, value: Tensor, op: str) -> Tensor:
+        """The "sum" or the "max" of the `value` that each process found from its rows."""
+        raise NotImplementedError
+
+    def whole(self) -> Tensor:
+        """All the rows."""
+        raise NotImplementedError
+
+    def own_rows(self, whole: Tensor) -> Tensor:
+        """The rows of `whole` that stand for this part."""
+        raise NotImplementedError
+
+
 class Buffer(Tensor):
     """A copy of `data` that a module lists among its buffers once it is an attribute."""
 
