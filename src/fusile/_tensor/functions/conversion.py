@@ -213,7 +213,8 @@ def set_state(self: Tensor, state: tuple[Any, bool, dict[str, Any]]) -> None:
 def shallow_copy(self: Tensor) -> Tensor:
     """Like a pickled copy, it is a leaf of the same class, unless `grad` is differentiating it."""
     twin = object.__new__(type(self))
-    set_state(twin, (self.detach(), gradients.requires_grad(self), getattr(self, "__dict__", {})))
+    values = hold(gradients.plain(read(self)))
+    set_state(twin, (values, gradients.requires_grad(self), getattr(self, "__dict__", {})))
     if (node := read(self)).flags & mode.watching & mode.recording:
         hold(node, twin)
     return twin
