@@ -1,7 +1,8 @@
 """Random programs of ops, views, writes, reads, gradients, `jit` and `vmap`, beside NumPy.
 
-    python tests/fuzz.py FIRST LAST
+    python tests/fuzz.py FIRST LAST [--stateful]
 
+With `--stateful`, they are the programs of `stateful_programs.py`, beside themselves without `jit`.
 Each seed from FIRST up to LAST makes one program, which runs on the reference back end and then
 compiled, where its kernels are checked for races too. It prints the seeds that fail, and
 `--verbose` their tracebacks.
@@ -16,6 +17,7 @@ from unittest.mock import patch
 
 import numpy as np
 import random_programs as programs
+import stateful_programs
 from numpy.testing import assert_allclose, assert_array_equal
 from races import forbidding_races
 
@@ -226,16 +228,22 @@ def check(seed, backend):
         function(kind, rng, kind.inputs(rng, seed))
 
 
+def check_stateful(seed, backend):
+    with patch.object(settings, "backend", backend):
+        return stateful_programs.check(seed)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int)
+    parser.add_argument("--stateful", action="store_true")
     parser.add_argument("--verbose", action="store_true")
     options, failures = parser.parse_args(), 0
     for seed in range(options.first, options.last):
         for backend in "reference", "cpu":
             try:
-                check(seed, backend)
+                (check_stateful if options.stateful else check)(seed, backend)
             except Exception as failure:
                 failures += 1
                 brief = f"{type(failure).__name__}: {' '.join(str(failure).split())[:150]}"

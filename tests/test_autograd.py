@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from replays import replayed
 
 import fusile as fs
 
@@ -121,7 +122,7 @@ def test_transforms_see_inside_a_registered_class():
             self.tensor, self.label = tensor, label
 
     fs.register_pytree_node(Box, lambda b: ([b.tensor], b.label), lambda k, xs: Box(xs[0], k))
-    doubled = fs.jit(lambda box: Box(2 * box.tensor, box.label + "!"))
+    doubled = replayed(lambda box: Box(2 * box.tensor, box.label + "!"))
     for k in 1, 2:
         result = doubled(Box(fs.full(1, k), "a"))
         assert (result.tensor.tolist(), result.label) == ([2 * k], "a!")

@@ -209,3 +209,19 @@ def test_padding_nothing_keeps_the_history():
     x = fs.zeros((0, 2), requires_grad=True)
     fs.pad(x, [(1, 0), (1, 1)], constant_values=1).sum().backward()
     assert x.grad.shape == (0, 2)
+
+
+def test_no_grad_holds_while_a_decorated_generator_runs_and_not_between():
+    x = fs.ones(2, requires_grad=True)
+
+    @fs.no_grad()
+    def generate(factor):
+        while factor:
+            factor = yield x * factor
+        return (x + 1).requires_grad
+
+    steps = generate(2)
+    assert not next(steps).requires_grad and fs.is_grad_enabled()
+    assert steps.send(3).tolist() == [3, 3]
+    with pytest.raises(StopIteration, match="False"):
+        steps.send(0)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from op_samples import Sample
 from op_table import OPS
+from replays import replayed
 
 import fusile as fs
 from fusile._base import settings
@@ -18,7 +19,7 @@ REFUSED = """
     ceil floor trunc sigmoid softplus erf relu signbit floor_divide remainder maximum minimum atan2
     hypot copysign nextafter logaddexp less less_equal greater greater_equal clip max min argmax
     amax amin argmin astype logsumexp softmax log_softmax erfc lgamma digamma
-""".split()  # noqa: SIM905
+""".split()
 # The phase of each vector is arbitrary, so they are tested apart.
 UP_TO_PHASE = ["linalg.eig", "linalg.eigh", "linalg.svd"]
 
@@ -172,7 +173,7 @@ def test_compiled_programs():
     slope = fs.grad(lambda z, x: (mixed(fs, z, x) ** 2).sum())
     leaf = fs.asarray(z, requires_grad=True)
     (mixed(fs, leaf, fs.asarray(signal)) ** 2).sum().backward()
-    close(fs.jit(slope)(z, signal), np.conj(leaf.grad))  # JAX's convention, and PyTorch's
+    close(replayed(slope)(z, signal), np.conj(leaf.grad))  # JAX's convention, and PyTorch's
 
 
 def test_a_complex_carry_in_scan():

@@ -26,7 +26,7 @@ from fusile._runtime import evaluation, plans
 pytestmark = pytest.mark.usefixtures("bytecode")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or file modes")
 X = np.linspace(-1, 1, 64 * 50).reshape(64, 50)
-UNARY = "abs ceil cos exp expm1 floor log log1p negative sign sin sqrt square tanh".split()  # noqa: SIM905
+UNARY = "abs ceil cos exp expm1 floor log log1p negative sign sin sqrt square tanh".split()
 WANTED = np.tanh(X).sum(1)
 
 

@@ -3,12 +3,15 @@
 import copy
 import gc
 import math
+import sys
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from replays import traces
 
 import fusile as fs
 from fusile import nn
@@ -17,37 +20,51 @@ from fusile._base import settings
 pytestmark = pytest.mark.usefixtures("backend")
 
 
-def counted(function):
-    """The jitted function, with a list that grows each time its Python runs."""
-    runs = []
-    return fs.jit(lambda *args, **kwargs: runs.append(1) or function(*args, **kwargs)), runs
-
-
 def test_numbers_are_live_and_shapes_are_not():
-    function, runs = counted(lambda x, k, by: {"y": x * (k + 1) / by**2, "k": 2 * k})
+    function = fs.jit(lambda x, k, by: {"y": x * (k + 1) / by**2, "k": 2 * k})
     for n, k, by in [(2, 1, 2.0), (2, 5, 0.5), (3, 5, 0.5), (2, -1, 4.0)]:
         result = function(fs.ones(n), k, by=by)
         assert (result["y"].tolist(), result["k"]) == ([(k + 1) / by**2] * n, 2 * k)
-    assert len(runs) == 2
+    assert traces(function) == 2
 
 
 def test_a_number_that_python_uses_is_guarded():
-    function, runs = counted(lambda x, k, n: x[:n] * (math.log(k) if k > 1 else k))
+    function = fs.jit(lambda x, k, n: x[:n] * (math.log(k) if k > 1 else k))
     for k, n in [(0.5, 1), (0.25, 1), (2.0, 1), (3.0, 1), (0.125, 2), (2.0, 1)]:
         assert_allclose(function(fs.ones(2), k, n), [math.log(k) if k > 1 else k] * n, 1e-6)
-    assert len(runs) == 4
+    assert traces(function) == 3
 
 
-def test_a_branch_on_data_is_an_error_that_changes_nothing():
+def test_a_branch_on_data_runs_as_plain_code_and_says_why():
     total = fs.zeros(())
 
+    @fs.jit
     def function(x):
         total.add_(1)
         return x if x > 0 else -x
 
-    with pytest.raises(fs.TraceError, match=r"test_jit\.py"):
-        fs.jit(function)(fs.ones(()))
-    assert float(total) == 0
+    assert [float(function(fs.asarray(x))) for x in (1.0, -2.0, 3.0)] == [1, 2, 3]
+    info = function.replay_info()
+    assert (float(total), info.replays, info.plain_runs, info.traces) == (3, 0, 3, 1)
+    assert "a tensor's value" in info.why_plain and "test_jit.py" in info.why_plain
+
+
+def test_a_branch_that_is_seldom_taken_leaves_the_other_calls_replayed(capsys):
+    @fs.jit
+    def function(x, k):
+        if k % 5 == 0:
+            print(x.item())
+        return x + k
+
+    assert [float(function(fs.ones(()), k)) for k in range(12)] == list(range(1, 13))
+    assert function.replay_info()[:3] == (9, 3, 2)
+    assert capsys.readouterr().out == "1.0\n" * 3
+
+
+def test_traces_that_keep_going_out_of_date_become_rare():
+    function, x = fs.jit(lambda n: x[:n].sum()), fs.ones(200)
+    assert [float(function(n)) for n in range(200)] == list(range(200))
+    assert function.replay_info().traces <= 12 and "out of date" in function.replay_info().why_plain
 
 
 def test_results_alias_what_they_would_without_jit():
@@ -97,15 +114,28 @@ def test_random_numbers_go_on_from_call_to_call():
 
 def test_a_result_can_be_differentiated():
     layer = nn.Linear(2, 1)
-    function, runs = counted(layer)
+    function = fs.jit(layer)
     for k in range(3):
         function(fs.full((1, 2), float(k))).sum().backward()
-    assert (layer.weight.grad.tolist(), len(runs)) == ([[3, 3]], 1)
+    assert (layer.weight.grad.tolist(), traces(function)) == ([[3, 3]], 1)
     with fs.no_grad():
         assert not function(fs.ones((1, 2))).requires_grad
     x = fs.ones((1, 2), requires_grad=True)
     function(2 * x).sum().backward()
     assert_allclose(x.grad, 2 * layer.weight.detach())
+
+
+def test_threads_never_draw_the_same_numbers():
+    draw = fs.jit(lambda: fs.random.rand(dtype=fs.float64))
+    ways = [draw, draw, draw, lambda: fs.random.rand(dtype=fs.float64)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(lambda way: [way().item() for _ in range(300)], ways))
+    finally:
+        sys.setswitchinterval(interval)
+    assert len({x for part in found for x in part}) == 1200
 
 
 def test_gradients_collect_on_arguments():
@@ -129,9 +159,10 @@ def test_state_in_plain_python_objects():
     for k in range(1, 5):
         jitted(fs.asarray(float(k)))
     assert (float(state.total), float(state.last), float(log[0])) == (10, 10, 2)
+    assert (len(log), traces(jitted)) == (4, 2)
 
 
-def test_arguments_and_results_that_a_recording_cannot_stand_for():
+def test_arguments_that_change_and_results_in_objects():
     def rebind(nest):
         nest["x"] = nest["x"] + 1
 
@@ -162,7 +193,7 @@ def test_methods_and_modules_made_inside():
     for scale in (3.0, 4.0, 5.0):
         second.scale = scale
         assert [float(module(fs.ones(()))) for module in (first, second)] == [2, scale]
-    assert Scaled.runs == 2
+    assert (Scaled.runs, traces(Scaled.forward)) == (6, 1)
 
 
 def test_a_recording_keeps_no_argument_alive():
@@ -183,5 +214,5 @@ def test_debug_says_why_a_function_is_traced_again(monkeypatch, capsys):
     function(fs.ones(2))
     function(fs.ones((3, 2)))
     said = capsys.readouterr().err
-    assert "again: 'training' changed" in said
-    assert "argument 0 changed from float32[2] to float32[3, 2]" in said
+    assert "again: layer.training changed" in said
+    assert "again: the arguments' shapes" in said

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from replays import replayed
 from scipy.special import log_expit, log_softmax
 from scipy.stats import multivariate_normal
 
@@ -156,7 +157,7 @@ def test_tree_softmax_has_loops_and_so_needs_a_rule():
     paths = np.array([[1, 0], [-1, 1], [-1, -1]])[words]
     expected = -(log_expit(paths * (x @ w.T)) * abs(paths)).sum(1)
     assert_allclose(tree_in_c(x, w, words, *tree), expected)
-    assert_allclose(fs.jit(tree_in_python)(x, w, words, *tree, np.arange(200)), expected)
+    assert_allclose(replayed(tree_in_python)(x, w, words, *tree, np.arange(200)), expected)
 
     def loss(x):
         return tree_in_c(x, w, words, *tree)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from replays import traces
 from scipy import stats
 
 import fusile as fs
@@ -43,12 +44,12 @@ def test_dropout_keeps_the_mean_and_drops_whole_channels(layer, shape):
 
 
 def test_dropout_under_jit_draws_afresh_and_follows_its_chance():
-    layer, traces = nn.Dropout(0.5), []
-    run = fs.jit(lambda x: traces.append(None) or layer(x))
+    layer = nn.Dropout(0.5)
+    run = fs.jit(layer)
     assert not fs.array_equal(run(fs.ones(64)), run(fs.ones(64)))
     layer.p = 0.75
     assert run(fs.ones(64)).max() == 4
-    assert len(traces) == 1
+    assert traces(run) == 1
 
 
 def test_alpha_dropout_keeps_the_mean_and_the_variance():

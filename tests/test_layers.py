@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from layer_table import CASES, IMAGE, KINKS, ROW, TIES, built, label, summary
 from numpy.testing import assert_allclose
+from replays import traces
 
 import fusile as fs
 from fusile import nn
@@ -85,10 +86,9 @@ def test_differentiates_twice(case):
 
 @pytest.mark.parametrize("case", [x for x in CASES if x[1] is not KINKS], ids=label)
 def test_jit_traces_once_and_changes_nothing(case):
-    (layer, inputs), (twin, _), traces = build(case), build(case), []
+    (layer, inputs), (twin, _) = build(case), build(case)
 
     def step(layer, *inputs):
-        traces.append(layer)
         output = first(layer(*inputs))
         if isinstance(layer, nn.Module) and output.requires_grad:
             layer.zero_grad()
@@ -100,7 +100,7 @@ def test_jit_traces_once_and_changes_nothing(case):
     for _ in range(3):
         for found, expected in zip(fast(*inputs), step(layer, *inputs), strict=True):
             assert_allclose(found, expected, rtol=1e-12, atol=1e-12)
-    assert traces.count(twin) == 1
+    assert traces(fast) == 1
 
 
 @pytest.mark.parametrize("case", [x for x in SMOOTH if x[1] is ROW or x[1] is IMAGE], ids=label)

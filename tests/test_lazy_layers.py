@@ -100,7 +100,7 @@ def test_a_subclass_keeps_its_methods():
         (lambda layer: layer.state_dict(), RuntimeError, "call the model once"),
         (lambda layer: nn.init.zeros_(layer.weight), RuntimeError, "call the model once"),
         (lambda layer: layer.weight.numel(), RuntimeError, "call the model once"),
-        (lambda layer: fs.jit(layer)(fs.ones((2, 3))), fs.TraceError, "call the model once"),
+        (lambda layer: fs.vmap(layer)(fs.ones((1, 2, 3))), fs.TraceError, "call the model once"),
         (lambda layer: layer(fs.ones((3, 3))), ValueError, "into 2 groups"),
         (lambda layer: layer(fs.ones(2)), ValueError, "dimensions"),
     ],

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import twin_programs as twins
 from numpy.testing import assert_allclose, assert_array_equal
+from replays import replayed, traces
 
 import fusile as fs
 from fusile import nn
@@ -56,7 +57,7 @@ PAIRWISE = {
 def test_differentiates_twice_and_runs_under_transforms(name):
     loss, (x, y) = PAIRWISE[name], fs.random.uniform(0.1, 0.9, (2, 2, 3), dtype=fs.float64)
     assert fs.gradcheck(loss, x, y, order=2)
-    both = fs.jit(fs.vmap(loss))(fs.stack([x, y]), fs.stack([y, x]))
+    both = replayed(fs.vmap(loss))(fs.stack([x, y]), fs.stack([y, x]))
     assert_allclose(both, [loss(x, y).item(), loss(y, x).item()], rtol=1e-12)
 
 
@@ -131,15 +132,15 @@ def test_ctc_ignores_padding_and_impossible_targets_have_no_gradient():
 
 
 def test_ctc_takes_new_lengths_without_a_new_trace():
-    scores, targets, traces = fs.random.randn(4, 2, 4), fs.tensor([1, 2, 3, 1, 2, 3]), []
+    scores, targets = fs.random.randn(4, 2, 4), fs.tensor([1, 2, 3, 1, 2, 3])
 
     def loss(*lengths):
         return F.ctc_loss(scores, targets, *lengths, reduction="none")
 
-    fast = fs.jit(lambda *lengths: traces.append(1) or loss(*lengths))
+    fast = fs.jit(loss)
     for lengths in fs.tensor([[[4, 3], [3, 3]], [[2, 4], [2, 4]], [[4, 4], [5, 1]]]):
         assert_allclose(fast(*lengths), loss(*lengths), rtol=1e-6)
-    assert len(traces) == 1
+    assert traces(fast) == 1
     with pytest.raises(IndexError):
         fast(fs.tensor([4, -1]), fs.tensor([3, 3])).tolist()
 

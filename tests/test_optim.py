@@ -156,7 +156,7 @@ def test_half_parameters_follow_the_path_of_float64(name, dtype):
     start, slope = fs.tensor([0.05, 0.05, 1, 1], dtype), fs.tensor([0, 2e-4, 0.1, 300], dtype)
     ends = []
     for kind in dtype, fs.float64:
-        x = nn.Parameter(start.to(kind))
+        x = nn.Parameter(start.to(kind).clone())
         optimizer = getattr(optim, name)([x], lr=2e-4)
         for _ in range(30):
             x.grad = slope.to(kind)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from replays import replayed
 from scipy import special, stats
 from scipy.spatial.distance import cdist
 
@@ -448,4 +449,4 @@ def test_float64(name, monkeypatch):
 def test_extreme_float32_under_jit(name, monkeypatch):
     compiled = ("crf", "hierarchical", "discretised_0.4", "mixture_True", "nt_xent", "matching")
     monkeypatch.setattr(settings, "backend", "cpu" if name in compiled else "reference")
-    compare(name, fs.float32, 1e-4, extreme=True, transform=fs.jit)
+    compare(name, fs.float32, 1e-4, extreme=True, transform=replayed)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from replays import replayed
 from scipy import special, stats
 from scipy.spatial.distance import cdist
 
@@ -198,7 +199,7 @@ def test_non_max_suppression(rng, kinds):
             kept.append(k)
     suppress = partial(recipes.non_max_suppression, classes=classes if kinds > 1 else None)
     assert suppress(boxes, scores, 0.25).tolist() == kept
-    padded = fs.jit(partial(suppress, limit=45))(boxes, scores, 0.25)
+    padded = replayed(partial(suppress, limit=45))(boxes, scores, 0.25)
     assert padded.tolist() == kept + [-1] * (45 - len(kept))
     assert recipes.non_max_suppression(boxes[:0], scores[:0]).shape == (0,)
 

@@ -7,6 +7,7 @@ import pickle
 import pytest
 import twin_programs as twins
 from numpy.testing import assert_allclose
+from replays import traces
 
 import fusile as fs
 from fusile import nn, optim
@@ -112,14 +113,13 @@ def test_last_epoch_resumes_at_the_rate_of_an_unbroken_run(call, saved_at):
 
 
 @each_schedule
-def test_one_trace_serves_every_step(program):
+def test_every_step_is_replayed(program):
     def train(transform, inside):
-        (optimizer, scheduler), traces = twins.scheduled(fs, program), []
+        optimizer, scheduler = twins.scheduled(fs, program)
         xs = [group["params"][0] for group in optimizer.param_groups]
 
         @transform
         def step(metric):
-            traces.append(1)
             optimizer.zero_grad()
             fs.square(xs[0] + xs[1] - metric).backward()
             optimizer.step()
@@ -134,14 +134,15 @@ def test_one_trace_serves_every_step(program):
             [x.item() for x in xs],
             twins.settings(optimizer),
             scheduler.state_dict(),
-            len(traces),
+            step,
         )
 
     values, *rest, _ = train(lambda f: f, False)
     for inside in False, True:
-        jitted, *others, traces = train(fs.jit, inside)
+        jitted, *others, step = train(fs.jit, inside)
         assert_allclose(jitted, values, rtol=1e-5)
-        assert (others, traces) == (rest, 1)
+        assert others == rest
+        assert traces(step) <= (8 if inside else 1)  # one for each way through its branches
 
 
 def test_a_subclass_in_plain_python_is_followed_by_jit():
@@ -154,18 +155,17 @@ def test_a_subclass_in_plain_python_is_followed_by_jit():
             rate = 1 / math.sqrt(self.last_epoch) if self.warm else self.last_epoch / 8
             self.optimizer.param_groups[0]["lr"], self._last_lr = rate, [rate]
 
-    scheduler, traces = Noam(sgd()), []
+    scheduler = Noam(sgd())
 
     @fs.jit
     def twice():
-        traces.append(1)
         scheduler.step()
         scheduler.step()
         return scheduler.last_epoch, scheduler.get_last_lr()[0]
 
     seen = [twice() for _ in range(8)]
     assert seen == [(2, 0.25), (4, 0.5)] + [(k, 1 / math.sqrt(k)) for k in range(6, 18, 2)]
-    assert scheduler.warm and len(traces) <= 4
+    assert scheduler.warm and traces(twice) <= 4
 
 
 def test_a_jitted_step_sees_changes_made_between_calls():
@@ -181,13 +181,13 @@ def test_a_jitted_step_sees_changes_made_between_calls():
     assert (scheduler.last_epoch, scheduler.get_last_lr()) == (1, [0.5])
 
 
-def test_a_jitted_step_that_fails_leaves_the_schedule():
+def test_a_jitted_step_that_fails_has_stepped_the_schedule_once():
     scheduler, table = schedules.ExponentialLR(sgd(), 0.5), fs.ones(2)
     step = fs.jit(lambda index: scheduler.step() or table[index])
     step(fs.tensor(1))
     with pytest.raises(IndexError):
         step(fs.tensor(2))
-    assert (scheduler.last_epoch, scheduler.optimizer.param_groups[0]["lr"]) == (1, 0.5)
+    assert (scheduler.last_epoch, scheduler.optimizer.param_groups[0]["lr"]) == (2, 0.25)
 
 
 def test_a_rate_that_is_a_tensor_is_changed_in_place():
@@ -195,8 +195,8 @@ def test_a_rate_that_is_a_tensor_is_changed_in_place():
     scheduler = schedules.StepLR(sgd(rate), 1, 0.5)
     scheduler.step()
     assert rate.item() == 0.5
-    with pytest.raises(fs.TraceError, match="outside jit"):
-        fs.jit(scheduler.step)()
+    fs.jit(scheduler.step)()
+    assert rate.item() == 0.25
 
 
 def test_warm_restarts_go_to_a_fraction_of_an_epoch():

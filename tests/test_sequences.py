@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import twin_programs as twins
 from numpy.testing import assert_allclose, assert_array_equal
+from replays import replayed, traces
 
 import fusile as fs
 from fusile import nn
@@ -62,7 +63,7 @@ def test_jit_and_vmap_agree_with_a_batch(make):
         return twins.leaves(layer(x))[0]
 
     assert_allclose(fs.vmap(output, 1, 1)(x).detach(), output(x).detach(), atol=1e-12)
-    assert_allclose(fs.jit(output)(x).detach(), output(x).detach(), atol=1e-12)
+    assert_allclose(replayed(output)(x).detach(), output(x).detach(), atol=1e-12)
 
 
 @pytest.mark.parametrize("enforce_sorted", [True, False])
@@ -79,12 +80,12 @@ def test_packing_under_jit_follows_lengths_that_are_numbers(enforce_sorted):
 
 
 def test_packed_arguments_of_one_shape_share_a_trace():
-    layer, x, traces = nn.LSTM(2, 3).double(), normal(4, 3, 2), []
-    fast = fs.jit(lambda sequences: traces.append(1) or layer(sequences)[1][0].detach())
+    layer, x = nn.LSTM(2, 3).double(), normal(4, 3, 2)
+    fast = fs.jit(lambda sequences: layer(sequences)[1][0].detach())
     for lengths in [1, 4, 3], [4, 2, 2]:
         sequences = pack_padded_sequence(x, lengths, enforce_sorted=False)
         assert_allclose(fast(sequences), layer(sequences)[1][0].detach(), atol=1e-12)
-    assert len(traces) == 1
+    assert traces(fast) == 1
 
 
 def test_padding_reaches_neither_results_nor_gradients():

@@ -257,6 +257,6 @@ def test_printing():
 
 
 def test_eval_finds_tensors_in_containers():
-    bad = fs.ones(2)[fs.asarray([5])]
-    with pytest.raises(IndexError):
-        fs.eval(fs.ones(2), {"key": [(None, bad)]})
+    x = fs.ones(2) + 1
+    fs.eval(fs.ones(2), {"key": [(None, x)]})
+    assert x._node.buffer is not None

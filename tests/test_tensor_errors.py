@@ -56,13 +56,13 @@ def test_at_the_call(action, kind, op):
         lambda x, picks: fs.take_along_axis(x, picks[:, None], axis=0),
     ],
 )
-def test_an_index_tensor_is_checked_by_the_time_of_the_read(action, bad):
-    x = fs.ones((7, 2)) * 2
-    total = action(x, fs.asarray([0, bad, 1])).sum()
-    for _ in range(2):
-        with pytest.raises(IndexError, match=naming("index", action)) as caught:
-            total.item()
-        assert f"index {bad} is out of range for an axis of length 7" in str(caught.value)
+@pytest.mark.parametrize("wrap", [lambda f: f, fs.jit], ids=["plain", "jit"])
+def test_an_index_tensor_is_checked_at_the_call(action, bad, wrap):
+    x, unused = fs.ones((7, 2)) * 2, wrap(lambda x, picks: action(x, picks) is None)
+    unused(x, fs.asarray([0, 2, 1]))
+    with pytest.raises(IndexError, match=naming("index", action)) as caught:
+        unused(x, fs.asarray([0, bad, 1]))
+    assert f"index {bad} is out of range for an axis of length 7" in str(caught.value)
     assert action(x, fs.asarray([0, -7, 1])).sum().item() == 12
 
 
@@ -84,13 +84,11 @@ SINGULAR = [[1.0, 2.0], [2.0, 4.0]]
         (lambda a: fs.linalg.norm(a * fs.nan, 2), "norm", "NaN or inf"),
     ],
 )
-def test_a_bad_matrix_is_found_by_the_time_of_the_read(action, op, problem):
+def test_a_bad_matrix_is_found_at_the_call(action, op, problem):
     a = fs.asarray(SINGULAR, requires_grad=True)
-    total = (action(a) ** 2).sum()
-    total.backward()
-    for result in (a.grad, total):
+    for call in (action, fs.jit(action), lambda a: fs.vmap(action)(a[None])):
         with pytest.raises(fs.linalg.LinAlgError, match=naming(op, action)) as caught:
-            result.tolist()
+            call(a)
         assert problem in str(caught.value)
     assert (a + 0).tolist() == SINGULAR
 
@@ -104,9 +102,36 @@ def test_a_bad_matrix_is_found_by_the_time_of_the_read(action, op, problem):
 )
 def test_a_gradient_that_needs_an_inverse_names_the_forward_line(action, op):
     a = fs.asarray(SINGULAR, requires_grad=True)
-    action(a).sum().backward()
-    with pytest.raises(fs.linalg.LinAlgError, match=naming(op, action)):
-        a.grad.tolist()
+    for call in (action(a).sum().backward, lambda: fs.grad(lambda x: action(x).sum())(a)):
+        with pytest.raises(fs.linalg.LinAlgError, match=naming(op, action)):
+            call()
+    assert a.grad is None
+
+
+def test_a_bad_index_is_found_at_the_call_of_a_transform_or_a_kernel():
+    table, picks = fs.arange(3.0), fs.asarray([0, 5])
+
+    @fs.kernel
+    def look_up(table, k):
+        return table[k]
+
+    for call in (
+        lambda: fs.vmap(lambda k: table[k])(picks),
+        lambda: fs.vmap(fs.vmap(lambda k: table[k]))(picks[None]),
+        lambda: fs.scan(lambda total, k: (total + table[k], None), 0.0, picks),
+        lambda: look_up(table, picks),
+        lambda: table[fs.arange(2000)[:, None] - fs.arange(2000)],
+    ):
+        with pytest.raises(IndexError):
+            call()
+
+
+def test_a_caught_error_leaves_the_buffers_usable():
+    norm, table = fs.nn.BatchNorm1d(1), fs.arange(4.0)[:, None]
+    with pytest.raises(IndexError):
+        norm(table[fs.asarray([0, 9])])
+    norm(table[fs.asarray([1, 3])])
+    assert norm.running_mean.tolist() == pytest.approx([0.2])
 
 
 def test_the_bad_matrix_of_a_stack_is_named():

@@ -1,11 +1,13 @@
 """A jitted training step follows its modules and its optimizer as the plain step does."""
 
 import copy
+import math
 from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from replays import traces
 
 import fusile as fs
 from fusile import nn, optim
@@ -38,10 +40,9 @@ class Training:
         self.net = Net().double()
         self.optimizer = make_optimizer(self.net.parameters(), lr=0.1)
         self.saved = copy.deepcopy([self.net.state_dict(), self.optimizer.state_dict()])
-        self.traces, self.losses, self.step = [], [], wrap(self.step)
+        self.losses, self.step = [], wrap(self.step)
 
     def step(self, x, labels):
-        self.traces.append(None)
         self.optimizer.zero_grad()
         loss = cross_entropy(self.net(x), labels)
         decay = sum(fs.sum(p * p) for p in self.net.parameters())
@@ -102,7 +103,7 @@ def test_a_schedule_needs_no_more_traces(name):
     jitted.run(8)
     plain.run(8)
     assert_same(jitted, plain)
-    assert len(jitted.traces) == (2 if name == "dampening" else 1)
+    assert traces(jitted.step) == (2 if name == "dampening" else 1)
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -114,15 +115,43 @@ def test_a_change_between_steps_is_followed(change):
         training.run(3)
         return training
 
-    assert_same(trained(fs.jit), trained(lambda f: f))
+    assert_same(jitted := trained(fs.jit), trained(lambda f: f))
+    assert traces(jitted.step) <= 3
 
 
 @pytest.mark.parametrize("wrong", [3, -1])
-def test_a_step_with_a_bad_label_changes_nothing(wrong):
-    jitted, plain = (Training(wrap, optim.Adam) for wrap in (fs.jit, lambda f: f))
-    jitted.run(2)
-    with pytest.raises(IndexError, match=r"test_training_jit\.py"):
-        jitted.step(fs.asarray(X), fs.full(5, wrong)).item()
-    jitted.run(2)
-    plain.run(4)
+def test_a_step_with_a_bad_label_stops_where_the_plain_step_does(wrong):
+    both = [Training(wrap, optim.Adam) for wrap in (fs.jit, lambda f: f)]
+    for training in both:
+        training.run(2)
+        with pytest.raises(IndexError, match=r"test_training_jit\.py"):
+            training.step(fs.asarray(X), fs.full(5, wrong))
+        training.run(2)
+    assert_same(*both)
+
+
+class Lion(optim.Optimizer):
+    """Written as PyTorch's users write one, with a warm-up of its own."""
+
+    def __init__(self, params, lr):
+        super().__init__(params, {"lr": lr, "betas": (0.9, 0.99)})
+
+    @fs.no_grad()
+    def step(self, closure=None):
+        for group in self.param_groups:
+            for p in filter(lambda p: p.grad is not None, group["params"]):
+                if len(state := self.state[p]) == 0:
+                    state.update(step=0, mean=fs.zeros_like(p))
+                state["step"] += 1
+                rate, (a, b) = group["lr"] * min(1.0, state["step"] / 5), group["betas"]
+                p.data.mul_(1 - rate / math.sqrt(state["step"]))
+                p.data = p.data - rate * fs.sign(a * state["mean"] + (1 - a) * p.grad)
+                state["mean"].mul_(b).add_(p.grad, alpha=1 - b)
+
+
+def test_an_optimizer_with_its_own_step_is_replayed():
+    jitted, plain = (Training(wrap, Lion) for wrap in (fs.jit, lambda f: f))
+    jitted.run(8)
+    plain.run(8)
     assert_same(jitted, plain)
+    assert traces(jitted.step) == 2  # the first step makes the state

@@ -1,10 +1,12 @@
 """grad, vjp, jvp, jacobian, hessian, vmap, scan and custom_vjp, alone and nested."""
 
 import dataclasses
+import random
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from replays import replayed
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
 
@@ -148,13 +150,35 @@ def test_nested_vmap_and_random_numbers():
     assert len(np.unique(np.asarray(draws))) == 24
 
 
+def test_random_numbers_from_outside_fusile_are_refused_for_many_examples():
+    class Noisy:
+        def __init__(self):
+            self.rng = np.random.default_rng(0)
+
+        def __call__(self, x):
+            return x + self.rng.normal()
+
+    own = random.Random(0)
+    for noisy in (
+        lambda x: x + np.random.rand(),
+        lambda x: x + random.random(),
+        lambda x: x + own.random(),
+        Noisy(),
+    ):
+        for call in (fs.vmap(noisy), fs.jit(fs.vmap(noisy))):
+            with pytest.raises(fs.TraceError, match="same for every example"):
+                call(fs.zeros(3))
+        with pytest.raises(fs.TraceError, match="same for every example"):
+            fs.scan(lambda total, x, noisy=noisy: (noisy(total), None), 0.0, fs.zeros(3))
+
+
 def test_per_example_gradients():
     def loss(w, x):
         return fs.sum(layer(fs, w, x) * V)
 
     expected = X[:, :, None] * ((1 - layer(np, W, X) ** 2) * V)[:, None]
     per_example = fs.vmap(fs.grad(loss), (None, 0))
-    for function in (per_example, fs.jit(per_example)):
+    for function in (per_example, replayed(per_example)):
         assert_allclose(function(fs.asarray(W), fs.asarray(X)), expected)
 
 
@@ -212,7 +236,7 @@ def test_scan_is_a_loop_with_gradients_of_second_order(reverse):
         return recurrence(fs, fs.scan, w, start, xs, reverse)
 
     expected = recurrence(np, python_scan, W, V, X, reverse)
-    for wrap in (fs.jit, lambda f: f):
+    for wrap in (replayed, lambda f: f):
         for got, want in zip(wrap(function)(*map(fs.asarray, (W, V, X))), expected):
             assert_allclose(got, want)
     assert fs.gradcheck(function, W, V, X, order=2)
@@ -286,7 +310,7 @@ def test_a_custom_rule_is_used_under_every_transform():
         return fs.sum(cube(x, scale))
 
     assert_allclose(cube(x, scale=scale), 2 * V**3)
-    assert_allclose(fs.jit(fs.grad(total))(x), expected)
+    assert_allclose(replayed(fs.grad(total))(x), expected)
     assert_allclose(fs.vmap(fs.grad(total))(x), expected)
     assert_allclose(fs.jvp(lambda x: cube(x, scale), (x,), (np.ones(3),))[1], expected)
     slopes = fs.grad(lambda x, s: fs.sum(fs.vmap(cube, (0, None))(x, s)), (0, 1))(x, scale)

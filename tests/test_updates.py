@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from replays import traces
 
 import fusile as fs
 from fusile import nn, optim
@@ -29,12 +30,11 @@ def test_an_update_is_at_most_one_kernel_for_each_parameter(name):
 def test_a_clipped_step_traces_once(name):
     def train(transform):
         fs.manual_seed(0)
-        x, traces = nn.Parameter(fs.tensor([1.0, -2.0, 3.0])), []
+        x = nn.Parameter(fs.tensor([1.0, -2.0, 3.0]))
         optimizer = getattr(optim, name)([x], lr=0.1)
 
         @transform
         def step(limit):
-            traces.append(1)
             optimizer.zero_grad()
             fs.sum(x**2).backward()
             nn.utils.clip_grad_norm_(x, limit)
@@ -43,11 +43,11 @@ def test_a_clipped_step_traces_once(name):
 
         for limit in 1.0, 20.0, 0.5:
             step(limit)
-        return x.tolist(), len(traces)
+        return x.tolist(), step
 
-    (expected, _), (jitted, traces) = train(lambda f: f), train(fs.jit)
+    (expected, _), (jitted, step) = train(lambda f: f), train(fs.jit)
     assert_allclose(jitted, expected, rtol=1e-5)
-    assert traces == 1
+    assert traces(step) == 1
 
 
 def test_langevin_steps_sample_the_posterior():

@@ -210,6 +210,7 @@ from fusile._transforms.derivatives import grad, hessian, jacobian, jvp, value_a
 from fusile._transforms.jit.function import jit
 from fusile._transforms.mapping import vmap
 from fusile._transforms.scanning import scan
+from fusile._transforms.shapes import eval_shape
 from fusile._transforms.trees import register_pytree_node
 
 # isort: split
@@ -373,6 +374,7 @@ __all__ = [
     "erf",
     "erfc",
     "eval",
+    "eval_shape",
     "exp",
     "expand_dims",
     "explain",

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from replays import traces
 
 import fusile as fs
 from fusile._base import settings
@@ -49,6 +50,7 @@ def test_a_jitted_model_follows_its_weights_and_the_mode(device):
             got = jitted(x)
             assert isinstance(got, chainer.Variable) and got.xp is model.xp
             np.testing.assert_allclose(got.array, model(x).array, 1e-5)
+    assert traces(jitted) == 2
 
 
 @pytest.mark.parametrize(("method", "rate"), [("MomentumSGD", "lr"), ("Adam", "alpha")])
@@ -58,21 +60,21 @@ def test_a_jitted_training_step_learns_as_a_plain_one_does(method, rate):
         optimizer = getattr(optimizers, method)(0.05).setup(model)
 
         def step(x, t):
-            calls.append(wrap)
             optimizer.update(model, x, t)
             return model.loss
 
         step, losses = wrap(step), []
+        steps.append(step)
         for k in range(5):
             losses.append(float(step(IMAGES + k, LABELS).array))
             setattr(optimizer, rate, getattr(optimizer, rate) * 0.8)
         return {"losses": losses, "t": optimizer.t, **arrays(model.predictor)}
 
-    calls = []
+    steps = []
     want = trained(lambda step: step)
     for name, got in trained(fs.jit).items():
         np.testing.assert_allclose(got, want[name], 1e-4, 1e-6, err_msg=name)
-    assert calls.count(fs.jit) <= 2
+    assert traces(steps[1]) <= 3
 
 
 def test_a_model_is_exported_for_any_batch():

@@ -67,8 +67,8 @@ def test_a_built_graph_runs_with_no_python_for_each_function(monkeypatch):
 
 @pytest.mark.parametrize("is_dynamic", [False, True])
 def test_a_graph_that_is_built_again_is_not_traced_again(is_dynamic, monkeypatch):
-    walk, walks = program.Program.walk, []
-    monkeypatch.setattr(program.Program, "walk", lambda *x: walks.append(x) or walk(*x))
+    compute, walks = program.gradients, []
+    monkeypatch.setattr(program, "gradients", lambda *x, **y: walks.append(x) or compute(*x, **y))
     for start in range(4):
         with nn.auto_forward(is_dynamic):
             x = variable([start], True)
@@ -215,6 +215,7 @@ def test_downloads_are_kept_and_pickled_arrays_refused(tmp_path):
 def test_a_model_exports_to_onnx(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     x = variable([[1, 2], [3, -4]])
+    PF.affine(x, 3)  # which makes the parameters
     fs.export_onnx(lambda x: F.relu(PF.affine(x, 3)), x, tmp_path / "m.onnx", input_names=["x"])
     (found,) = runtime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x.d})
     np.testing.assert_allclose(found, np.maximum(x.d @ nn.get_parameters()["affine/W"].d, 0), 1e-5)

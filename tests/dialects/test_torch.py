@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+from replays import traces
 
 import fusile as fs
 from fusile._base import settings
@@ -287,11 +288,10 @@ def test_jit_follows_a_whole_step():
     def losses(transform):
         torch.manual_seed(1)
         model = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Linear(3, 2))
-        optimizer, calls, found = optim.Adam(model.parameters(), 0.1), [], []
+        optimizer, found = optim.Adam(model.parameters(), 0.1), []
 
         @transform
         def step(x, y):
-            calls.append(None)
             optimizer.zero_grad()
             loss = F.cross_entropy(model(Variable(x)), y)
             loss.backward()
@@ -303,11 +303,11 @@ def test_jit_follows_a_whole_step():
             model.train(k != 6)
             found.append(step(torch.randn(4, 2), Variable(torch.LongTensor([0, 1, 1, 0]))).data[0])
             optimizer.param_groups[0]["lr"] *= 0.7
-        return found, len(calls)
+        return found, step
 
-    (wanted, _), (got, traces) = losses(lambda f: f), losses(fs.jit)
+    (wanted, _), (got, step) = losses(lambda f: f), losses(fs.jit)
     np.testing.assert_allclose(got, wanted, rtol=1e-3)
-    assert traces <= 3
+    assert traces(step) <= 3
 
 
 def test_a_model_exports_to_onnx(tmp_path):

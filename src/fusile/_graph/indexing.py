@@ -155,10 +155,6 @@ CHECK_INDEX = Map("check_index", np.asarray, cost=4)
 CHECK_INDEX.reference = _check_index
 
 
-def checked(index: Node, length: int) -> Node:
-    return CHECK_INDEX(index, *[scalar(length, int64)] * 2)
-
-
 def gathered_shape(shape: Shape, axes: Sequence[int], indices: Sequence[Node]) -> Shape:
     picks = broadcast_shapes("index", *[index.shape for index in indices])
     return picks + tuple(n for a, n in enumerate(shape) if a not in axes)

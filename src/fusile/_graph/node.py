@@ -6,7 +6,7 @@ import enum
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -37,6 +37,8 @@ class Mode(threading.local):
         self.watching = 0  # the watch flags in use
         self.strict = False
         self.clock = 0  # counts ops and bytes, for the evaluation budget
+        self.allocated = 0  # in bytes, since the last sweep: see `_tensor/sweeping.py`
+        self.results: list[Any] = []  # weak references to the tensors made since then
         self.trace: Any = None  # what `jit`, `vmap` or `scan` is tracing into
         self.streams: dict[Any, Any] = {}  # generators that draw from others, as in a loader
         # For the inspection tools
@@ -47,14 +49,20 @@ class Mode(threading.local):
 mode = Mode()
 
 
-@contextmanager
-def changed_mode(**changes: Any) -> Iterator[None]:
-    before = {name: getattr(mode, name) for name in changes}
-    vars(mode).update(changes)
-    try:
-        yield
-    finally:
-        vars(mode).update(before)
+class changed_mode:
+    """Sets attributes of `mode` for the length of a `with` block."""
+
+    __slots__ = ("_before", "_changes")
+
+    def __init__(self, **changes: Any) -> None:
+        self._changes = changes
+
+    def __enter__(self) -> None:
+        self._before = {name: getattr(mode, name) for name in self._changes}
+        vars(mode).update(self._changes)
+
+    def __exit__(self, *failure: object) -> None:
+        vars(mode).update(self._before)
 
 
 def without_forms() -> AbstractContextManager[None]:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fusile._backends.frames import Frames
 from fusile._base import settings
 from fusile._base.devices import CPU
@@ -13,6 +15,7 @@ from fusile._graph.program import Outline, Program
 from fusile._inspect.summary import Line, in_units, summarise
 from fusile._runtime import plans
 from fusile._runtime.devices import device_for
+from fusile._tensor.functions.creation import asarray
 from fusile._tensor.tensor import Tensor
 from fusile._transforms import trees
 from fusile._transforms.jit.function import traced_outputs
@@ -34,7 +37,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Expl
     def note(description: str) -> None:
         rewrites[Rewrite(Line.at(user_site()), description)] = None
 
-    args, kwargs = trees.map_leaves(_without_history, (args, kwargs))
+    args, kwargs = trees.map_leaves(_as_input, (args, kwargs))
     try:
         with changed_mode(on_rewrite=note):
             outputs = traced_outputs(function, args, kwargs)
@@ -44,7 +47,10 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Expl
     return Explanation(list(rewrites), Program.of(outline.structure(outputs)), outline)
 
 
-def _without_history(leaf: Any) -> Any:
+def _as_input(leaf: Any) -> Any:
+    """An example array stands for a tensor, and a result for a tensor with no history."""
+    if type(leaf) is np.ndarray and leaf.dtype.kind not in "OSUMm":
+        return asarray(leaf)
     if isinstance(leaf, Tensor) and not leaf.is_leaf:
         return leaf.detach().clone().requires_grad_()
     return leaf

@@ -17,6 +17,7 @@ from fusile._kernels.errors import Refusal
 from fusile._kernels.python.definition import Definition
 from fusile._kernels.python.expressions import Array
 from fusile._kernels.python.statements import Translator, Widened
+from fusile._kernels.python.surroundings import Surroundings
 from fusile._tensor.operands import as_node, number_kind
 from fusile._tensor.storage import wrap, write
 from fusile._tensor.tensor import Tensor
@@ -31,27 +32,23 @@ class kernel(Wrapper):
     def __init__(self, function: Callable[..., Any]) -> None:
         self._definition = Definition(function)
         super().__init__(function)
-        self._routines: dict[Hashable, tuple[Routine, bool]] = {}
-
-    @functools.cached_property
-    def _whole(self) -> set[str]:
-        return _indexed(self._definition, ())
+        self._translations: _Translations | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name, given = self._definition.name, self._bound(args, kwargs)
+        if (known := self._translations) is None or known.outside.have_changed():
+            known = self._translations = _Translations(self._definition)
         nodes = {k: as_node(name, x) for k, x in given.items() if number_kind(x) is not float}
         floats = [x.dtype for x in nodes.values() if x.dtype in FLOATS]
         stored = functools.reduce(dtypes.promote, floats) if floats else float32
         real = computed_in(stored)
         nodes = {k: nodes.get(k) or as_node(name, x, real) for k, x in given.items()}
         kinds = tuple(
-            [(k, x.dtype, x.ndim if k in self._whole else None) for k, x in nodes.items()]
+            [(k, x.dtype, x.ndim if k in known.whole else None) for k, x in nodes.items()]
         )
-        if kinds not in self._routines:
-            self._routines[kinds] = self._translated(kinds, real)
-        routine, is_tuple = self._routines[kinds]
+        routine, is_tuple = known.routine(kinds, real)
         shape = broadcast_shapes(
-            name, (), *[x.shape for k, x in nodes.items() if k not in self._whole]
+            name, (), *[x.shape for k, x in nodes.items() if k not in known.whole]
         )
         values, changed = running.run(routine, shape, nodes)  # type: ignore[arg-type]
         for key in changed:
@@ -72,10 +69,25 @@ class kernel(Wrapper):
         bound.apply_defaults()
         return bound.arguments
 
+
+class _Translations:
+    """A function's routine for each kind of call, while what it reads from `outside` holds."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._definition, self.outside = definition, Surroundings()
+        self.whole = _indexed(definition, (), self.outside)
+        self._routines: dict[Hashable, tuple[Routine, bool]] = {}
+
+    def routine(self, kinds: Any, real: DType) -> tuple[Routine, bool]:
+        """And whether it returns a tuple."""
+        if kinds not in self._routines:
+            self._routines[kinds] = self._translated(kinds, real)
+        return self._routines[kinds]
+
     def _translated(self, kinds: Any, real: DType) -> tuple[Routine, bool]:
         widths: dict[Any, DType] = {}
         while True:
-            translator = Translator(real, widths)
+            translator = Translator(real, widths, self.outside)
             code = translator.code
             arguments = {
                 k: code.given(k, dtype)
@@ -94,18 +106,18 @@ class kernel(Wrapper):
             return code.finish(self._definition.name, results), type(found) is tuple
 
 
-def _indexed(definition: Definition, callers: tuple[Any, ...]) -> set[str]:
+def _indexed(definition: Definition, callers: tuple[Any, ...], outside: Surroundings) -> set[str]:
     """The names that a function uses as arrays, itself or through the functions that it calls."""
     used: list[Any] = []
     for tree in ast.walk(definition.tree):
         if isinstance(tree, ast.Subscript | ast.Attribute):
             used.append(tree.value)
         elif isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name):
-            function = definition.outer(tree.func.id)
+            function = outside.variable(definition.function, tree.func.id)
             if function is len:
                 used += tree.args
             elif (inner := Definition.of(function)) and inner.function not in callers:
                 passed = dict(zip(inner.signature.parameters, tree.args))
                 passed |= {x.arg or "": x.value for x in tree.keywords}
-                used += map(passed.get, _indexed(inner, (*callers, inner.function)))
+                used += map(passed.get, _indexed(inner, (*callers, inner.function), outside))
     return {tree.id for tree in used if isinstance(tree, ast.Name)}

@@ -13,6 +13,7 @@ from fusile._graph.reductions import SUM
 from fusile._graph.routine import INDEX, ROUTINE, Launch, Routine
 from fusile._graph.sources import empty, iota, results, scalar, several
 from fusile._kernels.graphing import Graphing, can_be_a_graph
+from fusile._tensor.tracing import check
 
 SIZE = ("size",)  # the given value that is the number of points
 _MOST_TASKS, _MOST_COPIES, _BLOCK = 256, 16, 256
@@ -56,6 +57,8 @@ def run(
         values = [expand(x, shape) for x in Graphing(routine, shape, given, arrays).results]
     else:
         values = _launched(routine, shape, list(map(given, routine.givens)), arrays)
+    if keys or any(x.length > 1 for x in routine.arrays):  # an index may be out of range
+        check(*values, *[arrays[k] for k in routine.written])
     return values, {keys[k]: reshape(arrays[k], operands[keys[k]].shape) for k in routine.written}
 
 

@@ -40,6 +40,7 @@ _remembered_words = 0
 def from_array(array: Any, dtype: DType) -> Node:
     """A snapshot."""
     mode.clock += array.nbytes // BYTES_PER_TICK
+    mode.allocated += array.nbytes
     return data(Buffer.copy_of(array, dtype), array.shape, dtype)
 
 
@@ -191,6 +192,7 @@ def _take_results(job: Job, nodes: list[Node], outputs: list[Buffer], keepsakes:
             spend(nodes[k], behind & SPENT)
     for k, buffer in zip(job.stored, outputs):
         settle(nodes[k], buffer)
+    mode.allocated += job.nbytes
     if job.ticks:
         mode.clock += job.ticks
     if job.groups and outputs:

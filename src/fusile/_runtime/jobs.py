@@ -56,6 +56,7 @@ class Job:
         self.inputs, self.scalars = numbered(outline.inputs), numbered(outline.scalars)
         self.stored = numbered([*roots, *compress(kept, self.plan.kept)])
         self.ticks = sum(nodes[k].nbytes // BYTES_PER_TICK for k in self.stored)
+        self.nbytes = sum(nodes[k].nbytes for k in self.stored)
         self.groups, self.tracked = numbered(groups), numbered(tracked)
         self.guarded, self.extras = numbered(guarded), slice(required, required + len(extras))
         self.overwritable = {numbers[x]: uses[x] for x in overwritten}

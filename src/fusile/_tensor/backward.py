@@ -6,7 +6,7 @@ import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -14,15 +14,17 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from fusile._base.dtypes import COMPLEXES
 from fusile._base.errors import error
 from fusile._graph.autodiff import Tape, backpropagate, record
+from fusile._graph.lapack import Routine
 from fusile._graph.movement import full
 from fusile._graph.node import SPENT, SYMBOLIC, TRACKED, Node, changed_mode, mode
 from fusile._graph.sources import is_leaf, variable
 from fusile._graph.stabilise.forms import parts_in_use
 from fusile._runtime.evaluation import evaluate, spend
 from fusile._tensor import storage
-from fusile._tensor.gradients import cells_of, enable_grad, get_grad, plain, set_grad
+from fusile._tensor.gradients import enable_grad, get_grad, plain, set_grad
 from fusile._tensor.operands import as_node
 from fusile._tensor.storage import TensorBase, base_of, hold, read
+from fusile._tensor.tracing import check, follow, load, store
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -56,9 +58,9 @@ def backward(
         for leaf, cotangent in found.items():
             if (owner := leaf.attrs()) is not None:
                 _accumulate(owner, _hooked(owner, cotangent))
-                sequels.add(storage.load(cells_of(owner), "sequel"))
+                sequels.add(load(owner, "sequel"))
         for sequel in sorted(sequels - {None}):
-            sequel.action()
+            follow(sequel.action)()
     _last_loss.tensors = list(map(weakref.ref, outputs))
 
 
@@ -140,7 +142,15 @@ def _propagate(op: str, tape: Tape, roots: list[Node], weights: list[Any]) -> di
             "or detach() the tensors that are carried over"
         )
         raise error(RuntimeError, op, message)
-    return backpropagate(tape, roots, seeds, is_leaf)
+    found = backpropagate(tape, roots, seeds, is_leaf)
+    check_gradients(tape, found.values())
+    return found
+
+
+def check_gradients(tape: Tape, cotangents: Iterable[Node]) -> None:
+    """A factorisation's gradient may need an inverse that does not exist."""
+    if Routine in {type(node.op) for node, _ in tape}:
+        check(*cotangents)
 
 
 def _seed(op: str, root: Node, weight: Any) -> Node:
@@ -225,7 +235,7 @@ def _attach(node: Node, hook: Hook) -> Handle:
 
 
 def _hooked(leaf: Tensor, cotangent: Node) -> Node:
-    for hook in storage.load(cells_of(leaf), "hooks") or ():
+    for hook in load(leaf, "hooks") or ():
         cotangent = hook(cotangent)
     return cotangent
 
@@ -237,13 +247,14 @@ def _watch(op: str, tensor: Tensor, hook: Hook) -> Handle:
             barrier = variable(node, 0)  # which stabilising does not lead around
         hold(barrier, tensor) if tensor._base is not None else storage.repoint(tensor, barrier)
         return _attach(node, hook)
-    cells = cells_of(tensor)
+    owner = weakref.ref(tensor)  # a handle does not keep it alive
 
-    def others() -> tuple[Hook, ...]:
-        return tuple(x for x in storage.load(cells, "hooks") or () if x is not hook)
+    def remove() -> None:
+        if (leaf := owner()) is not None:
+            store(leaf, "hooks", tuple(x for x in load(leaf, "hooks") or () if x is not hook))
 
-    storage.store(cells, "hooks", (*others(), hook))
-    return Handle(lambda: storage.store(cells, "hooks", others()))
+    store(tensor, "hooks", (*(load(tensor, "hooks") or ()), hook))
+    return Handle(remove)
 
 
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Handle:
@@ -251,7 +262,7 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Hand
 
     def on_cotangent(cotangent: Node) -> Node:
         given = _as_result(cotangent)
-        result = hook(given)
+        result = follow(hook)(given)
         return _seed("register_hook", cotangent, given if result is None else result)
 
     return _watch("register_hook", self, on_cotangent)
@@ -266,9 +277,9 @@ def retain_grad(self: Tensor) -> None:
             _accumulate(tensor, cotangent)
         return cotangent
 
-    if not storage.is_leaf(self, read(self)) and "retained" not in cells_of(self):
+    if not storage.is_leaf(self, read(self)) and not load(self, "retained"):
         _watch("retain_grad", self, on_cotangent)
-        cells_of(self)["retained"] = True
+        store(self, "retained", True)
 
 
 @dataclass(frozen=True, order=True)
@@ -279,7 +290,7 @@ class Sequel:
     turn: int = field(default_factory=itertools.count().__next__)  # the oldest runs first
 
     def follow(self, leaf: Tensor) -> None:
-        storage.store(cells_of(leaf), "sequel", self)
+        store(leaf, "sequel", self)
 
 
 def finish_step(*tensors: Tensor) -> None:

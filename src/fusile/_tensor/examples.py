@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fusile._base.errors import TraceError, error
 from fusile._graph.batching import example
 from fusile._graph.node import Node, changed_mode, mode
 from fusile._tensor import storage
+from fusile._tensor.tracing import jit_trace
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -19,6 +20,8 @@ class Examples:
 
     def __init__(self, op: str, size: int) -> None:
         self.op, self.size, self.outer = op, size, mode.trace
+        self.jit = jit_trace()
+        self.checks: list[Node] = []  # see `tracing.check`
 
     def inside(self) -> AbstractContextManager[None]:
         return changed_mode(trace=self)
@@ -30,21 +33,14 @@ class Examples:
         """The current entry along the first axis."""
         return example(x, self)
 
-    def note(self, tensor: Tensor) -> None:
-        """Its own tensors need no record."""
-
     def read(self, base: Tensor) -> Node:
         with self.outside():
             return storage.read(base)
 
+    def rebind(self, tensor: Tensor) -> None:
+        if tensor._trace is not self:
+            self.write(tensor, storage.read(tensor))
+
     def write(self, base: Tensor, node: Node) -> None:
         message = "the function cannot change a tensor from outside it; return the value instead"
         raise error(TraceError, self.op, message)
-
-    def load(self, cells: dict[Any, Any], key: Any) -> Any:
-        with self.outside():
-            return storage.load(cells, key)
-
-    def store(self, cells: dict[Any, Any], key: Any, value: Any) -> None:
-        with self.outside():
-            storage.store(cells, key, value)

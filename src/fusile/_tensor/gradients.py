@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from fusile._base.dtypes import INEXACT
 from fusile._base.errors import error
@@ -15,35 +16,83 @@ from fusile._graph.node import (
     TRACKED,
     changed_mode,
     mode,
-    without_forms,
 )
 from fusile._graph.sources import detach
 from fusile._tensor import storage
 from fusile._tensor.storage import TensorBase, hold, read
+from fusile._tensor.tracing import follow, load, store
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
+_F = TypeVar("_F", bound=Callable[..., Any])
 
-@contextmanager
-def no_grad() -> Iterator[None]:
+
+class _Scope:
+    """A change of mode, as a context manager and as a decorator of functions and generators."""
+
+    def __init__(self) -> None:
+        self._entered: list[changed_mode] = []
+
+    @staticmethod
+    def _changed() -> changed_mode:
+        raise NotImplementedError
+
+    def __enter__(self) -> None:
+        self._entered.append(self._changed())
+        self._entered[-1].__enter__()
+
+    def __exit__(self, *failure: object) -> None:
+        self._entered.pop().__exit__()
+
+    def __call__(self, function: _F) -> _F:
+        changed = self._changed
+
+        def decorated(*args: Any, **kwargs: Any) -> Any:
+            with changed():
+                return follow(function)(*args, **kwargs)
+
+        def stepped(*args: Any, **kwargs: Any) -> Any:
+            """The mode holds while the generator runs, and not while it is suspended."""
+            generator = follow(function)(*args, **kwargs)
+            resume, value = generator.send, None
+            while True:
+                try:
+                    with changed():
+                        item = resume(value)
+                except StopIteration as end:
+                    return end.value
+                try:
+                    resume, value = generator.send, (yield item)
+                except BaseException as thrown:
+                    resume, value = generator.throw, thrown
+
+        wrapper = stepped if inspect.isgeneratorfunction(function) else decorated
+        return cast(_F, functools.wraps(function)(wrapper))
+
+
+class no_grad(_Scope):
     """Record no history inside. It is a context manager and a decorator."""
-    with changed_mode(recording=mode.recording & ~HISTORY):
-        yield
+
+    @staticmethod
+    def _changed() -> changed_mode:
+        return changed_mode(recording=mode.recording & ~HISTORY)
 
 
-@contextmanager
-def enable_grad() -> Iterator[None]:
+class enable_grad(_Scope):
     """Record history again inside `no_grad`."""
-    with changed_mode(recording=mode.recording | TRACKED | SPENT | mode.watching):
-        yield
+
+    @staticmethod
+    def _changed() -> changed_mode:
+        return changed_mode(recording=mode.recording | TRACKED | SPENT | mode.watching)
 
 
-@contextmanager
-def strict() -> Iterator[None]:
+class strict(_Scope):
     """Compute formulas exactly as written, with no stabilising. Also a decorator."""
-    with changed_mode(strict=True), without_forms():
-        yield
+
+    @staticmethod
+    def _changed() -> changed_mode:
+        return changed_mode(strict=True, recording=mode.recording & ~EXPONENTIAL)
 
 
 def is_grad_enabled() -> bool:
@@ -71,14 +120,8 @@ def set_requires_grad(tensor: Tensor, wanted: bool) -> None:
     storage.repoint(tensor, storage.as_leaf(tensor, node) if wanted else detach(node))
 
 
-def cells_of(tensor: Tensor) -> dict[str, Any]:
-    if tensor._cells is None:
-        tensor._cells = {}
-    return tensor._cells
-
-
 def get_grad(tensor: Tensor) -> Tensor | None:
-    return storage.load(cells_of(tensor), "grad")
+    return load(tensor, "grad")
 
 
 def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
@@ -88,7 +131,7 @@ def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
         if grad.shape != tensor.shape or grad.dtype is not tensor.dtype:
             got, want = (f"{x.dtype}{list(x.shape)}" for x in (grad, tensor))
             raise error(ValueError, "grad", f"got {got} for a tensor of {want}")
-    storage.store(cells_of(tensor), "grad", grad)
+    store(tensor, "grad", grad)
 
 
 def plain(node: Any) -> Any:

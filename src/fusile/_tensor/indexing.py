@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,17 @@ from fusile._backends.memory import ITEM_TYPES
 from fusile._base.devices import CPU
 from fusile._base.dtypes import INTEGERS, bool_, int64, uint64
 from fusile._base.errors import error
+from fusile._graph.bounds import Bounds, bounds
 from fusile._graph.elementwise import MINIMUM, SHIELDED, cast, where
-from fusile._graph.indexing import checked, gather, gathered_shape, out_of_range, scatter
-from fusile._graph.movement import RESHAPE, inverse, permute, reshape
+from fusile._graph.growth import SMALLEST_STREAMED
+from fusile._graph.indexing import CHECK_INDEX, gather, gathered_shape, out_of_range, scatter
+from fusile._graph.movement import inverse, permute, reshape
 from fusile._graph.node import SYMBOLIC, Kind, Node, mode
-from fusile._graph.sources import DATA, IOTA, scalar
-from fusile._runtime.evaluation import from_array, to_array
+from fusile._graph.reductions import MAX, MIN
+from fusile._graph.sources import DATA, scalar
+from fusile._runtime.evaluation import evaluate, from_array, to_array, to_number
 from fusile._tensor.functions.callers import caller, is_shuffling
+from fusile._tensor.live import LiveArray
 from fusile._tensor.operands import as_node, assign, fit_number, fitted
 from fusile._tensor.storage import (
     TensorBase,
@@ -28,42 +33,57 @@ from fusile._tensor.storage import (
     wrap,
     write,
 )
+from fusile._tensor.tracing import check
 from fusile._tensor.views import Strided
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
 _ALL = slice(None)
+_QUICKLY_SEARCHED = 1 << 14  # elements
 
 
-def safe_index(index: Node, length: int, now: bool = False) -> Node:
-    """An integer node as int64 positions that are in range.
+def safe_index(index: Node, length: int, wraps: bool = True) -> Node:
+    """An integer node as int64 positions that are in range, or else an `IndexError`.
 
-    It is checked when it is evaluated, unless `now` asks for that at once and it has a value.
+    Negative ones count from the end if it `wraps`. While tracing, the check joins the graph.
     """
     if index.dtype not in INTEGERS:
         raise error(IndexError, "index", f"indices must be integers, got {index.dtype}")
     if index.dtype is uint64:
         index = MINIMUM(index, 2**63 - 1)
-    source = index = cast(index, int64)
-    while source.op is RESHAPE and source.inputs:
-        source = source.inputs[0]
-    if not index.size or (source.op is IOTA and source.size <= length):
+    if not (index := cast(index, int64)).size:
         return index
     if not length:
         raise error(IndexError, "index", "cannot pick from an axis of length 0")
-    if not now or index.flags & SYMBOLIC:
-        return checked(index, length)
-    values = to_array(index)
-    low, high = int(values.min()), int(values.max())
-    if low < -length or high >= length:
-        raise out_of_range(low if low < -length else high, length)
+    least, (low, high) = -length * wraps, bounds(index, partial(_stored_bounds, index.size))
+    if low < least or high >= length:
+        if index.flags & SYMBOLIC or mode.trace is not None:
+            check(index := CHECK_INDEX(index, scalar(length, int64), scalar(-least, int64)))
+            return index
+        low, high = _exact_bounds(index)
+        if low < least or high >= length:
+            raise out_of_range(low if low < least else high, length)
     return where(index < 0, index + scalar(length, int64), index) if low < 0 else index
+
+
+def _stored_bounds(used: int, values: Node) -> Bounds | None:
+    """Unless only a small part of them is `used`, which is then quicker to compute."""
+    if values.buffer.device is not CPU or not 0 < values.size <= max(2 * used, _QUICKLY_SEARCHED):
+        return None
+    return int((array := to_array(values)).min()), int(array.max())
+
+
+def _exact_bounds(index: Node) -> Bounds:
+    """Many indices, or those on a GPU, are not stored or fetched."""
+    if index.size < SMALLEST_STREAMED and index.device in (None, CPU):
+        return int((values := to_array(index)).min()), int(values.max())
+    evaluate(ends := [reduction(index, range(index.ndim)) for reduction in (MIN, MAX)])
+    return to_number(ends[0]), to_number(ends[1])
 
 
 class _Array(NamedTuple):
     node: Node
-    is_tensor: bool
 
     @property
     def span(self) -> int:
@@ -81,13 +101,15 @@ def _item(item: Any) -> Any:
             raise error(type(failure), "index", f"{item}: {failure}") from None
         return item
     if isinstance(item, TensorBase):
-        return _Array(read(item), True)
+        return _Array(read(item))
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return operator.index(item)
     if not isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         raise error(IndexError, "index", f"cannot index with {item!r}")
+    if type(item) is LiveArray and item.dtype == bool:  # its elements decide the result's shape
+        item = item.pinned()
     node = as_node("index", item)
-    return _Array(node if node.size or isinstance(item, np.ndarray) else cast(node, int64), False)
+    return _Array(node if node.size or isinstance(item, np.ndarray) else cast(node, int64))
 
 
 def _parse(key: Any, ndim: int) -> tuple[list[Any], bool]:
@@ -140,7 +162,7 @@ def _check_mask(mask: Node, shape: tuple[int, ...]) -> None:
         raise error(IndexError, "index", message)
 
 
-def _picks(tensor: Tensor, items: list[Any], writing: bool) -> _Picks:
+def _picks(tensor: Tensor, items: list[Any]) -> _Picks:
     basic: list[Any] = []
     axes: list[int] = []
     indices, places = [], []
@@ -162,7 +184,7 @@ def _picks(tensor: Tensor, items: list[Any], writing: bool) -> _Picks:
             _check_mask(item.node, lengths)
             found = [from_array(x, int64) for x in np.atleast_1d(to_array(item.node)).nonzero()]
         else:
-            found = [safe_index(item.node, lengths[0], writing or not item.is_tensor)]
+            found = [safe_index(item.node, lengths[0])]
         basic += [_ALL] * item.span or [None]
         axes += range(view_axis, view_axis + len(found))
         indices += found
@@ -186,7 +208,7 @@ def getitem(tensor: Tensor, key: Any) -> Tensor:
     items, advanced = _parse(key, tensor.ndim)
     if not advanced:
         return _view(tensor, items)
-    view, axes, indices, order = _picks(tensor, items, writing=False)
+    view, axes, indices, order = _picks(tensor, items)
     return wrap(permute(gather(read(view), axes, indices), order))
 
 
@@ -207,7 +229,7 @@ def setitem(tensor: Tensor, key: Any, value: Any) -> None:
     node = as_node("setitem", value, tensor.dtype)
     if _write_masked(tensor, items, node):
         return
-    view, axes, indices, order = _picks(tensor, items, writing=True)
+    view, axes, indices, order = _picks(tensor, items)
     shape = gathered_shape(view.shape, axes, indices)
     node = fitted("setitem", node, tuple(shape[a] for a in order), tensor.dtype)
     write(view, scatter(read(view), permute(node, inverse(order)), axes, indices, "set"))

@@ -1,4 +1,4 @@
-"""A Python number that `jit` keeps up to date, such as an argument or a learning rate."""
+"""Stand-ins for the Python numbers and the arrays that `jit` fetches anew at each call."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ import numpy as np
 def derive(function: Callable[..., Any], *operands: Any) -> Any:
     """`function(*operands)`. If any is live, `jit` calls it anew each time, so it must be pure."""
     trace = next((x.trace for x in operands if type(x) is Live and x.trace.is_open), None)
-    result = function(*map(current, operands))
-    return result if trace is None else trace.derive(function, operands, result)
+    return function(*map(current, operands)) if trace is None else trace.derive(function, operands)
 
 
 def _derived(function: Callable[..., Any], swap: bool = False, decides: bool = False) -> Any:
@@ -31,7 +30,7 @@ def _pinned(function: Callable[..., Any]) -> Any:
 
 
 class Live:
-    """Arithmetic on it is recorded, and done again in Python at each call.
+    """A number, such as a learning rate. Arithmetic on it is recorded, and redone at each call.
 
     Whatever needs the number itself, such as a branch or a shape, pins it: the trace is then
     reused only while that outcome is the same.
@@ -89,10 +88,45 @@ class Live:
     __round__, __divmod__ = _pinned(round), _pinned(divmod)
 
 
+class LiveArray:
+    """An array of NumPy's or of another library's. As an operand it becomes an input.
+
+    Code that reads its elements pins them all.
+    """
+
+    __slots__ = ("name", "trace", "value")
+
+    def __init__(self, trace: Any, value: Any, name: str) -> None:
+        self.trace, self.value, self.name = trace, value, name
+
+    def pinned(self) -> Any:
+        return self.trace.pin_array(self) if self.trace.is_open else self.value
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("shape", "ndim", "dtype"):
+            return plain(self.trace.fetch(operator.attrgetter(name), self))
+        if name in ("__array_interface__", "__array_struct__"):
+            raise AttributeError(name)
+        return getattr(self.pinned(), name)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.pinned(), dtype)
+
+    __len__, __iter__, __getitem__ = _pinned(len), _pinned(iter), _pinned(operator.getitem)
+    __bool__, __float__, __int__ = _pinned(bool), _pinned(float), _pinned(int)
+    __index__, __repr__ = _pinned(operator.index), _pinned(repr)
+
+
 def current(number: Any) -> Any:
     return number.value if type(number) is Live else number
 
 
 def plain(number: Any) -> Any:
-    """An ordinary Python value, which pins a live one."""
+    """An ordinary Python value, which pins a live one, or those in a tuple."""
+    if type(number) is tuple:
+        return tuple(map(plain, number))
     return number.pinned() if type(number) is Live else number

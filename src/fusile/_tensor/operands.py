@@ -27,11 +27,12 @@ from fusile._base.errors import error
 from fusile._graph.elementwise import broadcast_shapes, cast, paired
 from fusile._graph.indexing import concat
 from fusile._graph.movement import expand, reshape
-from fusile._graph.node import SYMBOLIC, Node, Shape
+from fusile._graph.node import SYMBOLIC, Node, Shape, mode
 from fusile._graph.sources import SCALAR, scalar
 from fusile._runtime.evaluation import from_array
-from fusile._tensor.live import Live
-from fusile._tensor.storage import TensorBase, read, wrap, write
+from fusile._tensor.live import Live, LiveArray
+from fusile._tensor.storage import TensorBase, hold, read, wrap, write
+from fusile._tensor.tracing import fetch
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -60,7 +61,8 @@ def scalar_dtype(x: Any) -> DType | None:
     `np.float64` is a Python float, and adapts, so `x / np.sqrt(n)` keeps the dtype of `x`.
     """
     is_typed = isinstance(x, np.generic) and not isinstance(x, float | complex)
-    return dtypes.canonical(x.dtype) if is_typed and x.dtype in dtypes.ALL else None
+    own = np.dtype(x.__class__) if is_typed else None  # `x.dtype` would pin a live number
+    return dtypes.canonical(own) if own is not None and own in dtypes.ALL else None
 
 
 def fit_number(op: str, value: Any, dtype: DType) -> Any:
@@ -104,12 +106,12 @@ def _converted(op: str, x: Node, dtype: DType) -> Node:
     return cast(x, dtype)
 
 
-def _holds_tensor(items: Any) -> bool:
+def _holds(wanted: type | tuple[type, ...], items: Any) -> bool:
     kinds = set(map(type, items))
-    if any(issubclass(kind, TensorBase) for kind in kinds):
+    if any(issubclass(kind, wanted) for kind in kinds):
         return True
     nested = any(issubclass(kind, list | tuple) for kind in kinds)
-    return nested and any(_holds_tensor(x) for x in items if isinstance(x, list | tuple))
+    return nested and any(_holds(wanted, x) for x in items if isinstance(x, list | tuple))
 
 
 def _stacked(op: str, items: Sequence[Any], dtype: DType | None) -> Node:
@@ -128,8 +130,11 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
     if kind is not None:
         return number_node(op, x, OF_NUMBERS[kind] if dtype is None else dtype)
     untyped = isinstance(x, list | tuple | range)
-    if untyped and not isinstance(x, range) and _holds_tensor(x):
+    is_nest = untyped and not isinstance(x, range)
+    if is_nest and _holds(TensorBase, x):
         return _stacked(op, x, dtype)
+    if mode.trace is not None and _holds((Live, LiveArray), x if is_nest else [x]):
+        return read(fetch(_snapshot, op, x, dtype))
     try:
         array = np.asarray(x, dtype if untyped and dtype in INTEGER_RANGE else None)
     except (ValueError, OverflowError) as failure:
@@ -147,6 +152,10 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
         return _converted(op, from_array(array, own), dtype)
     with np.errstate(over="ignore"):
         return from_array(array, dtype)
+
+
+def _snapshot(op: str, x: Any, dtype: DType | None) -> Tensor:
+    return hold(as_node(op, x, dtype))
 
 
 def as_tensor(op: str, x: Any) -> Tensor:
@@ -179,7 +188,9 @@ def promoted(op: str, *operands: Any, floating: bool = False) -> list[Node]:
             else dtypes.promote(dtype, node.dtype)
         )
     if dtype is None:
-        dtype = float64 if any(type(x) in (np.float64, np.complex128) for x in operands) else bool_
+        dtype = (
+            float64 if any(x.__class__ in (np.float64, np.complex128) for x in operands) else bool_
+        )
     for x in operands if kinds else ():
         if (own := scalar_dtype(x)) is not None:
             dtype = dtypes.promote(dtype, own)

@@ -1,11 +1,12 @@
-"""A writable NumPy array that shows a tensor's elements.
+"""Elements that a tensor shares with a writable NumPy array, or with another tensor.
 
-Nodes never change, so they cannot use the array's own memory. Instead the array is compared with
-the tensor's last value at each read, and each write is copied into it.
+Nodes never change, so they cannot use the other's own memory. Instead the tensor looks for changes
+at each read, and each of its writes is copied across.
 """
 
 import ctypes
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ _LONGEST_COPIED = 1 << 14  # in bytes: up to here, copying is quicker than findi
 
 
 class Alias:
+    """A NumPy array that shows a tensor's elements."""
+
     __slots__ = ("array", "snapshot")
 
     def __init__(self, array: Any, snapshot: Any) -> None:
@@ -45,3 +48,28 @@ class Alias:
 
 
 _ABANDONED = [x.references() for x in (Alias(np.empty(1), None), Alias(np.empty(1)[:], None))]
+
+
+class Link:
+    """A view of another tensor, whose elements a tensor has taken as its own."""
+
+    __slots__ = ("_seen", "view")
+
+    def __init__(self, view: Any, node: Any) -> None:
+        self.view = view
+        self._seen = node  # the base's last value, which holding keeps from being written in place
+
+    def note(self, node: Any) -> bool:
+        """Remember the base's value, and say whether it is a new one."""
+        is_new, self._seen = self._seen is not node, node
+        return is_new
+
+    def references(self) -> int:
+        return sys.getrefcount(self.view._base)
+
+    def is_abandoned(self) -> bool:
+        """Whether nothing but the link can reach the other tensor's elements."""
+        return self.view._base._alias is None and self.references() == _ONLY_LINKED
+
+
+_ONLY_LINKED = Link(SimpleNamespace(_base=object()), Link).references()

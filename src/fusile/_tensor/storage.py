@@ -22,7 +22,9 @@ from fusile._graph.sources import VARIABLE, detach, redirect, scalar, variable
 from fusile._graph.stabilise.rewrites import ALWAYS_EXAMINED, stabilised
 from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account, from_array, to_array
 from fusile._runtime.liveness import is_unshared
-from fusile._tensor.sharing import Alias
+from fusile._tensor.sharing import Alias, Link
+from fusile._tensor.sweeping import BYTES_BETWEEN_SWEEPS, RESULTS_BETWEEN_SWEEPS, sweep
+from fusile._tensor.tracing import decline
 from fusile._tensor.views import (
     Detached,
     Expanded,
@@ -44,12 +46,13 @@ _new = object.__new__
 class TensorBase:
     """The state of a `Tensor`. The array functions build on this, and `Tensor` on them."""
 
-    __slots__ = ("__weakref__", "_alias", "_base", "_cells", "_node", "_trace", "_view")
+    __slots__ = ("__weakref__", "_alias", "_base", "_cells", "_node", "_trace", "_view", "_views")
 
     _result_type: ClassVar[type[Tensor]]
 
     _node: Node  # of a base only
-    _alias: Alias | None  # of a base only
+    _alias: Alias | Link | None  # of a base only: what else has its elements
+    _views: dict[int, weakref.ref[Tensor]] | None  # of a base only; some may be dead
     _base: Tensor | None
     _view: tuple[Step, ...]  # of a view only
     _cells: dict[str, Any] | None  # holds the gradient
@@ -91,10 +94,12 @@ def hold(node: Node, tensor: Any = None) -> Tensor:
     if tensor is None:
         tensor = _new(TensorBase._result_type)
     tensor._node = node
-    tensor._alias = tensor._base = tensor._cells = None
-    tensor._trace = trace = mode.trace
-    if trace is not None:
-        trace.note(tensor)
+    tensor._alias = tensor._base = tensor._cells = tensor._views = None
+    tensor._trace = mode.trace
+    if node.inputs:
+        (results := mode.results).append(weakref.ref(tensor))
+        if len(results) > RESULTS_BETWEEN_SWEEPS or mode.allocated > BYTES_BETWEEN_SWEEPS:
+            sweep()
     return tensor
 
 
@@ -129,6 +134,12 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+def owner_of(tensor: Tensor) -> Tensor:
+    """The one base that stands for all the tensors which share these elements."""
+    base = tensor if tensor._base is None else tensor._base
+    return base._alias.view._base if isinstance(base._alias, Link) else base
+
+
 def read(tensor: TensorBase) -> Node:
     """The tensor's value now."""
     if tensor._base is None:
@@ -150,7 +161,7 @@ def _shared_part(view: Any) -> Any:
     """A small view of a shared array, which is then used in place of the whole tensor."""
     base = view._base
     is_plain = not base._node.flags and device_of(base) is CPU and mode.trace is None
-    if is_plain and SMALL_PART * view.size <= base.size:
+    if is_plain and type(base._alias) is Alias and SMALL_PART * view.size <= base.size:
         with suppress(ValueError):  # the array's own strides may not allow a reshape
             return through(view, base._alias.array)
     return None
@@ -169,12 +180,11 @@ def _snapshot(array: Any, dtype: DType) -> Node:
     return node
 
 
-def _follow_alias(base: Any, alias: Alias) -> None:
-    """Take in what was written through the array. Gradients go on as if nothing had been."""
-    if alias.has_changed():
-        old, node = base._node, _snapshot(alias.array, base.dtype)
-        alias.snapshot = to_array(node)
-        node = on_device(node, old.device or CPU)
+def _follow_alias(base: Any, alias: Alias | Link) -> None:
+    """Take in what was written by another name. Gradients go on as if nothing had been."""
+    if (node := _written_through(alias, base.dtype)) is not None:
+        old = base._node
+        node = on_device(node, old.device or CPU) if type(alias) is Alias else node
         if is_leaf(base, old):
             node = as_leaf(base, node)
         elif history := old.flags & (TRACKED | SPENT | mode.watching):
@@ -185,22 +195,44 @@ def _follow_alias(base: Any, alias: Alias) -> None:
         base._alias = None
 
 
+def _written_through(alias: Alias | Link, dtype: DType) -> Node | None:
+    """The shared elements, if they have changed since the tensor last saw them."""
+    if isinstance(alias, Link):
+        return read(alias.view) if alias.note(read(base_of(alias.view))) else None
+    if not alias.has_changed():
+        return None
+    node = _snapshot(alias.array, dtype)
+    alias.snapshot = to_array(node)
+    return node
+
+
 def repoint(base: Tensor, node: Node) -> None:
     trace = mode.trace
     if trace is not None and base._trace is not trace:
         trace.write(base, node)
         return
-    if base._alias is not None and (node.buffer is None or node.buffer is not base._node.buffer):
-        values = to_array(node)
-        if base._alias.array.flags.writeable:
-            base._alias.show(values)
-        elif values.tobytes() != base._alias.snapshot.tobytes():
-            raise error(ValueError, "write", "the tensor shares a read-only NumPy array")
+    if (alias := base._alias) is not None and (
+        node.buffer is None or node.buffer is not base._node.buffer
+    ):
+        _write_through(alias, node)
     base._node = node
+
+
+def _write_through(alias: Alias | Link, node: Node) -> None:
+    if isinstance(alias, Link):
+        write(alias.view, detach(node) if node.flags & HISTORY else node)
+        alias.note(base_of(alias.view)._node)
+        return
+    values = to_array(node)
+    if alias.array.flags.writeable:
+        alias.show(values)
+    elif values.tobytes() != alias.snapshot.tobytes():
+        raise error(ValueError, "write", "the tensor shares a read-only NumPy array")
 
 
 def sharing(array: Any, dtype: DType) -> Tensor:
     """A tensor whose elements are those of `array`."""
+    decline("it shares a tensor's elements with an array")
     tensor = hold(node := _snapshot(array, dtype))
     if mode.trace is None:  # or the array is a constant of the trace
         tensor._alias = Alias(array, to_array(node))
@@ -211,7 +243,11 @@ def shared_array(tensor: Tensor) -> Any:
     """A writable NumPy array whose elements are the tensor's."""
     base = base_of(tensor)
     if mode.trace is not None:
-        return to_array(read(tensor)).copy()
+        values = to_array(read(tensor))
+        decline("it shares a tensor's elements with an array")
+        return values.copy()
+    if isinstance(base._alias, Link):
+        return through(tensor, shared_array(base._alias.view))
     if base._alias is None:
         snapshot = to_array(base._node)
         base._alias = Alias(snapshot.copy(), snapshot)
@@ -287,7 +323,16 @@ def view_of(tensor: Tensor, step: Step, replacing: bool = False) -> Tensor:
         steps = (Detached(base.shape), *steps)  # first, so that the other steps still compose
     view._view = steps if type(step) is Detached else (*steps, step)
     view._cells, view._trace = None, mode.trace
+    if base._views is None:
+        base._views = {}
+    base._views[id(view)] = weakref.ref(view)  # a dead view's address is soon used again
     return view
+
+
+def view_through(tensor: Tensor, steps: Sequence[Step]) -> Tensor:
+    for step in steps:
+        tensor = view_of(tensor, step)
+    return tensor
 
 
 def last_strided(tensor: Tensor) -> tuple[Strided, bool]:
@@ -308,7 +353,7 @@ def reshaped(tensor: Tensor, shape: Shape) -> Tensor | None:
     if [n for n in old if n != 1] == [n for n in shape if n != 1]:
         step, replacing = last_strided(tensor)
         return view_of(tensor, step.with_unit_axes(shape), replacing)
-    if (alias := base_of(tensor)._alias) is not None:  # it may lie otherwise than a new array
+    if isinstance(alias := base_of(tensor)._alias, Alias):  # it may lie otherwise than a new array
         try:
             Reshaped(shape).of_array(through(tensor, alias.array))
         except ValueError:
@@ -331,16 +376,3 @@ def read_only(tensor: Tensor) -> Tensor:
 def detached(tensor: Tensor) -> Tensor:
     """A view that gradients do not pass through."""
     return view_of(tensor, Detached(tensor.shape))
-
-
-def load(cells: dict[Any, Any], key: Any) -> Any:
-    """Look up state that may be rebound between calls of a jitted function, or None."""
-    return cells.get(key) if mode.trace is None else mode.trace.load(cells, key)
-
-
-def store(cells: dict[Any, Any], key: Any, value: Any) -> None:
-    """Rebind such state. A jitted function does it again at each call."""
-    if mode.trace is None:
-        cells[key] = value
-    else:
-        mode.trace.store(cells, key, value)

@@ -7,7 +7,7 @@ import builtins
 from fusile._base import dtypes
 from fusile._graph import elementwise as maps
 from fusile._tensor import backward as _backward
-from fusile._tensor import gradients, indexing, storage
+from fusile._tensor import gradients, indexing, rebinding, storage
 from fusile._tensor.functions import (
     blas,
     conversion,
@@ -104,12 +104,12 @@ class Tensor(storage.TensorBase):
 
     @property
     def data(self) -> Tensor:
-        """A view that gradients do not pass through."""
+        """A view that gradients do not pass through. Assigning to it swaps in other elements."""
         return storage.detached(self)
 
     @data.setter
     def data(self, value: Operand) -> None:
-        methods.set_data(self, value)
+        rebinding.set_data(self, value)
 
     @property
     def is_leaf(self) -> builtins.bool:

@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from fusile._base.dtypes import INEXACT
@@ -17,6 +18,7 @@ from fusile._tensor.functions.escapes import covered_by_rule
 from fusile._tensor.operands import as_node, fitted
 from fusile._tensor.storage import hold, read, wrap
 from fusile._tensor.tensor import Tensor
+from fusile._tensor.tracing import fetch, follow
 from fusile._transforms import trees
 
 # From the results' cotangents and the node's inputs, to the inputs' cotangents. None is zero.
@@ -91,17 +93,18 @@ class custom_vjp(Wrapper):
             if bound.kwargs:
                 raise error(TypeError, "custom_vjp", "keyword-only arguments are not supported")
             args = bound.args
+        function = follow(self._function)
         inputs, arguments = list(map(identity, _Split.nodes(args))), _Split(args)
         if not any(x.flags & HISTORY for x in inputs):
-            return self._function(*args)
-        if self._rules is None:
+            return function(*args)
+        if fetch(attrgetter("_rules"), self) is None:
             raise error(RuntimeError, "custom_vjp", "call defvjp before taking a gradient")
         # The forward rule may call this function. That call needs the rule only for a second
         # derivative, so it runs it then, and the recursion ends.
         is_late = getattr(self._running, "forward", False)
         args = arguments.filled(inputs)
         with covered_by_rule() as escaped:
-            value, saved = (self._function(*args), None) if is_late else self._forward(args)
+            value, saved = (function(*args), None) if is_late else self._forward(args)
         leaves, layout = trees.flatten(value)
         values, residuals, count = (
             [as_node("custom_vjp", x) for x in leaves],
@@ -132,7 +135,7 @@ class custom_vjp(Wrapper):
         assert self._rules
         before, self._running.forward = getattr(self._running, "forward", False), True
         try:
-            result = self._rules[0](*args)
+            result = follow(self._rules[0])(*args)
         finally:
             self._running.forward = before
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -142,7 +145,7 @@ class custom_vjp(Wrapper):
     def _backward(self, args: Sequence[Any], saved: Any, cotangent: Any) -> list[Node | None]:
         """A gradient or None for each tensor among the arguments."""
         assert self._rules
-        given = self._rules[1](*[args[k] for k in self._fixed], saved, cotangent)
+        given = follow(self._rules[1])(*[args[k] for k in self._fixed], saved, cotangent)
         places = [k for k in range(len(args)) if k not in self._fixed]
         given = given if isinstance(given, tuple) else (given,)
         if len(given) != len(places):

@@ -10,9 +10,11 @@ from fusile._graph.elementwise import conj
 from fusile._graph.movement import full
 from fusile._graph.node import HISTORY, Node, mode
 from fusile._graph.sources import identity
+from fusile._tensor.backward import check_gradients
 from fusile._tensor.operands import as_int, as_node
 from fusile._tensor.storage import hold, read
 from fusile._tensor.tensor import Tensor
+from fusile._tensor.tracing import follow
 from fusile._transforms import trees
 from fusile._transforms.linearisation import Linearisation
 
@@ -52,6 +54,7 @@ class _Call:
     def pulled(self, cotangents: Sequence[Node | None]) -> Any:
         """JAX's complex cotangents are the conjugates of the graph's, which are PyTorch's."""
         found = self.linear.pull([g and conj(g) for g in cotangents])
+        check_gradients(self.linear.tape, found)
         return self.as_inputs(list(map(conj, found)))
 
     def as_outputs(self, nodes: Sequence[Node]) -> Any:
@@ -96,7 +99,7 @@ def _of_arguments(
 
         def partial(chosen: Any) -> Any:
             replaced = dict(zip(places, [chosen] if is_single else chosen))
-            return function(*[replaced.get(k, x) for k, x in enumerate(args)], **kwargs)
+            return follow(function)(*[replaced.get(k, x) for k, x in enumerate(args)], **kwargs)
 
         primals = tuple([args[k] for k in places])
         return finish(_Call(op, partial, primals[0] if is_single else primals, has_aux))
@@ -137,7 +140,7 @@ def value_and_grad(function: Function, argnums: Argnums = 0, has_aux: bool = Fal
 
 def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """The value, and a function from its cotangent to a tuple with one for each primal."""
-    call = _Call("vjp", lambda args: function(*args), primals, has_aux)
+    call = _Call("vjp", lambda args: follow(function)(*args), primals, has_aux)
 
     def pullback(cotangent: Any) -> Any:
         seeds = call.matching("the cotangent", cotangent, call.output_layout, call.linear.outputs)
@@ -152,7 +155,7 @@ def jvp(
     """The value at `primals`, and the derivative in the direction of `tangents`."""
     if not isinstance(primals, tuple | list):
         raise error(TypeError, "jvp", "primals and tangents must be tuples, one item per argument")
-    call = _Call("jvp", lambda args: function(*args), primals, has_aux)
+    call = _Call("jvp", lambda args: follow(function)(*args), primals, has_aux)
     seeds = call.matching("the tangent", tangents, call.input_layout, call.linear.inputs)
     return call.value, call.as_outputs(call.linear.push(seeds)), *call.aux
 

@@ -15,6 +15,7 @@ from fusile._tensor.gradients import no_grad, plain
 from fusile._tensor.operands import as_node
 from fusile._tensor.storage import hold, read, wrap, write
 from fusile._tensor.tensor import Tensor
+from fusile._tensor.tracing import follow
 from fusile._transforms.custom import CUSTOM
 
 
@@ -68,7 +69,7 @@ class Function:
         before = [read(x) if isinstance(x, Tensor) else None for x in args]
         ctx = Context(tuple(bool(x and x.flags & mode.recording & HISTORY) for x in before))
         with no_grad():
-            result = cls.forward(ctx, *args)
+            result = follow(follow(getattr)(cls, "forward"))(ctx, *args)
         if not any(ctx.needs_input_grad):
             return result
         outputs = list(result) if isinstance(result, tuple) else [result]
@@ -138,7 +139,7 @@ class _Rule:
             given.append(None if g is None else hold(g))
         ctx.saved_tensors = tuple(None if k is None else wrap(nodes[k]) for k in self._saved)
         try:
-            found = self._function.backward(ctx, *given)
+            found = follow(follow(getattr)(self._function, "backward"))(ctx, *given)
         finally:
             ctx.saved_tensors = ()
         found, count = found if isinstance(found, tuple | list) else (found,), len(self._inputs)

@@ -20,7 +20,7 @@ class Linearisation:
         with watching() as flag:
             self.inputs = [variable(x, flag) for x in inputs]
             self._outputs = list(function(self.inputs))
-            self._tape = record(self._outputs, flag)
+            self.tape = record(self._outputs, flag)
         self.outputs = list(map(identity, self._outputs))  # without the flag
 
     def pull(self, cotangents: Sequence[Node | None]) -> list[Node]:
@@ -28,7 +28,7 @@ class Linearisation:
         pairs = [(x, g) for x, g in zip(self._outputs, cotangents) if g is not None]
         outputs, seeds = [x for x, _ in pairs], [g for _, g in pairs]
         with without_forms():
-            found = backpropagate(self._tape, outputs, seeds, set(self.inputs).__contains__)
+            found = backpropagate(self.tape, outputs, seeds, set(self.inputs).__contains__)
             return [
                 identity(found[x]) if x in found else on_device(zeros_like(x), x.device)
                 for x in self.inputs

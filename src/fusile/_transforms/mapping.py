@@ -11,7 +11,9 @@ from fusile._graph.node import Node
 from fusile._tensor.examples import Examples
 from fusile._tensor.operands import as_axis, as_node
 from fusile._tensor.storage import hold
+from fusile._tensor.tracing import check, follow
 from fusile._transforms import trees
+from fusile._transforms.host_random import without_host_draws
 
 
 def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -32,13 +34,16 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         if len(sizes) != 1:
             raise error(ValueError, "vmap", f"the mapped axes must have one size, got {sizes}")
         scope = Examples("vmap", sizes[0])
-        with scope.inside():
+        with scope.inside(), without_host_draws("vmap", function):
             for k, x in batches.items():
                 leaves[k] = hold(scope.pick(x))
-            results, layout = trees.flatten(function(*trees.unflatten(layout, leaves), **kwargs))
+            result = follow(function)(*trees.unflatten(layout, leaves), **kwargs)
+            results, layout = trees.flatten(result)
             nodes = [as_node("vmap", x) for x in results]
         axes = trees.flatten_like("vmap", "out_axes", out_axes, layout, spread=True)
-        outputs = [_placed(*parts, scope.size) for parts in zip(nodes, batch(nodes, scope), axes)]
+        batched = batch([*nodes, *scope.checks], scope)
+        check(*[x or single for x, single in zip(batched[len(nodes) :], scope.checks)])
+        outputs = [_placed(*parts, scope.size) for parts in zip(nodes, batched, axes)]
         return trees.unflatten(layout, map(hold, outputs))
 
     return mapped

@@ -12,7 +12,9 @@ from fusile._graph.stabilise.traits import CONCENTRATED, traits_of
 from fusile._tensor.examples import Examples
 from fusile._tensor.operands import as_int, as_node, fitted, number_kind
 from fusile._tensor.storage import hold, wrap
+from fusile._tensor.tracing import check, follow
 from fusile._transforms import trees
+from fusile._transforms.host_random import without_host_draws
 from fusile._transforms.loop import close_loop, stand_ins
 
 
@@ -34,9 +36,9 @@ def scan(
     scope = Examples("scan", _length(arrays, length))
 
     def step(carries: list[Node]) -> tuple[list[Node], list[Node], trees.Layout]:
-        with scope.inside():
+        with scope.inside(), without_host_draws("scan", function):
             x = trees.unflatten(xs_layout, [hold(scope.pick(array)) for array in arrays])
-            result = function(trees.unflatten(layout, map(hold, carries)), x)
+            result = follow(function)(trees.unflatten(layout, map(hold, carries)), x)
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise error(TypeError, "scan", "the function must return a pair, (carry, y)")
             new = trees.flatten_like("scan", "the new carry", result[0], layout)
@@ -66,6 +68,8 @@ def scan(
     models += [y if _is_worth_parting(y) else None for y in ys]
     steps = range(scope.size)[:: -1 if reverse else 1]
     parts = close_loop(start, carries, _parted(new + ys, models), scope, steps)
+    if scope.checks:
+        check(*parts)
     tensors = map(wrap, _joined(parts, models))
     return trees.unflatten(layout, tensors), trees.unflatten(y_layout, tensors)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from fusile._base.errors import error
+from fusile._tensor.tracing import follow
 
 # None for a leaf. Otherwise (type, keys, children), where a sequence has no keys.
 Layout: TypeAlias = tuple[type, tuple[Any, ...] | None, tuple[Any, ...]] | None
@@ -36,13 +37,13 @@ def _branches(tree: Any) -> tuple[tuple[Any, ...] | None, Iterable[Any]] | None:
     if tree is None:
         return None, ()
     if kind in _registered:
-        children, extra = _registered[kind][0](tree)
+        children, extra = follow(_registered[kind][0])(tree)
         return (extra,), [tuple(children)]
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return None, tree
     if hasattr(kind, "__dataclass_fields__") and not callable(tree):
         names = tuple([field.name for field in dataclasses.fields(tree)])
-        return names, [getattr(tree, name) for name in names]
+        return names, [follow(getattr)(tree, name) for name in names]
     return None
 
 
@@ -73,7 +74,7 @@ def _build(layout: Layout, leaves: Iterator[Any]) -> Any:
     if keys is None:
         return None if layout == _NOTHING else kind(*items)
     if kind in _registered:
-        return _registered[kind][1](keys[0], list(items[0]))
+        return follow(_registered[kind][1])(keys[0], list(items[0]))
     if issubclass(kind, dict):
         return kind(zip(keys, items))
     tree: Any = object.__new__(kind)  # `__post_init__` has seen these values already

@@ -11,9 +11,8 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import FLOATS, HALVES, INTEGERS
 from fusile._base.errors import error
-from fusile._graph.indexing import CHECK_INDEX
 from fusile._graph.node import SYMBOLIC, mode
-from fusile._graph.sources import scalar
+from fusile._tensor.indexing import safe_index
 from fusile._tensor.operands import as_int, as_tensor
 from fusile._tensor.storage import read, wrap
 
@@ -76,7 +75,7 @@ def positions(op: str, indices: Any, count: int) -> Tensor:
         raise error(TypeError, op, f"indices must be integers, got {index.dtype}")
     index = fs.asarray(index, fs.int64)
     if not is_readable(index):
-        return wrap(CHECK_INDEX(read(index), scalar(count, fs.int64), scalar(0, fs.int64)))
+        return wrap(safe_index(read(index), count, wraps=False))
     values = np.asarray(index)
     if (wrong := values[(values < 0) | (values >= count)]).size:
         raise error(IndexError, op, f"index {wrong[0]} is out of range for size {count}")

@@ -9,6 +9,7 @@ from fusile import Tensor
 from fusile._base.errors import TraceError, error
 from fusile._graph.node import mode
 from fusile._tensor.operands import as_tensor
+from fusile._tensor.tracing import decline
 from fusile.nn import _batch_norm, _convolution
 from fusile.nn._checks import spatial
 from fusile.nn._linear import Linear
@@ -61,8 +62,11 @@ class _Lazy(Module):
 
     def _initialise(self, lacking: dict[str, Uninitialized], size: int) -> None:
         """They get the values that they would have had, had the size been given."""
+        decline("it initialises a lazy layer")
         if mode.trace is not None:
-            message = "it cannot be initialised under jit, vmap or scan; call the model once first"
+            message = (
+                "it cannot be initialised under vmap, scan or explain; call the model once first"
+            )
             raise error(TraceError, type(self).__name__, message)
         twin, (args, kwargs) = object.__new__(type(self)), self._arguments
         self._ordinary.__init__(twin, size, *args, **kwargs)

@@ -1,8 +1,7 @@
 """The base class of layers and models.
 
 A module's attributes are ordinary ones, and `_member_roles` says which are parameters, buffers and
-children. While `jit` traces, each is read and written through the trace, which then follows it
-from call to call. The roles are replaced and never changed, so that a trace notices a new member.
+children. The roles are replaced and never changed, so a shallow copy may add members of its own.
 
 Subclasses share the namespace, so no private name here is one that they might pick, like `_hooks`.
 """
@@ -19,8 +18,6 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import FLOATS
 from fusile._base.errors import error
-from fusile._graph.node import mode
-from fusile._tensor.storage import load, store
 from fusile.nn._hooks import (
     AFTER_SAVE,
     BEFORE_LOAD,
@@ -33,8 +30,6 @@ from fusile.nn._parameter import Buffer, Parameter
 
 PARAMETER, BUFFER, UNSAVED_BUFFER, CHILD = "parameter", "buffer", "unsaved buffer", "module"
 EXTRA_STATE = "_extra_state"
-
-_lookup = object.__getattribute__
 
 
 class Module(Hooked):
@@ -61,21 +56,10 @@ class Module(Hooked):
 
     # Attributes
 
-    def __getattribute__(self, name: str) -> Any:
-        if mode.trace is not None and not name.startswith("__"):
-            cells = _lookup(self, "__dict__")
-            if name in cells:
-                return load(cells, name)
-            # The trace may have set it. If not, the trace holds only until something else does.
-            is_method = callable(getattr(type(self), name, None))
-            if not is_method and (value := load(cells, name)) is not None:
-                return value
-        try:
-            return _lookup(self, name)
-        except AttributeError:
-            if name not in _lookup(self, "_computed_attributes"):
-                raise
-        return self._computed_attributes[name](self)
+    def __getattr__(self, name: str) -> Any:
+        if name in self._computed_attributes:
+            return self._computed_attributes[name](self)
+        return object.__getattribute__(self, name)  # for its error, which may be a property's own
 
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(type(getattr(type(self), name, None)), "__set__"):  # a property or a slot
@@ -91,10 +75,8 @@ class Module(Hooked):
             self._store_attribute(name, value)
 
     def __delattr__(self, name: str) -> None:
-        if name not in vars(self) and load(vars(self), name) is not None:  # a trace has set it
-            self._store_attribute(name, None)
         object.__delattr__(self, name)
-        if name in (roles := load(vars(self), "_member_roles") or {}):
+        if name in (roles := vars(self).get("_member_roles", {})):
             others = {key: role for key, role in roles.items() if key != name}
             self._store_attribute("_member_roles", others)
 
@@ -106,13 +88,10 @@ class Module(Hooked):
             object.__setattr__(self, name, value)
 
     def _store_attribute(self, name: str, value: Any) -> None:
-        """A trace holds the value back until it is run, which may be never."""
-        if value is None:  # which `load` also gives for an attribute that is not there
-            vars(self).setdefault(name, None)
-        store(vars(self), name, value)
+        vars(self)[name] = value
 
     def _check_replacement(self, name: str, value: Any) -> None:
-        role = (load(vars(self), "_member_roles") or {}).get(name)
+        role = vars(self).get("_member_roles", {}).get(name)
         if role is None or value is None:
             return
         if role in (BUFFER, UNSAVED_BUFFER) and isinstance(value, Tensor):
@@ -123,7 +102,7 @@ class Module(Hooked):
             raise error(TypeError, type(self).__name__, message)
 
     def _checked_roles(self) -> dict[str, str]:
-        if (roles := load(vars(self), "_member_roles")) is None:
+        if (roles := vars(self).get("_member_roles")) is None:
             message = "call super().__init__() first in __init__"
             raise error(AttributeError, type(self).__name__, message)
         return roles

@@ -7,13 +7,19 @@ from typing import Any, ClassVar
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
+from fusile._tensor.rebinding import share
 
 
 class Parameter(Tensor):
-    """A copy of `data` that a module lists among its parameters once it is an attribute."""
+    """A tensor that a module lists among its parameters once it is an attribute.
+
+    It shares the elements of a tensor that it is made from, and copies any other data.
+    """
 
     def __init__(self, data: Any = (), requires_grad: bool = True) -> None:
         Tensor.__init__(self, data, requires_grad=requires_grad)
+        if isinstance(data, Tensor):
+            share(self, data)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{Tensor.__repr__(self)}"
@@ -36,11 +42,13 @@ class Partial(Parameter):
 
 
 class Buffer(Tensor):
-    """A copy of `data` that a module lists among its buffers once it is an attribute."""
+    """As `Parameter`, for a tensor that a module lists among its buffers."""
 
     def __init__(self, data: Any = (), *, persistent: bool = True) -> None:
         Tensor.__init__(self, data)
         self.persistent = persistent
+        if isinstance(data, Tensor):
+            share(self, data)
 
 
 class Uninitialized(Tensor):

@@ -1,8 +1,6 @@
 """The base class of optimizers.
 
-`jit` follows the dictionaries in `param_groups` and `state` from call to call, so `step` reaches
-them through `load` and `store`, and `load_state_dict` refills them instead of replacing them.
-A subclass's formula sees plain copies of both, and nothing else: it is traced once and replayed.
+A subclass's `_update` is a formula for one parameter, and one jitted function applies it to all.
 For a parameter of a half type, it sees a float32 copy, and so its state is float32 too.
 """
 
@@ -20,7 +18,6 @@ from fusile import Tensor
 from fusile._base.dtypes import HALVES, computed_in
 from fusile._base.errors import error
 from fusile._tensor.backward import finish_step
-from fusile._tensor.storage import load, store
 from fusile._transforms.jit.function import jit
 from fusile.nn._module import clear_gradients
 from fusile.nn._parameter import UninitializedParameter
@@ -110,7 +107,6 @@ class Optimizer:
         self._check_options(options)
         param_group.update(options)
         self.param_groups.append(param_group)
-        self._groups_revision = object()
         for parameter in params:
             self._prepare_ahead(parameter, self.state[parameter], options)
 
@@ -125,12 +121,8 @@ class Optimizer:
             raise self._error(TypeError, message)
         return list(items)
 
-    def _followed_groups(self) -> list[Options]:
-        load(vars(self), "_groups_revision")  # a trace holds only until a group is added
-        return self.param_groups
-
     def _all_parameters(self) -> list[Tensor]:
-        return [parameter for group in self._followed_groups() for parameter in group["params"]]
+        return [parameter for group in self.param_groups for parameter in group["params"]]
 
     # Steps
 
@@ -139,7 +131,7 @@ class Optimizer:
         clear_gradients(self._all_parameters(), set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update each parameter that has a gradient. If that fails, none has changed.
+        """Update each parameter that has a gradient.
 
         `closure` is called first, to compute the loss and the gradients. Its result is returned.
         """
@@ -147,25 +139,10 @@ class Optimizer:
         if closure is not None:
             with fs.enable_grad():
                 loss = closure()
-        states, groups, homes, grads = load(vars(self), "state"), [], [], []
-        names = (*self._state_names, MASTER)
-        for group in self._followed_groups():
-            members = []
-            for parameter in group["params"]:
-                if (grad := parameter.grad) is None:
-                    continue
-                if (cells := load(states, parameter)) is None:
-                    store(states, parameter, cells := {})
-                state = {k: x for k in names if (x := load(cells, k)) is not None}
-                members.append((parameter, grad, state))
-                homes.append(cells)
-                grads.append(grad)
-            groups.append(({name: load(group, name) for name in self.defaults}, members))
-        finish_step(*grads)  # a bad index in the forward pass may show only now
+        grads = [grad for x in self._all_parameters() if (grad := x.grad) is not None]
+        finish_step(*grads)
         with fs.no_grad():
-            for cells, changes in zip(homes, _updated(type(self), groups)):
-                for name, value in changes.items():
-                    store(cells, name, value)
+            _update_all(self, grads)
         return loss
 
     # Saving and loading
@@ -259,21 +236,24 @@ def blend(mean: Tensor, value: Tensor, decay: float) -> Tensor:
 
 
 @jit
-def _updated(rule: type[Optimizer], groups: list[tuple[Options, list[Any]]]) -> list[State]:
-    """Updates each parameter, and gives what has to be rebound in its state."""
-    changes, written = [], []
-    for options, members in groups:
-        for parameter, grad, old in members:
-            state = {name: _like(value, parameter) for name, value in old.items()}
+def _update_all(optimizer: Optimizer, grads: list[Tensor]) -> None:
+    """Update each parameter that has a gradient. `grads` lets `jit` tell models apart at once."""
+    rule, written = type(optimizer), []
+    for options in optimizer.param_groups:
+        for parameter in options["params"]:
+            if (grad := parameter.grad) is None:
+                continue
+            state = optimizer.state.setdefault(parameter, {})
+            for name in rule._state_names:
+                if (value := state.get(name)) is not None:
+                    state[name] = _like(value, parameter)
             working = _working_copy(parameter, state)
             rule._prepare(working, state, options)
             rule._update(working, _like(grad, working), state, options)
             if working is not parameter:
                 parameter.copy_(working)
-            changes.append({name: x for name, x in state.items() if x is not old.get(name)})
-            written += [parameter, *[x for x in state.values() if isinstance(x, Tensor)]]
-    finish_step(*written)
-    return changes
+            written += [parameter, *[state.get(name) for name in (*rule._state_names, MASTER)]]
+    finish_step(*[x for x in written if isinstance(x, Tensor)])
 
 
 def _like(value: Any, parameter: Tensor) -> Any:

@@ -3,37 +3,16 @@
 from __future__ import annotations
 
 import copy
-import functools
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fusile import Tensor
-from fusile._base.errors import TraceError, error
-from fusile._graph.node import mode
-from fusile._tensor.storage import load, store
+from fusile._base.errors import error
 from fusile.optim._optimizer import Optimizer
-from fusile.optim._rehearsal import follow
 
 _IN_USE = "_lr_in_use"  # not `_last_lr` if the user or another scheduler has changed the rates
-
-
-def _followed(step: Callable[..., None]) -> Callable[..., None]:
-    """Makes a `step` in plain Python work inside a jitted function."""
-
-    @functools.wraps(step)
-    def method(self: LRScheduler, *args: Any, **kwargs: Any) -> None:
-        if mode.trace is None:
-            return step(self, *args, **kwargs)
-        groups = self.optimizer._followed_groups()
-        if any(isinstance(x, Tensor) for x in [*args, *kwargs.values(), *self._present_rates()]):
-            message = "a rate or a metric that is a tensor must be read, so step outside jit"
-            raise self._error(message, TraceError)
-        cells = [*groups, *map(vars, self._with_descendants())]
-        follow(lambda given: step(self, *given[0], **given[1]), cells, (args, kwargs))
-
-    return method
 
 
 class LRScheduler:
@@ -41,11 +20,6 @@ class LRScheduler:
 
     A subclass defines `get_lr`, from `last_epoch`, `base_lrs` and the groups' present rates.
     """
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if "step" in vars(cls):
-            cls.step = _followed(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._take_optimizer(optimizer)
@@ -66,25 +40,15 @@ class LRScheduler:
         """The rate of each group for `last_epoch`, which `step` has just advanced."""
         raise self._error("the scheduler has no get_lr method", NotImplementedError)
 
-    @_followed
     def step(self) -> None:
         """Go on to the next epoch's rates. Call it after the optimizer's `step`."""
         self.last_epoch += 1
         self._step_count += 1
         self._set_rates(self.get_lr())
 
-    @property
-    def last_epoch(self) -> int:
-        """The number of steps so far."""
-        return load(vars(self), "last_epoch")
-
-    @last_epoch.setter
-    def last_epoch(self, epoch: int) -> None:
-        store(vars(self), "last_epoch", epoch)
-
     def get_last_lr(self) -> list[float]:
         """The rates that the latest step set."""
-        return list(load(vars(self), "_last_lr"))
+        return list(self._last_lr)
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the settings, the progress and the rates in use."""
@@ -144,7 +108,7 @@ class LRScheduler:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: Sequence[float]) -> None:
-        self._last_lr = tuple(map(float, rates))  # a tuple, since `jit` follows what is in one
+        self._last_lr = tuple(map(float, rates))
         self._write_rates(self._last_lr)
 
     def _set_other_options(self) -> None:
@@ -300,7 +264,7 @@ class ReduceLROnPlateau(LRScheduler):
         self.best = math.inf if mode == "min" else -math.inf
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
 
-    def step(self, metrics: float | Tensor) -> None:
+    def step(self, metrics: float | Tensor) -> None:  # type: ignore[override]
         """Note the latest value of the metric, and cut the rates if it has stalled."""
         value, rates = float(metrics), list(map(float, self._present_rates()))
         if len(self.min_lrs) != len(rates):  # a group was added

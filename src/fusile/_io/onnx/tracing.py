@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fusile._base.errors import error
-from fusile._graph.node import Node, Shape, changed_mode
+from fusile._graph.node import Node, Shape
 from fusile._graph.sources import placeholder
 from fusile._tensor.gradients import no_grad
 from fusile._tensor.operands import as_node, number_kind
 from fusile._tensor.storage import hold, read
 from fusile._tensor.tensor import Tensor
+from fusile._tensor.tracing import follow
 from fusile._transforms import trees
 from fusile._transforms.jit.inputs import Untraceable, with_keepsakes
 from fusile._transforms.jit.trace import Trace
@@ -35,28 +36,28 @@ class Call:
         self._labels = _labels(_owner(function))
 
     def trace(self, shapes: Sequence[Shape]) -> Traced:
-        trace = Trace(set())
         inputs = [placeholder(shape, x.dtype) for shape, x in zip(shapes, self.examples)]
         try:
-            with _evaluating(_owner(self._function)), no_grad(), changed_mode(trace=trace):
+            with (
+                _evaluating(_owner(self._function)),
+                no_grad(),
+                Trace(self._function, (), {}) as trace,
+            ):
                 tensors = map(hold, inputs)
                 leaves = [next(tensors) if isinstance(x, Tensor) else x for x in self._leaves]
                 args, kwargs = trees.unflatten(self._layout, leaves)
-                outputs = _outputs(self._function(*args, **kwargs))
+                outputs, sources = _outputs(follow(self._function)(*args, **kwargs)), trace.sources
         except Untraceable as reason:
-            message = f"a tensor that the function uses cannot be stored: {reason}; detach it"
-            raise error(ValueError, OP, message) from None
-        finally:
-            trace.is_open = False
+            raise error(ValueError, OP, f"the function cannot be traced: {reason}") from None
         weights: dict[Node, tuple[str | None, Node]] = {}
-        for source in trace.sources:  # its keepsakes are the parts of a stabilised form
+        for source in sources:  # its keepsakes are the parts of a stabilised form
             stand_ins, values = with_keepsakes([source.first]), with_keepsakes([read(source.real)])
             weights |= {x: (None, value) for x, value in zip(stand_ins, values)}
             weights[source.first] = self._labels.get(id(source.real)), values[0]
         changed = [
             repr(self._labels[id(x.real)]) if id(x.real) in self._labels else "a tensor outside it"
-            for x in trace.sources  # a parameter may be clipped in any mode, as by `max_norm`
-            if x.holder._node is not x.first and not x.real.requires_grad
+            for x in sources  # a parameter may be clipped in any mode, as by `max_norm`
+            if x.proxy._node is not x.first and not x.real.requires_grad
         ]
         return Traced(inputs, outputs, weights, changed)
 

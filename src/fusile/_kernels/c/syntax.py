@@ -17,7 +17,7 @@ from fusile._kernels.c.tokens import Token
 from fusile._kernels.errors import KernelError
 
 _IGNORED = """__device__ __host__ __forceinline__ __inline__ __noinline__ inline static register
-volatile __restrict__ __restrict restrict""".split()  # noqa: SIM905
+volatile __restrict__ __restrict restrict""".split()
 _NAMESPACES = ("std", "thrust", "cuda")
 _TEMPLATES = ("template", "static_cast", "reinterpret_cast", "const_cast", "numeric_limits")
 _DECLARING = ("typename", "class", "using")

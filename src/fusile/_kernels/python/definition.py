@@ -1,9 +1,8 @@
-"""The source of a Python function, and the names that it can see."""
+"""The source of a Python function."""
 
 from __future__ import annotations
 
 import ast
-import builtins
 import inspect
 import textwrap
 from collections.abc import Callable
@@ -52,13 +51,3 @@ class Definition:
         column = len(lines[tree.lineno - 1].encode()[: tree.col_offset].decode())
         offset = sum(map(len, lines[: tree.lineno - 1])) + column
         return Position("file", self._text, offset, self._first_line).error(self.name, message)
-
-    def outer(self, name: str) -> Any:
-        """A variable of the enclosing function or of the module, or else `NotImplemented`."""
-        code, cells = self.function.__code__, self.function.__closure__ or ()
-        if name in code.co_freevars:
-            try:
-                return cells[code.co_freevars.index(name)].cell_contents
-            except ValueError:
-                return NotImplemented
-        return self.function.__globals__.get(name, vars(builtins).get(name, NotImplemented))

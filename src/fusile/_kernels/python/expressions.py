@@ -17,6 +17,7 @@ from fusile._kernels.builder import Builder, Place, Value
 from fusile._kernels.errors import Refusal
 from fusile._kernels.library import MATHS, power
 from fusile._kernels.python.definition import Definition
+from fusile._kernels.python.surroundings import Surroundings
 from fusile._kernels.running import extent
 
 _BITWISE = {ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"}
@@ -49,10 +50,11 @@ class Frame:
 class Expressions:
     """A node of class K is translated by the method `_K`."""
 
-    def __init__(self, real: DType, widths: dict[Any, DType]) -> None:
+    def __init__(self, real: DType, widths: dict[Any, DType], outside: Surroundings) -> None:
         """Python's floats are `real`. `widths` has the dtypes that variables are known to need."""
         self.code, self._real, self._widths = Builder(), real, widths
         self._frames: list[Frame] = []
+        self._outside = outside
 
     def call(self, definition: Definition, arguments: dict[str, Any], site: Any = None) -> Any:
         raise NotImplementedError
@@ -99,7 +101,7 @@ class Expressions:
             return self.code.load(found) if type(found) is Place else found
         if tree.id in frame.definition.assigned:
             raise Refusal(f"{tree.id!r} is used before it is assigned")
-        if (found := frame.definition.outer(tree.id)) is NotImplemented:
+        if (found := self._outside.variable(frame.definition.function, tree.id)) is NotImplemented:
             raise Refusal(f"unknown name {tree.id!r}")
         if hasattr(found, "shape") and not isinstance(found, np.generic):
             raise Refusal(f"{tree.id!r} is an array from outside; pass it as an argument")
@@ -110,9 +112,10 @@ class Expressions:
         if type(owner) is Array and tree.attr in ("shape", "size", "ndim"):
             sizes = {"size": self.code.length(owner.number), "ndim": self._lifted(owner.ndim)}
             return sizes.get(tree.attr, self._shape(owner))
-        if type(owner) in (Array, Value) or not hasattr(owner, tree.attr):
+        is_inside = type(owner) in (Array, Value)
+        if is_inside or (found := self._outside.attribute(owner, tree.attr)) is NotImplemented:
             raise Refusal(f"there is no attribute {tree.attr!r} here")
-        return self._lifted(getattr(owner, tree.attr))
+        return self._lifted(found)
 
     def _shape(self, array: Array) -> tuple[Value, ...]:
         return tuple(self.code.given(extent(a, array.name), int64) for a in range(array.ndim))

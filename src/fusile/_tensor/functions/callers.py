@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from fusile._base.errors import Site
+from fusile._tensor.tracing import jit_trace
 
 _SITES_REMEMBERED = 1024
 _ARRAY_LIBRARIES = ("fusile.", "numpy.", "scipy.")
@@ -28,6 +29,8 @@ _CALCULATORS = (
 def caller(depth: int) -> Site:
     """The line that is so many calls above the function that asks."""
     frame = sys._getframe(depth + 1)
+    if (trace := jit_trace()) is not None and (site := trace.site_of(frame.f_code)):
+        return site
     return frame.f_code, frame.f_lasti
 
 

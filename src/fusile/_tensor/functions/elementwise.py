@@ -52,7 +52,6 @@ from fusile._tensor.functions.formulas import (
     to_whole,
     unchanged,
 )
-from fusile._tensor.live import Live
 from fusile._tensor.operands import (
     as_int,
     as_node,
@@ -256,8 +255,9 @@ def pow(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
         if base.dtype not in INEXACT and x2 < 0:
             message = f"cannot raise {base.dtype} to the negative power {x2}; use a float"
             raise error(ValueError, "pow", message)
-        if type(x2) is not Live and x2 in SIMPLE_POWERS:
-            return deliver("pow", SIMPLE_POWERS[x2](base), out)
+        for exponent, simple in SIMPLE_POWERS.items():  # a lookup would pin a live number
+            if x2 == exponent:
+                return deliver("pow", simple(base), out)
     return _power(x1, x2, out=out)
 
 

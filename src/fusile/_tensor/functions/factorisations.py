@@ -27,7 +27,8 @@ from fusile._tensor.functions.arguments import Operand, as_floats, widened
 from fusile._tensor.functions.matrices import check_matrix, matmul
 from fusile._tensor.functions.statistics import count_nonzero
 from fusile._tensor.operands import as_int, as_node, fitted, promoted
-from fusile._tensor.storage import read, wrap
+from fusile._tensor.storage import wrap
+from fusile._tensor.tracing import check
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -71,12 +72,11 @@ def _matrices(op: str, x: Operand, square: bool = True) -> Node:
 
 
 def _call(routine: Routine, op: str, inputs: list[Node], *options: Any) -> list[Node]:
-    """The call itself is marked with the user's line, since a gradient may be all that reads it."""
+    """The results, which are computed at once, since the matrix may not have any."""
     node = routine(op, [widened(x) for x in inputs], *options)
-    if not isinstance(node.attrs, Several):
-        return [read(wrap(node))]
     node.site = user_site()
-    return results(node)
+    check(*(found := results(node) if isinstance(node.attrs, Several) else [node]))
+    return found
 
 
 def _tensors(routine: Routine, op: str, inputs: list[Node], *options: Any) -> list[Tensor]:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusile._base.devices import CPU
-from fusile._base.dtypes import INEXACT, DType, bool_
+from fusile._base.dtypes import DType, bool_
 from fusile._base.errors import error
 from fusile._graph.elementwise import broadcast_shapes, where
 from fusile._runtime.devices import opened
@@ -23,24 +22,6 @@ from fusile._tensor.storage import TensorBase, read, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
-
-
-def set_data(self: Tensor, value: Operand) -> None:
-    """The dtype and the device may change, but not the shape, which views of the tensor rely on."""
-    node = gradients.plain(as_node("data", value))
-    if node.shape != self.shape:
-        raise error(ValueError, "data", f"cannot change shape {self.shape} to {node.shape}")
-    leaf = storage.is_leaf(self, read(self))
-    if leaf and node.dtype not in INEXACT:
-        raise error(TypeError, "data", f"only floats have gradients, got {node.dtype}")
-    if self._base is not None:
-        storage.hold(node, self)
-    self._alias = None
-    device = node.device or CPU
-    retyped = node.dtype is not self.dtype or device is not storage.device_of(self)
-    storage.repoint(self, storage.as_leaf(self, node) if leaf else node)
-    if retyped and (grad := gradients.get_grad(self)) is not None:
-        gradients.set_grad(self, astype(grad, node.dtype, device=device))
 
 
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
-from fusile._base.dtypes import INTEGERS, SIGNED, bool_, computed_in, int64
+from fusile._base.dtypes import INTEGERS, bool_, computed_in, int64
 from fusile._base.errors import error
 from fusile._graph import indexing
 from fusile._graph.elementwise import cast
-from fusile._graph.indexing import CHECK_INDEX, along_axis, gathered_shape, narrow
+from fusile._graph.indexing import along_axis, gathered_shape, narrow
 from fusile._graph.movement import expand, inverse, permute, reshape
 from fusile._graph.node import Node
-from fusile._graph.sources import scalar
 from fusile._tensor.functions.arguments import NUMERIC, Operand, widened, within
 from fusile._tensor.indexing import safe_index
 from fusile._tensor.operands import as_axis, as_node, fitted
@@ -45,18 +44,14 @@ def picked_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
     return wrap(taken_along(read(x), read(index), axis))
 
 
-def as_positions(
-    op: str, indices: Operand, length: int, writing: bool = False, wraps: bool = True
-) -> Node:
+def as_positions(op: str, indices: Operand, length: int, wraps: bool = True) -> Node:
     """Indices that are in range. Negative ones count from the end if it `wraps`, or else fail."""
     index = as_node(op, indices)
     if not index.size and isinstance(indices, list | tuple):
         index = cast(index, int64)
     if index.dtype not in INTEGERS:
         raise error(IndexError, op, f"indices must be integers, got {index.dtype}")
-    if not wraps and index.dtype in SIGNED and length:
-        index = CHECK_INDEX(cast(index, int64), scalar(length, int64), scalar(0, int64))
-    return safe_index(index, length, writing or not isinstance(indices, TensorBase))
+    return safe_index(index, length, wraps)
 
 
 def with_axis(op: str, x: Node, axis: Any) -> tuple[Node, int]:
@@ -69,8 +64,8 @@ def take(x: Operand, indices: Operand, /, axis: int | None = None) -> Tensor:
     return wrap(taken(node, as_positions("take", indices, node.shape[axis]), axis))
 
 
-def _lined_up(op: str, x: Node, indices: Operand, axis: int, writing: bool) -> Node:
-    index = as_positions(op, indices, x.shape[axis], writing)
+def _lined_up(op: str, x: Node, indices: Operand, axis: int) -> Node:
+    index = as_positions(op, indices, x.shape[axis])
     sizes = [pair for a, pair in enumerate(zip(x.shape, index.shape)) if a != axis]
     if index.ndim != x.ndim or any(n != m and 1 not in (n, m) for n, m in sizes):
         message = f"indices of shape {index.shape} do not match {x.shape} beside axis {axis}"
@@ -82,7 +77,7 @@ def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> T
     """Pick from each line along `axis` by the matching line of `indices`."""
     op = "take_along_axis"
     node, axis = with_axis(op, as_node(op, x), axis)
-    return wrap(taken_along(node, _lined_up(op, node, indices, axis, False), axis))
+    return wrap(taken_along(node, _lined_up(op, node, indices, axis), axis))
 
 
 def put_along_axis(x: Tensor, indices: Operand, values: Operand, /, axis: int | None = -1) -> None:
@@ -93,7 +88,7 @@ def put_along_axis(x: Tensor, indices: Operand, values: Operand, /, axis: int | 
     node, axis = with_axis(op, read(x), axis)
     axes, picks = (
         range(node.ndim),
-        along_axis(node.shape, _lined_up(op, node, indices, axis, True), axis),
+        along_axis(node.shape, _lined_up(op, node, indices, axis), axis),
     )
     shape = gathered_shape(node.shape, axes, picks)
     value = fitted(op, as_node(op, values, x.dtype), shape, x.dtype)
@@ -115,7 +110,7 @@ def added_at(
     op = "index_add"
     node = within(op, as_node(op, x), NUMERIC)
     axis = as_axis(op, dim, node.ndim)
-    picks, value = as_positions(op, index, node.shape[axis], True, wraps), as_node(op, source)
+    picks, value = as_positions(op, index, node.shape[axis], wraps), as_node(op, source)
     if node.dtype in INTEGERS and value.dtype not in INTEGERS and value.dtype is not bool_:
         raise error(TypeError, op, f"cannot add {value.dtype} into {node.dtype}")
     value = as_node(op, source, node.dtype)
@@ -127,10 +122,10 @@ def added_at(
     return wrap(indexing.scatter(node, value, [axis], [picks], "add"))
 
 
-def _places(op: str, x: Node, dim: int, index: Operand, writing: bool) -> list[Node]:
+def _places(op: str, x: Node, dim: int, index: Operand) -> list[Node]:
     """PyTorch's indices never broadcast or count from the end, and may cover only a corner."""
     axis = as_axis(op, dim, x.ndim)
-    picks = as_positions(op, index, x.shape[axis], writing, wraps=False)
+    picks = as_positions(op, index, x.shape[axis], wraps=False)
     sizes = [pair for a, pair in enumerate(zip(picks.shape, x.shape)) if a != axis]
     if picks.ndim != x.ndim or any(n > m for n, m in sizes):
         message = f"indices of shape {picks.shape} do not fit in {x.shape} beside axis {axis}"
@@ -141,12 +136,12 @@ def _places(op: str, x: Node, dim: int, index: Operand, writing: bool) -> list[N
 def gather(self: Tensor, dim: int, index: Operand) -> Tensor:
     """`take_along_axis`, as PyTorch has it: the result has the shape of `index`, none negative."""
     node = read(self)
-    places = _places("gather", node, dim, index, False)
+    places = _places("gather", node, dim, index)
     return wrap(indexing.gather(node, range(node.ndim), places))
 
 
 def _scattered(op: str, x: Node, dim: int, index: Operand, src: Operand, mode: str) -> Tensor:
-    places, value = _places(op, x, dim, index, True), as_node(op, src, x.dtype)
+    places, value = _places(op, x, dim, index), as_node(op, src, x.dtype)
     shape = places[dim].shape
     if value.shape and (value.ndim != x.ndim or any(map(operator.lt, value.shape, shape))):
         raise error(

@@ -65,6 +65,7 @@ from fusile._tensor.operands import (
     promoted,
 )
 from fusile._tensor.storage import hold, read, wrap, write
+from fusile._tensor.tracing import decline, fetch, jit_trace
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -116,11 +117,19 @@ def _high_product(a: Node, b: Node) -> Node:
     return a1 * b1 + SHIFT_RIGHT(middle, 32) + SHIFT_RIGHT(a0 * b1 + (middle & _WORD), 32)
 
 
+def _state_in_use(generator: Generator) -> tuple[Tensor, Tensor]:
+    """Its key and its offset, or those of the stream that stands in for it on this thread."""
+    generator = mode.streams.get(generator, generator)
+    return generator._key, generator._offset
+
+
 class Generator:
     """A stream of random numbers. Without a seed, it takes one from the operating system.
 
     Its state is two tensors, so `jit` captures it as it does any other.
     """
+
+    _is_interchangeable = True  # one trace serves any generator
 
     def __init__(self, seed: int | None = None) -> None:
         self._key, self._offset = hold(scalar(0, uint64)), hold(scalar(0, uint64))
@@ -128,6 +137,8 @@ class Generator:
 
     def seed(self, seed: int | None = None) -> None:
         """Restart the stream from `seed`."""
+        if seed is None:
+            decline("it takes a seed from the operating system")
         seed = int.from_bytes(os.urandom(8)) if seed is None else _whole("seed", seed, "the seed")
         self._restart(number_node("seed", seed % _PERIOD, uint64), scalar(0, uint64))
 
@@ -138,9 +149,8 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """The key and the place in the stream, as two uint64 numbers."""
-        self = mode.streams.get(self, self)
-        with locks.graph:
-            return wrap(concat([reshape(read(x), (1,)) for x in (self._key, self._offset)], 0))
+        with locks.draws:
+            return wrap(concat([reshape(read(x), (1,)) for x in self._state()], 0))
 
     def set_state(self, state: Operand) -> None:
         """Go back to what `get_state` returned."""
@@ -153,28 +163,31 @@ class Generator:
         else:
             self._restart(*[scalar(word, uint64) for word in to_array(node).tolist()])
 
+    def _state(self) -> tuple[Tensor, Tensor]:
+        if (trace := jit_trace()) is not None:
+            trace.has_draws = True
+        return fetch(_state_in_use, self)
+
     def _restart(self, key: Node, offset: Node) -> None:
-        self = mode.streams.get(self, self)
-        with locks.graph:
-            write(self._key, key)
-            write(self._offset, offset)
+        with locks.draws:
+            for tensor, value in zip(self._state(), (key, offset)):
+                write(tensor, value)
 
     def _bits(self, shape: Shape) -> Node:
         """The next 64 random bits for each element."""
-        if self in mode.streams:
-            return mode.streams[self]._bits(shape)
         count, trace = math.prod(shape), mode.trace
         if isinstance(trace, Examples):  # each gets a stretch of the stream to itself
             with trace.outside():
                 return trace.pick(self._bits((trace.size, *shape)))
-        with locks.graph:
-            key, offset = read(self._key), read(self._offset)
+        with locks.draws:
+            _, place = state = self._state()
+            key, offset = map(read, state)
             if offset.op is not SCALAR and offset.buffer is not None and mode.trace is None:
                 offset = scalar(int(to_array(offset)), uint64)  # as a jitted function left it
             if offset.op is SCALAR and type(offset.attrs) is int:
-                write(self._offset, scalar((offset.attrs + count) % _PERIOD, uint64))
+                write(place, scalar((offset.attrs + count) % _PERIOD, uint64))
             else:
-                write(self._offset, offset + scalar(count, uint64))
+                write(place, offset + scalar(count, uint64))
         return RANDOM_BITS(key, offset + cast(reshape(iota(count), shape), uint64))
 
     def _unit(self, shape: Shape, dtype: DType) -> Node:

@@ -1,9 +1,11 @@
 """`jit` runs a function once on stand-ins, and after that runs its graph without its Python.
 
-function  finds the recording that fits a call, or makes one
-trace     stands between the running function and the tensors and state outside it
-inputs    says what a recording assumes about a tensor
-script    is the generated Python that fetches a recording's inputs and checks its assumptions
-effects   is what a traced function returned and changed
+function  finds the recording that fits a call, makes one, or runs the function as it is
+trace     one run on stand-ins, which changes nothing outside it
+python    steps through the function's code during that run, and sees what it reads and writes
+script    the generated Python that checks what the run read, and redoes what it wrote
+inputs    what a recording assumes about a tensor
+effects   what the run returned and changed, as outputs of the graph and lines of the script
+rules     guards what a custom gradient holds, when it is to run after the call
 replay    runs a recording
 """

@@ -1,19 +1,27 @@
-"""What a traced function returned and changed, in terms that a later call can act on."""
+"""What a traced function returned and changed, as outputs of the graph and lines of the script.
 
-import sys
-from collections import Counter
-from collections.abc import Sequence
+Whatever the call made and left within reach is made anew at each replay, so that results are as
+fresh, and alias each other as much, as they would without `jit`.
+"""
+
+import types
+import weakref
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fusile._graph.node import Node
-from fusile._tensor.live import Live
-from fusile._tensor.storage import base_of, is_leaf, read, view_of
-from fusile._tensor.tensor import Tensor
-from fusile._tensor.views import Step
-from fusile._transforms import trees
-from fusile._transforms.jit.trace import Cells, Trace
+import numpy as np
 
-_IMMUTABLE = (bool, int, float, complex, str, bytes, type)
+from fusile._graph.node import Node
+from fusile._tensor.functions.sizes import Size
+from fusile._tensor.live import Live, LiveArray
+from fusile._tensor.storage import base_of, is_leaf, owner_of, read, view_through
+from fusile._tensor.tensor import Tensor
+from fusile._tensor.tracing import cells_of
+from fusile._transforms.jit.python.layers import Layer, layer_of
+from fusile._transforms.jit.python.objects import IMMUTABLE_TYPE
+from fusile._transforms.jit.python.state import UNIQUE, VALUES, container_type, is_number
+from fusile._transforms.jit.trace import Trace
 
 
 class Output(NamedTuple):
@@ -25,118 +33,152 @@ class Output(NamedTuple):
     kind: type
 
 
-class _TensorAt(NamedTuple):
-    position: int  # among the sources, followed by the tensors that are made
-    view: tuple[Step, ...] = ()
-
-
-class _ValueAt(NamedTuple):
-    position: int  # among the values that the script gives
-
-
-class Recipe(NamedTuple):
-    """How to build a result or a stored value again."""
-
-    layout: trees.Layout
-    leaves: list[Any]
-
-    def build(self, tensors: Sequence[Tensor], values: Sequence[Any]) -> Any:
-        leaves = []
-        for leaf in self.leaves:
-            if type(leaf) is _TensorAt:
-                steps = leaf.view
-                leaf = tensors[leaf.position]
-                for step in steps:
-                    leaf = view_of(leaf, step)
-            elif type(leaf) is _ValueAt:
-                leaf = values[leaf.position]
-            leaves.append(leaf)
-        return leaves[0] if self.layout is None else trees.unflatten(self.layout, leaves)
-
-
-def _references(cells: Cells) -> int:
-    return sys.getrefcount(cells.contents)
-
-
-_UNREFERENCED = _references(Cells("", {}))
-
-
 class Effects:
-    """Make it while the trace is still the current one."""
+    """Make it while the trace is open. `result` is the script's name for what is returned."""
 
     def __init__(self, trace: Trace, result: Any) -> None:
-        self.outputs: list[Output] = []
-        self.names: list[str] = []  # of the values that the recipes need
-        self.has_objects = False  # which might hold tensors out of sight
-        self._trace = trace
-        _forget_dead_state(trace)
-        stores = [(c, key, x) for c in trace.cells.values() for key, x in c.stored.items()]
-        flat = [trees.flatten(x) for x in (result, *[x for _, _, x in stores])]
-        tensors = {id(x): x for leaves, _ in flat for x in leaves if isinstance(x, Tensor)}
-        self._places = self._place(list(tensors.values()))
-        self.result = self._recipe(*flat[0])
-        self.stores = [
-            (self._value(cells.name).position, key, self._stored(value, *parts))
-            for (cells, key, value), parts in zip(stores, flat[1:])
-        ]
-        self.changes_inputs = any(c.source and c.stored for c in trace.cells.values())
+        self._trace, self._script, self._state = trace, trace.script, trace.python.state
+        self._names: dict[int, tuple[str, Any]] = {}  # it holds each object, so ids stay unique
+        self._made: list[Tensor] = []
+        self._references: list[weakref.ref[Any]] = []
+        self.result = self._name_of(result)
+        for known in list(self._state.objects):
+            known.redo(self._name_of)
+        if trace.is_for_replay:
+            self._refuse_links()
+        self.outputs = self._place_tensors()
+        self._place_references()
         for k, source in enumerate(trace.sources):
-            if (node := source.holder._node) is not source.first:
-                owner = source.real if source.place is None else source.holder
-                self.outputs.append(Output(node, k, is_leaf(owner, node), Tensor))
-                self.changes_inputs = True
-        for cells in trace.cells.values():
-            if not cells.source:
-                trace.script.define(cells.name, cells.contents)
-        del self._trace, self._places
+            if (node := read(source.proxy)) is not source.first:
+                self.outputs.append(Output(node, k, is_leaf(source.proxy, node), Tensor))
 
-    def _place(self, tensors: list[Tensor]) -> dict[int, _TensorAt]:
-        trace, bases = self._trace, list(map(base_of, tensors))
-        outside = {id(x): trace.source_of(x).holder for x in bases if x._trace is not trace}
-        positions = {id(source.holder): k for k, source in enumerate(trace.sources)}
-        positions |= {key: positions[id(holder)] for key, holder in outside.items()}
-        users, places = Counter(map(id, bases)), {}
-        for tensor, base in zip(tensors, bases):
-            if id(base) not in positions and users[id(base)] == 1:
-                base = tensor  # nobody could tell that it is a view
-            if id(base) not in positions:
-                positions[id(base)] = len(trace.sources) + len(self.outputs)
-                node = read(base)
-                self.outputs.append(Output(node, None, is_leaf(base, node), type(base)))
-            view = () if base is tensor else tensor._view
-            places[id(tensor)] = _TensorAt(positions[id(base)], view)
-        return places
+    def _name_of(self, x: Any) -> str:
+        """The name of a value in the script's second part."""
+        script, kind = self._script, type(x)
+        if kind is Live or kind is LiveArray:
+            return self._trace.name_of(x)
+        if (known := self._state.outside(x)) is not None:
+            return known.name
+        is_method = kind is types.BuiltinFunctionType and not isinstance(x.__self__, UNIQUE)
+        if is_number(kind) or (issubclass(kind, (*UNIQUE, *VALUES, Size)) and not is_method):
+            return script.constant(x)
+        if id(x) not in self._names:
+            self._names[id(x)] = self._rebuilt(x), x
+            for function, *parts in self._fillings(x):
+                script.redo(function, self._names[id(x)][0], *map(self._name_of, parts))
+        return self._names[id(x)][0]
 
-    def _value(self, name: str) -> _ValueAt:
-        self.names.append(name)
-        return _ValueAt(len(self.names) - 1)
+    def _rebuilt(self, x: Any) -> str:
+        """An immutable object whole, or a mutable one that is yet to be filled."""
+        script, kind = self._script, type(x)
+        if isinstance(x, Tensor):
+            if not self._trace.has_made(x):
+                return script.constant(x)
+            self._made.append(x)
+            return f"t{len(self._made) - 1}"
+        if isinstance(x, tuple | frozenset):
+            base: Any = tuple if isinstance(x, tuple) else frozenset
+            items = "".join(f"{self._name_of(item)}, " for item in base.__iter__(x))
+            if kind is tuple:
+                return script.effect(f"({items})")
+            return script.redo(base.__new__, script.constant(kind), f"({items})")
+        if kind is weakref.ref:
+            self._references.append(x)
+            return f"w{len(self._references) - 1}"
+        if kind is slice:
+            return script.redo(slice, *map(self._name_of, (x.start, x.stop, x.step)))
+        if kind is types.MethodType:
+            return script.redo(kind, *map(self._name_of, (x.__func__, x.__self__)))
+        if kind is np.ndarray and x.base is None and not x.dtype.hasobject:
+            return script.redo(np.copy, script.constant(x))
+        base = next(k for k in kind.__mro__ if k.__flags__ & IMMUTABLE_TYPE)
+        is_plain = container_type(base) is base or base in (object, types.SimpleNamespace)
+        if not is_plain or layer_of(kind) is Layer.ENGINE:
+            if not self._trace.is_for_replay:
+                return "None"
+            self._trace.refuse(f"it leaves behind a {kind.__name__} that it made")
+        script.define(
+            name := f"o{len(self._names)}",
+            f"{script.constant(base.__new__)}({script.constant(kind)})",
+        )
+        return name
 
-    def _recipe(self, leaves: list[Any], layout: trees.Layout) -> Recipe:
-        return Recipe(layout, list(map(self._leaf, leaves)))
+    def _fillings(self, x: Any) -> Iterator[tuple[Any, ...]]:
+        """The calls that give a new object its contents: each a function and its other operands."""
+        base = container_type(type(x))
+        if isinstance(x, Tensor):
+            if not self._trace.has_made(x):
+                return
+            yield from ((_set_cell, key, value) for key, value in (x._cells or {}).items())
+        elif base is not None and issubclass(base, dict):
+            if base is defaultdict:
+                yield object.__setattr__, "default_factory", x.default_factory
+            yield from ((base.__setitem__, key, dict.get(x, key)) for key in base.keys(x))
+        elif base is not None:
+            yield base.__init__, tuple(base.__iter__(x)), *([x.maxlen] if base is deque else [])
+        if type(x).__dictoffset__:
+            attributes = object.__getattribute__(x, "__dict__")
+            yield from ((_set_attribute, key, value) for key, value in attributes.items())
+        for kind in type(x).__mro__:
+            if not kind.__flags__ & IMMUTABLE_TYPE and layer_of(kind) is not Layer.ENGINE:
+                yield from _filled_slots(x, kind)
 
-    def _stored(self, value: Any, leaves: list[Any], layout: trees.Layout) -> Recipe:
-        """A container with nothing of the trace in it stays the same object."""
-        if any(isinstance(x, Tensor) or type(x) is Live for x in leaves):
-            return self._recipe(leaves, layout)
-        self._recipe(leaves, layout)
-        return Recipe(None, [value])
+    def _refuse_links(self) -> None:
+        """Outputs have memory of their own, so none may share another tensor's elements."""
+        tensors = [*self._made, *[source.proxy for source in self._trace.sources]]
+        bases = {id(base): base for base in map(base_of, tensors)}
+        if len({id(owner_of(base)) for base in bases.values()}) < len(bases):
+            self._trace.refuse("it leaves two tensors sharing their elements through `data`")
 
-    def _leaf(self, leaf: Any) -> Any:
-        if type(leaf) is Live:
-            return self._value(self._trace.name_of(leaf))
-        if isinstance(leaf, Tensor):
-            return self._places[id(leaf)]
-        self.has_objects |= not isinstance(leaf, _IMMUTABLE)
-        return leaf
+    def _place_tensors(self) -> list[Output]:
+        """Define the script's name for each tensor that the call made. Gives their bases."""
+        users = Counter([id(base_of(x)) for x in self._made])
+        outputs: list[Output] = []
+        positions: dict[int, int] = {}
+        for k, tensor in enumerate(self._made):
+            base = base_of(tensor)
+            if (known := self._state.outside(base)) is not None:
+                name = known.name
+            elif not self._trace.has_made(base):
+                name = self._script.constant(base)
+            else:
+                if users[id(base)] == 1:  # nobody could tell that it is a view
+                    base = tensor
+                if id(base) not in positions:
+                    positions[id(base)], node = len(outputs), read(base)
+                    outputs.append(Output(node, None, is_leaf(base, node), type(base)))
+                name = f"made[{positions[id(base)]}]"
+            if base is not tensor:
+                view, steps = map(self._script.constant, (view_through, tensor._view))
+                name = f"{view}({name}, {steps})"
+            self._script.define(f"t{k}", name)
+        return outputs
+
+    def _place_references(self) -> None:
+        """Define each weak reference. It is dead unless something else leads to its object."""
+        for k, reference in enumerate(self._references):
+            x = reference()
+            if self._state.is_outside(x) or isinstance(x, type):
+                name = self._name_of(x)
+            else:
+                name = self._names.get(id(x), ["set()"])[0]
+            if name.startswith("e"):  # which the script makes only later
+                self._trace.refuse(f"it leaves behind a weak reference to a {type(x).__name__}")
+            self._script.define(f"w{k}", f"{self._script.constant(weakref.ref)}({name})")
 
 
-def _forget_dead_state(trace: Trace) -> None:
-    """Drop what was stored in modules and tensors that lived only inside the function."""
-    while dead := [
-        cells
-        for cells in trace.cells.values()
-        if cells.seen and _references(cells) == _UNREFERENCED
-    ]:
-        for cells in dead:
-            cells.seen.clear()
-            cells.stored.clear()
+def _set_cell(tensor: Tensor, key: str, value: Any) -> None:
+    cells_of(tensor)[key] = value
+
+
+def _set_attribute(x: Any, key: str, value: Any) -> None:
+    object.__getattribute__(x, "__dict__")[key] = value
+
+
+def _filled_slots(x: Any, kind: type) -> Iterator[tuple[Any, ...]]:
+    for slot in vars(kind).values():
+        if type(slot) is types.MemberDescriptorType:
+            try:
+                yield slot.__set__, slot.__get__(x)
+            except AttributeError:
+                continue

@@ -1,86 +1,74 @@
 """The function that `jit` returns."""
 
-import operator
 import threading
 import types
-from collections.abc import Callable, Hashable
+from collections import UserDict
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
-
-import numpy as np
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar, cast
 
 from fusile._base import settings
 from fusile._base.errors import error
 from fusile._base.pickling import Wrapper
-from fusile._graph.node import SYMBOLIC, Node, changed_mode, mode
-from fusile._tensor.functions.creation import asarray
-from fusile._tensor.storage import view_of
+from fusile._graph.node import Node, mode
 from fusile._tensor.tensor import Tensor
-from fusile._tensor.views import Strided
-from fusile._transforms import trees
+from fusile._tensor.tracing import follow
 from fusile._transforms.jit.effects import Effects
-from fusile._transforms.jit.inputs import Untraceable, current_nodes, with_keepsakes
-from fusile._transforms.jit.replay import Replay
-from fusile._transforms.jit.trace import Trace, is_live
+from fusile._transforms.jit.inputs import Untraceable
+from fusile._transforms.jit.python.state import is_array
+from fusile._transforms.jit.replay import Miss, Refusal, Replay
+from fusile._transforms.jit.trace import Trace
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 KINDS_OF_CALL = 256  # that one function remembers
-REPLAYS_PER_KIND = 16
+RECORDINGS_PER_KIND = 16
+# A trace costs many plain runs. After this many calls that fit no recording, the function is traced
+# only when their number doubles, until some recording has been used often enough to pay for itself.
+FREE_TRACES, PAYING_USES = 8, 32
+_ITEMS_LOOKED_AT = 8  # of each container, to tell kinds of call apart
 
 
 def jit(function: _F) -> _F:
-    """Run a function without its Python, from the second call with the same shapes on.
+    """Make a function faster by replaying its kernels without its Python. Results stay the same.
 
-    It may read and change tensors that it captured, call `backward()` and step an optimizer.
-    Numbers among its arguments, in its modules and in `param_groups` may change freely. Other
-    Python values, and side effects, count only while it is traced.
+    It may use any tensors and Python state, call `backward()` and step an optimizer. A call that
+    cannot be replayed faithfully runs as plain code, and `replay_info()` then says why.
     """
     if not callable(function):
         raise error(TypeError, "jit", f"expected a function, got {type(function).__name__}")
     return cast(_F, Jitted(function))
 
 
-class _Same:
-    """Lets an object that has no hash be part of a key."""
+class ReplayInfo(NamedTuple):
+    """How a jitted function's calls have run so far."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
-
-
-def _kind(leaf: Any) -> Any:
-    if isinstance(leaf, Tensor):
-        return leaf.shape, leaf.dtype
-    if is_live(type(leaf)):
-        return type(leaf)
-    try:
-        hash(leaf)
-    except TypeError:
-        return _Same(leaf)
-    return type(leaf), leaf
+    replays: int
+    plain_runs: int
+    traces: int
+    why_plain: str | None  # why the latest call ran as plain code, or None if it was replayed
+    why_traced: str | None  # what had changed when it was last traced again
 
 
 @dataclass
-class _Known:
-    """What has been learnt about one kind of call."""
+class _Kind:
+    """The recordings for calls whose arguments look alike, the latest to be used first."""
 
-    replays: list[Replay] = field(default_factory=list)
-    by_identity: set[Hashable] = field(default_factory=set)
-    has_leaked: bool = False
-    is_untraceable: bool = False
+    recordings: list[Replay | Refusal] = field(default_factory=list)
+    misses: int = 0
+    has_run_plain: bool = False
+    last_refusal: str | None = None  # of the latest trace, if no recording stands for it
 
 
 class Jitted(Wrapper):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._known: dict[Hashable, _Known] = {}
+        self._kinds: dict[Hashable, _Kind] = {}
         self._lock = threading.Lock()
+        self._replays = self._plain_runs = self._traces = 0
+        self._why_plain: str | None = None
+        self._why_traced: str | None = None
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -88,133 +76,102 @@ class Jitted(Wrapper):
     def _recipe(self) -> tuple[Any, ...]:
         return jit, (self._function,)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if mode.trace is None and not mode.watching:  # or it is part of a larger graph
-            given, layout = trees.flatten((args, kwargs))
-            leaves = list(map(_as_argument, given))
-            known = self._lookup((layout, mode.recording, settings.backend, *map(_kind, leaves)))
+    def replay_info(self) -> ReplayInfo:
+        """How many calls were replayed, ran as plain code and were traced, and why."""
+        counts = self._replays, self._plain_runs, self._traces
+        return ReplayInfo(*counts, self._why_plain, self._why_traced)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if mode.trace is not None:  # it is part of a larger graph
+            return follow(self._function)(*args, **kwargs)
+        if mode.watching:
+            reason = "it is called inside grad or one of its kin"
+        else:
+            kind = self._kind_of(args, kwargs)
             try:
-                if not known.is_untraceable:
-                    return self._call(known, given, leaves, layout)
-            except Untraceable as reason:
-                settings.log(f"jit runs {self._name} as it is: {reason}")
+                result = self._replayed(kind, args, kwargs)
+            except Untraceable as refusal:
+                reason, kind.has_run_plain = str(refusal), True
+            else:
+                self._replays, self._why_plain = self._replays + 1, None
+                return result
+        if reason != self._why_plain:
+            settings.log(f"jit runs {self._name} as plain code: {reason}")
+        self._plain_runs, self._why_plain = self._plain_runs + 1, reason
         return self._function(*args, **kwargs)
 
-    def _lookup(self, key: tuple[Any, ...]) -> _Known:
-        known = self._known.get(key)
-        if known is None:
+    def _kind_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Kind:
+        key = [mode.recording, mode.strict, settings.backend, tuple(kwargs)]
+        _add_shapes(key, (*args, *kwargs.values()) if kwargs else args, 3)
+        if (kind := self._kinds.get(found := tuple(key))) is None:
             with self._lock:
-                if self._known:
-                    settings.log(
-                        f"jit sees {self._name} {_novelty(next(reversed(self._known)), key)}"
-                    )
-                if len(self._known) >= KINDS_OF_CALL:
-                    del self._known[next(iter(self._known))]
-                known = self._known[key] = _Known()
-        return known
+                if len(self._kinds) >= KINDS_OF_CALL:
+                    del self._kinds[next(iter(self._kinds))]
+                kind = self._kinds[found] = _Kind()
+        return kind
 
-    def _call(
-        self, known: _Known, given: list[Any], leaves: list[Any], layout: trees.Layout
-    ) -> Any:
-        reasons: list[Any] = []
-        for replay in known.replays:
-            found = replay.fetch(leaves)
-            nodes = found if type(found) is str else replay.inputs(found[0])
-            if type(nodes) is list:
-                if reasons:
-                    known.replays = [replay, *[x for x in known.replays if x is not replay]]
-                return replay.run(found[0], nodes, found[1], found[2])
-            reasons.append(nodes)
-        current_nodes([x for x in leaves if isinstance(x, Tensor)])
-        settings.log(f"jit traces {self._name}" + (f" again: {reasons[0]}" if reasons else ""))
+    def _replayed(self, kind: _Kind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result, unless it raises `Untraceable`, in which case nothing has changed."""
+        change = None
+        for recording in kind.recordings:
+            if type(result := recording.run(self._function, args, kwargs)) is not Miss:
+                if change is not None:
+                    others = [x for x in kind.recordings if x is not recording]
+                    kind.recordings = [recording, *others]
+                recording.uses += 1
+                if recording.uses == PAYING_USES:
+                    kind.misses = 0
+                return result
+            change = change or result.reason
+        kind.misses += 1
+        if kind.misses > FREE_TRACES and kind.misses.bit_count() > 1:
+            raise Untraceable(kind.last_refusal or f"its traces keep going out of date: {change}")
+        if self._traces:
+            self._why_traced = change or "the arguments' shapes or types, or the mode, changed"
+        settings.log(
+            f"jit traces {self._name}" + f" again: {self._why_traced}" * bool(self._traces)
+        )
+        self._traces += 1
+        recording = _record(kind, Trace(self._function, args, kwargs, True, kind.has_run_plain))
+        kind.recordings = [recording, *kind.recordings[: RECORDINGS_PER_KIND - 1]]
+        if type(result := recording.run(self._function, args, kwargs)) is Miss:
+            raise Untraceable(f"its trace was out of date at once: {result.reason}")
+        return result
+
+
+def _record(kind: _Kind, trace: Trace) -> Replay | Refusal:
+    kind.last_refusal = None
+    with trace:
         try:
-            trace, effects = _trace(self._function, known, given, leaves, layout)
-        except Untraceable:
-            known.is_untraceable = True
+            return Replay(trace, Effects(trace, trace.run()))
+        except Untraceable as refusal:
+            if refusal.is_lasting:
+                return Refusal(trace, str(refusal))
+            kind.last_refusal = str(refusal)
             raise
-        return self._first_run(known, trace, effects)
-
-    def _first_run(self, known: _Known, trace: Trace, effects: Effects) -> Any:
-        """Tensors that outlive the trace in Python's own variables get their values too."""
-        survivors = trace.survivors()
-        made = [x for x, real in survivors if real is None]
-        symbolic = [x for x in made if x._node.flags & SYMBOLIC]
-        replay = Replay(trace, effects, [x._node for x in symbolic])
-        tensors, numbers, values = ([trace.script.values[name] for name in x] for x in replay.names)
-        trace.forget()
-        nodes = with_keepsakes(current_nodes(tensors))
-        done: list[Any] = []
-        if symbolic:
-            for x, node in zip(
-                symbolic, replay.rebuilt([x._node for x in symbolic], nodes, numbers, done)
-            ):
-                x._node = node
-            del node
-        for proxy, real in survivors:
-            if real is not None:
-                view = view_of(real, Strided.whole(real.shape))
-                proxy._base, proxy._view = view._base, view._view
-        # They may be state that is made on first use, which the next call has to find.
-        if not made or (known.has_leaked and not effects.has_objects):
-            known.replays = [replay, *known.replays[: REPLAYS_PER_KIND - 1]]
-        elif known.has_leaked:
-            known.is_untraceable = True
-            settings.log(f"jit runs {self._name} as it is: it returns tensors inside objects")
-        known.has_leaked |= bool(made)
-        replay.check_apart(tensors)
-        return replay.run(tensors, nodes, numbers, values, done)
 
 
-def _trace(
-    function: Callable[..., Any],
-    known: _Known,
-    given: list[Any],
-    leaves: list[Any],
-    layout: trees.Layout,
-) -> tuple[Trace, Effects]:
-    trace = Trace(known.by_identity)
-    try:
-        with changed_mode(trace=trace):
-            seen = [trace.argument(k, leaf) for k, leaf in enumerate(leaves)]
-            args, kwargs = trees.unflatten(layout, seen)
-            effects = Effects(trace, function(*args, **kwargs))
-    finally:
-        trace.is_open = False
-    after, after_layout = trees.flatten((args, kwargs))
-    if after_layout != layout or not all(map(operator.is_, after, seen)):
-        raise Untraceable("it changes a list or a dictionary among its arguments")
-    written = {trace.sources[x.source].place for x in effects.outputs if x.source is not None}
-    if any(given[k] is not leaves[k] for k in written if type(k) is int):
-        raise Untraceable("it writes into a NumPy array")
-    if (shared := trace.shared_places()) and (effects.changes_inputs or effects.stores):
-        known.by_identity = known.by_identity | shared
-        return _trace(function, known, given, leaves, layout)
-    return trace, effects
+def _add_shapes(key: list[Any], items: Iterable[Any], depth: int) -> None:
+    """The types and shapes in some arguments. It is a hint: guards decide whether a trace fits."""
+    for x in items:
+        key.append(kind := type(x))
+        if isinstance(x, Tensor):
+            node = x._node if x._base is None else x._base._node
+            key += node.shape if x._base is None else x._view[-1].shape, node.dtype
+        elif kind is float or kind is int or not depth:
+            continue
+        elif is_array(kind):
+            key += tuple(x.shape), x.dtype
+        elif isinstance(x, tuple | list):
+            _add_shapes(key, islice(x, _ITEMS_LOOKED_AT), depth - 1)
+        elif isinstance(x, dict | UserDict):
+            values = dict.values(x.data if isinstance(x, UserDict) else x)
+            _add_shapes(key, islice(values, _ITEMS_LOOKED_AT), depth - 1)
+        elif hasattr(kind, "__dataclass_fields__") and kind.__dictoffset__:
+            _add_shapes(key, islice(vars(x).values(), _ITEMS_LOOKED_AT), depth - 1)
 
 
 def traced_outputs(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Node]:
     """All that one call would compute."""
-    given, layout = trees.flatten((args, kwargs))
-    _, effects = _trace(function, _Known(), given, list(map(_as_argument, given)), layout)
-    return [output.node for output in effects.outputs]
-
-
-def _as_argument(x: Any) -> Any:
-    return asarray(x) if type(x) is np.ndarray and x.dtype.kind not in "OSUMm" else x
-
-
-def _novelty(old: Any, new: tuple[Any, ...]) -> str:
-    if old[0] != new[0]:
-        return "with arguments that are nested in another way"
-    if old[1:3] != new[1:3]:
-        return "in another mode, such as no_grad or strict"
-    position, before, now = next(
-        (k, *x) for k, x in enumerate(zip(old[3:], new[3:])) if x[0] != x[1]
-    )
-    return f"with argument {position} changed from {_in_words(before)} to {_in_words(now)}"
-
-
-def _in_words(kind: Any) -> str:
-    if type(kind) is tuple:
-        return f"{kind[1]}{list(kind[0])}" if type(kind[0]) is tuple else repr(kind[1])
-    return f"one {type(kind.value).__name__}" if type(kind) is _Same else f"a {kind.__name__}"
+    with Trace(function, args, kwargs) as trace:
+        return [output.node for output in Effects(trace, trace.run()).outputs]

@@ -1,7 +1,10 @@
 """What a recording assumes about each tensor that it reads, and what stands in for that tensor."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from fusile._base.devices import CPU
 from fusile._graph.growth import kept_outputs
@@ -11,7 +14,7 @@ from fusile._graph.sources import placeholder
 from fusile._graph.stabilise.keepsakes import Keepsake
 from fusile._graph.stabilise.structure import is_scalar
 from fusile._runtime.evaluation import evaluate
-from fusile._tensor.storage import as_leaf, is_leaf, read
+from fusile._tensor.storage import as_leaf, is_leaf, owner_of, read
 from fusile._tensor.tensor import Tensor
 
 LARGEST_STORED = 1 << 26  # in bytes, of an input that would be streamed without `jit`
@@ -19,6 +22,10 @@ LARGEST_STORED = 1 << 26  # in bytes, of an input that would be streamed without
 
 class Untraceable(BaseException):  # so that the user's `except Exception` lets it through
     """The function has to run as it is, for the reason given."""
+
+    def __init__(self, reason: str, is_lasting: bool = False) -> None:
+        super().__init__(reason)
+        self.is_lasting = is_lasting
 
 
 def current_nodes(tensors: Sequence[Tensor]) -> list[Node]:
@@ -36,6 +43,22 @@ def current_nodes(tensors: Sequence[Tensor]) -> list[Node]:
             raise Untraceable("an input is better streamed than stored")
         evaluate(dict.fromkeys(pending))
     return nodes
+
+
+def check_apart(tensors: Sequence[Tensor], written: Sequence[int], has_arrays: bool) -> None:
+    """Refuse a call that writes to memory which it also reads by another name."""
+    if not [x for x in tensors if x._base is not None or x._alias is not None]:
+        return
+    bases = list(map(owner_of, tensors))
+    users, arrays = Counter(map(id, bases)), {id(x): x._alias.array for x in bases if x._alias}  # type: ignore[union-attr]
+    for key in [id(bases[k]) for k in written]:
+        if users[key] > 1:
+            raise Untraceable("it changes a tensor that shares memory with another of its inputs")
+        others = [array for other, array in arrays.items() if other != key]
+        if key in arrays and (
+            has_arrays or any(np.may_share_memory(arrays[key], x) for x in others)
+        ):
+            raise Untraceable("it changes a tensor that may share memory with an array it reads")
 
 
 def signature(node: Node) -> tuple[Any, ...]:

@@ -2,13 +2,15 @@
 
 import functools
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
+from fusile._base import locks
 from fusile._base.devices import in_use
-from fusile._base.errors import TraceError, error
 from fusile._graph.batching import EXAMPLE
 from fusile._graph.node import EXPONENTIAL, SPENT, SYMBOLIC, TRACKED, Kind, Node, mode, topological
 from fusile._graph.ordering import take_turn
@@ -24,17 +26,48 @@ from fusile._runtime.liveness import under_reshapes
 from fusile._runtime.safekeeping import Precautions
 from fusile._tensor.live import Live
 from fusile._tensor.operands import fit_number
-from fusile._tensor.storage import base_of, hold, is_sole_owner, repoint, write
+from fusile._tensor.storage import hold, is_sole_owner, repoint, write
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.effects import Effects
 from fusile._transforms.jit.inputs import (
     Untraceable,
+    check_apart,
     current_nodes,
     difference,
     signature,
     with_keepsakes,
 )
+from fusile._transforms.jit.rules import pin_rules
 from fusile._transforms.jit.trace import Trace
+
+_Running = Generator[Any, Any, None]  # a script
+
+
+class Miss(NamedTuple):
+    """The recording does not fit the call, and has done nothing."""
+
+    reason: str
+
+
+def _first_part(script: _Running) -> Any:
+    """The inputs, or a `Miss`."""
+    try:
+        found = next(script)
+    except Exception as problem:  # a path no longer leads anywhere, or arithmetic fails
+        return Miss(f"a guard met {type(problem).__name__}: {problem}")
+    return Miss(found) if type(found) is str else found
+
+
+class Refusal:
+    """Stands for the calls that would be refused as a trace was, so that they need no trace."""
+
+    def __init__(self, trace: Trace, reason: str) -> None:
+        self._script, self._reason, self.uses = trace.script.compile([]), reason, 0
+
+    def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Miss:
+        if type(found := _first_part(self._script(function, args, kwargs))) is Miss:
+            return found
+        raise Untraceable(self._reason)
 
 
 def _is_inside(node: Node) -> bool:
@@ -42,114 +75,123 @@ def _is_inside(node: Node) -> bool:
 
 
 class Replay:
-    def __init__(self, trace: Trace, effects: Effects, escaped: Sequence[Node]) -> None:
-        """`escaped` are the values of tensors that the function left in Python's own hands."""
-        script, self._effects = trace.script, effects
-        self._labels = [source.label for source in trace.sources]
-        self._signatures = [source.signature for source in trace.sources]
+    """Make it while the trace is open, since looking at the graph may add guards."""
+
+    def __init__(self, trace: Trace, effects: Effects) -> None:
+        self.uses, self._has_draws, self._outputs = 0, trace.has_draws, effects.outputs
         self._nodes = [output.node for output in effects.outputs]
         self._is_lazy = any(x.node.flags & TRACKED and not x.is_leaf for x in effects.outputs)
         self._precautions, self._extras = Precautions.of([] if self._is_lazy else self._nodes)
-        self._ordered = trace.ordered
-        self._required = self._nodes + self._extras + self._ordered
+        self._ordered, self._checks = trace.ordered, trace.checks
+        used = set(topological([*self._nodes, *self._ordered], _computed_from))
+        unused = [x for x in self._checks if x not in used]
+        self._required = self._nodes + self._extras + unused + self._ordered
+        self._labels = [source.label for source in trace.sources]
+        self._signatures = [source.signature for source in trace.sources]
         self._stand_ins = with_keepsakes([source.first for source in trace.sources])
         self._outline = outline = Outline([*self._stand_ins, *self._required])
+        hash(tuple(outline.entries))  # which pins any live number that is part of the structure
         self._constants = [node.buffer for node in outline.inputs[len(self._stand_ins) :]]
-        self._ticks = len(outline.entries) + sum(x.nbytes for x in self._nodes) // BYTES_PER_TICK
-        self._plans: dict[tuple[int, ...], Plan] = {}
-        changed = [x.source for x in effects.outputs if x.source is not None]
-        self._changed = set() if self._extras else set(changed)  # a rescue needs the old values
-        self._overwritten = self._overwritten_sources()
-        self._live = _live_scalars([*self._required, *escaped])
-        numbers = {x: _fitted(trace, x) for x in [*outline.scalars, *self._live]}
-        self._positions = [list(numbers).index(x) for x in self._live]
-        self._scalar_count = len(outline.scalars)
-        self.names = [x.name for x in trace.sources], list(numbers.values()), effects.names
-        self.fetch = script.finish(*self.names)
         if None in self._constants or any(x.op is EXAMPLE for x in outline.position):
-            raise error(TraceError, "jit", "a tensor is used outside the vmap or scan that made it")
+            trace.refuse("a tensor is used outside the vmap or scan that made it")
+        if self._is_lazy:
+            pin_rules(trace, self._nodes)
+        self._nbytes = sum(x.nbytes for x in self._nodes)
+        self._ticks = len(outline.entries) + self._nbytes // BYTES_PER_TICK
+        self._plans: dict[tuple[int, ...], Plan] = {}
+        self._written = [x.source for x in effects.outputs if x.source is not None]
+        self._has_arrays = trace.python.state.has_arrays
+        self._changed = set() if self._extras else set(self._written)  # a rescue needs old values
+        self._overwritten = self._overwritten_sources()
+        self._live = _live_scalars([*self._required, *self._checks])
+        numbers = {x: _fitted(trace, x) for x in [*outline.scalars, *self._live]}
+        self._positions = list(map({x: k for k, x in enumerate(numbers)}.__getitem__, self._live))
+        self._scalar_count = len(outline.scalars)
+        trace.python.state.require_distinct()
+        inputs = [x.name for x in trace.sources], list(numbers.values())
+        self._script = trace.script.compile(inputs, effects.result)
 
     def _overwritten_sources(self) -> list[int]:
         written = [x for x in self._outline.position if x.op.kind is Kind.WRITE and x.inputs]
         targets = {under_reshapes(x.inputs[0]) for x in written}
         return [k for k in sorted(self._changed) if self._outline.inputs[k] in targets]
 
-    def inputs(self, tensors: list[Tensor]) -> list[Node] | str:
-        """The nodes to run on, or the reason why these tensors do not fit."""
+    def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The call's result, or a `Miss`."""
+        script = self._script(function, args, kwargs)
+        if type(found := _first_part(script)) is Miss:
+            return found
+        if not self._has_draws:
+            return self._run(script, *found)
+        with locks.draws:
+            return self._run(script, *found)
+
+    def _run(self, script: _Running, tensors: list[Tensor], numbers: list[Any]) -> Any:
         nodes = current_nodes(tensors)
-        found = list(map(signature, nodes))
-        if found != self._signatures:
+        if (found := list(map(signature, nodes))) != self._signatures:
             changes = zip(self._labels, self._signatures, found)
-            return next(f"{x} {difference(old, new)}" for x, old, new in changes if old != new)
-        self.check_apart(tensors)
-        return with_keepsakes(nodes)
+            return Miss(next(f"{x} {difference(a, b)}" for x, a, b in changes if a != b))
+        if self._written:
+            check_apart(tensors, self._written, self._has_arrays)
+        nodes = with_keepsakes(nodes)
+        mode.clock += self._ticks
+        mode.allocated += self._nbytes
+        try:
+            outputs = self._values(script, tensors, nodes, numbers)
+        except (IndexError, np.linalg.LinAlgError) as problem:
+            if self._ordered:  # other processes have seen part of the call, so it cannot run again
+                raise
+            # Plain code raises it at its own line, where the function may catch it.
+            raise Untraceable(f"it meets {type(problem).__name__}: {problem}") from None
+        result = self._apply(script, tensors, outputs)
+        if self._is_lazy:
+            nodes.clear()
+            for node in outputs:
+                if node.buffer is None:
+                    account(node)
+        return result
 
-    def check_apart(self, tensors: list[Tensor]) -> None:
-        if self._effects.changes_inputs and len({id(base_of(x)) for x in tensors}) < len(tensors):
-            raise Untraceable("it changes its inputs, and two of them share memory")
-
-    def rebuilt(
-        self, outputs: Sequence[Node], nodes: list[Node], numbers: list[Any], done: list[Buffer]
+    def _values(
+        self, script: _Running, tensors: list[Tensor], nodes: list[Node], numbers: list[Any]
     ) -> list[Node]:
-        """Traced values as pending nodes, on real inputs.
+        """The outputs. `nodes` may be emptied, so that the old values can be overwritten."""
+        if self._is_lazy:  # a result needs its history
+            return self._rebuilt(nodes, numbers, [])
+        inputs = [node.buffer for node in nodes] + self._constants
+        if not self._extras:
+            nodes.clear()
+        plan = self._plan(tensors)
+        dead = [k for k in plan.reusable if k in self._changed and is_sole_owner(tensors[k], 1)]
+        buffers: list[Buffer] = []
+        try:
+            plans.run(plan, self._outline, buffers, inputs, numbers[: self._scalar_count], dead)
+        except KeyboardInterrupt:
+            if buffers and not self._extras:  # an input may be overwritten by now
+                self._apply(script, tensors, self._computed(buffers) or [])
+            raise
+        if (outputs := self._computed(buffers)) is None:  # plain evaluation rescues such a value
+            outputs = self._rebuilt(nodes, numbers, buffers[len(buffers) - len(self._ordered) :])
+            evaluate(dict.fromkeys(outputs))
+        return outputs
 
-        `done` has the values of the ordered nodes if this call has run them, or else gets them.
-        """
-        graph = self._graph if outputs is self._nodes else self._template(outputs)
+    def _rebuilt(self, nodes: list[Node], numbers: list[Any], done: list[Buffer]) -> list[Node]:
+        """The outputs as pending nodes. `done` has the ordered nodes' values, if they have run."""
         scalars = [scalar(numbers[k], x.dtype) for k, x in zip(self._positions, self._live)]
-        built = graph([*nodes, *scalars, *graph.captured])
-        for k, node in enumerate(built[len(outputs) :]):
+        built = self._graph([*nodes, *scalars, *self._graph.captured])
+        count, end = len(self._nodes), len(self._nodes) + len(self._ordered)
+        for k, node in enumerate(built[count:end]):
             take_turn(node)
-            if k == len(done):
+            if k < len(done):
+                settle(node, done[k])
+            else:
                 evaluate([node])
-                done.append(node.buffer)
-            settle(node, done[k])
-        return built[: len(outputs)]
-
-    def _template(self, outputs: Sequence[Node]) -> Template:
-        return Template([*self._stand_ins, *self._live], [*outputs, *self._ordered], _is_inside)
+        evaluate(built[end:])
+        return built[:count]
 
     @functools.cached_property
     def _graph(self) -> Template:
-        return self._template(self._nodes)
-
-    def run(
-        self,
-        tensors: list[Tensor],
-        nodes: list[Node],
-        numbers: list[Any],
-        values: Any,
-        done: Sequence[Buffer] = (),
-    ) -> Any:
-        """`nodes` is emptied, so that the old values can be overwritten."""
-        mode.clock += self._ticks
-        if not self._is_lazy and not done:
-            inputs = [node.buffer for node in nodes] + self._constants
-            kept = nodes if self._extras else []
-            if not kept:
-                nodes.clear()
-            plan = self._plan(tensors)
-            dead = [k for k in plan.reusable if k in self._changed and is_sole_owner(tensors[k], 1)]
-            buffers: list[Buffer] = []
-            try:
-                plans.run(plan, self._outline, buffers, inputs, numbers[: self._scalar_count], dead)
-            except KeyboardInterrupt:
-                if buffers and not kept:  # an input may be overwritten by now
-                    self._apply(tensors, self._computed(buffers) or [], values)
-                raise
-            if (outputs := self._computed(buffers)) is not None:
-                return self._apply(tensors, outputs, values)
-            done = buffers[len(buffers) - len(self._ordered) :]
-        # A result needs its history, for a gradient or to rescue a value that is out of range.
-        outputs = self.rebuilt(self._nodes, nodes, numbers, list(done))
-        if not self._is_lazy:
-            evaluate(dict.fromkeys(outputs))
-        result = self._apply(tensors, outputs, values)
-        nodes.clear()
-        for node in outputs:
-            if node.buffer is None:
-                account(node)
-        return result
+        outputs = [*self._nodes, *self._ordered, *self._checks]
+        return Template([*self._stand_ins, *self._live], outputs, _is_inside)
 
     def _plan(self, tensors: list[Tensor]) -> Plan:
         dead = tuple([k for k in self._overwritten if is_sole_owner(tensors[k], 1)])
@@ -165,7 +207,7 @@ class Replay:
         if unsafe:
             return None
         outputs = []
-        for k, (output, buffer) in enumerate(zip(self._effects.outputs, buffers)):
+        for k, (output, buffer) in enumerate(zip(self._outputs, buffers)):
             traced = output.node
             node = data(
                 moved(buffer, traced) if in_use else buffer,
@@ -181,23 +223,26 @@ class Replay:
             outputs.append(node)
         return outputs
 
-    def _apply(self, tensors: list[Tensor], nodes: list[Node], values: Sequence[Any]) -> Any:
-        effects, made = self._effects, []
-        for output, node in zip(effects.outputs, nodes):
+    def _apply(self, script: _Running, tensors: list[Tensor], nodes: list[Node]) -> Any:
+        """Write the tensors, redo the function's other effects, and give its result."""
+        made = []
+        for output, node in zip(self._outputs, nodes):
             if output.source is None:
                 made.append(tensor := hold(node, object.__new__(output.kind)))
             elif (tensor := tensors[output.source])._base is None:
                 repoint(tensor, node)
             elif output.is_leaf:
-                tensor._node, tensor._base, tensor._alias = node, None, None
+                tensor._node = node
+                tensor._base = tensor._alias = tensor._views = None
             else:
                 write(tensor, node)
             if output.is_leaf:
                 node.attrs = weakref.ref(tensor)
-        tensors = tensors + made
-        for position, key, recipe in effects.stores:
-            values[position][key] = recipe.build(tensors, values)
-        return effects.result.build(tensors, values)
+        return script.send(made)
+
+
+def _computed_from(node: Node) -> Sequence[Node]:
+    return node.inputs[:1] if node.op.kind is Kind.ALIAS else node.inputs
 
 
 def _live_scalars(outputs: Sequence[Node]) -> list[Node]:
@@ -211,4 +256,7 @@ def _fitted(trace: Trace, node: Node) -> str:
     if type(node.attrs) is not Live:
         return script.constant(node.attrs)
     names = [script.constant("jit"), trace.name_of(node.attrs), script.constant(node.dtype)]
-    return script.call(fit_number, names, fit_number("jit", node.attrs.value, node.dtype))
+    try:
+        return script.call(fit_number, *names)
+    except OverflowError as problem:
+        trace.refuse("a number does not fit its dtype", problem, is_lasting=False)

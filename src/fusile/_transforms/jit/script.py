@@ -1,20 +1,38 @@
-"""Straight-line Python that fetches a recording's inputs and checks what it assumed.
+"""Generated Python that stands in for a traced function's own.
 
-A training step reads hundreds of attributes and options, too many to interpret at each call.
+A training step reads hundreds of attributes and options, too many to interpret at each call. The
+script is a generator in two parts. The first fetches the inputs and checks the guards, and has no
+effects. It yields the inputs, or the reason why a guard failed. The second is sent the resulting
+tensors, redoes the function's writes, and yields its result.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import keyword
+import operator
+from collections.abc import Callable, Generator, Sequence
+from types import BuiltinFunctionType
+from typing import Any, TypeAlias
+
+MISSING: Any = object()  # what a lookup gives for a key that is not there
+
+_SYMBOLS: dict[Any, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
+_SYMBOLS |= {operator.truediv: "/", operator.pow: "**", operator.mod: "%", operator.eq: "=="}
+_SYMBOLS |= {operator.ne: "!=", operator.lt: "<", operator.le: "<=", operator.ge: ">="}
+
+Compiled: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Generator[Any, Any, None]]
 
 
 class Script:
-    """Values are known by the names of their variables. The arguments are `leaves`."""
+    """Values are known by the names of their variables. Users' text enters only as constants."""
 
-    def __init__(self) -> None:
+    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._lines: list[str] = []
+        self._definitions: list[str] = []
+        self._effects: list[str] = []
         self._known: dict[Any, str] = {}  # by expression, or by constant
-        self._globals: dict[str, Any] = {}
-        self.values: dict[str, Any] = {}  # as they were while tracing
+        self._required: set[str] = set()
+        self._globals: dict[str, Any] = {"MISSING": MISSING}
+        # What each variable of the first part is in the call that is being traced.
+        self.values: dict[str, Any] = {"function": function, "args": args, "kwargs": kwargs}
 
     def constant(self, value: Any) -> str:
         key = (type(value), repr(value)) if type(value) in (int, float, str) else id(value)
@@ -23,33 +41,57 @@ class Script:
             self._globals[name] = self.values[name] = value
         return self._known[key]
 
-    def reserve(self) -> str:
-        """The name of a constant that `define` gives its value later."""
-        name = f"k{len(self._known)}"
-        self._known[name] = name
-        return name
-
-    def define(self, name: str, value: Any) -> None:
-        self._globals[name] = self.values[name] = value
-
     def let(self, expression: str, value: Any) -> str:
+        """A variable for an expression, which is worked out once however often it is asked for."""
         if expression not in self._known:
-            self._known[expression] = name = f"v{len(self._known)}"
+            self._known[expression] = name = f"v{len(self._lines)}"
             self._lines.append(f"{name} = {expression}")
             self.values[name] = value
         return self._known[expression]
 
-    def call(self, function: Callable[..., Any], names: Sequence[str], value: Any) -> str:
+    def call(self, function: Callable[..., Any], *names: str) -> str:
+        value = function(*[self.values[name] for name in names])
+        if type(function) is BuiltinFunctionType and function in _SYMBOLS:  # which saves a call
+            return self.let(f" {_SYMBOLS[function]} ".join(names), value)
         return self.let(f"{self.constant(function)}({', '.join(names)})", value)
 
-    def require(self, condition: str, reason: str) -> None:
-        if condition not in self._known:
-            self._known[condition] = ""
-            self._lines.append(f"if not ({condition}): return {reason!r}")
+    def item(self, name: str, position: int) -> str:
+        return self.let(f"{name}[{position}]", self.values[name][position])
 
-    def finish(self, *groups: Sequence[str]) -> Callable[[Sequence[Any]], Any]:
-        """A function that gives a list for each group of names, or the reason why it cannot."""
-        lists = "".join(f"[{', '.join(names)}], " for names in groups)
-        source = "\n    ".join(["def script(leaves):", *self._lines, f"return ({lists})"])
+    def attribute(self, name: str, attribute: str) -> str:
+        """An attribute that is stored, and not computed by any Python code."""
+        owner = self.values[name]
+        is_simple = attribute.isascii() and attribute.isidentifier()
+        if not is_simple or keyword.iskeyword(attribute) or _intercepts(type(owner)):
+            return self.call(object.__getattribute__, name, self.constant(attribute))
+        return self.let(f"{name}.{attribute}", getattr(owner, attribute))
+
+    def require(self, condition: str, reason: str) -> None:
+        if condition not in self._required:
+            self._required.add(condition)
+            self._lines.append(f"if not ({condition}): yield {self.constant(reason)}")
+
+    def effect(self, expression: str) -> str:
+        """Add a line to the second part, and give the variable that has its value."""
+        self._effects.append(f"{(name := f'e{len(self._effects)}')} = {expression}")
+        return name
+
+    def define(self, name: str, expression: str) -> None:
+        """Add a line to the start of the second part."""
+        self._definitions.append(f"{name} = {expression}")
+
+    def redo(self, function: Callable[..., Any], *names: str) -> str:
+        return self.effect(f"{self.constant(function)}({', '.join(names)})")
+
+    def compile(self, inputs: Sequence[Sequence[str]], result: str = "None") -> Compiled:
+        """The first part yields a list for each group of `inputs`. With none, that is all."""
+        lists = "".join(f"[{', '.join(names)}], " for names in inputs)
+        lines = [*self._lines, f"made = yield ({lists})"]
+        lines += [*self._definitions, *self._effects] if inputs else []
+        source = "\n    ".join(["def script(function, args, kwargs):", *lines, f"yield {result}"])
         exec(compile(source, "<fusile.jit>", "exec"), self._globals)
         return self._globals.pop("script")
+
+
+def _intercepts(kind: type) -> bool:
+    return type(kind.__getattribute__) is not type(object.__getattribute__)

@@ -1,215 +1,261 @@
-"""Stands between a function that is being traced and everything outside it.
+"""One run of a function on stand-ins.
 
 Nothing outside changes during a trace: writes and rebindings are collected, and happen on replay.
 """
 
 from __future__ import annotations
 
-import gc
 import operator
-import weakref
-from collections.abc import Hashable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any, NoReturn
 
 import numpy as np
 
-from fusile._base.errors import describe, user_site
-from fusile._graph.node import TRACKED, Node, changed_mode, mode
-from fusile._tensor.gradients import cells_of
-from fusile._tensor.live import Live
-from fusile._tensor.storage import base_of, hold
+from fusile._base.errors import Site, TraceError, describe, user_site
+from fusile._graph.node import Node, changed_mode, mode
+from fusile._tensor.examples import Examples
+from fusile._tensor.live import Live, LiveArray, current
+from fusile._tensor.storage import hold, read, repoint
+from fusile._tensor.sweeping import live_views
 from fusile._tensor.tensor import Tensor
-from fusile._transforms.jit.inputs import current_nodes, signature, stand_in
-from fusile._transforms.jit.script import Script
+from fusile._tensor.tracing import cells_of
+from fusile._transforms.jit.inputs import Untraceable, current_nodes, signature, stand_in
+from fusile._transforms.jit.python.calls import Interpreter, is_interpreter
+from fusile._transforms.jit.python.state import Entries, as_it_is_now
+from fusile._transforms.jit.script import MISSING, Script
 
-
-def is_live(kind: type) -> bool:
-    return kind is float or kind is int or issubclass(kind, np.floating | np.integer)
+LARGEST_PINNED = 1 << 20  # in bytes, of an array that is compared at each call
 
 
 @dataclass
 class Source:
-    """A tensor from outside. The function sees either a proxy for it or the tensor itself."""
+    """A tensor from outside, and the proxy that the function sees in its place."""
 
     name: str  # in the script
     label: str  # in messages
-    place: Hashable | None  # the argument or the cell that a proxy came from
     real: Tensor
-    holder: Tensor  # has its value as the function runs, and is the proxy if there is one
-    first: Node
+    proxy: Tensor
+    first: Node  # the proxy's value before any write
     signature: tuple[Any, ...]
 
 
-@dataclass
-class Cells:
-    """A dictionary of state, such as a module's attributes or a tensor's gradient."""
-
-    name: str
-    contents: dict[Any, Any]
-    seen: dict[Any, Any] = field(default_factory=dict)  # what the function is given
-    stored: dict[Any, Any] = field(default_factory=dict)
-    source: Source | None = None  # the proxy that it belongs to
-
-
 class Trace:
-    def __init__(self, by_identity: set[Hashable]) -> None:
-        """The tensors at the places in `by_identity` get no proxies."""
-        self.is_open = True
-        self.script = Script()
-        self.sources: list[Source] = []
-        self.cells: dict[int, Cells] = {}
-        self.ordered: list[Node] = []  # see `_graph/ordering.py`
-        self._locals: list[weakref.ref[Tensor]] = []
-        self._by_identity, self._recording = by_identity, mode.recording
-        self._captured: dict[int, Source] = {}
-        self._proxies: dict[int, Source] = {}  # by the identity of the real tensor
+    """A call that is to be traced, and what is learnt from it.
 
-    def argument(self, position: int, value: Any) -> Any:
-        name = self.script.let(f"leaves[{position}]", value)
-        if is_live(type(value)):
-            return Live(self, value, name)
-        if isinstance(value, Tensor):
-            return self._tensor(name, value, f"argument {position}", position)
-        return value
+    A trace that is not `for_replay`, as for `explain`, only wants the graph. It takes numbers and
+    arrays as they are, and simply makes the calls that it cannot step through.
+    """
+
+    def __init__(
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        is_for_replay: bool = False,
+        has_run_plain: bool = False,
+    ) -> None:
+        self.jit, self.is_open, self.is_for_replay = self, True, is_for_replay
+        self.has_run_plain = has_run_plain
+        self.script = Script(function, args, kwargs)
+        self.python = Interpreter(self)
+        self.sources: list[Source] = []
+        self.ordered: list[Node] = []  # see `_graph/ordering.py`
+        self.checks: list[Node] = []  # what may fail, and so has to run even if it is not used
+        self.has_draws = False
+        self.refusal: Untraceable | None = None
+        self._state, self._recording = self.python.state, mode.recording
+        self._cells: dict[int, Entries] = {}
+
+    def __enter__(self) -> Trace:
+        self._mode = _scopes()
+        mode.trace = self
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        """Traced nodes lead back here, and must not keep the first call's inputs alive."""
+        vars(mode).update(self._mode)  # a refusal skips the `with` blocks' exits
+        vars(self).clear()
+        self.is_open = False
+
+    def run(self) -> Any:
+        """Call the function, and give what it returned. An error is a refusal, if for a replay."""
+        state, script, before = self._state, self.script, _scopes()
+        try:
+            function = state.load("function", "the function")
+            script.require(f"len(args) == {len(script.values['args'])}", "the arguments changed")
+            args = [
+                state.load(script.item("args", k), f"argument {k}")
+                for k in range(len(script.values["args"]))
+            ]
+            kwargs = {
+                key: state.load(script.call(operator.getitem, "kwargs", script.constant(key)), key)
+                for key in script.values["kwargs"]
+            }
+            result = self.python.call(function, *args, **kwargs)
+        except Exception as problem:
+            if not self.is_for_replay:
+                raise
+            if isinstance(problem, TraceError):
+                self.refuse("it needs a tensor's value", problem)
+            self.refuse(f"it raises {type(problem).__name__}: {problem}", problem)
+        if self.refusal is not None:  # the engine's own code may have caught it
+            raise self.refusal
+        if _scopes() != before:
+            self.refuse("it leaves a mode such as no_grad switched")
+        return result
+
+    def refuse(
+        self, reason: str, cause: BaseException | None = None, is_lasting: bool = True
+    ) -> NoReturn:
+        """Stop the trace. If it `is_lasting`, so would any other that passes the guards so far."""
+        if not self.is_for_replay and isinstance(cause, TraceError):
+            raise cause
+        site = self.python.site
+        message = f"{reason} (at {describe(site)})" if site and "(at " not in reason else reason
+        self.refusal = self.refusal or Untraceable(message, is_lasting)
+        raise self.refusal from cause
+
+    # What the engine asks for: see `_tensor/tracing.py`
+
+    def follow(self, function: Any) -> Callable[..., Any]:
+        return self.python.follow(function)
+
+    def fetch(self, function: Callable[..., Any], *objects: Any) -> Any:
+        if any(map(self._state.is_own, objects)):
+            return function(*objects)
+        is_plain = [type(x) in (tuple, list) for x in objects]
+        seen = [
+            as_it_is_now(x) if plain else self._state.adopt(x, f"a {type(x).__name__}")
+            for x, plain in zip(objects, is_plain)
+        ]
+        return self._state.computed(function, *seen)
+
+    def variable(self, function: Any, name: str) -> Any:
+        names, function = function.__code__.co_freevars, self._state.adopt(function, name)
+        if name not in names:
+            return self.python.filled(self._state.global_value(function, name))
+        cell = list(self._state.cells_of(function))[names.index(name)]
+        return self.python.filled(self.python.contents(cell, name))
+
+    def load(self, tensor: Tensor, key: str) -> Any:
+        if (cells := self._cells_of(tensor)) is None:
+            return cells_of(tensor).get(key)
+        return None if (value := cells.get(key, None)) is MISSING else value
+
+    def store(self, tensor: Tensor, key: str, value: Any) -> None:
+        if (cells := self._cells_of(tensor)) is None:
+            cells_of(tensor)[key] = value
+        else:
+            cells.set(key, value)
+
+    def _cells_of(self, tensor: Tensor) -> Entries | None:
+        """None for a tensor that the call made."""
+        if (known := self._state.outside(self._seen(tensor))) is None:
+            return None
+        if id(known) not in self._cells:
+            expression = f"{known.name}._cells or {self.script.constant(cells_of)}({known.name})"
+            name = self.script.let(expression, cells_of(known.real))
+            self._cells[id(known)] = Entries(self._state, name, f"{known.label}.", None)
+            self._state.objects.append(self._cells[id(known)])
+        return self._cells[id(known)]
+
+    def site_of(self, code: CodeType) -> Site | None:
+        """The instruction on whose behalf this code makes a call, if it is the interpreter's."""
+        return self.python.site if is_interpreter(code) else None
 
     # Tensors
 
-    def note(self, tensor: Tensor) -> None:
-        self._locals.append(weakref.ref(tensor))
+    def has_made(self, tensor: Tensor) -> bool:
+        """Whether it is a proxy or a tensor that the call made."""
+        scope = tensor._trace
+        return (scope.jit if type(scope) is Examples else scope) is self
+
+    def _seen(self, tensor: Tensor) -> Tensor:
+        return tensor if self.has_made(tensor) else self._state.adopt(tensor, "a captured tensor")
 
     def read(self, base: Tensor) -> Node:
-        return self.source_of(base).holder._node
+        return base._node if self.has_made(base) else read(self._seen(base))
 
     def write(self, base: Tensor, node: Node) -> None:
-        self.source_of(base).holder._node = node
+        if self.has_made(base):
+            base._node = node
+        else:
+            repoint(self._seen(base), node)
 
-    def source_of(self, base: Tensor) -> Source:
-        if id(base) not in self._captured:
-            name = self._weakly(base, "a captured tensor is gone")
-            self._captured[id(base)] = self._source(name, "a captured tensor", None, base)
-        return self._captured[id(base)]
+    def rebind(self, tensor: Tensor) -> None:
+        """Note `tensor.data = ...`, which is a write as long as nothing shares the old elements."""
+        if not self.has_made(tensor):
+            self.refuse("it assigns to the data of a captured tensor")
+        if (known := self._state.outside(tensor)) is not None and self.is_for_replay:
+            is_alone = self.script.call(_is_alone, known.name)
+            reason = f"something came to share the elements of {known.label}, or ceased to"
+            self.script.require(f"{is_alone} is {self.script.values[is_alone]}", reason)
+            if not self.script.values[is_alone]:
+                self.refuse(f"it assigns to the data of {known.label}, whose elements are shared")
 
-    def _weakly(self, tensor: Tensor, reason: str) -> str:
-        """When a captured tensor dies, the variable that held it must have been rebound."""
-        name = self.script.call(weakref.ref(tensor), [], tensor)
-        self.script.require(f"{name} is not None", reason)
-        return name
-
-    def _source(self, name: str, label: str, place: Hashable | None, real: Tensor) -> Source:
+    def proxy(self, name: str, label: str) -> Tensor:
+        real = self.script.values[name]
         with changed_mode(trace=None, recording=self._recording):
-            (node,) = current_nodes([real])
-            holder = hold(node, None if place is None else object.__new__(type(real)))
-            holder._node = first = stand_in(node, real if place is None else holder)
-        holder._trace = self
-        self.sources.append(Source(name, label, place, real, holder, first, signature(node)))
-        return self.sources[-1]
+            try:
+                (node,) = current_nodes([real])
+            except Untraceable as problem:  # which no guard would tell
+                self.refuse(str(problem).replace("an input", label), is_lasting=False)
+            proxy = hold(node, object.__new__(type(real)))
+            proxy._node = first = stand_in(node, proxy)
+        proxy._trace = self
+        self.sources.append(Source(name, label, real, proxy, first, signature(node)))
+        return proxy
 
-    def _tensor(self, name: str, real: Tensor, label: str, place: Hashable) -> Tensor:
-        script = self.script
-        if place in self._by_identity:
-            script.require(
-                f"{name} is {self._weakly(real, f'{label} changed')}", f"{label} changed"
-            )
-            return real
-        if known := self._proxies.get(id(real)):
-            script.require(f"{name} is {known.name}", f"{label} is no longer {known.label}")
-            return known.holder
-        script.require(f"type({name}) is {script.constant(type(real))}", f"{label} changed type")
-        source = self._proxies[id(real)] = self._source(name, label, place, real)
-        self.note(source.holder)
-        own = cells_of(source.holder)
-        self.cells[id(own)] = Cells("", own, source=source)
-        return source.holder
+    # Numbers and arrays
 
-    def shared_places(self) -> set[Hashable]:
-        """Where proxies came from for tensors that the function also reached directly."""
-        return {
-            source.place
-            for source in self._proxies.values()
-            if id(base_of(source.real)) in self._captured or id(source.real._cells) in self.cells
-        }
-
-    # State
-
-    def _cells(self, contents: dict[Any, Any]) -> Cells:
-        if id(contents) not in self.cells:
-            self.cells[id(contents)] = Cells(self.script.reserve(), contents)
-        cells = self.cells[id(contents)]
-        if cells.source and not cells.name:
-            real = cells_of(cells.source.real)
-            cells.name = self.script.call(cells_of, [cells.source.name], real)
-        return cells
-
-    def load(self, contents: dict[Any, Any], key: Any) -> Any:
-        cells, script = self._cells(contents), self.script
-        if key not in cells.seen:
-            value = (cells_of(cells.source.real) if cells.source else contents).get(key)
-            name = script.let(f"{cells.name}.get({script.constant(key)})", value)
-            label = repr(key) if isinstance(key, str) else "some state"
-            place = (cells.source.place if cells.source else id(contents), key)
-            cells.seen[key] = self._loaded(name, value, label, place)
-        return cells.seen[key]
-
-    def store(self, contents: dict[Any, Any], key: Any, value: Any) -> None:
-        cells = self._cells(contents)
-        cells.seen[key] = cells.stored[key] = value
-
-    def _loaded(self, name: str, value: Any, label: str, place: Hashable) -> Any:
-        script, kind = self.script, type(value)
-        if isinstance(value, Tensor):
-            if value._trace is self:
-                return value
-            if base_of(value)._node.flags & TRACKED:  # optimizers know parameters by identity
-                self._by_identity = self._by_identity | {place}
-            return self._tensor(name, value, label, place)
-        if is_live(kind):
-            script.require(f"type({name}) is {script.constant(kind)}", f"{label} changed type")
-            return Live(self, value, name)
-        if kind is tuple:
-            script.require(
-                f"type({name}) is tuple and len({name}) == {len(value)}", f"{label} changed"
-            )
-            names = [script.let(f"{name}[{k}]", x) for k, x in enumerate(value)]
-            return tuple(self._loaded(n, x, label, (place, n)) for n, x in zip(names, value))
-        relation = "==" if kind is str else "is"
-        script.require(f"{name} {relation} {script.constant(value)}", f"{label} changed")
-        return value
-
-    # Numbers
-
-    def derive(self, function: Any, operands: tuple[Any, ...], value: Any) -> Any:
-        name = self.script.call(function, list(map(self.name_of, operands)), value)
+    def derive(self, function: Any, operands: tuple[Any, ...]) -> Any:
+        """Arithmetic on live numbers."""
+        try:
+            name = self.script.call(function, *map(self.name_of, operands))
+        except Exception as problem:  # no guard would tell when it stops raising
+            self.refuse(f"it meets a {type(problem).__name__}", problem, is_lasting=False)
+        value = self.script.values[name]
         if function is operator.pow:  # the one op whose type depends on its values
             kind = self.script.constant(type(value))
             self.script.require(f"type({name}) is {kind}", "a power changed type")
-        return Live(self, value, name)
+        live = Live(self, value, name)
+        return live.pinned() if isinstance(value, complex) else live
 
-    def name_of(self, number: Any) -> str:
-        if type(number) is not Live:
-            return self.script.constant(number)
-        return number.name if number.trace is self else self.script.constant(number.value)
+    def name_of(self, x: Any) -> str:
+        """The script's name for a number or an array."""
+        is_live = type(x) in (Live, LiveArray) and x.trace is self
+        return x.name if is_live else self.script.constant(current(x))
 
     def pin(self, number: Live) -> None:
         name, value = number.name, number.value
         if isinstance(value, float | np.floating) and (not value or value != value):  # ±0 or NaN
             name, value = f"repr({name})", repr(value)
-        reason = f"Python itself used a number at {describe(user_site())}, and it changed"
+        reason = f"a number that Python itself used at {describe(user_site())} changed"
         self.script.require(f"{name} == {self.script.constant(value)}", reason)
 
-    # The end
+    def pin_array(self, array: LiveArray) -> Any:
+        """A read-only NumPy copy of an array, which has to keep these elements."""
+        copy = np.array(array.value)
+        if copy.nbytes > LARGEST_PINNED or copy.dtype.hasobject:
+            self.refuse(f"Python itself reads all of an array of {copy.dtype}{list(copy.shape)}")
+        name = self.script.call(_contents, array.name)
+        self._state.exactly(name, f"an array that Python itself read at {describe(user_site())}")
+        copy.flags.writeable = False
+        return copy
 
-    def survivors(self) -> list[tuple[Tensor, Tensor | None]]:
-        """Its own tensors that Python still holds, each with the one it is a proxy for, if any."""
-        reals = {id(source.holder): source.real for source in self.sources}
-        self.cells, self._captured, self._proxies = {}, {}, {}
-        for source in self.sources:
-            del source.holder
-        if any(reference() is not None for reference in self._locals):
-            gc.collect(1)  # they may only be caught in a cycle
-        alive = {id(x): x for reference in self._locals if (x := reference()) is not None}
-        return [(x, reals.get(key)) for key, x in alive.items() if x._base is None]
 
-    def forget(self) -> None:
-        """Traced nodes lead back here, and must not keep the first call's inputs alive."""
-        self.sources, self._locals, self.script = [], [], Script()
+def _scopes() -> dict[str, Any]:
+    """The parts of the mode that `with` blocks change."""
+    return {name: getattr(mode, name) for name in ("recording", "watching", "strict", "trace")}
+
+
+def _is_alone(tensor: Tensor) -> bool:
+    read(tensor)  # which lets go of what no longer shares its elements
+    return tensor._base is None and tensor._alias is None and not live_views(tensor)
+
+
+def _contents(array: Any) -> tuple[Any, ...]:
+    array = np.asarray(array)
+    return array.shape, array.dtype, array.tobytes()

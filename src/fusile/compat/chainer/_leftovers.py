@@ -9,21 +9,25 @@ import weakref
 
 from fusile import Tensor
 
+_MOST = 4096
+
 
 class _Noted(threading.local):
     def __init__(self) -> None:
-        self.tensors: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self.tensors: list[weakref.ref[Tensor]] = []
 
 
 _noted = _Noted()
 
 
 def note(tensor: Tensor) -> None:
-    _noted.tensors[id(tensor)] = tensor
+    if len(_noted.tensors) >= _MOST:  # no optimizer is taking them
+        _noted.tensors = []
+    _noted.tensors.append(weakref.ref(tensor))
 
 
 def take() -> list[Tensor]:
     """Those that the program still holds."""
-    held = list(_noted.tensors.values())
+    held = [x for reference in _noted.tensors if (x := reference()) is not None]
     _noted.tensors.clear()
     return held

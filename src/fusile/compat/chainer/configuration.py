@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-import fusile as fs
-
 _DEFAULTS = {
     "autotune": False,
     "compute_mode": None,
@@ -32,9 +30,6 @@ _DEFAULTS = {
     "warn_nondeterministic": False,
 }
 
-# `fs.jit` guards on the attributes of the modules that it meets, so this one repeats `train`.
-_mode = fs.nn.Module()
-
 
 class _Settings:
     def show(self, file: Any = None) -> None:
@@ -42,17 +37,6 @@ class _Settings:
         width = max(map(len, names))
         for name in names:
             print(name.ljust(width), getattr(self, name), file=file or sys.stdout)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        vars(self)[name] = value
-        if name == "train":
-            _repeat_mode()
-
-    def __delattr__(self, name: str) -> None:
-        if vars(self).pop(name, self) is self:
-            raise AttributeError(name)
-        if name == "train":
-            _repeat_mode()
 
 
 class GlobalConfig(_Settings):
@@ -65,15 +49,6 @@ class LocalConfig(_Settings, threading.local):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(global_config, name)
-
-    @property
-    def train(self) -> Any:
-        _ = _mode.training
-        return vars(self).get("train", global_config.train)
-
-
-def _repeat_mode() -> None:
-    _mode.training = bool(config.train)
 
 
 global_config = GlobalConfig()

@@ -18,7 +18,7 @@ from fusile.compat.chainer.variable import Parameter, Variable
 
 
 class Stepping:
-    """`t` counts updates. Numbers are kept in a module, where `fs.jit` sees them change."""
+    """`t` counts updates. Pickles have it in a module."""
 
     @functools.cached_property
     def _count(self) -> Any:

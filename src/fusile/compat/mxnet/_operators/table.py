@@ -124,7 +124,8 @@ class Operator:
         """Of the outputs. The engine finds them, and is never asked for the values."""
         if self.on_host:
             return self.on_host(shapes, options)
-        return [y.shape for y in self([fs.zeros(shape) for shape in shapes], options, False)]
+        results = fs.eval_shape(lambda: self(list(map(fs.zeros, shapes)), options, False))
+        return [y.shape for y in results]
 
     def dtype(self, dtypes: Sequence[DType | None], options: Options) -> DType | None:
         """Of the outputs."""

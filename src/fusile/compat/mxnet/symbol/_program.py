@@ -27,6 +27,7 @@ class Program:
             if x.operator
         ]
         self.is_traceable = not any(operator.on_host for _, operator, *_ in self._steps)
+        self._runs_directly = self.is_traceable  # see `jit/python/layers.py`
         self._function = fs.jit(self.run) if self.is_traceable else self.run
 
     def __call__(self, inputs: Sequence[Tensor], training: bool) -> list[Tensor]:

@@ -114,7 +114,7 @@ def outline(call: Call, shapes: tuple[Shape, ...]) -> Outline:
         return fs.zeros(shape)
 
     try:
-        results = call.compute([fs.zeros(shape) for shape in shapes], draw)
+        results = fs.eval_shape(lambda: call.compute(list(map(fs.zeros, shapes)), draw))
     except (ValueError, IndexError, ZeroDivisionError) as failure:
         given = f" of {', '.join(map(str, shapes))}" if shapes else ""
         raise Error(f"{call.type_name}{given}: {failure}") from None

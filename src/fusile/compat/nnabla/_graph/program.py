@@ -45,6 +45,7 @@ class Program:
         """Some steps take gradients for the slots in `differentiated`."""
         self._steps, self._differentiated = steps, differentiated
         self.is_pure = all(isinstance(x, Call) or x in (cut, leaf, replaced) for x, _ in steps)
+        self._runs_directly = self.is_pure  # see `jit/python/layers.py`
         self._replays: dict[Query, Callable[..., Any]] = {}
 
     def replay(self, query: Query, sources: list[Any], seeds: Sequence[Any] = ()) -> Any:

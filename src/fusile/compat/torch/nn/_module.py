@@ -7,7 +7,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
-import fusile as fs
 from fusile.compat.torch._ops.table import fitted
 from fusile.compat.torch._values import Parameter, Tensor, Value
 from fusile.compat.torch.autograd.gradcheck import zero_gradients
@@ -25,25 +24,11 @@ class Module:
     def __init__(self) -> None:
         self.__setstate__({})
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"training": self.training}
-        del state["_mode"]
-        return state
-
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         own = vars(self)
         own.update({name: OrderedDict() for name in _MEMBERS + _HOOKS}, **state)
         own.pop("_backend", None)  # an old file's, which would hide a layer's
-        own["_mode"] = fs.nn.Module().train(bool(own.pop("training", True)))
-
-    @property
-    def training(self) -> bool:
-        """It is kept in one of the engine's modules, where `jit` notices a change."""
-        return self._mode.training
-
-    @training.setter
-    def training(self, mode: bool) -> None:
-        self._mode.training = mode
+        own.setdefault("training", True)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward method")

@@ -110,7 +110,7 @@ class ReduceLROnPlateau(fs.optim.lr_scheduler.ReduceLROnPlateau):
         self.optimizer: Any = optimizer
         self.verbose, self.last_epoch = verbose, -1
 
-    def step(self, metrics: Any, epoch: int | None = None) -> None:
+    def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
         before = [group["lr"] for group in self.optimizer.param_groups]
         super().step(float(metrics))
         self.last_epoch = self.last_epoch if epoch is None else epoch

@@ -1,0 +1,488 @@
+"""Steps through the bytecode of CPython 3.11 to 3.14.
+
+A frame only moves values between its variables and its stack. Whatever touches an object is asked
+of the `Interpreter`. A function that has any other instruction is not run here at all.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Generator
+from types import CellType, CodeType, FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fusile._base.errors import TraceError
+from fusile._transforms.jit.python.layers import is_fusiles
+
+if TYPE_CHECKING:
+    from fusile._transforms.jit.python.calls import Interpreter
+
+NULL: Any = object()  # an unbound variable, or the unused half of a call's two slots
+_YIELD, _RETURN = object(), object()
+_VERSION = sys.version_info[:2]
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_CONVERSIONS = None, str, repr, ascii
+_FUNCTION_PARTS = {8: "__closure__", 4: None, 2: "__kwdefaults__", 1: "__defaults__"}
+
+_Action = Callable[["Frame", dis.Instruction], Any]
+_actions: dict[str, _Action] = {}
+
+
+class Step(NamedTuple):
+    action: _Action
+    instruction: dis.Instruction
+    at_line: Callable[..., Any]  # calls the action from the instruction's file and line
+    handler: Any  # the entry of the exception table that covers it, or None
+
+
+@functools.lru_cache(4096)
+def _decoded(code: CodeType, file: str) -> tuple[list[Step], dict[int, int]] | str:
+    """The steps and the position of each offset among them, or the name of what is unknown."""
+    if code.co_flags & _ASYNCHRONOUS or _VERSION > (3, 14):
+        return "async" if code.co_flags & _ASYNCHRONOUS else "a newer Python's bytecode"
+    listing: Any = dis.Bytecode(code)
+    handlers = {at: x for x in listing.exception_entries for at in range(x.start, x.end)}
+    relay = (lambda action, frame, instruction: action(frame, instruction)).__code__
+    relay = relay.replace(co_filename=file, co_name=code.co_name)
+    at_line = functools.cache(lambda line: FunctionType(relay.replace(co_firstlineno=line), {}))
+    steps = []
+    for x in listing:
+        if x.opname not in _actions:
+            return f"the instruction {x.opname}"
+        line = x.positions.lineno or code.co_firstlineno
+        steps.append(Step(_actions[x.opname], x, at_line(line), handlers.get(x.offset)))
+    return steps, {step.instruction.offset: k for k, step in enumerate(steps)}
+
+
+def obstacle(code: CodeType) -> str | None:
+    """What keeps a frame from running this code, if anything does."""
+    found = _decoded(code, code.co_filename)
+    return found if isinstance(found, str) else None
+
+
+class Frame:
+    """One call of a Python function. `variables` begins with the values of its parameters."""
+
+    def __init__(self, python: Interpreter, function: FunctionType, variables: list[Any]) -> None:
+        self.python, self.function, self.code = python, function, (code := function.__code__)
+        decoded = _decoded(code, code.co_filename)
+        assert not isinstance(decoded, str), "see `obstacle` first"
+        self._steps, self._positions = decoded
+        unbound = len({*code.co_varnames, *code.co_cellvars}) - len(variables)
+        self.variables = [*variables, *[NULL] * unbound, *python.state.cells_of(function)]
+        self.stack: list[Any] = []
+        self.keywords: tuple[str, ...] = ()
+        self._next, self._is_users = 0, not is_fusiles(code)
+
+    def call(self) -> Any:
+        if self.code.co_flags & inspect.CO_GENERATOR:
+            return self._generate()
+        self._run()
+        return self.stack.pop()
+
+    def _generate(self) -> Generator[Any, Any, Any]:
+        thrown = None
+        while self._run(thrown) is _YIELD:
+            try:
+                self.stack.append((yield self.stack.pop()))
+                thrown = None
+            except (Exception, GeneratorExit) as problem:
+                if not self.python.trace.is_open:
+                    raise
+                is_delegating = self._steps[self._next - 2].instruction.opname == "SEND"
+                if is_delegating and not isinstance(problem, GeneratorExit):
+                    self.python.trace.refuse("it throws an exception through `yield from`")
+                thrown = problem
+        return self.stack.pop()
+
+    def _run(self, thrown: BaseException | None = None) -> Any:
+        """Go on until the function yields or returns. The value is left on the stack."""
+        while True:
+            try:
+                if thrown is not None:
+                    raise thrown
+                while True:
+                    action, instruction, at_line, _ = self._steps[self._next]
+                    self._next += 1
+                    if self._is_users:
+                        self.python.site = self.code, instruction.offset
+                    if (outcome := at_line(action, self, instruction)) is not None:
+                        return outcome
+            except (Exception, GeneratorExit) as problem:
+                thrown, handler = None, self._steps[self._next - 1].handler
+                # Plain code would not have raised it, and only fusile's own code expects it.
+                if isinstance(problem, TraceError) and self._is_users:
+                    self.python.trace.refuse("it needs a tensor's value", problem)
+                if handler is None:
+                    raise
+                self.stack[handler.depth :] = [None] * handler.lasti + [problem]
+                self.jump(handler.target)
+
+    def jump(self, offset: int) -> None:
+        self._next = self._positions[offset]
+
+    def push(self, *values: Any) -> None:
+        self.stack += values
+
+    def pop(self, count: int) -> list[Any]:
+        values = self.stack[len(self.stack) - count :]
+        del self.stack[len(self.stack) - count :]
+        return values
+
+    def variable(self, position: int) -> Any:
+        if self.variables[position] is NULL:
+            raise UnboundLocalError("a local variable is used before it is assigned")
+        return self.variables[position]
+
+    def make_call(self, args: list[Any], kwargs: dict[str, Any]) -> None:
+        function, *bound = [x for x in self.pop(2) if x is not NULL]
+        if function is super and not args:
+            owner = self.variables[self.code.co_freevars.index("__class__") - self._free_count]
+            first = self.variables[0]
+            is_cell = self.code.co_varnames[0] in self.code.co_cellvars
+            args = [owner.cell_contents, self.python.contents(first, "self") if is_cell else first]
+        self.push(self.python.call(function, *bound, *args, **kwargs))
+
+    @property
+    def _free_count(self) -> int:
+        return len(self.code.co_freevars)
+
+
+def _does(names: str) -> Callable[[_Action], _Action]:
+    def register(action: _Action) -> _Action:
+        _actions.update(dict.fromkeys(names.split(), action))
+        return action
+
+    return register
+
+
+def _gives(names: str, count: int | None, function: Callable[..., Any]) -> None:
+    """Instructions that replace `count` values, or as many as their argument says, with one."""
+    _does(names)(
+        lambda f, x: f.push(function(f.python, x, *f.pop(x.arg or 0 if count is None else count)))
+    )
+
+
+def _takes(names: str, count: int, function: Callable[..., Any]) -> None:
+    """Instructions that use up `count` values."""
+
+    @_does(names)
+    def action(f: Frame, x: Any) -> None:
+        function(f, x, *f.pop(count))
+
+
+# The stack and variables
+
+_does("NOP RESUME EXTENDED_ARG PRECALL NOT_TAKEN COPY_FREE_VARS")(lambda f, x: None)
+_takes("POP_TOP POP_ITER", 1, lambda f, x, value: None)
+_takes("END_FOR", 2 if _VERSION == (3, 12) else 1, lambda f, x, *values: None)
+_gives("PUSH_NULL", 0, lambda p, x: NULL)
+_gives("LOAD_CONST LOAD_SMALL_INT", 0, lambda p, x: x.argval)
+_gives("LOAD_ASSERTION_ERROR", 0, lambda p, x: AssertionError)
+_gives("LOAD_COMMON_CONSTANT", 0, lambda p, x: vars(dis)["_common_constants"][x.arg])
+_takes("COPY", 0, lambda f, x: f.push(f.stack[-x.arg]))
+_takes(
+    "LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_BORROW LOAD_CLOSURE",
+    0,
+    lambda f, x: f.push(f.variable(x.arg)),
+)
+_takes(
+    "LOAD_FAST_LOAD_FAST LOAD_FAST_BORROW_LOAD_FAST_BORROW",
+    0,
+    lambda f, x: f.push(*map(f.variable, divmod(x.arg, 16))),
+)
+_takes("STORE_FAST", 1, lambda f, x, value: f.variables.__setitem__(x.arg, value))
+_takes("DELETE_FAST", 0, lambda f, x: f.variables.__setitem__(x.arg, NULL))
+_takes("LOAD_DEREF", 0, lambda f, x: f.push(f.python.contents(f.variables[x.arg], x.argval)))
+_takes("STORE_DEREF", 1, lambda f, x, v: f.python.setattr(f.variables[x.arg], "cell_contents", v))
+_takes("DELETE_DEREF", 0, lambda f, x: f.python.delattr(f.variables[x.arg], "cell_contents"))
+_takes("STORE_GLOBAL", 1, lambda f, x, v: f.python.state.globals_of(f.function).set(x.argval, v))
+
+
+@_does("SWAP")
+def _swap(f: Frame, x: Any) -> None:
+    f.stack[-1], f.stack[-x.arg] = f.stack[-x.arg], f.stack[-1]
+
+
+@_does("LOAD_FAST_AND_CLEAR")
+def _load_and_clear(f: Frame, x: Any) -> None:
+    f.push(f.variables[x.arg])
+    f.variables[x.arg] = NULL
+
+
+@_does("STORE_FAST_LOAD_FAST")
+def _store_and_load(f: Frame, x: Any) -> None:
+    f.variables[x.arg >> 4] = f.stack.pop()
+    f.push(f.variable(x.arg & 15))
+
+
+@_does("STORE_FAST_STORE_FAST")
+def _store_two(f: Frame, x: Any) -> None:
+    f.variables[x.arg >> 4] = f.stack.pop()
+    f.variables[x.arg & 15] = f.stack.pop()
+
+
+@_does("MAKE_CELL")
+def _make_cell(f: Frame, x: Any) -> None:
+    value = f.variables[x.arg]
+    f.variables[x.arg] = f.python.state.own(CellType() if value is NULL else CellType(value))
+
+
+@_does("LOAD_GLOBAL")
+def _load_global(f: Frame, x: Any) -> None:
+    f.push(*[NULL] * (x.arg & 1), f.python.state.global_value(f.function, x.argval))
+
+
+@_does("IMPORT_NAME")
+def _import(f: Frame, x: Any) -> None:
+    level, names = f.pop(2)
+    package = {"__package__": f.function.__globals__.get("__package__")}
+    module = functools.partial(__import__, x.argval, package, None, names, level)
+    f.push(f.python.once_cached(module))
+
+
+_takes("IMPORT_FROM", 0, lambda f, x: f.push(f.python.getattr(f.stack[-1], x.argval)))
+
+# Attributes, items and operators
+
+_takes("STORE_ATTR", 2, lambda f, x, value, owner: f.python.setattr(owner, x.argval, value))
+_takes("DELETE_ATTR", 1, lambda f, x, owner: f.python.delattr(owner, x.argval))
+_gives("BINARY_SUBSCR", 2, lambda p, x, owner, key: p.getitem(owner, key))
+_gives("BINARY_SLICE", 3, lambda p, x, owner, *ends: p.getitem(owner, slice(*ends)))
+_takes("STORE_SUBSCR", 3, lambda f, x, v, owner, key: f.python.special(owner, "setitem", key, v))
+_takes(
+    "STORE_SLICE", 4, lambda f, x, v, to, *ends: f.python.special(to, "setitem", slice(*ends), v)
+)
+_takes("DELETE_SUBSCR", 2, lambda f, x, owner, key: f.python.special(owner, "delitem", key))
+_gives("UNARY_NEGATIVE", 1, lambda p, x, value: p.special(value, "neg"))
+_gives("UNARY_POSITIVE", 1, lambda p, x, value: p.special(value, "pos"))
+_gives("UNARY_INVERT", 1, lambda p, x, value: p.special(value, "invert"))
+_gives("UNARY_NOT", 1, lambda p, x, value: not p.truth(value))
+_gives("TO_BOOL", 1, lambda p, x, value: p.truth(value))
+_gives("IS_OP", 2, lambda p, x, a, b: p.is_same(a, b) != x.arg)
+_gives("CONTAINS_OP", 2, lambda p, x, item, owner: p.contains(owner, item) != x.arg)
+_gives("BINARY_OP", 2, lambda p, x, a, b: p.operate(x.argrepr, a, b))
+
+
+@_does("COMPARE_OP")
+def _compare(f: Frame, x: Any) -> None:
+    result = f.python.operate(x.argval, *f.pop(2))
+    f.push(f.python.truth(result) if x.argrepr.startswith("bool") else result)
+
+
+@_does("LOAD_ATTR LOAD_METHOD")
+def _load_attribute(f: Frame, x: Any) -> None:
+    value = f.python.getattr(f.stack.pop(), x.argval)
+    f.push(*[NULL] * dis.stack_effect(x.opcode, x.arg), value)
+
+
+@_does("LOAD_SUPER_ATTR")
+def _load_inherited(f: Frame, x: Any) -> None:
+    owner = f.python.call(*f.pop(3))
+    f.push(*[NULL] * (x.arg & 1), f.python.getattr(owner, x.argval))
+
+
+# Building and taking apart
+
+_gives("BUILD_TUPLE", None, lambda p, x, *items: items)
+_gives("BUILD_LIST", None, lambda p, x, *items: list(items))
+_gives("BUILD_SET", None, lambda p, x, *items: set(map(p.key, items)))
+_gives("BUILD_SLICE", None, lambda p, x, *parts: slice(*parts))
+_gives("BUILD_STRING", None, lambda p, x, *parts: "".join(parts))
+_gives("LIST_TO_TUPLE", 1, lambda p, x, items: tuple(items))
+_gives("CONVERT_VALUE", 1, lambda p, x, value: p.call(_CONVERSIONS[x.arg], value))
+_gives("FORMAT_SIMPLE", 1, lambda p, x, value: p.call(format, value))
+_gives("FORMAT_WITH_SPEC", 2, lambda p, x, value, spec: p.call(format, value, spec))
+_takes("LIST_APPEND", 1, lambda f, x, item: f.stack[-x.arg].append(item))
+_takes("LIST_EXTEND", 1, lambda f, x, items: f.stack[-x.arg].extend(f.python.iterate(items)))
+_takes("SET_ADD", 1, lambda f, x, item: f.stack[-x.arg].add(f.python.key(item)))
+_takes("SET_UPDATE", 1, lambda f, x, items: f.python.call(set.update, f.stack[-x.arg], items))
+_takes("MAP_ADD", 2, lambda f, x, key, v: f.stack[-x.arg].__setitem__(f.python.key(key), v))
+_takes("DICT_UPDATE", 1, lambda f, x, other: f.stack[-x.arg].update(f.python.entries(other)))
+
+
+@_does("BUILD_MAP")
+def _build_map(f: Frame, x: Any) -> None:
+    items = f.pop(2 * x.arg)
+    f.push(dict(zip(map(f.python.key, items[::2]), items[1::2])))
+
+
+@_does("BUILD_CONST_KEY_MAP")
+def _build_keyed_map(f: Frame, x: Any) -> None:
+    *values, keys = f.pop(x.arg + 1)
+    f.push(dict(zip(keys, values)))
+
+
+@_does("DICT_MERGE")
+def _merge_keywords(f: Frame, x: Any) -> None:
+    others = f.python.entries(f.stack.pop())
+    f.stack[-x.arg] = dict(**f.stack[-x.arg], **others)  # which refuses a repeated keyword
+
+
+@_does("UNPACK_SEQUENCE UNPACK_EX")
+def _unpack(f: Frame, x: Any) -> None:
+    items = list(f.python.iterate(f.stack.pop()))
+    count = dis.stack_effect(x.opcode, x.arg) + 1
+    if x.opname == "UNPACK_EX" and len(items) >= count - 1:
+        starred = slice(x.arg & 255, len(items) - (x.arg >> 8))
+        items[starred] = [items[starred]]
+    elif x.opname == "UNPACK_EX" or len(items) != count:
+        raise ValueError(f"cannot unpack {len(items)} values into {count} variables")
+    f.push(*reversed(items))
+
+
+@_does("FORMAT_VALUE")
+def _format(f: Frame, x: Any) -> None:
+    value, *spec = f.pop(2 if x.arg & 4 else 1)
+    conversion = _CONVERSIONS[x.arg & 3]
+    f.push(f.python.call(format, f.python.call(conversion, value) if conversion else value, *spec))
+
+
+@_does("CALL_INTRINSIC_1")
+def _intrinsic(f: Frame, x: Any) -> None:
+    if x.argrepr == "INTRINSIC_LIST_TO_TUPLE":
+        f.push(tuple(f.stack.pop()))
+    elif x.argrepr == "INTRINSIC_UNARY_POSITIVE":
+        f.push(f.python.special(f.stack.pop(), "pos"))
+    elif x.argrepr != "INTRINSIC_STOPITERATION_ERROR":  # which the real generator sees to
+        f.python.trace.refuse(f"it uses the instruction {x.argrepr}")
+
+
+# Jumps and loops
+
+_takes("JUMP_FORWARD JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT", 0, lambda f, x: f.jump(x.argval))
+_gives("GET_ITER GET_YIELD_FROM_ITER", 1, lambda p, x, items: p.iterate(items))
+_gives("END_SEND", 2, lambda p, x, source, value: value)
+
+
+def _branch(f: Frame, x: Any) -> None:
+    value, test = f.stack.pop(), x.opname.partition("IF_")[2]
+    if test.endswith("NONE"):
+        is_taken = (value is None) == (test == "NONE")
+    else:
+        is_taken = f.python.truth(value) == test.startswith("TRUE")
+    if is_taken:
+        f.push(*[value] * test.endswith("OR_POP"))
+        f.jump(x.argval)
+
+
+_does(" ".join(name for name in dis.opmap if "JUMP" in name and "_IF_" in name))(_branch)
+
+
+@_does("FOR_ITER")
+def _next_item(f: Frame, x: Any) -> None:
+    f.push(item := next(f.stack[-1], NULL))
+    if item is NULL:
+        f.pop(2 if _VERSION == (3, 11) else 0)  # later versions jump to what pops these
+        f.jump(x.argval)
+
+
+@_does("SEND")
+def _send(f: Frame, x: Any) -> None:
+    value = f.stack.pop()
+    try:
+        f.push(next(f.stack[-1]) if value is None else f.stack[-1].send(value))
+    except StopIteration as end:
+        f.pop(1 if _VERSION == (3, 11) else 0)
+        f.push(end.value)
+        f.jump(x.argval)
+
+
+# Calls
+
+_gives("RETURN_GENERATOR", 0, lambda p, x: None)
+_does("YIELD_VALUE")(lambda f, x: _YIELD)
+_does("RETURN_VALUE")(lambda f, x: _RETURN)
+_takes("KW_NAMES", 0, lambda f, x: setattr(f, "keywords", f.code.co_consts[x.arg]))
+
+
+@_does("RETURN_CONST")
+def _return_constant(f: Frame, x: Any) -> Any:
+    f.push(x.argval)
+    return _RETURN
+
+
+@_does("CALL CALL_KW")
+def _call(f: Frame, x: Any) -> None:
+    names, f.keywords = f.stack.pop() if x.opname == "CALL_KW" else f.keywords, ()
+    kwargs = dict(zip(names, f.pop(len(names))))
+    f.make_call(f.pop(x.arg - len(names)), kwargs)
+
+
+@_does("CALL_FUNCTION_EX")
+def _call_unpacked(f: Frame, x: Any) -> None:
+    kwargs = f.stack.pop() if x.arg is None or x.arg & 1 else NULL
+    args = list(f.python.iterate(f.stack.pop()))
+    f.make_call(args, {} if kwargs is NULL else f.python.entries(kwargs))
+
+
+@_does("MAKE_FUNCTION")
+def _make_function(f: Frame, x: Any) -> None:
+    code = f.stack.pop()
+    blanks = tuple(CellType() for _ in code.co_freevars)
+    function = f.python.state.own(FunctionType(code, f.function.__globals__, closure=blanks))
+    for flag in _FUNCTION_PARTS:
+        if (x.arg or 0) & flag:
+            function = _with_part(f, function, flag, f.stack.pop())
+    f.push(function)
+
+
+@_does("SET_FUNCTION_ATTRIBUTE")
+def _set_function_part(f: Frame, x: Any) -> None:
+    value, function = f.pop(2)
+    f.push(_with_part(f, function, x.arg, value))
+
+
+def _with_part(f: Frame, function: FunctionType, flag: int, value: Any) -> FunctionType:
+    if (part := _FUNCTION_PARTS.get(flag)) == "__closure__":  # which cannot be assigned
+        return f.python.state.own(
+            FunctionType(function.__code__, function.__globals__, closure=value)
+        )
+    if part is not None:
+        setattr(function, part, value)
+    return function
+
+
+# Exceptions and `with`
+
+_takes("POP_EXCEPT", 1, lambda f, x, earlier: setattr(f.python, "handling", earlier))
+_takes("CHECK_EXC_MATCH", 1, lambda f, x, kinds: f.push(isinstance(f.stack[-1], kinds)))
+
+
+@_does("PUSH_EXC_INFO")
+def _begin_handling(f: Frame, x: Any) -> None:
+    f.stack.insert(-1, f.python.handling)
+    f.python.handling = f.stack[-1]
+
+
+@_does("RERAISE CLEANUP_THROW")
+def _reraise(f: Frame, x: Any) -> None:
+    raise f.stack.pop()
+
+
+@_does("RAISE_VARARGS")
+def _raise(f: Frame, x: Any) -> None:
+    problem: Any = f.pop(x.arg)[0] if x.arg else f.python.handling
+    if f.python.state.is_outside(problem):
+        f.python.trace.refuse("it raises an exception that was made before the call")
+    raise f.python.call(problem) if isinstance(problem, type) else problem
+
+
+@_does("BEFORE_WITH")
+def _enter(f: Frame, x: Any) -> None:
+    manager = f.stack.pop()
+    f.push(f.python.method(manager, "__exit__"), f.python.special(manager, "enter"))
+
+
+@_does("LOAD_SPECIAL")
+def _load_special(f: Frame, x: Any) -> None:
+    f.push(f.python.method(f.stack.pop(), x.argrepr), NULL)
+
+
+@_does("WITH_EXCEPT_START")
+def _exit(f: Frame, x: Any) -> None:
+    problem, leave = f.stack[-1], f.stack[-5 if _VERSION >= (3, 14) else -4]
+    f.push(f.python.call(leave, type(problem), problem, problem.__traceback__))

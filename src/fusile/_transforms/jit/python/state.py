@@ -1,0 +1,450 @@
+"""The objects from outside a traced call: how the script finds each, and what the call sees of it.
+
+An object is found by the path that led to it, such as a global's attribute's item, and guarded by
+its type. So a recording serves any object that is like it, and keeps none alive. What the call
+sees depends on the kind:
+
+    a number or an array          a `Live` or a `LiveArray`
+    a tensor                      a proxy, which has no value
+    a list, dict, set or deque    a proxy, which is empty until something needs all its contents
+    a tuple or a bound method     a new one, of what it sees of the parts
+    anything else                 the object itself, whose attributes are only reached through here
+"""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import functools
+import itertools
+import operator
+import types
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from fusile._graph.node import changed_mode, mode
+from fusile._tensor.functions.sizes import Size
+from fusile._tensor.live import Live, LiveArray
+from fusile._tensor.tensor import Tensor
+from fusile._transforms.jit.python.layers import Layer, layer_of, runs_directly
+from fusile._transforms.jit.script import MISSING
+
+if TYPE_CHECKING:
+    from fusile._transforms.jit.trace import Trace
+
+_T = TypeVar("_T")
+
+MOST_ITEMS = 5000  # in a container that is read whole: guarding more would cost what it saves
+CONTAINERS: tuple[Any, ...] = OrderedDict, defaultdict, dict, list, set, deque  # subclasses first
+# Immutable, and known by their values.
+VALUES = str, bytes, complex, range, np.dtype, np.bool_, np.complexfloating, np.str_
+# Known by identity.
+UNIQUE = (
+    types.NoneType,
+    bool,
+    type,
+    types.ModuleType,
+    types.EllipsisType,
+    types.NotImplementedType,
+    types.BuiltinFunctionType,
+    types.WrapperDescriptorType,
+    types.MethodDescriptorType,
+    types.ClassMethodDescriptorType,
+    types.GetSetDescriptorType,
+    types.MemberDescriptorType,
+    types.UnionType,
+    types.CodeType,
+    np.ufunc,
+    type(np.sum),
+    type(mode),
+)
+
+
+def is_number(kind: type) -> bool:
+    return kind is float or kind is int or issubclass(kind, np.floating | np.integer)
+
+
+def is_array(kind: type) -> bool:
+    """Whether it is the array class of NumPy or of another library."""
+    return hasattr(kind, "__dlpack__") and not issubclass(kind, Tensor)
+
+
+def container_type(kind: type) -> Any:
+    return next((base for base in CONTAINERS if issubclass(kind, base)), None)
+
+
+class Outside:
+    """An object that existed before the call."""
+
+    def __init__(self, state: State, name: str, label: str, seen: Any) -> None:
+        self.state, self.real, self.seen = state, state.script.values[name], seen
+        self.name, self.label = name, label  # in the script, and in messages
+        self.attributes: dict[str, Any] = {}  # those written that no dictionary holds
+
+    def fill(self) -> None:
+        """Give a container's proxy all its contents. From then on it is used as any other is."""
+
+    def redo(self, name_of: Callable[[Any], str]) -> None:
+        """Add what the call wrote to the script's effects."""
+        for key, value in self.attributes.items():
+            self.state.script.redo(object.__setattr__, self.name, name_of(key), name_of(value))
+
+
+class Entries(Outside):
+    """A dictionary. Until it is filled, only the keys that the call asks for are guarded."""
+
+    def __init__(self, state: State, name: str, label: str, seen: Any) -> None:
+        super().__init__(state, name, label, seen)
+        self.base = container_type(type(self.real)) or type(self.real)
+        self.owner: type | None = None  # the class, if these are a class's attributes
+        self.read: dict[Any, Any] = {}
+        self.written: dict[Any, Any] = {}
+        self.is_filled = False
+
+    def get(self, key: Any, default: Any = MISSING) -> Any:
+        """The value, or `default`, which is either `MISSING` or None."""
+        if self.is_filled:
+            return dict.get(self.seen, key, MISSING)
+        if key not in self.written and key not in self.read:
+            self.read[key] = self.state.load(self.find(key, default), self._label_of(key))
+        return self.written[key] if key in self.written else self.read[key]
+
+    def has(self, key: Any) -> bool:
+        if key in self.written or key in self.read:
+            return self.get(key) is not MISSING
+        name = self.find(key)
+        is_there = self.state.script.values[name] is not MISSING
+        condition = f"{name} {'is not' if is_there else 'is'} MISSING"
+        self.state.script.require(condition, f"{self._label_of(key)} came or went")
+        return is_there
+
+    def find(self, key: Any, default: Any = MISSING) -> str:
+        """The script's name for the value that the key had before the call."""
+        script, key = self.state.script, self.state.name_of(key)
+        if type(self.real) is not self.base:
+            return script.call(dict.get, self.name, key, script.constant(MISSING))
+        value = self.real.get(script.values[key], default)
+        return script.let(f"{self.name}.get({key}{', MISSING' * (default is MISSING)})", value)
+
+    def _keys(self) -> Any:
+        return (container_type(self.base) or dict).keys(self.seen)
+
+    def _label_of(self, key: Any) -> str:
+        if self.label.endswith(".") or not self.label:
+            return f"{self.label}{key}"
+        return f"{self.label}[{key!r}]" if type(key) in (str, int) else f"{self.label}[...]"
+
+    def set(self, key: Any, value: Any) -> None:
+        if self.is_filled:
+            (container_type(self.base) or dict).__setitem__(self.seen, key, value)
+        else:
+            self.written[key] = value
+
+    def fill(self) -> None:
+        if self.is_filled:
+            return
+        state, script = self.state, self.state.script
+        keys = state.items(script.call(self.base.keys, self.name), self.label, are_keys=True)
+        self.read = {key: MISSING if key in self.written else self.get(key) for key in keys}
+        self.is_filled = True
+        for key, value in (self.read | self.written).items():
+            self.set(key, value)
+        if self.base is defaultdict:
+            factory = script.attribute(self.name, "default_factory")
+            self.seen.default_factory = state.load(factory, self.label)
+
+    def redo(self, name_of: Callable[[Any], str]) -> None:
+        super().redo(name_of)
+        script, changes = self.state.script, self.written
+        if self.is_filled:
+            changes = {key: dict.get(self.seen, key) for key in self._keys()}
+            if _begins_with(list(changes), list(self.read)):
+                changes = {k: x for k, x in changes.items() if x is not self.read.get(k, MISSING)}
+            else:
+                script.redo(self.base.clear, self.name)
+        if changes and self.owner is None and self.base is types.MappingProxyType:
+            self.state.trace.refuse(f"it writes to {self.label}, which is read-only")
+        for key, value in changes.items():
+            if self.owner is None:
+                script.redo(self.base.__setitem__, self.name, name_of(key), name_of(value))
+            else:
+                script.redo(type.__setattr__, name_of(self.owner), name_of(key), name_of(value))
+
+
+class Items(Outside):
+    """A list, a deque or a set. Until it is filled, appending to it needs no guard."""
+
+    def __init__(self, state: State, name: str, label: str, seen: Any) -> None:
+        super().__init__(state, name, label, seen)
+        self.base = container_type(type(self.real))
+        self.read: list[Any] | None = None
+        self.appended: list[Any] = []
+
+    def fill(self) -> None:
+        if self.read is None:
+            state, script = self.state, self.state.script
+            iterator = script.call(self.base.__iter__, self.name)
+            self.read = state.items(iterator, self.label, are_keys=self.base is set)
+            bound = (
+                [state.exactly(script.attribute(self.name, "maxlen"), self.label)]
+                if self.base is deque
+                else []
+            )
+            self.base.__init__(self.seen, self.read + self.appended, *bound)
+
+    def redo(self, name_of: Callable[[Any], str]) -> None:
+        super().redo(name_of)
+        script, new = self.state.script, self.appended
+        if self.read is not None:
+            new = list(self.base.__iter__(self.seen))
+            if _begins_with(new, self.read):
+                del new[: len(self.read)]
+            else:
+                script.redo(self.base.clear, self.name)
+        for item in new:
+            script.redo(set.add if self.base is set else self.base.append, self.name, name_of(item))
+
+
+def _begins_with(items: list[Any], start: list[Any]) -> bool:
+    return len(items) >= len(start) and all(map(operator.is_, items, start))
+
+
+class State:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.script = trace, trace.script
+        self.objects: list[Outside] = []
+        self._by_real: dict[int, Outside] = {}
+        self._by_seen: dict[int, Outside] = {}
+        self._own: dict[int, Any] = {}
+        self._classes: dict[type, Entries] = {}
+        self.has_arrays = False
+
+    def own(self, value: _T) -> _T:
+        """Note that the call made this function, cell or instance."""
+        self._own[id(value)] = value
+        return value
+
+    def is_own(self, value: Any) -> bool:
+        return id(value) in self._own
+
+    def outside(self, seen: Any) -> Any:
+        """The `Outside` that this is seen of, if any."""
+        return self._by_seen.get(id(seen))
+
+    def is_outside(self, seen: Any) -> bool:
+        return id(seen) in self._by_seen
+
+    def adopt(self, value: Any, label: str) -> Any:
+        """What the call sees of something that the engine holds, which no path may have led to."""
+        if id(value) in self._by_seen or type(value) in (Live, LiveArray):
+            return value
+        if type(value) is types.MethodType:
+            return types.MethodType(
+                *[self.adopt(x, label) for x in (value.__func__, value.__self__)]
+            )
+        return self.load(self.script.constant(value), label)
+
+    def load(self, name: str, label: str) -> Any:
+        """What the call sees of the value of one of the script's variables."""
+        script = self.script
+        real = script.values[name]
+        kind, changed = type(real), f"{label} changed"
+        if known := self._by_real.get(id(real)):
+            script.require(f"{name} is {known.name}", f"{label} is no longer {known.label}")
+            return known.seen
+        if id(real) in self._own or id(real) in self._by_seen or kind in (Live, LiveArray):
+            return real
+        is_bound = kind is types.BuiltinFunctionType and not issubclass(
+            type(real.__self__), types.ModuleType | types.NoneType | type
+        )
+        if real is MISSING or (issubclass(kind, UNIQUE) and not is_bound):
+            script.require(f"{name} is {script.constant(real)}", changed)
+            return real
+        script.require(f"type({name}) is {script.constant(kind)}", f"{label} changed type")
+        if is_number(kind):
+            return Live(self.trace, real, name) if self.trace.is_for_replay else real
+        if kind is Size:
+            self.exactly(script.call(Size.__call__, name), label)
+            return real
+        if issubclass(kind, VALUES) or (issubclass(kind, tuple) and not _is_rebuildable(real)):
+            return self.exactly(name, label)
+        if kind is slice:
+            parts = [script.attribute(name, part) for part in ("start", "stop", "step")]
+            return slice(*[self.load(part, label) for part in parts])
+        if kind is types.MethodType or is_bound:
+            owner = self.load(script.attribute(name, "__self__"), label)
+            if is_bound:
+                method = self.exactly(script.attribute(name, "__name__"), label)
+                return types.MethodType(getattr(type(real.__self__), method), owner)
+            return types.MethodType(self.load(script.attribute(name, "__func__"), label), owner)
+        return self._first_sight(name, label, real).seen
+
+    def _first_sight(self, name: str, label: str, real: Any) -> Outside:
+        script, kind, seen, record = self.script, type(real), real, Outside
+        if issubclass(kind, Tensor):
+            seen = self.trace.proxy(name, label)
+        elif is_array(kind):
+            self.has_arrays = True
+            seen = LiveArray(self.trace, real, name) if self.trace.is_for_replay else real
+        elif issubclass(kind, tuple):
+            seen = tuple.__new__(kind, self.items(name, label))
+        elif kind is frozenset:
+            seen = frozenset(self.items(name, label, are_keys=True))
+        elif kind is types.MappingProxyType:
+            record, seen = Entries, {}
+        elif base := container_type(kind):
+            record, seen = Entries if issubclass(base, dict) else Items, base.__new__(kind)
+        elif self.is_one_of_a_kind(real):
+            script.require(f"{name} is {script.constant(real)}", f"{label} changed")
+        elif kind is types.FunctionType:
+            code, names = script.constant(real.__code__), script.constant(real.__globals__)
+            condition = f"{name}.__code__ is {code} and {name}.__globals__ is {names}"
+            script.require(condition, f"{label} changed")
+        known = record(self, name, label, seen)
+        self._by_real[id(real)] = self._by_seen[id(seen)] = known
+        self.objects.append(known)
+        return known
+
+    @staticmethod
+    def is_one_of_a_kind(real: Any) -> bool:
+        """Whether code that is not followed may depend on which object it is."""
+        if type(real) is types.FunctionType:
+            return layer_of(real) is Layer.ENGINE
+        if issubclass(type(real), Tensor):
+            return False
+        is_engine = layer_of(type(real)) is Layer.ENGINE and not hasattr(
+            real, "_is_interchangeable"
+        )
+        return (
+            is_engine
+            or runs_directly(real)
+            or issubclass(type(real), enum.Enum | int | float | np.generic)
+        )
+
+    def exactly(self, name: str, label: str) -> Any:
+        """A value that has to stay equal to what it is."""
+        value = self.script.values[name]
+        self.script.require(f"{name} == {self.script.constant(value)}", f"{label} changed")
+        return value
+
+    def items(self, name: str, label: str, are_keys: bool = False) -> list[Any]:
+        """All that an iterable gives. Numbers that are keys have to stay as they are."""
+        script = self.script
+        if type(script.values[name]) is not tuple:
+            name = script.call(tuple, name)
+        real = script.values[name]
+        if are_keys and all(type(x) is str for x in real):
+            return list(self.exactly(name, label))
+        script.require(f"len({name}) == {len(real)}", f"the length of {label} changed")
+        if len(real) > MOST_ITEMS and self.trace.is_for_replay:
+            self.trace.refuse(f"it reads all of {label}, which has over {MOST_ITEMS} items")
+        seen = [self.load(script.item(name, k), f"{label}[{k}]") for k in range(len(real))]
+        return [x.pinned() if are_keys and type(x) is Live else x for x in seen]
+
+    def name_of(self, value: Any) -> str:
+        """The name, in the script's first part, of an operand for something that it works out."""
+        script, kind = self.script, type(value)
+        if kind is Live or kind is LiveArray:
+            return self.trace.name_of(value)
+        if known := self.outside(value):
+            return known.name
+        if kind in (tuple, list, slice):
+            parts = (value.start, value.stop, value.step) if kind is slice else value
+            return script.call(_PACKERS[kind], *map(self.name_of, parts))
+        if kind is np.ndarray:  # the call made it, and may yet change it
+            return script.call(np.copy, script.constant(value.copy()))
+        if not (is_number(kind) or issubclass(kind, (*UNIQUE, *VALUES, frozenset, Size))):
+            self.trace.refuse(f"it looks something up by a {kind.__name__} of its own making")
+        return script.constant(value)
+
+    def computed(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The result of a function that has no effects, which the script calls anew each time."""
+        if kwargs:
+            function = functools.partial(_with_keywords, function, tuple(kwargs))
+        names = list(map(self.name_of, (*args, *kwargs.values())))
+        try:
+            with changed_mode(trace=None):
+                name = self.script.call(function, *names)
+        except Exception as problem:  # no guard would tell when it stops raising
+            self.trace.refuse(f"it meets a {type(problem).__name__}", problem)
+        return self.load(name, f"the result of {getattr(function, '__name__', 'a call')}")
+
+    def identity(self, seen: Any) -> Any:
+        """What `id` gives."""
+        if type(seen) in (Live, LiveArray) or self.is_outside(seen):
+            return self.computed(id, seen)
+        return id(seen)
+
+    # The places where Python keeps variables
+
+    def namespace(self, real: dict[str, Any], label: str) -> Entries:
+        known = self._by_real.get(id(real))
+        return known or self._first_sight(self.script.constant(real), label, real)  # type: ignore[return-value]
+
+    def globals_of(self, function: types.FunctionType) -> Entries:
+        return self.namespace(function.__globals__, "")
+
+    def global_value(self, function: types.FunctionType, name: str) -> Any:
+        if (value := self.globals_of(function).get(name)) is MISSING:
+            value = self.namespace(vars(builtins), "").get(name)
+        if value is MISSING:
+            raise NameError(f"name {name!r} is not defined")
+        return value
+
+    def cells_of(self, function: types.FunctionType) -> Iterator[types.CellType]:
+        known = self.outside(function)
+        for k, cell in enumerate(function.__closure__ or ()):
+            if known is not None:
+                closure = self.script.attribute(known.name, "__closure__")
+                self.load(self.script.item(closure, k), function.__code__.co_freevars[k])
+            yield cell
+
+    def class_attributes(self, kind: type) -> Entries:
+        """One guard on their number stands for all the names that are not among them."""
+        if kind not in self._classes:
+            name = self.script.constant(vars(kind))
+            self.script.require(f"len({name}) == {len(vars(kind))}", f"{kind.__name__} changed")
+            self._classes[kind] = entries = Entries(self, name, f"{kind.__name__}.", None)
+            entries.owner = kind
+            self.objects.append(entries)
+        return self._classes[kind]
+
+    def require_distinct(self) -> None:
+        """Guard that objects which were different ones in this call still are."""
+        groups: dict[type, list[Outside]] = defaultdict(list)
+        for x in self._by_real.values():
+            groups[type(x.real)].append(x)
+        changing = [
+            x.name
+            for kind, group in groups.items()
+            if len(group) > 1 and not issubclass(kind, tuple | frozenset)
+            for x in itertools.filterfalse(lambda x: self.is_one_of_a_kind(x.real), group)
+        ]
+        if changing:
+            condition = f"len(set(map(id, ({', '.join(changing)},)))) == {len(changing)}"
+            self.script.require(condition, "two objects that were different are now the same")
+
+
+_PACKERS: dict[type, Any] = {tuple: lambda *x: x, list: lambda *x: list(x), slice: slice}
+
+
+def as_it_is_now(x: Any) -> Any:
+    """A copy of a list, since the script finds a list from outside as it was before the call."""
+    return type(x)(map(as_it_is_now, x)) if type(x) in (tuple, list) else x
+
+
+def _with_keywords(function: Callable[..., Any], keywords: tuple[str, ...], *values: Any) -> Any:
+    count = len(values) - len(keywords)
+    return function(*values[:count], **dict(zip(keywords, values[count:])))
+
+
+def _is_rebuildable(items: tuple[Any, ...]) -> bool:
+    """False for the tuples that are written in C, such as `sys.version_info`."""
+    try:
+        tuple.__new__(type(items))
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,52 @@
+"""Custom gradient rules in a result's history, which run after the call and outside any trace.
+
+Such a rule was made during the trace, and serves every replay. So all that it holds must be the
+same at each call: no stand-in, and nothing that the script finds anew.
+"""
+
+import gc
+from types import FunctionType, ModuleType
+from typing import Any
+
+from fusile._graph.node import SYMBOLIC, TRACKED, Node, topological
+from fusile._tensor.live import Live, LiveArray
+from fusile._tensor.tensor import Tensor
+from fusile._transforms.custom import CUSTOM
+from fusile._transforms.jit.python.layers import runs_directly
+from fusile._transforms.jit.trace import Trace
+
+_MOST_OBJECTS = 1000
+
+
+def pin_rules(trace: Trace, outputs: list[Node]) -> None:
+    """Guard what the rules behind these outputs hold, or refuse the trace."""
+    for node in topological(outputs, _history):
+        if node.hooks or (node.op is CUSTOM and not _pinned(trace, node.attrs[1])):
+            trace.refuse("a result's gradient needs a hook or a rule that holds some of its values")
+
+
+def _history(node: Node) -> list[Node]:
+    return [x for x in node.inputs if x.flags & TRACKED] if node.flags & TRACKED else []
+
+
+def _pinned(trace: Trace, rule: Any) -> bool:
+    waiting, met = [rule], dict[int, Any]()
+    while waiting and len(met) < _MOST_OBJECTS:
+        if id(x := waiting.pop()) in met:
+            continue
+        met[id(x)], kind = x, type(x)
+        if kind is Live:
+            x.pinned()
+        elif (known := trace.python.state.outside(x)) is not None:
+            if known.real is not x:
+                return False
+            condition = f"{known.name} is {trace.script.constant(x)}"
+            trace.script.require(condition, f"{known.label} changed")
+        elif kind is LiveArray or kind is Node or issubclass(kind, Tensor):
+            if kind is LiveArray or (x.flags & SYMBOLIC if kind is Node else trace.has_made(x)):
+                return False
+        elif kind is FunctionType:
+            waiting += [x.__closure__, x.__defaults__, x.__kwdefaults__]
+        elif not issubclass(kind, type | ModuleType) and not runs_directly(x):
+            waiting += gc.get_referents(x)
+    return not waiting
