@@ -31,10 +31,9 @@ def test_grad_twice():
     assert x.grad.tolist() == [12, 18]
 
 
-def test_a_result_that_stabilising_led_around_is_refused_unless_retained():
+def test_a_result_that_stabilising_led_around_has_its_gradient():
     y = fs.exp(leaf(0, 0))
-    with pytest.raises(RuntimeError, match="retain_grad"):
-        fs.autograd.grad(fs.log(y.sum()), y)
+    assert fs.autograd.grad(fs.log(y.sum()), y)[0].tolist() == [0.5, 0.5]
     y = fs.exp(leaf(0, 0))
     y.retain_grad()
     fs.log(y.sum()).backward()

@@ -168,6 +168,12 @@ def test_the_stabilised_formulas(driver):
     check(lambda x: [formula(x) for formula in formulas], test_stabilising.X.astype("float32"))
 
 
+@pytest.mark.parametrize("scale", [1, 100])
+def test_a_large_product_of_exponentials(driver, scale):
+    x = scale * np.random.default_rng(0).standard_normal((40, 40), np.float32)
+    check(with_gradients(lambda x: fs.log(fs.exp(x) @ fs.exp(x / 2))), x)
+
+
 def test_a_chain_of_probabilities_in_a_scan(driver):
     def normaliser(emissions, moves):
         def step(alpha, emission):

@@ -417,3 +417,10 @@ def test_without_the_extra_only_exporting_fails(path):
     )
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, cwd=path.parent)
     assert b"[export_onnx] needs the onnx extra" in ended.stderr
+
+
+def test_exponentials_that_are_out_of_range_are_multiplied_and_sorted_exactly(path):
+    def f(x):
+        return fs.log(fs.exp(x) @ fs.eye(40)), fs.argsort(fs.exp(x))
+
+    check(f, path, [normal(6, 40)], [100 * normal(6, 40)])

@@ -1,5 +1,7 @@
 """Textbook formulas in float32, beside log-space float64 and arbitrary precision."""
 
+from types import SimpleNamespace
+
 import mpmath
 import numpy as np
 import pytest
@@ -120,7 +122,7 @@ def test_a_chain_of_probabilities_never_overflows(step, steps, reads):
         for emission in emissions[1:]:
             alpha = step(alpha, moves, emission)
             if reads:
-                np.asarray(alpha)
+                alpha.tolist()
         return fs.log(fs.sum(alpha))
 
     check_chain(normaliser, steps, TAGS[step])
@@ -157,10 +159,175 @@ def test_a_mixture_far_from_every_centre():
     assert_allclose(a.grad, (softmax(joint, 1) - softmax(logits)).sum(0), 1e-3)
 
 
+def looked_at(x):
+    x.tolist()
+    return x
+
+
+def floats(values):
+    return fs.asarray(np.asarray(values, "float32"))
+
+
+HARMLESS = {  # NumPy gets each of these right
+    "product": lambda xp, a: xp.log(xp.prod(2.7 * xp.exp(a([-1] * 100)))),
+    "power": lambda xp, a: (0.5 * xp.exp(a(0.7))) ** 200,
+    "large factors": lambda xp, a: (1e20 * xp.exp(a(-46))) * (1e20 * xp.exp(a(-45))),
+    "product of sums": lambda xp, a: xp.prod(xp.sum(xp.exp(a([[-2.3] * 10] * 50)), axis=1)),
+    "five rows": lambda xp, a: xp.log(xp.exp(a([[80] + [-60] * 63] * 5)) @ a(np.eye(64))),
+}
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("name", HARMLESS)
+def test_what_is_in_range_as_written_stays_right(name):
+    expected = HARMLESS[name](np, lambda x: np.asarray(x, "float32").astype(float))
+    assert_allclose(HARMLESS[name](fs, floats), expected, 1e-4)
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_a_large_product_of_exponentials_loses_no_entry(scale):
+    a, b = scale * np.random.default_rng(0).standard_normal((2, 40, 40)).astype("float32")
+    terms = a[:, :, None] + b.astype(float)
+    value, pullback = fs.vjp(lambda a, b: fs.log(fs.exp(a) @ fs.exp(b)), floats(a), floats(b))
+    slopes, shares = pullback(fs.ones_like(value)), softmax(terms, 1)
+    assert_allclose(value, logsumexp(terms, 1), 1e-5)
+    assert_allclose(slopes, [shares.sum(2), shares.sum(0)], 1e-3, 1e-4)
+
+
+@pytest.mark.usefixtures("backend")
+def test_slopes_at_zero_weights_zero_bases_and_ties():
+    slope = fs.grad(lambda w: fs.log(fs.sum(w * fs.exp(floats([0, 85])))))(floats([1, 0]))
+    assert_allclose(slope, [1, np.exp(85)], 1e-5)
+    assert fs.grad(lambda y: (3 * fs.exp(floats(-np.inf))) ** y)(floats(2)) == 0
+    assert fs.grad(lambda x: fs.log(fs.maximum(fs.exp(x), fs.exp(0 * x))))(floats(0)) == 0.5
+    assert_allclose(fs.grad(lambda x: fs.log(fs.minimum(4 * fs.exp(x), 4)))(floats(0)), 0.5, 1e-6)
+
+
+RADIAL = {  # each with its second derivative at 0
+    "Gaussian": (lambda r: fs.exp(-(r**2) / 2), -1),
+    "Matern": (lambda r: (1 + 2 * r) * fs.exp(-2 * r), -4),
+    "two scales": (lambda r: fs.sum(fs.cos(r * floats([1, 2]))), -5),
+    "cube": (lambda r: r**3, 0),
+}
+
+
+@pytest.mark.parametrize("norm", [lambda d: fs.sqrt(fs.sum(d**2)), fs.linalg.vector_norm])
+@pytest.mark.parametrize("name", RADIAL)
+def test_a_smooth_function_of_a_distance_has_its_curvature_at_zero(name, norm, monkeypatch):
+    monkeypatch.setattr("fusile._base.settings.backend", "reference")
+    (radial, curvature), zero, direction = RADIAL[name], fs.zeros(2), floats([0.6, 0.8])
+
+    def kernel(d):
+        return radial(norm(d))
+
+    def slope(d):
+        return fs.jvp(kernel, [d], [direction])[1]
+
+    assert_allclose(fs.hessian(kernel)(zero), curvature * np.eye(2), 1e-6)
+    assert_allclose(fs.jvp(slope, [zero], [direction]), [0, curvature], 1e-6)
+
+
+def test_the_diagonal_of_a_distance_matrix_adds_no_curvature():
+    hessian = fs.hessian(lambda x: fs.sum(fs.exp(-fs.sqrt((x[:, None] - x) ** 2))))(floats([0, 1]))
+    assert_allclose(hessian, 2 / np.e * np.array([[1, -1], [-1, 1]]), 1e-6)
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("read", [False, True])
+def test_values_that_are_out_of_range_keep_their_order(read):
+    x = np.array([[-300, -200, -250, -np.inf], [200, 300, 0, 100]])
+    weights, logs = floats([1, 2, 3, 4]), x + np.log([1, 2, 3, 4])
+    e = weights * fs.exp(floats(x))
+    if read:
+        e.tolist()
+    assert fs.argsort(e).tolist() == np.argsort(logs).tolist()
+    assert fs.argsort(-e).tolist() == np.argsort(-logs).tolist()
+    assert (e.argmax(1).tolist(), e.argmin(1).tolist()) == ([1, 1], [3, 2])
+    assert (e < e[:, :1]).tolist() == (logs < logs[:, :1]).tolist()
+    assert (e == e.max(1, keepdims=True)).tolist() == [[False, True, False, False]] * 2
+    assert_allclose(fs.log(fs.sort(e)), np.sort(logs), 1e-6)
+    assert_allclose(fs.log(fs.topk(e, 2).values), np.sort(logs)[:, :1:-1], 1e-6)
+    assert_allclose(fs.log(e.max(1)), logs.max(1), 1e-6)
+
+
+HITS = {  # the probability of the label y
+    "blend": lambda p, y: p * y + (1 - p) * (1 - y),
+    "choice": lambda p, y: fs.where(y > 0, p, 1 - p),
+}
+
+
+@pytest.mark.parametrize("name", HITS)
+def test_the_complement_of_a_chosen_probability(name):
+    x, y = np.array([-200, -18, 0.25, 18, 200]), np.array([0, 1, 1, 1, 1])
+    sign = 2 * y - 1
+    rest, hit = expit(-sign * x), expit(sign * x)
+
+    def root(x):
+        return (1 - HITS[name](fs.sigmoid(x), floats(y))) ** 0.5
+
+    value, slope = fs.jvp(root, [floats(x)], [fs.ones(5)])
+    assert_allclose(value, rest**0.5, 1e-5, 1e-37)
+    assert_allclose(slope, -sign * rest**0.5 * hit / 2, 1e-5, 1e-37)
+    seen = looked_at(HITS[name](fs.sigmoid(floats(x)), floats(y)))
+    assert_allclose(fs.log(1 - seen), log_expit(-sign * x), 1e-5, 1e-7)
+
+
+def test_a_softmax_by_segments_ignores_a_huge_masked_entry():
+    x, segment = np.array([1, 2, 1e4, -300, -302]), fs.asarray([0, 0, 0, 1, 1])
+
+    def firsts(x):
+        e = fs.exp(x) * (x < 1e3)
+        return fs.sum((e / fs.index_add(fs.zeros(2), 0, segment, e)[segment])[::3])
+
+    p, q = expit(-1) * expit(1), expit(2) * expit(-2)
+    assert_allclose(fs.grad(firsts)(floats(x)), [p, -p, 0, q, -q], 1e-5)
+
+
+@pytest.mark.parametrize("look", [lambda *xs: None, fs.eval, lambda *xs: xs[-1].item()])
+def test_looking_before_a_backward_pass_changes_no_later_result(look):
+    x = floats([0, -200]).requires_grad_()
+    p, near_one = fs.softmax(x), 1 + 1e-12 * x
+    loss = fs.sum(p * near_one)
+    look(p, near_one, loss)
+    loss.backward()
+    fs.eval(x.grad)
+    assert_allclose(fs.log(p.detach()), [0, -200], 1e-6)
+    assert_allclose(fs.log(near_one.detach()), [0, -2e-10], 1e-6)
+
+
+@pytest.mark.parametrize("way", [lambda f: lambda x: looked_at(f(x)), fs.jit, fs.vmap])
+def test_a_sum_next_to_one_keeps_its_digits(way):
+    x = floats([1e-10, -3e-8, 0.5])
+    assert_allclose(fs.log(way(lambda x: 1 + x)(x)), np.log1p(np.asarray(x, float)), 1e-6)
+
+
+def test_results_that_a_rewrite_leads_around_get_their_gradients():
+    x = floats([0.5, -1]).requires_grad_()
+    p = fs.sigmoid(x)
+    total = fs.sum(p)
+    loss = fs.log(total) + fs.sum(fs.log(1 - p))
+    q = expit([0.5, -1])
+    expected = 1 / q.sum() - 1 / (1 - q)
+    of_p, of_total = fs.autograd.grad(loss, [p, total], retain_graph=True)
+    assert_allclose([*of_p.tolist(), of_total.item()], [*expected, 1 / q.sum()], 1e-5)
+    p.retain_grad()
+    loss.backward()
+    assert_allclose([p.grad, x.grad], [expected, expected * q * (1 - q)], 1e-5)
+
+
+def test_a_result_that_a_transform_leads_around_is_refused():
+    p = fs.sigmoid(floats([0.5, -1]).requires_grad_())
+    loss = fs.sum(fs.vmap(fs.log)(p) + p)
+    with pytest.raises(RuntimeError, match="retain_grad"):
+        fs.autograd.grad(loss, p)
+
+
 class Exact:
     """The namespace of the random formulas, in arbitrary precision."""
 
-    exp, sqrt, sum = np.vectorize(mpmath.exp), np.vectorize(mpmath.sqrt), np.sum
+    exp, sqrt = np.vectorize(mpmath.exp), np.vectorize(mpmath.sqrt)
+    sum, prod, cumsum, cumprod, where = np.sum, np.prod, np.cumsum, np.cumprod, np.where
+    max, maximum, minimum, sort = np.max, np.maximum, np.minimum, np.sort
     log = np.vectorize(lambda x: mpmath.log(x) if x > 0 else mpmath.nan, otypes=[object])
 
 
@@ -226,3 +393,145 @@ def test_positive_terms_are_right_wherever_the_result_is_representable(seed, mon
     assert_allclose(np.asarray(terms(fs, fs.asarray(inputs)))[fits], exact[fits], 2e-4)
     logarithm = exactly(lambda xp, v: xp.log(terms(xp, v)), inputs)
     assert_allclose(fs.log(terms(fs, fs.asarray(inputs))), logarithm, 1e-5, 2e-4)
+
+
+def python_loop(step, carry, rows):
+    for row in rows:
+        carry = step(carry, row)
+    return carry
+
+
+def weighted_formula(rng, depth, last=None):
+    """A function of a namespace and of 4 × 4 matrices: three of exponents, then their weights.
+
+    A weight and its exponential may each be far from 1, while their product is near it.
+    `last` picks the last operation, so that successive seeds try each in turn.
+    """
+    k, axis = int(rng.integers(3)), int(rng.integers(2))
+    if not depth:
+        leaves = [
+            lambda xp, v: xp.exp(v[k]),
+            lambda xp, v: v[k + 3] * xp.exp(v[k]),
+            lambda xp, v: xp.exp(v[k]) * v[k + 3],
+            lambda xp, v: xp.exp(-v[k]) / v[k + 3],
+            lambda xp, v: v[k + 3] / (1 + xp.exp(-v[k])),
+        ]
+        return rng.choice(leaves)
+    a, b = (weighted_formula(rng, n) for n in (depth - 1, rng.integers(depth)))
+    number = float(rng.choice([0.5, 2.7, 1e20, 1e-20]))
+    power = float(rng.choice([2, 3, -1, -2, 0.5, 1.5, 7, -12, 20, 40]))
+
+    def loop(step):
+        return lambda xp, v: xp.loop(step, a(xp, v), b(xp, v) + np.zeros((4, 4), "float32"))
+
+    options = [
+        lambda xp, v: a(xp, v) + b(xp, v),
+        lambda xp, v: a(xp, v) * b(xp, v),
+        lambda xp, v: a(xp, v) / b(xp, v),
+        lambda xp, v: a(xp, v) @ b(xp, v),
+        lambda xp, v: a(xp, v) @ v[k + 3],
+        lambda xp, v: xp.exp(v[k]) @ (v[k + 3] * np.eye(4, dtype="float32")),
+        lambda xp, v: a(xp, v) * v[k + 3],
+        lambda xp, v: v[k + 3] / a(xp, v),
+        lambda xp, v: a(xp, v) + v[k + 3],
+        lambda xp, v: number * a(xp, v),
+        lambda xp, v: a(xp, v) / number,
+        lambda xp, v: a(xp, v) ** power,
+        lambda xp, v: xp.sqrt(a(xp, v)),
+        lambda xp, v: xp.where(np.eye(4) > 0, a(xp, v), b(xp, v)),
+        lambda xp, v: xp.sum(a(xp, v), axis=axis, keepdims=True) * b(xp, v),
+        lambda xp, v: xp.prod(a(xp, v), axis=axis, keepdims=True) * b(xp, v),
+        lambda xp, v: xp.cumsum(a(xp, v), axis=axis),
+        lambda xp, v: xp.cumprod(a(xp, v), axis=axis),
+        lambda xp, v: (y := a(xp, v)) / xp.sum(y, axis=axis, keepdims=True),
+        lambda xp, v: a(xp, v) - b(xp, v) / 4,
+        lambda xp, v: a(xp, v) * np.tri(4, dtype="float32") + b(xp, v),
+        lambda xp, v: a(xp, v)[[2, 0, 0, 3]].T,
+        lambda xp, v: xp.maximum(a(xp, v), b(xp, v)),
+        lambda xp, v: xp.minimum(a(xp, v), v[k + 3]),
+        lambda xp, v: b(xp, v) / xp.max(a(xp, v), axis=axis, keepdims=True),
+        lambda xp, v: xp.sort(a(xp, v), axis=axis),
+        loop(lambda carry, row: carry * row),
+        loop(lambda carry, row: carry / row + row),
+    ]
+    chosen = rng.choice(options) if last is None else options[last % len(options)]
+    return lambda xp, v: xp.look(chosen(xp, v))
+
+
+def namespace(base, loop=python_loop, look=lambda x: x):
+    names = [name for name in vars(Exact) if not name.startswith("_")]
+    return SimpleNamespace(loop=loop, look=look, **{name: getattr(base, name) for name in names})
+
+
+def by_scan(step, carry, rows):
+    return fs.scan(lambda carry, row: (step(carry, row), None), carry, rows)[0]
+
+
+def under_vmap(function):
+    return lambda v, d: [x[1] for x in fs.vmap(function)(fs.stack([v, v]), fs.stack([d, d]))]
+
+
+WAYS = [  # of running a formula: its namespace, and a transform
+    (namespace(fs), lambda function: function),
+    (namespace(fs, look=looked_at), lambda function: function),
+    (namespace(fs, by_scan), lambda function: function),
+    (namespace(fs), fs.jit),
+    (namespace(fs), under_vmap),
+]
+
+
+def with_derivatives(formula, xp):
+    """The value, and its first and second derivatives along a direction."""
+
+    def function(inputs, direction):
+        def first(v):
+            return fs.jvp(lambda v: formula(xp, v), [v], [direction])
+
+        (_, slope), (_, curvature) = fs.jvp(first, [inputs], [direction])
+        return formula(xp, inputs), slope, curvature  # a value that is read keeps no history
+
+    return function
+
+
+def exactly_with_derivatives(formula, inputs, direction):
+    with mpmath.workdps(80):
+        v, d = (np.vectorize(mpmath.mpf)(x.astype(float)) for x in (inputs, direction))
+        h = mpmath.mpf(10) ** -25
+        low, value, high = (formula(namespace(Exact), v + k * h * d) for k in (-1, 0, 1))
+        found = value, (high - low) / (2 * h), (high - 2 * value + low) / h**2
+        found = np.array(found).astype(complex)  # as after the root of a difference
+        return np.where(found.imag == 0, found.real, np.nan)
+
+
+def check_no_harm(seed, monkeypatch):
+    """What is right as written stays right, however the formula is run."""
+    monkeypatch.setattr("fusile._base.settings.backend", "reference" if seed % 67 else "cpu")
+    rng = np.random.default_rng(seed)
+    if rng.integers(2):  # these matrices count as large
+        monkeypatch.setattr("fusile._graph.stabilise.algebra._EXACT_PRODUCT", (0, 0))
+    terms, is_log = weighted_formula(rng, rng.choice([1, 1, 2, 3]), seed), rng.integers(2)
+    formula = (lambda xp, v: xp.log(terms(xp, v))) if is_log else terms
+    exponents = rng.uniform(-1, 1, (3, 4, 4)) * rng.choice([1, 10, 45, 70], (3, 1, 1))
+    weights = np.exp(rng.uniform(-1, 1, (3, 4, 4)) - exponents)
+    inputs = np.concatenate([exponents, weights]).astype("float32")
+    direction = rng.uniform(-1, 1, (6, 4, 4)) * np.concatenate([np.ones((3, 4, 4)), weights])
+    arguments = inputs, direction.astype("float32")
+    exact = exactly_with_derivatives(formula, *arguments)
+
+    def run(xp, transform):
+        found = transform(with_derivatives(formula, xp))(*map(fs.asarray, arguments))
+        return np.array([np.asarray(x, float) for x in found])
+
+    with np.errstate(all="ignore"):
+        # A derivative may cancel, so its error is measured against those of lower order too.
+        scale = np.cumsum(abs(exact), 0) + is_log
+        with fs.strict():
+            is_right = abs(run(*WAYS[0]) - exact) <= 1e-5 * scale
+        is_right = np.logical_and.accumulate(is_right) & (scale > 1e-30) & (scale < 1e30)
+        error = abs(run(*WAYS[seed % len(WAYS)]) - exact) / scale
+    assert_allclose(error[is_right], 0, atol=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(170))
+def test_weights_products_and_loops_are_never_made_wrong(seed, monkeypatch):
+    check_no_harm(seed, monkeypatch)

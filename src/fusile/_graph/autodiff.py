@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 from fusile._base.devices import in_use
 from fusile._base.dtypes import HALVES, float32
 from fusile._base.errors import error
+from fusile._graph.detours import Detour, detours
 from fusile._graph.elementwise import ADD, SHIELD, SHIELDED, WHERE, cast, on_device
 from fusile._graph.movement import expand, sum_to, zeros_like
-from fusile._graph.node import WATCH_FLAGS, Kind, Node, Patch, changed_mode, mode
+from fusile._graph.node import WATCH_FLAGS, Kind, Node, Patch, changed_mode, mode, topological
 from fusile._graph.ordering import in_turn, turns
 from fusile._graph.shared_weights import with_products_joined
 from fusile._graph.sources import VARIABLE
@@ -43,6 +44,19 @@ def record(outputs: Sequence[Node], flags: int) -> Tape:
     if turns and len(ordered := in_turn([node for node, _ in tape])) > 1:
         return _history([*ordered, *outputs], flags)
     return tape
+
+
+def with_detours(tape: Tape, outputs: Sequence[Node], flags: int) -> Tape:
+    """The tape of `outputs`, led through each hook that stabilising has gone around."""
+    ways = detours([node for node, _ in tape])
+    if not ways:
+        return tape
+
+    def sources(node: Node) -> list[Node]:
+        return [x for x in ways.get(node, node.inputs) if x.flags & flags]
+
+    order = topological([*in_turn([node for node, _ in tape]), *outputs], sources)
+    return [(node, ways.get(node, node.inputs)) for node in order]
 
 
 def _history(outputs: Sequence[Node], flags: int) -> Tape:
@@ -173,7 +187,9 @@ def backpropagate(
             if node.hooks:
                 parts.pass_through(node)
             value, origin = parts.total(node)
-        if node.op.kind is _MAP:
+        if type(inputs) is Detour:
+            _add(pending, inputs[0], value, origin)
+        elif node.op.kind is _MAP:
             _send_elementwise(node, inputs, value, origin, pending)
         elif node.op is VARIABLE and is_target(node):
             found[node] = on_device(with_products_joined(_repaired(value, origin)), node.device)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusile._base.errors import error
+from fusile._graph.detours import forget_written
 from fusile._graph.movement import expand
 from fusile._graph.node import (
+    BYPASSED,
     EXPONENTIAL,
     SYMBOLIC,
     Kind,
@@ -41,7 +43,8 @@ def symbolic_order(outputs: Sequence[Node], owner: Any) -> list[Node]:
 def batch(outputs: Sequence[Node], owner: Any) -> list[Node | None]:
     """Each output for all examples at once, or None if it is the same for all."""
     done: dict[Node, Node] = {}
-    for node in symbolic_order(outputs, owner):
+    forget_written(order := symbolic_order(outputs, owner))
+    for node in order:
         marked = [x in done for x in node.inputs]
         if is_example(node, owner):
             done[node] = node.inputs[0]
@@ -52,7 +55,7 @@ def batch(outputs: Sequence[Node], owner: Any) -> list[Node | None]:
                 new = node.op.batch(node, [done.get(x, x) for x in node.inputs], marked)
             if new.site is None and new.buffer is None:
                 new.site, new.traits = node.site, node.traits
-                new.flags |= node.flags & EXPONENTIAL
+                new.flags |= node.flags & (EXPONENTIAL | BYPASSED)
             done[node] = new
     return [done.get(node) for node in outputs]
 

@@ -29,7 +29,7 @@ from fusile._base.dtypes import (
 from fusile._base.errors import error
 from fusile._graph.movement import pad_batched, zeros_like
 from fusile._graph.node import EXPONENTIAL, SHAPES_REMEMBERED, Kind, Node, Primitive, Shape, mode
-from fusile._graph.sources import literal
+from fusile._graph.sources import detach, literal
 from fusile._graph.threefry import threefry
 
 _INDIRECT = HALVES | COMPLEXES
@@ -173,6 +173,9 @@ def on_device(x: Node, device: str | None) -> Node:
 SHIELDED = "shielded"
 # The attrs of a `log` or `sqrt` whose slope at zero is zero.
 FLAT_AT_ZERO = "flat at zero"
+# The attrs of a `scaled_exp` whose slope in s is huge instead of infinite. Where s is a product
+# with a mask, the other factors then get a gradient of 0 and not NaN.
+SATURATING = "saturating"
 
 
 def where(condition: Node, a: Any, b: Any, attrs: Any = None) -> Node:
@@ -242,6 +245,14 @@ def _steep(x: Node, node: Node) -> Node:
 
 def _root_of_one_plus_square(x: Node) -> Node:
     return SQRT(1 + x * x) if x.dtype in COMPLEXES else HYPOT(x, 1)
+
+
+def _scale_slope(g: Node, y: Node, s: Node, m: Node) -> Node:
+    slope = SCALED_EXP(g, m)
+    if y.attrs != SATURATING:
+        return slope
+    huge = COPYSIGN(float(np.finfo(g.dtype).max) / 4096, detach(g))
+    return where(EQUAL(ABS(slope), math.inf) & EQUAL(s, 0), huge, slope, SHIELDED)
 
 
 def _stray(g: Node, r: Node) -> Node:
@@ -315,7 +326,7 @@ CEIL = Map("ceil", np.ceil)
 TRUNC = Map("trunc", np.trunc)
 ROUND = Map("round", np.rint)
 
-SQRT = Map("sqrt", np.sqrt, lambda g, y, x: g * 0.5 / _steep(y, y), cost=9)
+SQRT = Map("sqrt", np.sqrt, cost=9)  # its slope is in `stabilise/roots.py`
 EXP = Map("exp", np.exp, lambda g, y, x: g * y, cost=14)
 EXP_OF_NEGATIVE = Map("exp_of_negative", np.exp, cost=10)  # the compiler's, where x ≤ 0 is certain
 EXPM1 = Map("expm1", np.expm1, lambda g, y, x: g * EXP(x), cost=18)
@@ -386,7 +397,7 @@ RANDOM_BITS = Map("random_bits", _random_bits, cost=75)
 SCALED_EXP: Map = Map(
     "scaled_exp",
     _scaled_exp,
-    lambda g, y, s, m: SCALED_EXP(g, m),
+    _scale_slope,
     lambda g, y, s, m: g * y,
     cost=16,
 )

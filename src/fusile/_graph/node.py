@@ -23,6 +23,7 @@ TRACKED = 2  # depends on a tensor that requires a gradient
 SPENT = 4  # was tracked, until `backward()` released its history
 EXPONENTIAL = 8  # is derived from `exp`, so stabilising may know a form for it
 WATCH_FLAGS = tuple(16 << k for k in range(26))  # one for each `grad` that is running
+BYPASSED = 16 << 26  # not inherited: some of its gradient goes around it. See `detours.py`
 HISTORY = TRACKED | SPENT | sum(WATCH_FLAGS)
 
 SHAPES_REMEMBERED = 4096  # by each rule for shapes: looking one up is quicker than working it out
@@ -155,12 +156,14 @@ class Node:
         "shape",
         "site",
         "traits",
+        "written",
     )
 
     # What stabilising knows about it.
     traits: Any
     forms: Any
     keepsake: Any
+    written: Any  # the node that it replaced: see `detours.py`
     hooks: Any  # functions that see its cotangent in turn, and may give another
 
     def __init__(
@@ -189,7 +192,7 @@ class Node:
         self.device: str | None = attrs if op.places else device
         self.buffer: Any = None
         self.site: Any = None  # the user's line, or in a `Program` its position
-        self.traits = self.forms = self.keepsake = self.hooks = None
+        self.traits = self.forms = self.keepsake = self.written = self.hooks = None
 
     @property
     def size(self) -> int:

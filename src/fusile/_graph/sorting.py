@@ -12,10 +12,34 @@ from fusile._graph.node import Kind, Node, Primitive
 from fusile._graph.selection import first_in_order
 
 
-def argsort(x: Node, descending: bool = False, count: int | None = None) -> Node:
-    """The stable order, or its first `count` positions. NaN is the largest."""
+def argsort(
+    x: Node, descending: bool = False, count: int | None = None, ties: Node | None = None
+) -> Node:
+    """The stable order, or its first `count` positions. NaN is the largest.
+
+    `ties` orders equal floats that are zero, subnormal or infinite, and is 0 for all others.
+    """
     shape = x.shape if count is None else (*x.shape[:-1], count)
-    return Node(ARGSORT, (cast(x, computed_in(x.dtype)),), shape, int64, descending)
+    keys = cast(x, computed_in(x.dtype))
+    return Node(ARGSORT, (keys, ties) if ties else (keys,), shape, int64, descending)
+
+
+def _argsort(node: Node, x: Any, ties: Any = None) -> Any:
+    count, descending = node.shape[-1], node.attrs
+    found = first_in_order(x, count, descending)
+    if ties is None:
+        return found
+    sizes = abs(np.take_along_axis(x, found, -1))
+    if not ((sizes < np.finfo(x.dtype).tiny) | np.isinf(sizes)).any() or not ties.any():
+        return found
+    order = first_in_order(ties, x.shape[-1], descending)
+    found = first_in_order(np.take_along_axis(x, order, -1), count, descending)
+    return np.take_along_axis(order, found, -1)
+
+
+def _batch_sort(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+    x, *ties = all_batched(inputs, batched)
+    return argsort(x, node.attrs, node.shape[-1], *ties)
 
 
 def searchsorted(ordered: Node, values: Node, side: str) -> Node:
@@ -36,10 +60,5 @@ def _batch_search(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -
     return searchsorted(ordered, values, node.attrs)
 
 
-ARGSORT: Primitive = Primitive(
-    "argsort",
-    Kind.HOST,
-    lambda node, x: first_in_order(x, node.shape[-1], node.attrs),
-    batch=lambda node, inputs, batched: argsort(inputs[0], node.attrs, node.shape[-1]),
-)
+ARGSORT: Primitive = Primitive("argsort", Kind.HOST, _argsort, batch=_batch_sort)
 SEARCHSORTED: Primitive = Primitive("searchsorted", Kind.HOST, _searchsorted, batch=_batch_search)

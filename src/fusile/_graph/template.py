@@ -3,7 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from fusile._graph.node import EXPONENTIAL, HISTORY, SPENT, TRACKED, Node, mode, topological
+from fusile._graph.detours import forget_written
+from fusile._graph.node import (
+    BYPASSED,
+    EXPONENTIAL,
+    HISTORY,
+    SPENT,
+    TRACKED,
+    Node,
+    mode,
+    topological,
+)
 from fusile._graph.sources import IDENTITY, VARIABLE, is_leaf, redirect
 
 
@@ -29,6 +39,7 @@ class Template:
     ) -> None:
         given = set(inputs)
         order = topological(outputs, lambda x: x.inputs if x not in given and inside(x) else ())
+        forget_written(filter(inside, order))
         self.captured = [x for x in order if x not in given and not inside(x)]
         position = {x: k for k, x in enumerate([*inputs, *self.captured])}
         entries: list[_Entry] = []
@@ -43,7 +54,7 @@ class Template:
 
     def __call__(self, inputs: Sequence[Node], known: dict[int, Node] | None = None) -> list[Node]:
         """`known` has the values of some outputs, by position. Their gradients are still built."""
-        nodes, allowed = list(inputs), mode.recording | SPENT | TRACKED
+        nodes, allowed = list(inputs), mode.recording | SPENT | TRACKED | BYPASSED
         values = {self._key[1][k]: value for k, value in known.items()} if known else {}
         for entry, site in zip(self._key[0], self._sites):
             op, sources, shape, dtype, attrs, stopped, own, traits = entry
@@ -70,5 +81,5 @@ def _entry(node: Node, inputs: tuple[int, ...]) -> _Entry:
     if offered & HISTORY and not node.flags & HISTORY:
         stopped |= HISTORY
     op = IDENTITY if node.op is VARIABLE and not is_leaf(node) else node.op
-    own = node.flags & (SPENT | EXPONENTIAL | (TRACKED if is_leaf(node) else 0))
+    own = node.flags & (SPENT | EXPONENTIAL | BYPASSED | (TRACKED if is_leaf(node) else 0))
     return _Entry(op, inputs, node.shape, node.dtype, node.attrs, stopped, own, node.traits)

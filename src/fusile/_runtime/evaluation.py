@@ -204,6 +204,7 @@ def _take_results(job: Job, nodes: list[Node], outputs: list[Buffer], keepsakes:
 def spend(node: Node, mark: int = SPENT) -> None:
     """Release a node's history, as far as its value allows. Without the mark it is a constant."""
     node.flags = node.flags & ~(TRACKED | SPENT) | mark
+    node.written = None
     if node.buffer is not None and not node.flags & mode.watching:
         node.inputs = ()
 

@@ -9,6 +9,7 @@ from fusile._graph.growth import SMALLEST_STREAMED, kept_outputs
 from fusile._graph.node import EXPONENTIAL, TRACKED, Node, mode
 from fusile._graph.program import Outline, Program
 from fusile._graph.sources import Several, is_leaf, results
+from fusile._graph.stabilise.traits import traits_of
 from fusile._runtime import plans
 from fusile._runtime.devices import device_for
 from fusile._runtime.fingerprints import UNREFERENCED
@@ -35,7 +36,7 @@ class Job:
         kept = [node for node in held if node not in asked and type(node.attrs) is not Several]
         groups = [node for node in held if type(node.attrs) is Several]
         tracked = [x for x in outline.position if x.flags & TRACKED and x.inputs and not is_leaf(x)]
-        guarded = [*roots, *_losing_inputs(outline, kept)]
+        guarded = [*roots, *_losing_inputs(outline, kept, bool(required))]
         self.precautions, extras = Precautions.of(guarded)
         optional = kept + [part for group in groups for part in results(group)]
         self._bare = outline.structure(roots, optional)
@@ -62,7 +63,8 @@ class Job:
         self.overwritable = {numbers[x]: uses[x] for x in overwritten}
         self._positions = {numbers[x]: outline.position[x] for x in overwritten}
         # Each is a position among the plan's inputs, then among the nodes, and a count.
-        reusable = [] if extras else [(k, outline.inputs[k]) for k in self.plan.reusable]
+        spare = () if self.precautions.may_rescue else self.plan.reusable
+        reusable = [(k, outline.inputs[k]) for k in spare]
         self.reusable = [(k, numbers[x], uses[x]) for k, x in reusable if x in uses]
         # Precautions may look behind an input.
         looks_behind = any(x.flags & EXPONENTIAL for x in guarded) and any(
@@ -79,10 +81,17 @@ class Job:
         return self._plans[dead], self.inputs[:inputs], self.scalars[:scalars]
 
 
-def _losing_inputs(outline: Outline, kept: list[Node]) -> list[Node]:
+def _losing_inputs(outline: Outline, kept: list[Node], is_read: bool) -> list[Node]:
     """The exponentials among `kept` that will be stored, and then have no history."""
-    history = TRACKED | mode.watching
-    found = [node for node in kept if node.flags & EXPONENTIAL and not node.flags & history]
+
+    def is_losing(node: Node) -> bool:
+        if not node.flags & TRACKED:
+            return True
+        traits = traits_of(node)  # `backward()` releases it later, and a read must change nothing
+        return is_read and (traits is None or traits.is_concentrated)
+
+    found = [x for x in kept if x.flags & (EXPONENTIAL | mode.watching) == EXPONENTIAL]
+    found = list(filter(is_losing, found))
     if all(node.size < SMALLEST_STREAMED for node in found):
         return found
     return list(compress(found, kept_outputs(Program.of(outline.structure([], found)))))

@@ -14,6 +14,8 @@ class Precautions:
 
     def __init__(self, each: dict[int, Precaution]) -> None:
         self._each = {k: taken.without_graph() for k, taken in each.items()}
+        # A rescue computes a value again, so the inputs must not be overwritten.
+        self.may_rescue = any(taken.is_safe for taken in each.values())
 
     @classmethod
     def of(cls, nodes: Sequence[Node]) -> tuple["Precautions", list[Node]]:
@@ -28,7 +30,7 @@ class Precautions:
         for k, taken in self._each.items():
             if taken.recipe:
                 keepsakes[k] = taken.keepsake(extras)
-            elif not next(extras).item(bool_):
+            if taken.is_safe and not next(extras).item(bool_):
                 unsafe.append(k)
         return keepsakes, unsafe
 

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fusile._base.dtypes import COMPLEXES
 from fusile._base.errors import error
-from fusile._graph.autodiff import Tape, backpropagate, record
+from fusile._graph.autodiff import Tape, backpropagate, record, with_detours
 from fusile._graph.lapack import Routine
 from fusile._graph.movement import full
-from fusile._graph.node import SPENT, SYMBOLIC, TRACKED, Node, changed_mode, mode
+from fusile._graph.node import BYPASSED, SPENT, SYMBOLIC, TRACKED, Node, changed_mode, mode
 from fusile._graph.sources import is_leaf, variable
 from fusile._graph.stabilise.forms import parts_in_use
 from fusile._runtime.evaluation import evaluate, spend
@@ -48,7 +48,7 @@ def backward(
     """
     outputs, weights = _paired("backward", tensors, gradient)
     roots = _nodes("backward", outputs)
-    tape = record(roots, TRACKED | SPENT)
+    tape = _tape(roots)
     with _backward_mode(create_graph):
         found = _propagate("backward", tape, roots, weights)
         if not (create_graph if retain_graph is None else retain_graph):
@@ -80,11 +80,9 @@ def grad(
     outputs, weights = _paired("grad", outputs, grad_outputs)
     inputs = _paired("grad", inputs, None)[0]
     roots, targets = _nodes("grad", outputs), _nodes("grad", list(map(base_of, inputs)))
-    if any(x.forms is not None for x in targets):
-        message = "stabilising has led around an input; call its retain_grad() before using it"
-        raise error(RuntimeError, "grad", message)
-    tape = _leading_to(targets, record(roots, TRACKED | SPENT))
+    _check_reachable("grad", targets)
     with _backward_mode(create_graph), _noting(targets) as found:
+        tape = _leading_to(targets, _tape(roots))
         _propagate("grad", tape, roots, weights)
         if not allow_unused and any(x not in found for x in targets):
             message = "the outputs do not depend on one of the inputs; see allow_unused"
@@ -127,6 +125,19 @@ def _nodes(op: str, tensors: Sequence[Tensor]) -> list[Node]:
         message = "the tensor does not depend on any tensor that requires a gradient"
         raise error(RuntimeError, op, message)
     return nodes
+
+
+def _tape(roots: list[Node]) -> Tape:
+    return with_detours(record(roots, TRACKED | SPENT), roots, TRACKED | SPENT)
+
+
+def _check_reachable(op: str, nodes: list[Node]) -> None:
+    if any(x.flags & BYPASSED for x in nodes):
+        message = (
+            "stabilising has led around this tensor inside jit, vmap or scan; "
+            "call its retain_grad() before using it"
+        )
+        raise error(RuntimeError, op, message)
 
 
 def _backward_mode(create_graph: bool) -> Any:
@@ -242,6 +253,7 @@ def _hooked(leaf: Tensor, cotangent: Node) -> Node:
 
 def _watch(op: str, tensor: Tensor, hook: Hook) -> Handle:
     (node,) = _nodes(op, [tensor])
+    _check_reachable(op, [node])
     if not storage.is_leaf(tensor, node):
         with enable_grad():
             barrier = variable(node, 0)  # which stabilising does not lead around

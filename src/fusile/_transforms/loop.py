@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fusile._backends.memory import Host
-from fusile._base.dtypes import INEXACT, DType, computed_in
+from fusile._base.dtypes import INEXACT, DType, bool_, computed_in
 from fusile._graph.batching import batch_all, example, is_example, symbolic_order
+from fusile._graph.conditional import CONDITIONAL
 from fusile._graph.elementwise import CAST, cast
 from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
 from fusile._graph.matmul import MATMUL, as_rows, matmul
@@ -128,9 +129,18 @@ _remembered_body = functools.lru_cache(256)(Body)
 
 def _on_arrays(node: Node, *values: Any) -> list[Any]:
     inputs = list(map(np.ascontiguousarray, values))
-    outputs = [np.empty(shape, dtype) for shape, dtype in node.attrs[0]]
-    node.attrs[1].run(Host, *[[x.ctypes.data for x in arrays] for arrays in (inputs, outputs)])
+    outputs = [np.zeros(shape, dtype) for shape, dtype in node.attrs[0]]
+    assert node.op.in_place
+    node.op.in_place(node, Host, *[[x.ctypes.data for x in some] for some in (inputs, outputs)])
     return outputs
+
+
+def _run_conditional(node: Node, memory: Any, inputs: list[int], outputs: list[int]) -> None:
+    """One step of a loop that has only constants, if the first input says so."""
+    if memory.within(None, inputs[0]).item(bool_):
+        kinds = tuple([(x.shape, x.dtype, x.op is SCALAR) for x in node.inputs[1:]])
+        body = _remembered_body(node.attrs[1], kinds, (0, 0), range(1), None)
+        body.run(memory, inputs[1:], outputs)
 
 
 def stand_ins(carries: Sequence[Node]) -> list[Node]:
@@ -282,3 +292,4 @@ def _batch(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
 
 LOOP = Primitive("scan", Kind.HOST, _on_arrays, _pullback, _batch)
 LOOP.in_place = lambda node, *places: node.attrs[1].run(*places)
+CONDITIONAL.reference, CONDITIONAL.in_place = _on_arrays, _run_conditional

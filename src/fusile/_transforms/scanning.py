@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fusile._base.errors import error
+from fusile._graph.detours import bypass
 from fusile._graph.movement import expand
 from fusile._graph.node import EXPONENTIAL, Node, mode
 from fusile._graph.stabilise.forms import form_of
 from fusile._graph.stabilise.keepsakes import joined
-from fusile._graph.stabilise.traits import CONCENTRATED, traits_of
+from fusile._graph.stabilise.traits import BY_MATMUL, BY_PRODUCT, traits_of
 from fusile._tensor.examples import Examples
 from fusile._tensor.operands import as_int, as_node, fitted, number_kind
 from fusile._tensor.storage import hold, wrap
@@ -65,6 +66,7 @@ def scan(
                 models[k], is_settled = after, False
         if is_settled:
             break
+    bypass([x for x, model in zip(initial, models) if model and traits_of(x)])
     models += [y if _is_worth_parting(y) else None for y in ys]
     steps = range(scope.size)[:: -1 if reverse else 1]
     parts = close_loop(start, carries, _parted(new + ys, models), scope, steps)
@@ -90,7 +92,9 @@ def _length(arrays: Sequence[Node], length: Any) -> int:
 
 def _is_worth_parting(node: Node) -> bool:
     traits = traits_of(node) if mode.recording & EXPONENTIAL else None
-    return traits is not None and traits.dilution <= (0 if traits.bounded else CONCENTRATED)
+    if traits is None or traits.bounded:
+        return traits is not None and traits.is_concentrated
+    return traits.dilution <= BY_PRODUCT + BY_MATMUL  # one step of a chain that begins plain
 
 
 def _parted(nodes: Sequence[Node], models: Sequence[Node | None]) -> list[Node]:

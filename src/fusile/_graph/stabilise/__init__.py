@@ -8,6 +8,8 @@ traits      says cheaply which nodes have a form, and what it is good for
 algebra     is arithmetic on forms
 forms       derives a node's form from its operation
 neighbours  has the patterns next to 1, which cancel though they do not overflow
+ranking     orders values that are out of range
+roots       differentiates the root of a sum of squares at zero
 rewrites    replaces the operations that gain
 keepsakes   lets a form outlive the evaluation of its node
 """

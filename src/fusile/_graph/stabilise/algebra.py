@@ -1,30 +1,58 @@
 """Arithmetic on numbers written as s·e^m.
 
 A shift never has a gradient: it is added to m and taken out of s, so the product ignores it.
+Each form has a bound on how far s may be from 1. Where a result's s could leave its dtype's
+range, the size of each operand's s is first folded into its m.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from fusile._base.dtypes import DType, float32
+import numpy as np
+
+from fusile._base.dtypes import DType, computed_in, float32, float64
 from fusile._graph import elementwise as maps
-from fusile._graph.elementwise import EQUAL, NOT_EQUAL, broadcast_shapes, is_finite, where
+from fusile._graph.conditional import only_if
+from fusile._graph.elementwise import (
+    ABS,
+    EQUAL,
+    NOT_EQUAL,
+    SATURATING,
+    SHIELDED,
+    broadcast_shapes,
+    is_finite,
+    is_nan,
+    sign,
+    where,
+)
 from fusile._graph.indexing import shift
 from fusile._graph.matmul import matmul
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import Node, Shape
-from fusile._graph.reductions import MAX, SUM
+from fusile._graph.reductions import MAX, SUM, Reduction, identity
 from fusile._graph.sources import detach, literal
 
+# Bounds on a nonzero |s|. Multiplying adds them, and is safe up to WIDEST.
+UNIT = 0
+SLIGHT = 1  # within a factor of NEAR of 1
+TAME = 2  # within a factor of 2^32
+LOOSE = 3  # any number of its dtype
+WIDEST = 4
+UNSETTLED = 5  # a sum of loose terms, which is folded before any product
+NEAR = 256
+
+_HALF_RANGE = {float32: 44, float64: 355}  # of exponents
+_TRUSTED = {float32: 1e-25, float64: 1e-280}  # beside which terms that underflowed do not count
 _EXACT_PRODUCT = (4, 32 * 32)  # a matmul this thin, or by a matrix this small, is a plain sum
 
 
 class Form(NamedTuple):
-    """The parts broadcast. None is 1 for s, and 0 for m."""
+    """The number s·e^m. The parts broadcast. None is 1 for s, and 0 for m."""
 
     s: Node | None
     m: Node | None
+    spread: int  # the bound on s
 
     @property
     def dtype(self) -> DType:
@@ -37,13 +65,17 @@ class Form(NamedTuple):
         return (s, m) if shape is None else (expand(s, shape), expand(m, shape))
 
     def map(self, function: Callable[[Node], Node]) -> "Form":
-        return Form(*[part and function(part) for part in self])
+        return Form(self.s and function(self.s), self.m and function(self.m), self.spread)
 
     def value(self) -> Node:
-        s, m = self
+        s, m, spread = self
         if m is None:
             return self.both()[0]
-        return maps.EXP(m) if s is None else maps.SCALED_EXP(s, m)
+        if s is None:
+            return maps.EXP(m)
+        may_mask = spread > LOOSE and s.op in (maps.MULTIPLY, maps.DIVIDE)
+        may_mask = may_mask and all(x.shape for x in s.inputs)
+        return maps.SCALED_EXP(s, m, attrs=SATURATING if may_mask else None)
 
     def log(self, attrs: str | None = None) -> Node:
         logarithm = _plus(self.s and maps.LOG(self.s, attrs=attrs), self.m)
@@ -51,42 +83,67 @@ class Form(NamedTuple):
         return logarithm
 
     def negated(self) -> "Form":
-        return Form(-self.both()[0], self.m)
+        return self._replace(s=-self.both()[0])
 
-    def folded(self) -> "Form":
-        """With s near ±1. What rounding takes from the new m stays in s, so no digit is lost."""
-        s, m = self.both()
-        size = maps.LOG(maps.ABS(detach(s)))
-        top = detach(m) + size
-        usable = is_finite(top)
-        rest = where(usable, m - top, 0)
-        return Form(maps.SCALED_EXP(s, rest), where(usable, top, m))
+    def folded(self, near: float = 1) -> "Form":
+        """With s at ±1, unless it is 0, not finite, or within a factor of `near` of ±1."""
+        if self.s is None or self.spread == UNIT:
+            return self
+        size = maps.LOG(ABS(detach(self.s)))
+        step = where(is_finite(size) & (ABS(size) > math.log(near)), size, 0)
+        return Form(maps.SCALED_EXP(self.s, -step), _plus(self.m, step), SLIGHT)
+
+    def tamed(self) -> "Form":
+        return self.folded(NEAR) if self.spread > SLIGHT else self
+
+    def invertible(self) -> "Form":
+        """With an s whose reciprocal is finite, as that of a subnormal number is not."""
+        if self.s is None or self.spread < LOOSE:
+            return self
+        is_tiny = ABS(self.s) < float(np.finfo(self.dtype).tiny)
+        scale, step = (literal(x, self.dtype) for x in (math.exp(37), -37))
+        s, m = self.s * where(is_tiny, scale, 1), _plus(self.m, where(is_tiny, step, 0))
+        return Form(s, m, self.spread)
 
     def times(self, other: "Form") -> "Form":
-        s = self.s * other.s if self.s and other.s else self.s or other.s
-        return Form(s, _plus(self.m, other.m))
+        a, b = _fit_to_multiply(self, other)
+        return Form(a.s * b.s if a.s and b.s else a.s or b.s, _plus(a.m, b.m), a.spread + b.spread)
 
     def over(self, other: "Form") -> "Form":
-        s = self.both()[0] / other.s if other.s else self.s
-        return Form(s, (self.m - other.m if self.m else -other.m) if other.m else self.m)
+        a, b = _fit_to_multiply(self, other)
+        b = b.invertible()
+        m = (a.m - b.m if a.m else -b.m) if b.m else a.m
+        return Form(a.both()[0] / b.s if b.s else a.s, m, a.spread + b.spread)
+
+    def root(self, attrs: str | None) -> "Form":
+        return Form(self.s and maps.SQRT(self.s, attrs=attrs), self.m and self.m * 0.5, self.spread)
 
     def power(self, exponent: Node) -> "Form":
-        m = self.m and where(EQUAL(exponent, 0) & ~is_finite(self.m), 0, self.m) * exponent
-        return Form(self.s and maps.POWER(self.s, exponent), m)
+        s, m, spread = self.folded()
+        if s and spread != UNIT:  # what rounding left in s would grow without bound
+            size = ABS(detach(s))
+            s = s / where((ABS(exponent) > 1e6) & (size > 0) & is_finite(size), size, 1)
+        if m:  # 0 · inf is no exponent: x^0 and 1^inf are 1, and 0^y is flat in y
+            factor = where(EQUAL(m, -math.inf), detach(exponent), exponent)
+            m = where(EQUAL(exponent, 0) & ~is_finite(m), 0, m)
+            m = m * where(EQUAL(m, 0) & ~is_finite(exponent), 0, factor)
+        return Form(s and maps.POWER(s, exponent), m, spread)
 
     def weight(self) -> Node:
-        """m, where the number is not zero: a masked entry must not decide a shift."""
+        """Roughly its logarithm, to choose a shift by. A masked entry must not decide that."""
         m = detach(self.both()[1])
-        return m if self.s is None else where(NOT_EQUAL(self.s, 0), m, -math.inf)
+        if self.s is None:
+            return m
+        if self.spread >= LOOSE:
+            size, half = ABS(detach(self.s)), literal(_HALF_RANGE[m.dtype], m.dtype)
+            limit = math.exp(_HALF_RANGE[m.dtype])
+            m = m + where(size > limit, half, where(size < 1 / limit, -half, 0))
+        return where(NOT_EQUAL(self.s, 0), m, -math.inf)
 
     def relative_to(self, top: Node) -> Node:
-        """The value, over e^top."""
+        """The value, over e^top. Only a masked entry can be far above the top."""
         m = self.both()[1] - top
-        if self.s is None:
-            return maps.EXP(m)
-        # Only a masked entry can be far above the top. Its weight's gradient must stay finite.
-        most = 80 if m.dtype is float32 else 700
-        return maps.SCALED_EXP(self.s, where(EQUAL(self.s, 0) & (m > most), most, m))
+        return maps.EXP(m) if self.s is None else maps.SCALED_EXP(self.s, m, attrs=SATURATING)
 
     def top(self, shape: Shape, axes: Sequence[int]) -> Node:
         return as_shift(MAX(expand(self.weight(), shape), axes))
@@ -96,6 +153,19 @@ def _plus(a: Node | None, b: Node | None) -> Node | None:
     return a + b if a and b else a or b
 
 
+def _fit_to_multiply(a: Form, b: Form) -> tuple[Form, Form]:
+    """Folding costs a logarithm for each element, so the smaller s goes first."""
+    forms = [a, b]
+    for k in sorted((0, 1), key=lambda k: (forms[k].both()[0].size, -forms[k].spread)):
+        if forms[0].spread + forms[1].spread > WIDEST:
+            forms[k] = forms[k].tamed()
+    return forms[0], forms[1]
+
+
+def spread_of_sum(*terms: Form) -> int:
+    return TAME if all(x.spread <= SLIGHT for x in terms) else UNSETTLED
+
+
 def as_shift(top: Node) -> Node:
     """Infinities and NaN go through unshifted, and so give what they would as written."""
     return where(is_finite(top), top, 0)
@@ -103,46 +173,101 @@ def as_shift(top: Node) -> Node:
 
 def add(a: Form, b: Form) -> Form:
     top = as_shift(maps.MAXIMUM(a.weight(), b.weight()))
-    return Form(a.relative_to(top) + b.relative_to(top), top)
+    return Form(a.relative_to(top) + b.relative_to(top), top, spread_of_sum(a, b))
 
 
 def choose(condition: Node, a: Form, b: Form, attrs: str | None) -> Form:
     (s, m), (t, n) = a.both(), b.both()
-    return Form((a.s or b.s) and where(condition, s, t, attrs), where(condition, m, n, attrs))
+    chosen = (a.s or b.s) and where(condition, s, t, attrs)
+    return Form(chosen, where(condition, m, n, attrs), max(a.spread, b.spread))
+
+
+def is_normal(value: Node) -> Node:
+    """Whether it is none of zero, subnormal, infinite and NaN."""
+    size = ABS(maps.cast(detach(value), computed_in(value.dtype)))
+    return (size >= float(np.finfo(size.dtype).tiny)) & (size < math.inf)
+
+
+def tie_break(x: Form, value: Node) -> Node:
+    """0 where the `value` of `x` is a normal number. Elsewhere, keys that rise with `x`."""
+    s, m = x.map(detach).both()
+    logarithm = maps.LOG(ABS(s)) + m if x.s else m
+    key = where(logarithm > 0, logarithm, -1 / logarithm)
+    return where(is_normal(value) | is_nan(key), 0, key * sign(s) if x.s else key)
+
+
+def contenders(extreme: Reduction, value: Node, ties: Node, axes: Sequence[int]) -> Node:
+    """The `ties` of the largest or smallest elements, and a key that loses for the others."""
+    value = detach(value)
+    is_extreme = EQUAL(value, extreme(value, axes))
+    keys = where(is_extreme, ties, identity(extreme.combine.name, ties.dtype))
+    return where(is_nan(value), math.nan, keys)
+
+
+def extreme_along(extreme: Reduction, x: Form, shape: Shape, axes: Sequence[int]) -> Form:
+    """The largest or smallest element."""
+    _, m = x.both(shape)
+    if x.s is None:
+        return Form(None, extreme(m, axes), UNIT)
+    value = expand(x.map(detach).value(), shape)
+    keys = contenders(extreme, value, tie_break(x, value), axes)
+    wins = EQUAL(keys, extreme(keys, axes)) | is_nan(keys)
+    top = as_shift(MAX(where(wins, detach(m), -math.inf), axes))
+    worst = identity(extreme.combine.name, x.dtype)
+    return Form(extreme(where(wins, x.relative_to(top), worst, SHIELDED), axes), top, x.spread)
 
 
 def total(terms: Form, shape: Shape, axes: Sequence[int]) -> Form:
     if terms.s and terms.m and not terms.s.shape:  # a common factor
-        return Form(terms.s, None).times(total(Form(None, terms.m), shape, axes))
+        return terms._replace(m=None).times(total(Form(None, terms.m, UNIT), shape, axes))
     top = terms.top(shape, axes)
-    return Form(SUM(expand(terms.relative_to(top), shape), axes), top)
+    return Form(SUM(expand(terms.relative_to(top), shape), axes), top, spread_of_sum(terms))
 
 
 def running_total(terms: Form, shape: Shape, axis: int) -> Form:
     """By doubling, since each partial sum needs a shift of its own."""
-    reach = 1
+    reach, spread = 1, terms.spread
     while reach < shape[axis]:
         s, m = terms.both(shape)
-        terms = add(terms, Form(shift(s, axis, reach, 0), shift(m, axis, reach, 0)))
+        earlier = Form(shift(s, axis, reach, 0), shift(m, axis, reach, 0), spread)
+        terms = add(terms, earlier)._replace(spread=max(spread, SLIGHT))
         reach *= 2
-    return terms
+    return terms._replace(spread=spread_of_sum(terms))
 
 
 def product(a: Form, b: Form, left: Shape, right: Shape) -> Form:
-    """Of two matrices."""
+    """Of two matrices.
+
+    A large one goes to the matrix kernel, with one shift for each row and for each column. Only
+    if that lets the terms of some entry underflow is the product taken again, term by term.
+    """
     (rows, terms), columns = left[-2:], right[-1]
+    exact = _product_by_terms(a, b, left, right)
     if min(rows, columns) <= _EXACT_PRODUCT[0] or terms * columns <= _EXACT_PRODUCT[1]:
-        wide, tall = (*left, 1), (*right[:-2], 1, terms, columns)
-        a = a.map(lambda x: reshape(expand(x, left), wide))
-        b = b.map(lambda x: reshape(expand(x, right), tall))
-        shape = broadcast_shapes("matmul", wide, tall)
-        found = total(a.times(b), shape, [len(shape) - 2])
-        return found.map(lambda x: reshape(x, (*shape[:-2], columns)))
-    # One shift for each row and for each column, and only as much as keeps the sum finite.
-    room = 35 if a.dtype is float32 else 340
-    operands, shifts = [], []
-    for x, shape, axis in ((a, left, len(left) - 1), (b, right, len(right) - 2)):
-        top = x.top(shape, [axis])
-        shifts.append(top - maps.MINIMUM(maps.MAXIMUM(top, -room), room) if x.m else None)
-        operands.append(expand(x.relative_to(shifts[-1]) if x.m else x.value(), shape))  # type: ignore[arg-type]
-    return Form(matmul(*operands), _plus(*shifts))
+        return exact
+    (x, row_shift, row_size), (y, column_shift, column_size) = (
+        _shifted(a, left, len(left) - 1),
+        _shifted(b, right, len(right) - 2),
+    )
+    quick = Form(matmul(x, y), _plus(row_shift, column_shift), UNSETTLED)
+    size, least = ABS(quick.both()[0]), _TRUSTED[x.dtype]
+    is_trusted = (size >= least * (1 + row_size) * (1 + column_size)) & (size <= 1 / least)
+    is_lost = ~is_trusted & NOT_EQUAL(row_size, 0) & NOT_EQUAL(column_size, 0)
+    s, m = only_if(is_lost, exact.both(), [part for part in (a.s, a.m, b.s, b.m) if part])
+    return choose(is_lost, Form(s, m, UNSETTLED), quick, None)
+
+
+def _shifted(x: Form, shape: Shape, axis: int) -> tuple[Node, Node | None, Node]:
+    """The value less a shift along `axis`, that shift, and the largest size that is left."""
+    top = x.m and x.top(shape, [axis])
+    value = expand(x.relative_to(top) if top else x.value(), shape)
+    return value, top, MAX(ABS(detach(value)), [axis])
+
+
+def _product_by_terms(a: Form, b: Form, left: Shape, right: Shape) -> Form:
+    wide, tall = (*left, 1), (*right[:-2], 1, *right[-2:])
+    a = a.map(lambda x: reshape(expand(x, left), wide))
+    b = b.map(lambda x: reshape(expand(x, right), tall))
+    shape = broadcast_shapes("matmul", wide, tall)
+    found = total(a.times(b), shape, [len(shape) - 2])
+    return found.map(lambda x: reshape(x, (*shape[:-2], right[-1])))

@@ -15,9 +15,9 @@ from fusile._graph.node import Kind, Node, Primitive, topological
 from fusile._graph.reductions import CUMULATIVE_PROD, CUMULATIVE_SUM, MAX, MIN, PROD, SUM
 from fusile._graph.sources import EMPTY, identity, is_leaf
 from fusile._graph.stabilise import algebra
-from fusile._graph.stabilise.algebra import Form
-from fusile._graph.stabilise.structure import definition, like, moved_like, seen_from
-from fusile._graph.stabilise.traits import LOOSE, traits_of
+from fusile._graph.stabilise.algebra import LOOSE, NEAR, SLIGHT, TAME, UNIT, WIDEST, Form
+from fusile._graph.stabilise.structure import definition, like, moved_like, number, seen_from
+from fusile._graph.stabilise.traits import traits_of
 
 
 def form_of(node: Node) -> Form:
@@ -26,25 +26,30 @@ def form_of(node: Node) -> Form:
         return _Derivation(node).form(node)
 
 
-def _remembered(node: Node, folded: bool) -> Form | None:
-    references = node.forms and node.forms[folded]
-    if not references:
+def _remembered(node: Node) -> Form | None:
+    if not node.forms:
         return None
-    parts = [reference and reference() for reference in references]
-    return Form(*parts) if list(map(bool, parts)) == list(map(bool, references)) else None
+    *references, spread = node.forms
+    s, m = parts = [reference and reference() for reference in references]
+    return Form(s, m, spread) if list(map(bool, parts)) == list(map(bool, references)) else None
 
 
 def parts_in_use(node: Node) -> list[Node]:
-    """Through which other nodes lead around this one."""
-    references = [x for form in node.forms or () for x in form or () if x]
+    """The nodes of its form, through which other nodes lead around this one."""
+    references = filter(None, node.forms[:2] if node.forms else ())
     return [part for reference in references if (part := reference()) is not None]
 
 
-def _remember(node: Node, folded: bool, form: Form) -> Form:
+def _remember(node: Node, form: Form) -> Form:
     """Weakly: the runtime stores whatever is referred to, and a form may never be needed again."""
-    node.forms = node.forms or [None, None]
-    node.forms[folded] = [part and weakref.ref(part) for part in form]
+    node.forms = (*[part and weakref.ref(part) for part in (form.s, form.m)], form.spread)
     return form
+
+
+def _ordinary(node: Node) -> Form:
+    known = number(node)
+    is_slight = known is not None and (known == 0 or 1 / NEAR <= abs(known) <= NEAR)
+    return Form(cast(node, computed_in(node.dtype)), None, SLIGHT if is_slight else LOOSE)
 
 
 class _Derivation:
@@ -57,12 +62,12 @@ class _Derivation:
                 with like(node):
                     form = self._derive(node) if defined is node else self.form(defined)
                     form = form.map(lambda part, node=node: seen_from(node, part))  # type: ignore[misc]
-                self._forms[node] = _remember(node, False, form)
+                self._forms[node] = _remember(node, form)
 
     def _needs(self, node: Node) -> list[Node]:
         if not traits_of(node):
             return []
-        if known := _remembered(node, False):
+        if known := _remembered(node):
             self._forms[node] = known
         elif defined := definition(node):
             self._definitions[node] = defined
@@ -72,21 +77,13 @@ class _Derivation:
         return []
 
     def form(self, node: Node) -> Form:
-        return self._forms.get(node) or Form(cast(node, computed_in(node.dtype)), None)
-
-    def factor(self, node: Node) -> Form:
-        traits = traits_of(node)
-        if traits is None or traits.factors < LOOSE:
-            return self.form(node)
-        with like(node):
-            return _remembered(node, True) or _remember(node, True, self.form(node).folded())
+        return self._forms.get(node) or _ordinary(node)
 
     def _derive(self, node: Node) -> Form:
         op, inputs = node.op, node.inputs
         if op in _ORIGINS:
             return _ORIGINS[op](node, *inputs)
-        take = self.factor if op in _MULTIPLYING else self.form
-        forms = [take(inputs[k]) for k in _operands(node)]
+        forms = [self.form(inputs[k]) for k in _operands(node)]
         if op.kind is Kind.MOVE or op.kind is Kind.ALIAS:
             return forms[0].map(lambda x: moved_like(node, expand(x, inputs[0].shape)))
         return _RULES[op](node, *forms)
@@ -102,40 +99,67 @@ def _operands(node: Node) -> range:
 
 def _exp(node: Node, x: Node) -> Form:
     """A leaf gets a node of the form's own, which `release` can cut."""
-    return Form(None, identity(x) if is_leaf(x) else x)
+    return Form(None, identity(x) if is_leaf(x) else x, UNIT)
+
+
+def _scaled_exp(node: Node, s: Node, m: Node) -> Form:
+    return Form(s, m, WIDEST if node.traits.spread is None else node.traits.spread)
 
 
 def _expm1(node: Node, x: Node) -> Form:
     rising = x > 0
     small = maps.EXPM1(where(rising, -x, x))
-    return Form(where(rising, -small, small), where(rising, x, 0))
+    return Form(where(rising, -small, small), where(rising, x, 0), LOOSE)
 
 
 def _sigmoid(node: Node, x: Node) -> Form:
     low = x < 0
-    return Form(maps.SIGMOID(where(low, -x, x)), where(low, x, 0))
+    return Form(maps.SIGMOID(where(low, -x, x)), where(low, x, 0), SLIGHT)
 
 
 def _softplus(node: Node, x: Node) -> Form:
     low = x < (-17 if x.dtype is float32 else -37)  # where it is e^x to the last digit
-    return Form(where(low, 1, node), where(low, x, 0))
+    return Form(where(low, 1, node), where(low, x, 0), TAME)
+
+
+def _cast(node: Node, x: Form) -> Form:
+    dtype = computed_in(node.dtype)
+    return (x.tamed() if dtype.itemsize < x.dtype.itemsize else x).map(lambda y: cast(y, dtype))
+
+
+def _ratio(node: Node, a: Form, b: Form) -> Form:
+    if node.traits.spread is not None:  # a softmax, whose divisor is known to be near 1
+        return a.over(b._replace(spread=node.traits.spread))
+    if a.m is None and b.m and b.spread <= TAME:
+        below = traits_of(node.inputs[1])
+        if below and below.bounded:  # s is then nearer 1 than the ratio itself is
+            return a.over(b._replace(spread=UNIT))._replace(spread=WIDEST)
+    return a.over(b)
 
 
 def _extreme(node: Node, a: Form, b: Form) -> Form:
+    op: Any = node.op
+    if a.s is None and b.s is None:
+        return Form(None, op(a.m, b.m), UNIT)
     top = algebra.as_shift(maps.MAXIMUM(a.weight(), b.weight()))
     x, y = a.relative_to(top), b.relative_to(top)
-    first = (x >= y if node.op is maps.MAXIMUM else x <= y) | maps.is_nan(x)
-    return algebra.choose(first, a, b, SHIELDED)
+    first = (x > y if op is maps.MAXIMUM else x < y) | maps.is_nan(x)
+    chosen = algebra.choose(first, a, b, SHIELDED)
+    shared = Form(op(x, y), top, chosen.spread)  # a tie splits the gradient
+    return algebra.choose(maps.EQUAL(x, y), shared, chosen, SHIELDED)
 
 
 def _reduced(node: Node, x: Form, of_s: Any, of_m: Any) -> Form:
     shape = node.inputs[0].shape
-    s, m = x.map(lambda part: expand(part, shape))
-    return Form(s and of_s(s, node.attrs), m and of_m(m, node.attrs))
+    s, m, spread = x.folded().map(lambda part: expand(part, shape))
+    return Form(s and of_s(s, node.attrs), m and of_m(m, node.attrs), spread)
 
 
 def _extreme_along(node: Node, x: Form) -> Form:
-    return _reduced(node, x, None, node.op) if x.s is None else Form(node, None)
+    extreme: Any = node.op
+    if x.m is None:
+        return _ordinary(node)
+    return algebra.extreme_along(extreme, x, node.inputs[0].shape, node.attrs)
 
 
 def _written(node: Node, old: Form, new: Form) -> Form:
@@ -151,34 +175,37 @@ def _written(node: Node, old: Form, new: Form) -> Form:
     elif mode == "add":
         top = algebra.as_shift(write(old.weight(), new.weight(), "maximum"))
         terms = new.relative_to(gather(top, axes, places))
-        return Form(write(old.relative_to(top), terms, "add"), top)
+        return Form(write(old.relative_to(top), terms, "add"), top, algebra.spread_of_sum(old, new))
     if base.op is EMPTY:
         blank = Node(EMPTY, (), base.shape, new.dtype)
         return new.map(lambda part: write(blank, part, mode))
     (s, m), (t, n) = old.both(), new.both()
-    return Form((old.s or new.s) and write(s, t, mode), (old.m or new.m) and write(m, n, mode))
+    return Form(
+        (old.s or new.s) and write(s, t, mode),
+        (old.m or new.m) and write(m, n, mode),
+        max(old.spread, new.spread),
+    )
 
 
 _ORIGINS: dict[Primitive, Callable[..., Form]] = {
     maps.EXP: _exp,
-    maps.SCALED_EXP: lambda node, s, m: Form(s, m),
+    maps.SCALED_EXP: _scaled_exp,
     maps.EXPM1: _expm1,
     maps.SIGMOID: _sigmoid,
     maps.SOFTPLUS: _softplus,
 }
-_MULTIPLYING = (maps.MULTIPLY, maps.DIVIDE, maps.POWER, maps.CAST, MATMUL, PROD, CUMULATIVE_PROD)
 _RULES: dict[Primitive, Callable[..., Form]] = {
-    maps.CAST: lambda node, x: x.map(lambda part: cast(part, computed_in(node.dtype))),
+    maps.CAST: _cast,
     maps.NEGATIVE: lambda node, x: x.negated(),
-    maps.ABS: lambda node, x: Form(x.s and maps.ABS(x.s), x.m),
+    maps.ABS: lambda node, x: x._replace(s=x.s and maps.ABS(x.s)),
     maps.MULTIPLY: lambda node, a, b: a.times(b),
-    maps.DIVIDE: lambda node, a, b: a.over(b),
+    maps.DIVIDE: _ratio,
     maps.ADD: lambda node, a, b: algebra.add(a, b),
     maps.SUBTRACT: lambda node, a, b: algebra.add(a, b.negated()),
     maps.WHERE: lambda node, a, b: algebra.choose(node.inputs[0], a, b, node.attrs),
     maps.MAXIMUM: _extreme,
     maps.MINIMUM: _extreme,
-    maps.SQRT: lambda node, x: Form(x.s and maps.SQRT(x.s, attrs=node.attrs), x.m and x.m * 0.5),
+    maps.SQRT: lambda node, x: x.root(node.attrs),
     maps.POWER: lambda node, x: x.power(node.inputs[1]),
     SUM: lambda node, x: algebra.total(x, node.inputs[0].shape, node.attrs),
     CUMULATIVE_SUM: lambda node, x: algebra.running_total(x, node.shape, node.attrs[0]),

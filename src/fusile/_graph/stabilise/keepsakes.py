@@ -3,6 +3,7 @@
 A short elementwise formula, such as a sigmoid or the last steps of a softmax, keeps its
 operands, which are often in memory anyway. Any other value is checked as it is computed: if it
 is well inside its dtype's range it has lost nothing, and otherwise s and m are computed too.
+A sum 1 ± x also keeps x, whose digits its logarithm needs.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from fusile._base.devices import CPU
-from fusile._base.dtypes import bfloat16, computed_in, float16, float32, float64
+from fusile._base.dtypes import bfloat16, bool_, computed_in, float16, float32, float64
 from fusile._graph import elementwise as maps
 from fusile._graph.elementwise import cast
 from fusile._graph.indexing import WINDOW
@@ -19,8 +20,9 @@ from fusile._graph.node import EXPONENTIAL, SYMBOLIC, Kind, Node, changed_mode, 
 from fusile._graph.reductions import MIN
 from fusile._graph.sources import DETACH, IDENTITY, LITERAL, data, literal, placeholder
 from fusile._graph.stabilise.forms import form_of
+from fusile._graph.stabilise.neighbours import argument, complement, one_plus
 from fusile._graph.stabilise.structure import definition, number
-from fusile._graph.stabilise.traits import LOOSE, Traits, traits_of
+from fusile._graph.stabilise.traits import Traits, traits_of
 from fusile._graph.template import Template
 
 _SAFE = {float16: 1e4, bfloat16: 1e30, float32: 1e30, float64: 1e290}  # and their reciprocals
@@ -40,20 +42,26 @@ class Keepsake(NamedTuple):
 
 
 class Precaution(NamedTuple):
-    """What to compute beside a node: a recipe's operands, or else whether the value is safe."""
+    """What to compute beside a node: a recipe's operands, whether the value is safe, or both."""
 
     recipe: Template | None
-    extras: list[Node]
+    operands: list[Node]
+    is_safe: Node | None = None
+
+    @property
+    def extras(self) -> list[Node]:
+        return [*self.operands, self.is_safe] if self.is_safe else self.operands
 
     def without_graph(self) -> "Precaution":
-        return Precaution(self.recipe, [placeholder(x.shape, x.dtype) for x in self.extras])
+        operands = [placeholder(x.shape, x.dtype) for x in self.operands]
+        return Precaution(self.recipe, operands, self.is_safe and placeholder((), bool_))
 
     def keepsake(self, buffers: Iterator[Any]) -> Keepsake:
-        """It takes a buffer for each of the extras."""
+        """It takes a buffer for each of the operands."""
         assert self.recipe
         operands = [
             data(buffer, x.shape, x.dtype, _gpu_of(buffer))
-            for x, buffer in zip(self.extras, buffers)
+            for x, buffer in zip(self.operands, buffers)
         ]
         return Keepsake(self.recipe, operands)
 
@@ -64,30 +72,62 @@ def _gpu_of(buffer: Any) -> str | None:
 
 def precaution(node: Node) -> Precaution | None:
     traits = traits_of(node)
-    if not traits or not node.size:
+    if not node.flags & EXPONENTIAL or not node.size:
         return None
     with changed_mode(recording=SYMBOLIC | EXPONENTIAL):
-        found = None if traits.dilution else _Recipe(node).precaution()
-    return found or _check(node)
+        if traits and (not traits.dilution or complement(node)) and (found := _short_formula(node)):
+            return found
+        is_safe = _check(node) if traits else None
+        if term := one_plus(node):
+            x = placeholder(node.shape, node.dtype)
+            return Precaution(_sum_recipe([x], x, term[1], node), [term[0]], is_safe)
+    return Precaution(None, [], is_safe) if is_safe else None
+
+
+def _short_formula(node: Node) -> Precaution | None:
+    found = _Recipe(node).precaution()
+    return found or (_picked_formula(node) if node.op.kind is Kind.MOVE else None)
+
+
+def _picked_formula(node: Node) -> Precaution | None:
+    """Elements that were picked from exp(x), its complement or a sigmoid keep those of x."""
+    negated = argument(node, maps.NEGATIVE)
+    for op in (maps.EXP, maps.EXPM1, maps.SIGMOID):
+        if x := argument(negated or node, op):
+            value = op(operand := placeholder(x.shape, x.dtype))
+            value = -value if negated else value
+            traits_of(value)
+            return Precaution(Template([operand], [value], bool), [x])
+    return None
 
 
 def rescue(node: Node) -> Precaution:
     """For a value that was not safe."""
-    parts = form_of(node).both()
+    term = one_plus(node)
+    parts = form_of(term[0] if term else node).both()
     with changed_mode(recording=SYMBOLIC | EXPONENTIAL):
         s, m = (placeholder(x.shape, x.dtype) for x in parts)
-        value = expand(joined(s, m, node), node.shape)
+        value = expand(joined(s, m, term[0] if term else node), node.shape)
+        if term:
+            return Precaution(_sum_recipe([s, m], value, term[1], node), list(parts))
     return Precaution(Template([s, m], [value], bool), list(parts))
+
+
+def _sum_recipe(operands: list[Node], x: Node, is_difference: bool, like: Node) -> Template:
+    """Builds 1 ± x, in place of a node that is such a sum."""
+    value = 1 - x if is_difference else 1 + x
+    value.flags, value.traits = value.flags | EXPONENTIAL, like.traits
+    return Template(operands, [value], bool)
 
 
 def joined(s: Node, m: Node, like: Node) -> Node:
     """s·e^m, in place of a node that has this form, or of a stack of such nodes."""
     value = maps.SCALED_EXP(s, m)
-    value.traits = (like.traits or Traits())._replace(factors=LOOSE)
+    value.traits = (traits_of(like) or Traits())._replace(bare=False, spread=None)
     return cast(value, like.dtype)
 
 
-def _check(node: Node) -> Precaution | None:
+def _check(node: Node) -> Node | None:
     def is_passed_on(x: Node) -> bool:
         return x.buffer is None and (x.op.kind is Kind.WRITE or x.op in _FREE)
 
@@ -100,7 +140,7 @@ def _check(node: Node) -> Precaution | None:
     if not values:
         return None
     with changed_mode(recording=SYMBOLIC):
-        return Precaution(None, [reduce(maps.AND, map(_is_safe, values))])
+        return reduce(maps.AND, map(_is_safe, values))
 
 
 def _is_safe(x: Node) -> Node:

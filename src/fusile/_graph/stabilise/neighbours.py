@@ -6,8 +6,10 @@ from fusile._graph import elementwise as maps
 from fusile._graph.elementwise import ADD, EXP, EXPM1, NEGATIVE, SHIELDED, SIGMOID, SUBTRACT, where
 from fusile._graph.node import EXPONENTIAL, Node, Primitive
 from fusile._graph.stabilise.forms import form_of
-from fusile._graph.stabilise.structure import number, under_movement
+from fusile._graph.stabilise.structure import beside_one, definition, number, same, under_movement
 from fusile._graph.stabilise.traits import traits_of
+
+_DEPTH = 3  # of the choices and blends that a complement is taken through
 
 
 def argument(node: Node, op: Primitive) -> Node | None:
@@ -19,13 +21,8 @@ def argument(node: Node, op: Primitive) -> Node | None:
 def one_plus(node: Node) -> tuple[Node, bool] | None:
     """x and False if `node` is 1 + x, or x and True if it is 1 - x."""
     found, pick = under_movement(node)
-    if (found.op is ADD or found.op is SUBTRACT) and found.inputs:
-        a, b = found.inputs
-        if number(a) == 1:
-            return pick(b), found.op is SUBTRACT
-        if number(b) == 1 and found.op is ADD:
-            return pick(a), False
-    return None
+    x = beside_one(found)
+    return (pick(x), found.op is SUBTRACT) if x else None
 
 
 def exponent_of_one_plus(node: Node) -> Node | None:
@@ -41,10 +38,43 @@ def difference(node: Node) -> Node | None:
         return EXPM1(x)
     if node.op is ADD:
         return EXPM1(x) if number(a) == -1 and (x := argument(b, EXP)) else None
-    if number(a) == 1 and (x := argument(b, EXP)):
-        return -EXPM1(x)
-    if number(a) == 1 and (x := argument(b, SIGMOID)):
-        return SIGMOID(-x)
+    return complement(b) if number(a) == 1 else None
+
+
+def complement(node: Node, depth: int = _DEPTH) -> Node | None:
+    """1 - `node`, without the subtraction, if `node` is a probability that came from `exp`."""
+    if not depth or not traits_of(node):
+        return None
+    found, pick = under_movement(node)
+    op, inputs = found.op, found.inputs
+    if not inputs:
+        return None
+    if op is EXP or op is SIGMOID:
+        return -EXPM1(pick(inputs[0])) if op is EXP else SIGMOID(-pick(inputs[0]))
+    if op is NEGATIVE:
+        return (x := argument(pick(inputs[0]), EXPM1)) and EXP(x)
+    if op is maps.WHERE:
+        condition, a, b = map(pick, inputs)
+        if (first := complement(a, depth - 1)) and (second := complement(b, depth - 1)):
+            return where(condition, first, second, found.attrs)
+    elif op is ADD and (terms := _blend(*inputs)):
+        a, w, b, v = map(pick, terms)
+        if (first := complement(a, depth - 1)) and (second := complement(b, depth - 1)):
+            return first * w + second * v
+    return None
+
+
+def _blend(left: Node, right: Node) -> tuple[Node, Node, Node, Node] | None:
+    """a, w, b and v, if the two terms are a·w and b·v, and one weight is 1 less the other."""
+    factors: list[Node] = []
+    for term in map(definition, (left, right)):
+        if not term or term.op is not maps.MULTIPLY:
+            return None
+        factors += term.inputs if traits_of(term.inputs[0]) else term.inputs[::-1]
+    a, w, b, v = factors
+    for x, y in ((w, v), (v, w)):
+        if (found := one_plus(x)) and found[1] and same(found[0], y):
+            return a, w, b, v
     return None
 
 

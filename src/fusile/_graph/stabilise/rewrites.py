@@ -4,31 +4,39 @@ import math
 from collections.abc import Callable
 
 from fusile._base import locks
-from fusile._base.dtypes import HALVES
+from fusile._base.dtypes import FLOATS, HALVES
 from fusile._graph import elementwise as maps
-from fusile._graph.elementwise import CAST, FLAT_AT_ZERO
+from fusile._graph.elementwise import ADD, CAST, FLAT_AT_ZERO, SUBTRACT
 from fusile._graph.movement import RESHAPE, expand
-from fusile._graph.node import EXPONENTIAL, Node, Primitive, mode, without_forms
+from fusile._graph.node import EXPONENTIAL, TRACKED, Node, Primitive, mode, without_forms
 from fusile._graph.reductions import CUMULATIVE_PROD, PROD, SUM
-from fusile._graph.stabilise import neighbours
+from fusile._graph.sources import identity
+from fusile._graph.stabilise import neighbours, ranking, roots  # noqa: F401 (roots gives sqrt its slope)
+from fusile._graph.stabilise.algebra import SLIGHT, TAME
 from fusile._graph.stabilise.forms import form_of
 from fusile._graph.stabilise.structure import (
+    beside_one,
     is_sum_of_squares,
     normalised_axes,
     number,
-    operands_of,
     same,
 )
-from fusile._graph.stabilise.traits import CONCENTRATED, Traits, traits_of
+from fusile._graph.stabilise.traits import CONCENTRATED, NEXT_TO_ONE, Traits, traits_of
 
-# These may be rewritten even if no exponential is involved.
-ALWAYS_EXAMINED = frozenset([maps.LOG, maps.SQRT, maps.POWER, CAST, RESHAPE])
+_COMPARISONS = frozenset([maps.LESS, maps.LESS_EQUAL, maps.EQUAL, maps.NOT_EQUAL])
+# These may be rewritten even if their result has no form.
+ALWAYS_EXAMINED = _COMPARISONS | {maps.LOG, maps.SQRT, maps.POWER, ADD, SUBTRACT, CAST, RESHAPE}
 
 
 def stabilised(node: Node) -> Node:
     """The node to use for one that has just been built."""
-    if not node.flags & EXPONENTIAL and node.op not in ALWAYS_EXAMINED:
-        return node
+    if not node.flags & EXPONENTIAL:
+        if node.op is ADD or node.op is SUBTRACT:
+            return _marked(node) if beside_one(node) else node
+        if node.op not in ALWAYS_EXAMINED:
+            return node
+        if node.op in _COMPARISONS and not (node.inputs and node.inputs[0].flags & EXPONENTIAL):
+            return node
     if node.site is not None or not node.inputs or not mode.recording & EXPONENTIAL:
         return node
     with locks.graph:
@@ -38,15 +46,26 @@ def stabilised(node: Node) -> Node:
         elif (rule := _RULES.get(node.op)) and (better := rule(node)):
             if mode.on_rewrite is not None:
                 mode.on_rewrite(_described(node, better))
-            born, node = node.born, expand(better, node.shape)
+            written, node = node, expand(better, node.shape)
             if node.buffer is None:
-                node.born = min(born, node.born)
+                node.born = min(written.born, node.born)
+            if written.flags & TRACKED and any(x.flags & EXPONENTIAL for x in written.inputs):
+                node.written = written
         traits_of(node)
+    return node
+
+
+def _marked(node: Node) -> Node:
+    """1 ± x. Evaluating it has to keep x for its logarithm."""
+    if node.dtype in FLOATS and mode.recording & EXPONENTIAL:
+        node.flags, node.traits = node.flags | EXPONENTIAL, NEXT_TO_ONE
     return node
 
 
 def _described(node: Node, better: Node) -> str:
     name = node.op.name
+    if node.op in _COMPARISONS:
+        return "exponentials that are out of range are compared by their exponents"
     if better.op is maps.SQRT:
         return "the root of a sum of squares has slope 0 at 0"
     if better.op is maps.DIVIDE:
@@ -66,7 +85,7 @@ def _from_form(node: Node) -> Node | None:
     if not traits or not form or form.m is None:
         return None
     value = form.value()
-    value.traits = traits._replace(single=True)
+    value.traits = traits._replace(single=True, spread=form.spread)
     return value
 
 
@@ -76,6 +95,8 @@ def _log(node: Node) -> Node | None:
     if not found and (traits := traits_of(x)) and (form := form_of(x)).m:
         with without_forms():
             found = form.log(None if traits.single else FLAT_AT_ZERO)
+        if found is form.m and node.flags & TRACKED:  # `written` needs a node of its own
+            found = identity(found)
     if found and node.op is not maps.LOG:
         return found * (1 / math.log(2 if node.op is maps.LOG2 else 10))
     return found
@@ -89,22 +110,21 @@ def _multiply(node: Node) -> Node | None:
     a, b = map(traits_of, node.inputs)
     # A weight or a mask on a sum gains too little to pay for the search for its largest term.
     gains = any(_can_overflow(x) and (x.single or y) for x, y in ((a, b), (b, a)) if x)
-    return _from_form(node) if gains and not (a and b and _are_powers(*node.inputs)) else None
+    is_square = node.inputs[0] is node.inputs[1]  # which overflows if its operand does
+    return _from_form(node) if gains and not is_square and _has_one_weight(node) else None
 
 
-def _are_powers(x: Node, y: Node) -> bool:
-    """Of one value, give or take a number. If either overflows, so does their product."""
-    (s, m), (t, n) = form_of(x), form_of(y)
-    return operands_of(s, maps.MULTIPLY) == operands_of(t, maps.MULTIPLY) and operands_of(
-        m, maps.ADD
-    ) == operands_of(n, maps.ADD)
+def _has_one_weight(node: Node) -> bool:
+    """Two ordinary tensors in s would each cost a logarithm, which only an exponential is worth."""
+    traits, operands = traits_of(node), map(traits_of, node.inputs)
+    return bool(traits and traits.weights < 2) or any(x and not x.weights for x in operands)
 
 
 def _divide(node: Node) -> Node | None:
     top, bottom = node.inputs
     above, below = traits_of(top), traits_of(bottom)
     if not below:
-        gains = above and _can_overflow(above) and above.single
+        gains = above and _can_overflow(above) and above.single and _has_one_weight(node)
         return _from_form(node) if gains else None
     if x := neighbours.exponent_of_one_plus(bottom):
         if (y := neighbours.argument(top, maps.EXP)) and same(x, y):
@@ -122,17 +142,20 @@ def _normalised(node: Node, axes: tuple[int, ...]) -> Node:
     with without_forms():
         terms = form.relative_to(form.top(node.shape, axes))
         total = SUM(expand(terms, node.shape), axes)
-    return shares(terms, total, int(form.s is not None))
+    return shares(terms, total, form.spread)
 
 
-def shares(terms: Node, total: Node, factors: int) -> Node:
-    """Shifted exponentials over their plain sum. Both were built without forms."""
+def shares(terms: Node, total: Node, spread: int) -> Node:
+    """Shifted exponentials over their plain sum. Both were built without forms.
+
+    `spread` is the bound on the s of the terms, which is 0 if they have none.
+    """
     if not mode.recording & EXPONENTIAL:
         return terms / total
     terms.flags |= EXPONENTIAL
-    terms.traits = Traits(bounded=True, factors=factors)
+    terms.traits = Traits(bounded=True, bare=terms.op is maps.EXP, spread=spread)
     value = terms / total
-    value.traits = Traits(bounded=True, factors=factors + 1)
+    value.traits = Traits(bounded=True, spread=TAME if spread <= SLIGHT else None)
     return value
 
 
@@ -163,6 +186,7 @@ _RULES: dict[Primitive, Callable[[Node], Node | None]] = {
     maps.DIVIDE: _divide,
     maps.SQRT: _root,
     maps.POWER: _power,
+    **dict.fromkeys(_COMPARISONS, ranking.compared),
     PROD: _running_or_whole_product,
     CUMULATIVE_PROD: _running_or_whole_product,
 }

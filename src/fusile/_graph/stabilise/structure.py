@@ -20,6 +20,7 @@ from fusile._graph.sources import (
 )
 
 _DEPTH = 6  # of a comparison
+_NUMBERS = frozenset([LITERAL, SCALAR, EXPAND, CAST])  # a quick test, since every sum is asked
 
 
 def definition(node: Node) -> Node | None:
@@ -47,10 +48,23 @@ def number(node: Node) -> Any:
     return node.attrs if node.op is SCALAR and not node.flags & SYMBOLIC else None
 
 
+def beside_one(node: Node) -> Node | None:
+    """x, if `node` is 1 + x, x + 1 or 1 - x."""
+    if (node.op is ADD or node.op is SUBTRACT) and node.inputs:
+        a, b = node.inputs
+        if a.op in _NUMBERS and number(a) == 1:
+            return b
+        if node.op is ADD and b.op in _NUMBERS and number(b) == 1:
+            return a
+    return None
+
+
 def same(a: Node, b: Node, depth: int = _DEPTH) -> bool:
     """Whether two nodes were built alike, as each reading of a view is."""
     if a is b:
         return True
+    if a.buffer is not None and a.buffer is b.buffer and not (a.flags | b.flags) & HISTORY:
+        return a.shape == b.shape and a.dtype is b.dtype
     if a.op is not b.op or a.shape != b.shape or a.dtype is not b.dtype or not depth:
         return False
     if not a.inputs or len(a.inputs) != len(b.inputs):
@@ -98,15 +112,6 @@ def is_sum_of_squares(node: Node, depth: int = _DEPTH) -> bool:
             return True
         return is_sum_of_squares(a, depth - 1) or is_sum_of_squares(b, depth - 1)
     return node.op is DIVIDE and is_sum_of_squares(a, depth - 1)
-
-
-def operands_of(node: Node | None, op: Primitive, depth: int = _DEPTH) -> set[Node]:
-    """What a nest of one operation combines, apart from single numbers."""
-    if node is None or node.op in (LITERAL, SCALAR):
-        return set()
-    if node.op is not op or not node.inputs or not depth:
-        return {node}
-    return {x for source in node.inputs for x in operands_of(source, op, depth - 1)}
 
 
 def like(node: Node) -> Any:

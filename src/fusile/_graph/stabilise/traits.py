@@ -11,6 +11,7 @@ from fusile._graph.node import EXPONENTIAL, Kind, Node, topological
 from fusile._graph.reductions import CUMULATIVE_PROD, CUMULATIVE_SUM, MAX, MIN, PROD, SUM
 from fusile._graph.sources import DETACH, EMPTY, IDENTITY
 from fusile._graph.stabilise.structure import (
+    beside_one,
     is_scalar,
     normalised_axes,
     number,
@@ -22,7 +23,6 @@ from fusile._graph.stabilise.structure import (
 BY_PRODUCT, BY_MATMUL, BY_SUM = 1, 2, 3
 CONCENTRATED = 2  # up to here, even consumers that seldom gain use the form
 THINNEST = 4
-LOOSE = 3  # from this many factors on, s may have any size
 _SAFELY_POSITIVE = 1e-30
 
 
@@ -30,7 +30,18 @@ class Traits(NamedTuple):
     single: bool = True  # it is one term, so its form needs no search for a maximum
     bounded: bool = False  # it can underflow, but not overflow
     dilution: int = 0
-    factors: int = 0  # how many numbers of unknown size are multiplied in s
+    bare: bool = False  # its s is 1
+    weights: int = 0  # how many ordinary tensors each term is multiplied by, up to 2
+    spread: int | None = None  # the bound on s, for a node that was made from a form
+
+    @property
+    def is_concentrated(self) -> bool:
+        """Whether the form is worth its cost where nothing is known to gain from it."""
+        return self.dilution <= (0 if self.bounded else CONCENTRATED)
+
+
+# Of 1 ± x, where x has no form. Nor has the sum, but its logarithm needs x after an evaluation.
+NEXT_TO_ONE = Traits(dilution=THINNEST + 1)
 
 
 _made = cache(Traits)  # there are few, and making a named tuple is slow
@@ -45,18 +56,25 @@ def traits_of(node: Node) -> Traits | None:
                 for x in topological([source], _unknown_inputs):
                     _learn(x)
         _learn(node)
-    traits = node.traits
-    if traits and not node.inputs and node.keepsake is None:
-        return _made(False, traits.bounded, traits.dilution, LOOSE)  # it is its own s
-    return traits
+    return None if node.traits is NEXT_TO_ONE else node.traits
 
 
 def _learn(node: Node) -> None:
     found = _derive(node) if node.inputs else None
-    if found is None or found.dilution > THINNEST:
-        node.flags &= ~EXPONENTIAL
-    else:
+    if found is not None and found.dilution <= THINNEST:
         node.traits = found
+    elif _is_next_to_one(node):
+        node.traits = NEXT_TO_ONE
+    else:
+        node.flags &= ~EXPONENTIAL
+
+
+def _is_next_to_one(node: Node) -> bool:
+    if not node.inputs:
+        return node.keepsake is not None
+    if node.op.kind is Kind.MOVE or node.op is DETACH or node.op is IDENTITY:
+        return node.inputs[0].traits is NEXT_TO_ONE
+    return beside_one(node) is not None
 
 
 def _unknown_inputs(node: Node) -> list[Node]:
@@ -66,7 +84,7 @@ def _unknown_inputs(node: Node) -> list[Node]:
 def _derive(node: Node) -> Traits | None:
     op, inputs = node.op, node.inputs
     if op is maps.EXP:
-        return _made(bounded=bool(shifted_axes(inputs[0])))
+        return _made(bounded=bool(shifted_axes(inputs[0])), bare=True)
     if op in _ORIGINS:
         return _ORIGINS[op]
     if op is maps.MULTIPLY:
@@ -90,55 +108,51 @@ def _derive(node: Node) -> Traits | None:
     if op is SUM or op is CUMULATIVE_SUM:
         return None if _is_shifted_sum(node) else _summed(first)
     if op is MAX or op is MIN:
-        return None if first.factors else first._replace(single=False)
+        return first._replace(single=False, spread=None) if first.is_concentrated else None
     if op is PROD or op is CUMULATIVE_PROD:
-        return first._replace(factors=first.factors and LOOSE)
+        return first
     if op is maps.SQRT or op is maps.POWER:
         shrinks = op is maps.SQRT or (number(inputs[1]) or 0) > 0
-        powered = first._replace(bounded=first.bounded and shrinks, factors=first.factors and LOOSE)
+        powered = first._replace(bounded=first.bounded and shrinks)
         return powered if first.dilution <= CONCENTRATED else None
     return None
 
 
 _ORIGINS = {
-    maps.SCALED_EXP: Traits(factors=LOOSE),
-    maps.EXPM1: Traits(factors=1),
-    maps.SIGMOID: Traits(bounded=True, factors=1),
-    maps.SOFTPLUS: Traits(bounded=True, factors=1),
+    maps.SCALED_EXP: Traits(),
+    maps.EXPM1: Traits(),
+    maps.SIGMOID: Traits(bounded=True),
+    maps.SOFTPLUS: Traits(bounded=True),
 }
 _PASSING = (DETACH, IDENTITY, maps.CAST, maps.NEGATIVE, maps.ABS)
-
-
-def _factors(traits: Traits | None) -> int:
-    """A loose s is brought near 1 before it is multiplied."""
-    return 1 if traits is None or traits.factors >= LOOSE else traits.factors
 
 
 def _product(inputs: Sequence[Node], dilution: int) -> Traits | None:
     x, y = inputs
     a, b = traits_of(x), traits_of(y)
-    factors = _factors(a) + _factors(b)
     if a and b:
-        return _of_both(a, b, factors)
+        return _of_both(a, b)
     known, plain = (a, y) if a else (b, x)
     if known is None:
         return None
-    thinness = known.dilution + (0 if is_scalar(plain) else dilution)
-    return _made(known.single, known.bounded, thinness, factors)
+    is_weight = not is_scalar(plain)
+    thinness, weights = known.dilution + dilution * is_weight, min(known.weights + is_weight, 2)
+    return _made(known.single, known.bounded, thinness, False, weights)
 
 
 @cache
-def _of_both(a: Traits, b: Traits, factors: int) -> Traits:
+def _of_both(a: Traits, b: Traits) -> Traits:
     """An exponential that can overflow makes the whole worth following again."""
     unbounded = [t.dilution for t in (a, b) if not t.bounded]
     thinness = min(unbounded, default=max(a.dilution, b.dilution))
-    return Traits(a.single and b.single, not unbounded, thinness, factors)
+    weights = min(a.weights + b.weights, 2)
+    return Traits(a.single and b.single, not unbounded, thinness, a.bare and b.bare, weights)
 
 
 def _ratio(node: Node) -> Traits | None:
     above, below = map(traits_of, node.inputs)
     if above and normalised_axes(node):
-        return _made(True, True, 0, _factors(above) + 1)
+        return _made(bounded=True)
     found = _product(node.inputs, BY_PRODUCT)
     return found._replace(single=True, bounded=False) if found and below else found
 
@@ -146,7 +160,7 @@ def _ratio(node: Node) -> Traits | None:
 def _addition(node: Node) -> Traits | None:
     for x, y in (node.inputs, node.inputs[::-1]):
         known = traits_of(x)
-        if known and not y.flags & EXPONENTIAL:
+        if known and not traits_of(y):
             if node.op is maps.SUBTRACT and not is_scalar(y):
                 return None  # a residual, whose size is not that of an exponential
             if node.op is maps.ADD and known.bounded and (number(y) or 0) >= _SAFELY_POSITIVE:
@@ -155,21 +169,20 @@ def _addition(node: Node) -> Traits | None:
 
 
 def _choice(options: Sequence[Node], dilution: int = BY_SUM) -> Traits | None:
-    single, bounded, thinness, factors, plain, is_diluted = True, True, -1, 0, 0, False
+    single, bounded, thinness, bare, weights, is_diluted = True, True, -1, True, 0, False
     for x in options:
         if t := traits_of(x):
-            single, bounded = single and t.single, bounded and t.bounded
-            thinness, factors = max(thinness, t.dilution), max(factors, t.factors)
+            single, bounded, bare = single and t.single, bounded and t.bounded, bare and t.bare
+            thinness, weights = max(thinness, t.dilution), max(weights, t.weights)
         elif x.op is not EMPTY:
-            plain, is_diluted = plain + 1, is_diluted or not is_scalar(x)
+            bare, is_diluted = False, is_diluted or not is_scalar(x)
     if thinness < 0:
         return None
-    return _made(single, bounded, thinness + dilution * is_diluted, max(plain, factors))
+    return _made(single, bounded, thinness + dilution * is_diluted, bare, weights)
 
 
 def _summed(terms: Traits | None) -> Traits | None:
-    """After the shift, a sum of bare exponentials is between 1 and their number."""
-    return terms and _made(False, terms.bounded, terms.dilution, LOOSE if terms.factors else 1)
+    return terms and _made(False, terms.bounded, terms.dilution, False, terms.weights)
 
 
 def _is_shifted_sum(node: Node) -> bool:

@@ -11,6 +11,7 @@ from onnx import helper
 from fusile._base.dtypes import FLOATS, DType, bool_, float32, float64, int64, uint8
 from fusile._base.errors import error
 from fusile._graph.elementwise import CAST
+from fusile._graph.movement import full
 from fusile._graph.node import SYMBOLIC, Kind, Node, changed_mode, expanded, topological
 from fusile._graph.sliding import SLIDE
 from fusile._graph.sources import EMPTY, LITERAL, SCALAR, placeholder
@@ -216,7 +217,7 @@ def _convolution(b: Builder, node: Node) -> str:
 
 def _argsort(b: Builder, node: Node) -> str:
     """TopK is stable, but leaves the place of NaN open, so a second round moves it."""
-    (source,) = node.inputs
+    source, *ties = node.inputs
     dtype = widened(source.dtype)
     x = b.cast(b[source], source.dtype, dtype)
 
@@ -226,7 +227,13 @@ def _argsort(b: Builder, node: Node) -> str:
     if dtype not in FLOATS:
         return order_of(x)
     is_nan = b.IsNaN(x)
-    order = order_of(b.Where(is_nan, b.constant(math.inf, dtype), x), source)
+    keys = b.Where(is_nan, b.constant(math.inf, dtype), x)
+    if ties:
+        order = order_of(b[ties[0]], source)
+        keys = b.GatherElements(keys, order, axis=-1)
+        order = b.GatherElements(order, order_of(keys, source), axis=-1)
+    else:
+        order = order_of(keys, source)
     late = b.GatherElements(b.cast(is_nan, bool_, dtype), order, axis=-1)
     return b.GatherElements(order, order_of(late), axis=-1)
 
@@ -278,6 +285,18 @@ def _scan(b: Builder, node: Node) -> list[str]:
     )
 
 
+def _conditional(b: Builder, node: Node) -> list[str]:
+    (types, graph), (condition, *operands) = node.attrs, node.inputs
+    outputs, branches = graph(operands), {}
+    zeros = [full(shape, 0, dtype) for shape, dtype in types]
+    for branch, nodes in ("then_branch", outputs), ("else_branch", zeros):
+        with b.subgraph() as steps:
+            names = _results(b, nodes)
+        ends = [value_info(name, x.dtype, [None] * x.ndim) for name, x in zip(names, nodes)]
+        branches[branch] = helper.make_graph(steps, b.fresh("body"), [], ends)
+    return b.several("If", len(types), b[condition], **branches)
+
+
 _RULES: dict[str, Callable[[Builder, Node], Any]] = movement.RULES | {
     "iota": lambda b, node: b.range(node.shape[0]),
     "sum": _widely(_sum),
@@ -292,6 +311,7 @@ _RULES: dict[str, Callable[[Builder, Node], Any]] = movement.RULES | {
     "argsort": _argsort,
     "searchsorted": _searchsorted,
     "scan": _scan,
+    "conditional": _conditional,
     "det": lambda b, node: b.Det(b[node.inputs[0]]),
 }
 _RULES_BY_KIND: dict[Kind, Callable[[Builder, Node], Any]] = {

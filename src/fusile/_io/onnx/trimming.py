@@ -79,7 +79,8 @@ def _shrunken(graph: Lowered, varying: Container[str]) -> Iterator[tuple[str, No
         if name not in varying
     }
     for step in flattened(graph.steps):
-        if step.op_type != "Scan" and all(name in largest for name in step.input if name):
+        has_body = step.op_type in ("Scan", "If")
+        if not has_body and all(name in largest for name in step.input if name):
             for name in step.output:
                 largest[name] = max(largest.get(x, 0) for x in step.input)
                 if name in nodes and nodes[name].size < largest[name]:

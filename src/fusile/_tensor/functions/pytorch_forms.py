@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fusile._base.dtypes import INEXACT, UNSIGNED, int32, int64
 from fusile._base.errors import error
 from fusile._graph.node import HISTORY
+from fusile._graph.stabilise.ranking import for_picking
 from fusile._tensor.functions import (
     creation,
     elementwise,
@@ -28,7 +29,7 @@ from fusile._tensor.functions.arguments import Axes, Function, Operand
 from fusile._tensor.functions.in_place import scaled
 from fusile._tensor.functions.sorting import Ranked
 from fusile._tensor.operands import as_axes, as_axis, as_tensor, deliver
-from fusile._tensor.storage import TensorBase, read
+from fusile._tensor.storage import TensorBase, hold, read
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -113,6 +114,10 @@ def spread(function: Function) -> Function:
     return form
 
 
+def _picked_by_rank(x: Tensor, positions: Tensor, axis: int) -> Tensor:
+    return picking.picked_along(hold(for_picking(read(x))), positions, axis)
+
+
 def extreme(value: Function, position: Function, of_two: Function) -> Callable[..., Any]:
     op = value.__name__
 
@@ -140,7 +145,7 @@ def extreme(value: Function, position: Function, of_two: Function) -> Callable[.
         axis = as_axis(op, axis, x.ndim)
         values, indices = value(x, axis, keepdims=True), position(x, axis, keepdims=True)
         if read(values).flags & HISTORY:  # of a tie, only the element at `indices` gets a gradient
-            values = picking.picked_along(x, indices, axis)
+            values = _picked_by_rank(x, indices, axis)
         if keepdims:
             return Ranked(values, indices)
         return Ranked(*(methods.copy(manipulation.squeeze(y, axis)) for y in (values, indices)))
@@ -162,7 +167,7 @@ def sort(x: Operand, /, axis: int = -1, descending: bool = False, *, stable: boo
     x = as_tensor("sort", x)
     axis = as_axis("sort", axis, x.ndim)
     order = sorting.argsort(x, axis, descending=descending, stable=stable)
-    return Ranked(picking.picked_along(x, order, axis), order)
+    return Ranked(_picked_by_rank(x, order, axis), order)
 
 
 def topk(

@@ -8,6 +8,7 @@ from fusile._base.errors import error
 from fusile._graph import sorting
 from fusile._graph.movement import move_axis
 from fusile._graph.node import Node
+from fusile._graph.stabilise.ranking import for_picking, tie_break
 from fusile._tensor.functions.arguments import Operand
 from fusile._tensor.functions.picking import taken_along, with_axis
 from fusile._tensor.operands import as_int, as_node
@@ -25,12 +26,13 @@ class Ranked(NamedTuple):
 
 
 def _operand(op: str, x: Operand, axis: Any) -> tuple[Node, int]:
-    return with_axis(op, as_node(op, x), axis)
+    return with_axis(op, for_picking(as_node(op, x)), axis)
 
 
 def _order(x: Node, axis: int, descending: bool, count: int | None = None) -> Node:
     rows = move_axis(x, axis, x.ndim - 1)
-    return move_axis(sorting.argsort(rows, bool(descending), count), x.ndim - 1, axis)
+    order = sorting.argsort(rows, bool(descending), count, tie_break(rows))
+    return move_axis(order, x.ndim - 1, axis)
 
 
 def argsort(

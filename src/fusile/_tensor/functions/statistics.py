@@ -44,10 +44,10 @@ from fusile._graph.reductions import (
     PROD,
     SUM,
     Reduction,
-    first_extreme,
     identity,
 )
 from fusile._graph.sources import detach, scalar
+from fusile._graph.stabilise.ranking import first_exact_extreme
 from fusile._graph.stabilise.rewrites import shares
 from fusile._tensor.functions.arguments import (
     FLOATING,
@@ -147,10 +147,10 @@ min = _reduction("min", MIN, "The smallest element. NaN wins, and ties share the
 amax = _reduction("amax", MAX, "`max`, which gives only the values with `dim` too.", True)
 amin = _reduction("amin", MIN, "`min`, which gives only the values with `dim` too.", True)
 argmax = _reduction(
-    "argmax", lambda x, axes: first_extreme(MAX, x, axes), "Where the first maximum is.", True
+    "argmax", lambda x, axes: first_exact_extreme(MAX, x, axes), "Where the first maximum is.", True
 )
 argmin = _reduction(
-    "argmin", lambda x, axes: first_extreme(MIN, x, axes), "Where the first minimum is.", True
+    "argmin", lambda x, axes: first_exact_extreme(MIN, x, axes), "Where the first minimum is.", True
 )
 any = _reduction("any", lambda x, axes: MAX(cast(x, bool_), axes), "Whether any is nonzero.")
 all = _reduction("all", lambda x, axes: MIN(cast(x, bool_), axes), "Whether all are nonzero.")
