@@ -54,9 +54,9 @@ def test_a_branch_that_is_seldom_taken_leaves_the_other_calls_replayed(capsys):
     def function(x, k):
         if k % 5 == 0:
             print(x.item())
-        return x + k
+        return x * k
 
-    assert [float(function(fs.ones(()), k)) for k in range(12)] == list(range(1, 13))
+    assert [float(function(fs.ones(()), k)) for k in range(12)] == list(range(12))
     assert function.replay_info()[:3] == (9, 3, 2)
     assert capsys.readouterr().out == "1.0\n" * 3
 

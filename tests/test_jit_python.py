@@ -281,7 +281,7 @@ def arrays_are_inputs(jit):
         lambda x: (x * mask + np.sqrt(mask) @ mask)[rows] * factor + fs.tensor(mask[::-1]).sum()
     )
     for k in range(3):
-        mask[k % 2], rows, factor = k + 1, rows[::-1], factor * 2
+        mask[k % 2], rows, factor = k + 2, rows[::-1], factor * 2
         yield f(fs.arange(2.0))
 
 
@@ -577,7 +577,7 @@ def weights_swapped_through_data(jit):
 
     @jit
     def f(x):
-        backup, layer.weight.data = layer.weight.data, average.add_(1)
+        backup, layer.weight.data = layer.weight.data, average.add_(2)
         y = layer(x)
         layer.weight.data = backup
         return y.detach()

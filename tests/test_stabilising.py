@@ -301,6 +301,26 @@ def test_a_sum_next_to_one_keeps_its_digits(way):
     assert_allclose(fs.log(way(lambda x: 1 + x)(x)), np.log1p(np.asarray(x, float)), 1e-6)
 
 
+def test_jit_stabilises_by_the_numbers_of_each_call():
+    function = fs.jit(lambda x, start, base: (fs.log(start + x[0]), fs.log(base ** x[1])))
+    for start, base in [(2.0, 1.5), (1.0, np.e), (3.0, 1.25)] * 2:
+        expected = np.log1p(start - 1 + 1e-10), 200 * np.log(base)
+        assert_allclose(function(floats([1e-10, 200]), start, base), expected, 1e-5)
+
+
+def test_a_jitted_update_that_returns_a_complement_keeps_the_old_value_for_it():
+    x = fs.full(1 << 18, 1e-10)
+
+    @fs.jit
+    def step():
+        before = 1 + x
+        x[...] = 2 * x
+        return before
+
+    found = [step() for _ in range(4)]
+    assert_allclose([fs.log(y)[0] for y in found], 1e-10 * 2.0 ** np.arange(4), 1e-6)
+
+
 def test_results_that_a_rewrite_leads_around_get_their_gradients():
     x = floats([0.5, -1]).requires_grad_()
     p = fs.sigmoid(x)

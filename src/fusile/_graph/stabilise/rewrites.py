@@ -32,7 +32,7 @@ def stabilised(node: Node) -> Node:
     """The node to use for one that has just been built."""
     if not node.flags & EXPONENTIAL:
         if node.op is ADD or node.op is SUBTRACT:
-            return _marked(node) if beside_one(node) else node
+            return _marked(node) if node.dtype in FLOATS and beside_one(node) else node
         if node.op not in ALWAYS_EXAMINED:
             return node
         if node.op in _COMPARISONS and not (node.inputs and node.inputs[0].flags & EXPONENTIAL):
@@ -57,7 +57,7 @@ def stabilised(node: Node) -> Node:
 
 def _marked(node: Node) -> Node:
     """1 ± x. Evaluating it has to keep x for its logarithm."""
-    if node.dtype in FLOATS and mode.recording & EXPONENTIAL:
+    if mode.recording & EXPONENTIAL:
         node.flags, node.traits = node.flags | EXPONENTIAL, NEXT_TO_ONE
     return node
 

@@ -41,11 +41,14 @@ def is_scalar(node: Node) -> bool:
 
 
 def number(node: Node) -> Any:
-    """The value of a Python number in the formula, unless `jit` may change it."""
+    """The value of a Python number in the formula.
+
+    Only compare it: if `jit` keeps the number up to date, each comparison becomes a guard.
+    """
     node = beneath(node, EXPAND, CAST)
     if node.op is LITERAL:
         return literal_value(node)
-    return node.attrs if node.op is SCALAR and not node.flags & SYMBOLIC else None
+    return node.attrs if node.op is SCALAR else None
 
 
 def beside_one(node: Node) -> Node | None:

@@ -101,7 +101,7 @@ class Replay:
         self._plans: dict[tuple[int, ...], Plan] = {}
         self._written = [x.source for x in effects.outputs if x.source is not None]
         self._has_arrays = trace.python.state.has_arrays
-        self._changed = set() if self._extras else set(self._written)  # a rescue needs old values
+        self._changed = set() if self._precautions.may_rescue else set(self._written)
         self._overwritten = self._overwritten_sources()
         self._live = _live_scalars([*self._required, *self._checks])
         numbers = {x: _fitted(trace, x) for x in [*outline.scalars, *self._live]}
@@ -158,7 +158,7 @@ class Replay:
         if self._is_lazy:  # a result needs its history
             return self._rebuilt(nodes, numbers, [])
         inputs = [node.buffer for node in nodes] + self._constants
-        if not self._extras:
+        if not self._precautions.may_rescue:
             nodes.clear()
         plan = self._plan(tensors)
         dead = [k for k in plan.reusable if k in self._changed and is_sole_owner(tensors[k], 1)]
@@ -166,7 +166,7 @@ class Replay:
         try:
             plans.run(plan, self._outline, buffers, inputs, numbers[: self._scalar_count], dead)
         except KeyboardInterrupt:
-            if buffers and not self._extras:  # an input may be overwritten by now
+            if buffers and not self._precautions.may_rescue:  # an input may be overwritten by now
                 self._apply(script, tensors, self._computed(buffers) or [])
             raise
         if (outputs := self._computed(buffers)) is None:  # plain evaluation rescues such a value
