@@ -72,6 +72,7 @@ def _original_name(module: ModuleType) -> str:
 def _complete(module: ModuleType, seen: set[str]) -> None:
     """Any module may have others below it, and says what is missing in the dialect's words."""
     seen.add(module.__name__)
+    sys.modules.setdefault(module.__name__, module)  # where `from module import absent` looks
     vars(module).setdefault("__path__", [])
     vars(module).setdefault("__getattr__", missing.names_of(_original_name(module)))
     for name, value in list(vars(module).items()):
