@@ -123,3 +123,8 @@ def test_single_elements_are_written_in_place_unless_the_old_ones_are_wanted():
     assert (shown.sum(), int(earlier.sum()), x.tolist()) == (7, 7, [[1, 0, 0], [0, 0, 7]])
     with pytest.raises(OverflowError):
         x[0, 0] = 300
+
+
+def test_a_shared_array_in_any_order_can_be_ravelled():
+    array = np.arange(6.0).reshape(2, 3).T
+    assert fs.asarray(array, copy=False).ravel().tolist() == array.ravel().tolist()

@@ -65,7 +65,7 @@ def reshape(x: Operand, /, shape: Any, *, copy: bool | None = None) -> Tensor:
 def ravel(x: Operand, /) -> Tensor:
     """The elements along one axis: a view if `x` is contiguous, and otherwise a copy."""
     x = as_tensor("ravel", x)
-    return reshape(x, (x.size,), copy=not is_contiguous(x))
+    return reshape(x, (x.size,), copy=None if is_contiguous(x) else True)
 
 
 def flatten(x: Operand, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
