@@ -1,5 +1,9 @@
 """Chainer's models under fusile's own tools, and what only Chainer 1 accepted."""
 
+import sys
+import unittest
+from types import ModuleType
+
 import numpy as np
 import pytest
 from replays import traces
@@ -164,3 +168,62 @@ PAIR = np.int32([0, 1])
 def test_what_chainer_refuses_gives_no_numbers(call):
     with pytest.raises(type_check.InvalidType):
         call()
+
+
+def test_a_dropouts_creator_has_its_mask():
+    x = chainer.Variable(MATRIX - 1)
+    y = F.dropout(x, 0.25)
+    assert type(y.creator).__name__ == "Dropout"
+    assert set(y.creator.mask.flat) <= {0, np.float32(4 / 3)}
+    assert (F.dropout(x, mask=y.creator.mask).array == y.array).all()
+    assert 0.2 < np.mean(F.dropout(np.ones(2000, "f"), 0.25).array == 0) < 0.3
+
+
+def test_statistics_with_any_layout_are_updated():
+    mean, x = np.zeros((4, 2), "f").T, IMAGES[..., 0]
+    F.batch_normalization(x, mean + 1, mean, running_mean=mean, running_var=mean + 1, decay=0)
+    np.testing.assert_allclose(mean, x.mean(0), atol=1e-6)
+
+
+def test_an_absent_name_is_blamed_and_not_its_module(install):
+    install("chainer")
+    with pytest.raises(ImportError, match="no_such_layer"):
+        from chainer.functions.connection import no_such_layer  # noqa: F401
+
+
+@pytest.mark.parametrize(
+    "function, failures", [(F.relu, 0), (F.absolute, 4), (lambda x: F.relu(x) + (x - x.array), 4)]
+)
+def test_a_test_case_tells_wrong_values_and_gradients(function, failures, monkeypatch):
+    testing = chainer.testing
+    monkeypatch.setitem(sys.modules, "cases", cases := ModuleType("cases"))
+
+    @testing.parameterize({"dtype": "f"}, {"dtype": "d"})
+    @testing.fix_random()
+    @testing.inject_backend_tests(None, [{}, {"use_cuda": True}, {"use_chainerx": True}])
+    class Case(testing.FunctionTestCase):
+        __module__ = "cases"
+        dodge_nondifferentiable = True
+
+        def generate_inputs(self):
+            return (np.random.uniform(-1, 1, 6).astype(self.dtype),)
+
+        def forward(self, inputs, device):
+            return (function(*inputs),)
+
+        def forward_expected(self, inputs):
+            return (np.maximum(inputs[0], 0),)
+
+    result = unittest.defaultTestLoader.loadTestsFromModule(cases).run(unittest.TestResult())
+    assert (result.testsRun, len(result.skipped), result.errors) == (18, 6, [])
+    assert len(result.failures) == failures
+
+
+def test_a_kink_is_told_from_a_curve():
+    def slope(function):
+        x = np.array([3e-4])
+        return chainer.gradient_check.numerical_grad(lambda: [function(x)], [x], [1], 1e-3, True)
+
+    np.testing.assert_allclose(slope(np.square), [[6e-4]])
+    with pytest.raises(chainer.gradient_check.NondifferentiableError):
+        slope(np.abs)

@@ -96,6 +96,7 @@ from fusile.compat.chainer.variable import Parameter, Variable, as_array, as_var
 __version__ = "7.8.1"
 disable_experimental_feature_warning = False
 _backend = backend
+basic_math = functions
 
 _operators.install()
 _paths.install()

@@ -26,10 +26,11 @@ class InvalidOperands(InvalidType, ValueError):
 class _Builtin(FunctionNode):
     """It is only a record. The engine differentiates the formula."""
 
-    def __init__(self, label: str) -> None:
-        self._label = label
 
-    label = property(lambda self: self._label)
+@functools.cache
+def creator_class(label: str) -> type[_Builtin]:
+    """The class of a function's creators, which is named as its label is."""
+    return type(label, (_Builtin,), {})
 
 
 def builtin(
@@ -46,7 +47,11 @@ def builtin(
         def function(*args: Any, **options: Any) -> Any:
             inputs: list[Variable] = []
             tensors = [_operand(x, inputs) for x in args[:operands]]
+            settings = map(_plain, args[operands:])
             if options:
+                options = {
+                    name: _plain(x) if name not in names else x for name, x in options.items()
+                }
                 options.pop("use_cudnn", None)  # Chainer 1's
                 for name in names[len(args) :]:
                     if name in options:
@@ -58,10 +63,10 @@ def builtin(
                 if config.type_check:
                     _operands.check(title, [x._data for x in inputs])
                 if is_recorded:
-                    result = formula(*tensors, *args[operands:], **options)
+                    result = formula(*tensors, *settings, **options)
                 else:
                     with fs.no_grad():
-                        result = formula(*tensors, *args[operands:], **options)
+                        result = formula(*tensors, *settings, **options)
             except ValueError as failure:
                 raise InvalidOperands(f"{title}: {failure}") from None
             outputs: list[Variable] = []
@@ -74,6 +79,11 @@ def builtin(
         return function
 
     return decorate
+
+
+def _plain(setting: Any) -> Any:
+    """In the NumPy of the time, a float64 number did not widen a float32 array."""
+    return setting.item() if isinstance(setting, np.number) else setting
 
 
 def _operand(x: Any, inputs: list[Variable]) -> Any:
@@ -135,7 +145,7 @@ def _connect(
         if not is_recorded:
             y._route = None
     if is_recorded:
-        _Builtin(title)._record(inputs, outputs)
+        creator_class(title)()._record(inputs, outputs)
 
 
 def formulas(

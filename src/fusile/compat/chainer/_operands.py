@@ -14,13 +14,14 @@ _LABELS = {
         HardSigmoid Tanh Softplus Softmax LogSoftmax Maxout Prelu Swish Fliplr Flipud Moveaxis Pad
         Depth2Space Space2Depth Im2Col MaxPooling AveragePooling1D AveragePooling2D AveragePooling3D
         AveragePoolingNd Unpooling1D Unpooling2D Unpooling3D UnpoolingNd AbsoluteError SquaredError
-        SquaredDifference MeanAbsoluteError MeanSquaredError HuberLoss R2Score Bilinear LSTM SLSTM
-        TreeLSTM BatchNormalization FixedBatchNormalization LayerNormalization
+        SquaredDifference MeanAbsoluteError MeanSquaredError HuberLoss R2Score Dropout Bilinear LSTM
+        SLSTM TreeLSTM BatchNormalization FixedBatchNormalization LayerNormalization
         GroupNormalization""",
-    "f2": "Det Inv Cholesky Triplet",
+    "f2": "Det Inv Cholesky Triplet CrossCovariance Decov",
     "f3": "BatchDet BatchInv",
+    "f4": "Shift",
     "f4 f4 f1": "DepthwiseConvolution2D",
-    "f f2 f1": "Linear",
+    "f f2 f1": "Linear SimplifiedDropconnect",
     "f i": "Accuracy BinaryAccuracy ClassificationSummary",
     "f2 i1": "Hinge",
     "f2 f2 i1": "Contrastive",

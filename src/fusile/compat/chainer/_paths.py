@@ -21,24 +21,24 @@ _FUNCTIONS = {
         fliplr flipud get_item hstack im2col moveaxis pad pad_sequence permutate repeat reshape
         resize_images rollaxis scatter_add select_item separate space2depth spatial_transformer_grid
         spatial_transformer_sampler split_axis squeeze stack swapaxes tile transpose
-        transpose_sequence vstack where""",
+        transpose_sequence vstack where as_strided""",
     "connection": """bilinear convolution_2d convolution_nd deconvolution_2d deconvolution_nd
         depthwise_convolution_2d dilated_convolution_2d embed_id linear local_convolution_2d
-        n_step_gru n_step_lstm n_step_rnn""",
+        n_step_gru n_step_lstm n_step_rnn shift""",
     "evaluation": "accuracy binary_accuracy classification_summary r2_score",
     "loss": """absolute_error contrastive crf1d ctc hinge huber_loss mean_absolute_error
         mean_squared_error negative_sampling sigmoid_cross_entropy softmax_cross_entropy
-        squared_error triplet vae""",
+        squared_error triplet vae black_out cross_covariance decov discriminative_loss""",
     "math": """arctanh average basic_math batch_l2_norm_squared bias ceil cholesky clip cumprod
         cumsum det digamma einsum erf erfc exponential exponential_m1 fft fix floor fmod hyperbolic
         identity inv lgamma linear_interpolate logarithm_1p logsumexp matmul maximum minimum minmax
         ndtr prod scale sign sparse_matmul sqrt square sum tensordot trigonometric""",
-    "noise": "dropout gaussian gumbel_softmax zoneout",
+    "noise": "dropout gaussian gumbel_softmax simplified_dropconnect zoneout",
     "normalization": """batch_normalization group_normalization l2_normalization layer_normalization
-        local_response_normalization""",
+        local_response_normalization decorrelated_batch_normalization""",
     "pooling": """average_pooling_2d average_pooling_nd max_pooling_2d max_pooling_nd
-        roi_average_align_2d roi_max_pooling_2d roi_pooling_2d
-        spatial_pyramid_pooling_2d unpooling_2d unpooling_nd upsampling_2d""",
+        roi_average_align_2d roi_average_pooling_2d roi_max_align_2d roi_max_pooling_2d
+        roi_pooling_2d spatial_pyramid_pooling_2d unpooling_2d unpooling_nd upsampling_2d""",
     "rnn": "lstm n_step_gru n_step_lstm n_step_rnn slstm tree_lstm",
     "util": "forget",
 }
@@ -64,7 +64,7 @@ _UNGROUPED = {
         weight_decay""",
     optimizers: """ada_delta ada_grad adam corrected_momentum_sgd momentum_sgd msvag nesterov_ag
         rmsprop rmsprop_graves sgd smorms3""",
-    testing: "attr condition",
+    testing: "array attr backend condition function_link helper parameterized random",
     triggers: """early_stopping_trigger interval_trigger manual_schedule_trigger
         minmax_value_trigger once_trigger time_trigger""",
     updaters: "multiprocess_parallel_updater parallel_updater standard_updater",

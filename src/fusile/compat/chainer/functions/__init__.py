@@ -26,21 +26,23 @@ from fusile.compat.chainer.functions import (
 )
 
 _LONGER = {
-    _activations: "dropout gaussian rrelu zoneout",
+    _activations: "dropout gaussian rrelu simplified_dropconnect zoneout",
     _connections: """bilinear depthwise_convolution_2d dilated_convolution_2d embed_id im2col linear
-        local_convolution_2d""",
+        local_convolution_2d shift""",
     _internals: "",
     _losses: """bernoulli_nll classification_summary connectionist_temporal_classification
         contrastive gaussian_kl_divergence gaussian_nll hinge huber_loss negative_sampling r2_score
-        sigmoid_cross_entropy softmax_cross_entropy triplet""",
+        sigmoid_cross_entropy softmax_cross_entropy triplet black_out cross_covariance decov
+        discriminative_margin_based_clustering_loss""",
     _maths: "add average einsum mean sparse_matmul",
     _normalising: """batch_normalization fixed_batch_normalization group_normalization
-        layer_normalization local_response_normalization""",
-    _pooling: """resize_images roi_average_align_2d roi_max_pooling_2d roi_pooling_2d
+        layer_normalization local_response_normalization decorrelated_batch_normalization
+        fixed_decorrelated_batch_normalization""",
+    _pooling: """resize_images roi_average_pooling_2d roi_max_pooling_2d roi_pooling_2d
         spatial_pyramid_pooling_2d spatial_transformer_grid spatial_transformer_sampler
         upsampling_2d""",
     _sequences: "argmax_crf1d crf1d lstm slstm tree_lstm",
-    _shapes: "broadcast copy forget identity scatter_add",
+    _shapes: "as_strided broadcast copy forget identity scatter_add",
 }
 _ALL = {
     name: function

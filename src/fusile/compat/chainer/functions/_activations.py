@@ -6,7 +6,14 @@ import fusile as fs
 from fusile import Tensor
 from fusile.compat._common.gradients import extreme
 from fusile.compat.chainer import _arrays
-from fusile.compat.chainer._builtin import builtin, expect, formulas, same_shapes, tensor_of
+from fusile.compat.chainer._builtin import (
+    builtin,
+    creator_class,
+    expect,
+    formulas,
+    same_shapes,
+    tensor_of,
+)
 from fusile.compat.chainer.configuration import config
 from fusile.compat.chainer.variable import as_variable
 from fusile.nn import functional as nn
@@ -71,22 +78,57 @@ TABLE = {
 
 
 @builtin(label="Dropout")
-def _dropped(x: Tensor, ratio: float, mask: Tensor | None) -> Tensor:
-    return nn.dropout(x, ratio) if mask is None else x * mask
+def _dropped(x: Tensor, mask: Tensor) -> Tensor:
+    return x * mask
+
+
+creator_class("Dropout").mask = property(lambda self: self._mask())  # type: ignore[attr-defined]
 
 
 def dropout(
     x: Any, ratio: float = 0.5, train: bool = True, *, mask: Any = None, return_mask: bool = False
 ) -> Any:
     """`train` is Chainer 1's."""
-    y = x = as_variable(x)
-    if train := train and config.train:
-        if not 0 <= ratio < 1:
-            raise ValueError(f"the ratio of dropout must be from 0 to below 1, got {ratio}")
-        if return_mask and mask is None:
-            mask = _arrays.to_array(nn.dropout(fs.ones_like(x._data), ratio), x._on_gpu)
-        y = _dropped(x, ratio, None if mask is None else tensor_of(mask))
-    return (y, mask if train else None) if return_mask else y
+    x = as_variable(x)
+    if not (train and config.train):
+        return (x, None) if return_mask else x
+    if not 0 <= ratio < 1:
+        raise ValueError(f"the ratio of dropout must be from 0 to below 1, got {ratio}")
+    dtype, on_gpu = x.dtype, x._on_gpu
+    is_kept = _chances(x._data) >= ratio if mask is None else None  # kept, at a byte an element
+
+    def factors() -> Tensor:
+        return tensor_of(mask) if is_kept is None else is_kept.astype(dtype) / (1 - ratio)
+
+    def shown() -> Any:
+        return _arrays.to_array(factors(), on_gpu) if mask is None else mask
+
+    y = _dropped(x, factors())
+    if y.creator_node is not None:
+        y.creator_node._mask = shown
+    return (y, shown()) if return_mask else y
+
+
+def _chances(x: Tensor) -> Tensor:
+    return fs.empty_like(x, dtype=fs.float32).uniform_()
+
+
+@builtin(3, promotes=True)
+def simplified_dropconnect(
+    x: Tensor,
+    W: Tensor,
+    b: Tensor | None = None,
+    ratio: float = 0.5,
+    train: bool = True,
+    mask: Any = None,
+    use_batchwise_mask: bool = True,
+) -> Tensor:
+    ratio, x = ratio if train else 0, x.reshape(len(x), -1)
+    weights = W.expand(len(x), *W.shape) if use_batchwise_mask else W
+    is_kept = _chances(weights) >= ratio if mask is None else tensor_of(mask)
+    same_shapes(is_kept, weights)
+    y = ((W * is_kept.astype(W.dtype) / (1 - ratio)) @ x[..., None])[..., 0].astype(x.dtype)
+    return y.copy() if b is None else y + b
 
 
 @builtin(2, label="RReLU")

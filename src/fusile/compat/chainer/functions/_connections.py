@@ -162,3 +162,18 @@ def im2col(
 ) -> Tensor:
     sizes, steps, margins, gaps = (per_axis(n, rank_of(x, 2)) for n in (ksize, stride, pad, dilate))
     return fs.flatten(conv.columns(x, sizes, steps, margins, gaps, cover_all), 1, 3).copy()
+
+
+@builtin()
+def shift(x: Tensor, ksize: Any = 3, dilate: Any = 1) -> Tensor:
+    """Moves each group of channels by its own offset. The last, with any spare ones, stays."""
+    sizes, steps = np.array(per_axis(ksize, 2)), per_axis(dilate, 2)
+    expect((sizes % 2).all() and x.shape[1] >= sizes.prod(), f"cannot shift by {ksize}", x)
+    moves = (np.argwhere(np.ones(sizes)) - sizes // 2) * steps
+    moves[len(moves) // 2], moves[-1] = moves[-1], 0
+    (height, width), margins = x.shape[2:], abs(moves).max(0)
+    padded = fs.pad(x, [(0, 0), (0, 0), *[(n, n) for n in margins.tolist()]])
+    groups = fs.split(padded, [k * (x.shape[1] // len(moves)) for k in range(1, len(moves))], 1)
+    corners = (margins - moves).tolist()
+    parts = [y[:, :, i : i + height, j : j + width] for y, (i, j) in zip(groups, corners)]
+    return fs.concat(parts, axis=1)

@@ -1,7 +1,10 @@
 """Losses, and measures of a model's quality."""
 
+import functools
 import math
 from typing import Any
+
+import numpy as np
 
 import fusile as fs
 from fusile import Tensor
@@ -111,6 +114,59 @@ def gaussian_kl_divergence(mean: Tensor, ln_var: Tensor, reduce: str = "sum") ->
 def gaussian_nll(x: Tensor, mean: Tensor, ln_var: Tensor, reduce: str = "sum") -> Tensor:
     losses = (x - mean) ** 2 * fs.exp(-ln_var) + ln_var + math.log(2 * math.pi)
     return reduced(losses / 2, reduce, "sum", "mean")
+
+
+def _covariance(y: Tensor, z: Tensor) -> Tensor:
+    return (y - y.mean(0)).T @ (z - z.mean(0)) / len(y)
+
+
+def _penalty(covariance: Tensor, reduce: str) -> Tensor:
+    is_raw = choice("reduce", reduce, "half_squared_sum", "no") == "no"
+    return covariance if is_raw else fs.sum(covariance**2) / 2
+
+
+@builtin(2)
+def cross_covariance(y: Tensor, z: Tensor, reduce: str = "half_squared_sum") -> Tensor:
+    return _penalty(_covariance(y, z), reduce)
+
+
+@builtin()
+def decov(h: Tensor, reduce: str = "half_squared_sum") -> Tensor:
+    return _penalty(fs.where(fs.eye(h.shape[1], dtype=fs.bool), 0, _covariance(h, h)), reduce)
+
+
+@builtin(2)
+def discriminative_margin_based_clustering_loss(
+    embeddings: Tensor,
+    labels: Tensor,
+    delta_v: float,
+    delta_d: float,
+    max_embedding_dim: int,
+    norm: int = 1,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    gamma: float = 0.001,
+) -> tuple[Tensor, ...]:
+    """The pull of pixels to their instance's centre, the push between centres, and their size."""
+    (batch, count), order = embeddings.shape[:2], choice("norm", norm, 1, 2)
+    expect(count == max_embedding_dim, f"expected {max_embedding_dim} channels", embeddings)
+    length = functools.partial(fs.linalg.vector_norm, ord=order)
+    points = embeddings.reshape(batch, count, -1).mT
+    numbers = fs.arange(1, count + 1)[:, None, None]
+    members = (labels.reshape(batch, -1) == numbers).astype(points.dtype)  # instance, image, pixel
+    centres = fs.einsum("knp,npc->knc", members, points) / members.sum(2)[..., None].clip(1)
+    spread = length((points - centres[:, :, None]) * members[..., None], axis=3)
+    pulls = fs.sum(fs.relu(spread - delta_v) ** 2, (1, 2)) / members.sum((1, 2)).clip(1)
+    first, second = np.triu_indices(count, 1)
+    pushes = fs.relu(2 * delta_d - length(centres[first] - centres[second], axis=2)) ** 2
+    size = length(centres, axis=(1, 2)).mean() / batch
+    return alpha * pulls.mean(), beta * pushes.sum() / max(pushes.size, 1), gamma * size
+
+
+@builtin(4)
+def black_out(x: Tensor, t: Tensor, W: Tensor, samples: Tensor, reduce: str = "mean") -> Tensor:
+    logs = fs.log_softmax(fs.sum(W[fs.concat([t[:, None], samples], axis=1)] * x[:, None], 2), 1)
+    return reduced(-logs[:, 0] - fs.log(-fs.expm1(logs[:, 1:])).sum(1), reduce, "mean")
 
 
 @builtin(4, label="NegativeSampling")

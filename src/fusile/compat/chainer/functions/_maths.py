@@ -47,6 +47,7 @@ def batched_product(a: Tensor, b: Tensor, transa: bool = False, transb: bool = F
 def _clip(x: Tensor, x_min: Any, x_max: Any) -> Tensor:
     is_ordered = x_min is None or x_max is None or x_min <= x_max
     expect(is_ordered, f"x_min must not exceed x_max, got {x_min} and {x_max}")
+    expect(x_min is not None or x_max is not None, "there must be a bound")
     return fs.clip(x, x_min, x_max)
 
 

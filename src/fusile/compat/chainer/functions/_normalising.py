@@ -5,6 +5,7 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.formulas import widened
 from fusile.compat.chainer import _arrays, _leftovers
 from fusile.compat.chainer._builtin import builtin, expect
 from fusile.compat.chainer.variable import Variable
@@ -25,9 +26,12 @@ def _batch_norm(x: Tensor, axis: Any, per_channel: list[Any], *options: Any) -> 
     last = list(range(-len(kept), 0))
     moved = fs.moveaxis(x, kept, last)
     rows = moved.reshape(-1, math.prod(shape))
-    flat: Any = [None if values is None else values.ravel() for values in per_channel]
+    flat: Any = [None if values is None else values.reshape(-1) for values in per_channel]
     twice = fs.concat([rows, rows]) if len(rows) == 1 else rows  # whose variance is 0
     y = nn.batch_norm(twice, *flat, *options)[: len(rows)]
+    for running, moved_on in zip(per_channel[:2], flat) if options[0] else ():
+        if running is not None:  # whose layout may have allowed no flat view
+            running.copy_(moved_on.reshape(shape))
     return fs.moveaxis(y.reshape(moved.shape), last, kept).copy()
 
 
@@ -65,6 +69,59 @@ def fixed_batch_normalization(
     axis: Any = None,
 ) -> Tensor:
     return _batch_norm(x, axis, [mean, var, gamma, beta], False, 0.0, eps)
+
+
+def _grouped(x: Tensor, groups: int) -> Tensor:
+    expect(x.ndim > 1 and x.shape[1] % groups == 0, f"expected {groups} groups of channels", x)
+    return fs.moveaxis(x, 1, 0).reshape(groups, x.shape[1] // groups, -1)
+
+
+def _ungrouped(y: Tensor, x: Tensor) -> Tensor:
+    return fs.moveaxis(y.reshape(x.shape[1], len(x), *x.shape[2:]), 0, 1).copy()
+
+
+def _inverse_root(matrices: Tensor) -> tuple[Tensor, Any]:
+    values, vectors = fs.linalg.eigh(matrices)
+    return (vectors * fs.rsqrt(values)[:, None]) @ vectors.mT, (fs.sqrt(values), vectors)
+
+
+def _inverse_root_backward(saved: Any, g: Tensor) -> tuple[Tensor]:
+    """Unlike the gradient of `eigh`, it is finite where eigenvalues repeat."""
+    roots, vectors = saved
+    a, b = roots[:, None], roots[..., None]
+    return (vectors @ (vectors.mT @ g @ vectors / (-a * b * (a + b))) @ vectors.mT,)
+
+
+_whitening = fs.custom_vjp(lambda matrices: _inverse_root(matrices)[0])
+_whitening.defvjp(_inverse_root, _inverse_root_backward)
+
+
+@builtin()
+def decorrelated_batch_normalization(
+    x: Tensor,
+    *,
+    groups: int = 16,
+    eps: float = 2e-5,
+    running_mean: Any = None,
+    running_projection: Any = None,
+    decay: float = 0.9,
+) -> Tensor:
+    rows = widened(_grouped(x, groups))
+    (_, size, count), mean = rows.shape, rows.mean(2)
+    rows = rows - mean[..., None]
+    projection = _whitening(rows @ rows.mT / count + eps * fs.eye(size, dtype=rows.dtype))
+    unbiased = projection * (count / max(count - 1, 1))
+    for average, value in (running_mean, mean), (running_projection, unbiased):
+        if (kept := _writable(average)) is not None:
+            kept.copy_(decay * kept + (1 - decay) * fs.stop_gradient(value))
+    return _ungrouped(projection @ rows, x).astype(x.dtype)
+
+
+@builtin(3, promotes=True)
+def fixed_decorrelated_batch_normalization(
+    x: Tensor, mean: Tensor, projection: Tensor, groups: int = 16
+) -> Tensor:
+    return _ungrouped(projection @ (_grouped(x, groups) - mean[..., None]), x).astype(x.dtype)
 
 
 @builtin(3)

@@ -66,7 +66,14 @@ def _average_pooling(rank: int | None) -> Any:
 def _unpooled_size(x: Tensor, geometry: Any, outsize: Any, cover_all: bool) -> list[int]:
     axes = zip(x.shape[2:], *geometry)
     usual = [conv.get_deconv_outsize(n, k, s, p, cover_all) for n, k, s, p in axes]
-    return [n if m is None else m for n, m in zip(usual, per_axis(outsize, x.ndim - 2))]
+    lengths = [n if m is None else m for n, m in zip(usual, per_axis(outsize, x.ndim - 2))]
+    found = [conv.get_conv_outsize(n, k, s, p, cover_all) for n, k, s, p in zip(lengths, *geometry)]
+    expect(
+        outsize is None or tuple(found) == x.shape[2:],
+        f"pooling {lengths} would not give the input",
+        x,
+    )
+    return lengths
 
 
 def _unpooling(rank: int | None) -> Any:
@@ -162,8 +169,29 @@ def roi_max_pooling_2d(
     return _region_maxima(x, boxes, tensor_of(roi_indices).tolist(), per_axis(outsize, 2), 0)
 
 
+def _shares(low: Any, high: Any, length: int, bins: int) -> Any:
+    """Along one axis, the weight of each pixel in each bin of each region."""
+    edges = np.maximum(high - low, 1)[:, None, None] / bins * np.arange(bins + 1)[:, None]
+    pixels = np.arange(length) - low[:, None, None]
+    is_inside = (np.floor(edges[:, :-1]) <= pixels) & (pixels < np.ceil(edges[:, 1:]))
+    return is_inside / np.maximum(is_inside.sum(2, keepdims=True), 1)
+
+
+@builtin()
+def roi_average_pooling_2d(
+    x: Tensor, rois: Any, roi_indices: Any, outsize: Any, spatial_scale: float
+) -> Tensor:
+    edges = np.rint(np.asarray(tensor_of(rois), float).T * spatial_scale)
+    axes = edges[:2], edges[2:], x.shape[2:], per_axis(outsize, 2)
+    down, across = (fs.asarray(w[:, None], dtype=x.dtype) for w in map(_shares, *axes))
+    return down @ x[tensor_of(roi_indices)] @ across.mT
+
+
 def _taps(low: Any, high: Any, length: int, bins: int, ratio: int | None) -> tuple[Any, Any]:
-    """Along one axis, the pixels that each bin of each region samples, and their weights."""
+    """Along one axis, the pixels that each bin of each region samples, and their weights.
+
+    The last axis has the pixel before each sample, and then the pixel after each.
+    """
     step = (np.maximum(high - low, 1) / bins)[:, None, None]
     counts = np.ceil(step) if ratio is None else np.full_like(step, ratio)
     k = np.arange(counts.max(initial=1))
@@ -174,22 +202,43 @@ def _taps(low: Any, high: Any, length: int, bins: int, ratio: int | None) -> tup
     return pixels, np.concatenate([weights * (1 - share), weights * share], 2)
 
 
-@builtin()
-def roi_average_align_2d(
-    x: Tensor,
-    rois: Any,
-    roi_indices: Any,
-    outsize: Any,
-    spatial_scale: float,
-    sampling_ratio: Any = None,
-) -> Tensor:
-    edges = np.asarray(tensor_of(rois), float).T * spatial_scale
-    axes = edges[:2], edges[2:], x.shape[2:], per_axis(outsize, 2), per_axis(sampling_ratio, 2)
-    (rows, down), (columns, across) = map(_taps, *axes)
-    images = tensor_of(roi_indices).reshape(-1, 1, 1, 1, 1)
-    samples = x[images, :, rows[..., None, None], columns[:, None, None]]
-    weights = down[..., None, None] * across[:, None, None]
-    return fs.moveaxis(fs.sum(samples * weights[..., None].astype(x.dtype), (2, 4)), 3, 1).copy()
+def _mean_sample(pixels: Tensor, weights: Any) -> Tensor:
+    return fs.sum(pixels * weights.astype(pixels.dtype), (2, 4))
+
+
+def _largest_sample(pixels: Tensor, weights: Any) -> Tensor:
+    """A bin that has no sample inside the image is -inf."""
+    regions, height, rows, width, columns, _ = weights.shape
+    pairs = regions, height, 2, rows // 2, width, 2, columns // 2, -1
+    totals = weights.reshape(pairs).sum((2, 5), keepdims=True)
+    shares = (weights.reshape(pairs) / np.where(totals, totals, 1)).astype(pixels.dtype)
+    samples = fs.sum(pixels.reshape(*pairs[:-1], pixels.shape[-1]) * shares, (2, 5))
+    return fs.max(fs.where(totals[:, :, 0, :, :, 0] > 0, samples, -math.inf), (2, 4))
+
+
+def _roi_align(pool: Any) -> Any:
+    def formula(
+        x: Tensor,
+        rois: Any,
+        roi_indices: Any,
+        outsize: Any,
+        spatial_scale: float,
+        sampling_ratio: Any = None,
+    ) -> Tensor:
+        edges = np.asarray(tensor_of(rois), float).T * spatial_scale
+        axes = edges[:2], edges[2:], x.shape[2:], per_axis(outsize, 2), per_axis(sampling_ratio, 2)
+        (rows, down), (columns, across) = map(_taps, *axes)
+        images = tensor_of(roi_indices).reshape(-1, 1, 1, 1, 1)
+        pixels = x[images, :, rows[..., None, None], columns[:, None, None]]
+        weights = down[..., None, None] * across[:, None, None]
+        return fs.moveaxis(pool(pixels, weights[..., None]), 3, 1).copy()
+
+    return formula
+
+
+TABLE |= formulas(
+    1, roi_average_align_2d=_roi_align(_mean_sample), roi_max_align_2d=_roi_align(_largest_sample)
+)
 
 
 @builtin()

@@ -6,10 +6,12 @@ import numpy as np
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common import missing
 from fusile.compat._common.formulas import depth_to_space, space_to_depth
 from fusile.compat._common.numpy_like import picking, shapes
 from fusile.compat.chainer import backend
 from fusile.compat.chainer._builtin import ALL, builtin, expect, formulas, tensor_of
+from fusile.compat.chainer.configuration import config
 from fusile.compat.chainer.variable import Variable, as_variable
 
 
@@ -20,6 +22,16 @@ def _plain(index: Any) -> tuple[Any, ...]:
     return tuple(tensor_of(x) if isinstance(x, Variable | Tensor) else x for x in parts)
 
 
+def _apart(x: Tensor) -> Tensor:
+    """The same values, with a gradient of their own. A copy would share that of `x`."""
+    return x * 1 if x.requires_grad else x
+
+
+def _of_one_rank(xs: list[Tensor]) -> list[Tensor]:
+    expect(len({x.ndim for x in xs}) == 1, "the inputs must have one number of axes", *xs)
+    return xs
+
+
 def _split_axis(x: Tensor, indices_or_sections: Any, axis: int, force_tuple: bool = True) -> Any:
     parts = fs.split(x, np.asarray(indices_or_sections).tolist(), axis)
     return tuple(parts) if force_tuple or len(parts) > 1 else parts[0]
@@ -28,6 +40,8 @@ def _split_axis(x: Tensor, indices_or_sections: Any, axis: int, force_tuple: boo
 def _permutate(x: Tensor, indices: Any, axis: int = 0, inv: bool = False) -> Tensor:
     order = tensor_of(indices)
     expect(order.ndim == 1, "the indices must be a vector", order)
+    if config.debug:
+        expect(sorted(order.tolist()) == list(range(len(order))), "expected a permutation")
     return fs.take(x, fs.argsort(order) if inv else order, axis=axis)
 
 
@@ -81,11 +95,11 @@ TABLE = {
         concat=lambda xs, axis=1: fs.concat(list(xs), axis=axis),
         stack=lambda xs, axis=0: fs.stack(list(xs), axis=axis),
         hstack=lambda xs: fs.hstack(list(xs)),
-        vstack=lambda xs: fs.vstack(list(xs)),
-        dstack=lambda xs: shapes.dstack(xs),
+        vstack=lambda xs: fs.vstack(_of_one_rank(xs)),
+        dstack=lambda xs: shapes.dstack(_of_one_rank(xs)),
         tile=lambda x, reps: fs.tile(x, reps),
         repeat=lambda x, repeats, axis=None: fs.repeat(x, repeats, axis),
-        cast=lambda x, typ: x.astype(np.dtype(typ)),
+        cast=lambda x, typ: _apart(x) if x.dtype == typ else x.astype(np.dtype(typ)),
         pad=lambda x, pad_width, mode, **keywords: shapes.pad(x, pad_width, mode, **keywords),
         permutate=_permutate,
         depth2space=depth_to_space,
@@ -100,7 +114,7 @@ TABLE = {
 
 @builtin(ALL, promotes=True)
 def identity(*inputs: Tensor) -> Any:
-    return inputs[0] if len(inputs) == 1 else inputs
+    return _apart(inputs[0]) if len(inputs) == 1 else tuple(map(_apart, inputs))
 
 
 @builtin(ALL, promotes=True)
@@ -115,6 +129,24 @@ def _scattered(a: Tensor, b: Tensor, slices: Any) -> Tensor:
 
 def scatter_add(a: Any, slices: Any, b: Any) -> Any:
     return _scattered(a, b, slices)
+
+
+@builtin(label="AsStrided")
+def _picked(x: Tensor, places: Any) -> Tensor:
+    return x.ravel()[places]
+
+
+def as_strided(x: Any, shape: Any, strides: Any, storage_offset: int | None = None) -> Any:
+    """The result is a copy, so `x` must be contiguous and hold all that the strides reach."""
+    array = (x := as_variable(x)).array
+    is_part = array.base is not None and array.base.size != array.size
+    steps = (axis * step for axis, step in zip(np.indices(shape), strides, strict=True))
+    places = np.asarray(sum(steps, storage_offset or 0))
+    if not array.flags.c_contiguous or (is_part and storage_offset is not None):
+        missing.feature("chainer.functions.as_strided of a view")
+    if ((places < 0) | (places >= x.size)).any():
+        raise ValueError(f"the strides reach outside the {x.size} elements of the input")
+    return _picked(x, places)
 
 
 def copy(x: Any, dst: Any) -> Any:
