@@ -322,3 +322,57 @@ def test_a_norm_over_several_gpus_is_refused(mx):
 def test_a_fresh_parameter_cannot_be_moved(mx):
     with pytest.raises(ValueError, match="not been initialized"):
         mx.gluon.Parameter("fresh", shape=2).reset_ctx(mx.cpu())
+
+
+def test_the_checks_tell_a_wrong_gradient(mx):
+    checks, x, values = mx.test_utils, mx.sym.var("x"), np.array([[0.5, -1], [2, 0.25]])
+    np.random.seed(0)
+    checks.check_symbolic_forward(x * x, [values], [values**2])
+    checks.check_symbolic_backward(x * x, [values], [values], [2 * values**2], grad_req="add")
+    checks.check_numeric_gradient(x * x, {"x": values}, rtol=1e-2)
+    wrong = x * mx.sym.BlockGrad(x)
+    for check in [
+        lambda: checks.check_symbolic_forward(wrong, [values], [values]),
+        lambda: checks.check_symbolic_backward(wrong, [values], [values], [2 * values**2]),
+        lambda: checks.check_numeric_gradient(wrong, [values], rtol=1e-2),
+    ]:
+        checks.assert_exception(check, AssertionError)
+
+
+def test_numpy_arrays_never_lose_a_gradient_on_the_host(mx):
+    x = mx.np.array([1, 3, 2])
+    x.attach_grad()
+    assert np.median(x) == mx.np.median(x) == 2
+    with mx.autograd.record(), pytest.raises(NotImplementedError, match="median"):
+        np.median(x)
+    with pytest.raises(AttributeError, match="slice_axis"):
+        x.slice_axis(0, 0, 1)
+
+
+def test_a_block_follows_the_kind_of_its_input(mx):
+    layer = mx.gluon.nn.HybridLambda(lambda F, x: F.np.sum(x[x > 0]))
+    layer.hybridize()
+    assert repr(layer(mx.np.array([1, -2, 3]))) == "array(4.)" and not mx.util.is_np_array()
+    assert type(mx.gluon.nn.Flatten()(mx.nd.ones((2, 2)))) is mx.nd.NDArray
+
+
+def test_numpy_samplers_have_their_moments(mx):
+    draw, np_ = mx.np.random, mx.np
+    draw.seed(0)
+    for x, mean, variance in [
+        (draw.normal(2, 3, 4000), 2, 9),
+        (draw.uniform(np_.zeros(4000), 6), 3, 3),
+        (draw.randint(4, size=4000), 1.5, 1.25),
+        (draw.gamma(2, 2, 4000), 4, 8),
+    ]:
+        assert x.dtype in (np.float32, np.int64)
+        np.testing.assert_allclose([x.mean().item(), x.var().item()], [mean, variance], 0.1)
+    draw.shuffle(order := np_.arange(20))
+    assert order.tolist() != sorted(order.tolist()) == list(range(20))
+
+
+def test_a_gradient_has_the_noise_of_its_forward_pass(mx):
+    executor = mx.sym.Dropout(mx.sym.var("x"), mode="always").simple_bind(mx.cpu(), x=(40,))
+    (y,) = executor.forward(x=mx.nd.ones(40))
+    executor.backward()
+    assert executor.grad_dict["x"].asnumpy().tolist() == y.asnumpy().tolist()

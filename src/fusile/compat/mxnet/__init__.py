@@ -1,9 +1,10 @@
-"""MXNet 1.9.1's classic API. The public modules have the original's names. Besides those:
+"""MXNet 1.9.1. The public modules have the original's names. Besides those:
 
 _operators   is the one table behind `nd`, `sym` and `F`
 _namespaces  turns it into their functions
 _fluent      and into the operators and methods of NDArray and Symbol
 _tape        says what is being recorded
+_interfaces  converts between classic arrays and those of `mx.np`
 _scopes      keeps the current context, names and attributes
 _registry    finds initializers, optimizers and metrics by name
 _recurrence  is what the cells of `rnn` and `gluon.rnn` share
@@ -29,6 +30,7 @@ from fusile.compat.mxnet import (
     operator,
     random,
     recordio,
+    runtime,
     symbol,
 )
 from fusile.compat.mxnet.attribute import AttrScope
@@ -49,10 +51,16 @@ from fusile.compat.mxnet import (  # noqa: E402 (these are built on those above)
     metric,
     model,
     module,
+    numpy,
+    numpy_extension,
     optimizer,
     rnn,
     test_utils,
+    util,
     visualization,
 )
 
 img, init, kv, mod, viz = image, initializer, kvstore, module, visualization
+np = ndarray.np = numpy
+npx = ndarray.npx = numpy_extension
+is_np_array, is_np_shape = util.is_np_array, util.is_np_shape

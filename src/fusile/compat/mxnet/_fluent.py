@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-_METHODS = """abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort
+METHODS = """abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort
 broadcast_axes broadcast_like broadcast_to cbrt ceil clip cos cosh degrees depth_to_space diag exp
 expand_dims expm1 fix flatten flip floor log log10 log1p log2 log_softmax max mean min nanprod
 nansum norm one_hot ones_like pad pick prod radians rcbrt reciprocal relu repeat reshape
@@ -52,6 +52,6 @@ class Fluent:
 
 
 def add_methods(kind: type, functions: dict[str, Callable[..., Any]]) -> None:
-    for name in _METHODS.split():
+    for name in METHODS.split():
         if name not in vars(kind):
             setattr(kind, name, functions[name])

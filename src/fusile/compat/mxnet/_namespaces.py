@@ -91,8 +91,15 @@ def _makers(internal: Any) -> dict[str, Any]:
             return internal._split_v2(ary, (), axis, squeeze_axis, indices_or_sections)
         return internal._split_v2(ary, (0, *indices_or_sections), axis, squeeze_axis)
 
+    def histogram(a: Any, bins: Any = 10, range: Any = None, **kwargs: Any) -> Any:
+        if isinstance(bins, int):
+            return internal._histogram(a, bin_cnt=bins, range=range, **kwargs)
+        return internal._histogram(a, bins, **kwargs)
+
     same = ["zeros", "ones", "eye", "arange", "linspace"]
-    return {x: getattr(internal, f"_{x}") for x in same} | {"full": full, "split_v2": split_v2}
+    return {x: getattr(internal, f"_{x}") for x in same} | {
+        x.__name__: x for x in (full, split_v2, histogram)
+    }
 
 
 def _samplers(internal: Any, kind: Any) -> dict[str, Any]:

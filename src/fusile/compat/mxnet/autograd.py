@@ -144,7 +144,7 @@ def grad(
     entries += [x._entry for x in listed(head_grads) if x is not None and x._entry]
     entry = entries if create_graph else None
     return [
-        NDArray(fs.zeros_like(x._tensor) if g is None else g, x.ctx, entry)
+        type(x)(fs.zeros_like(x._tensor) if g is None else g, x.ctx, entry)
         for x, g in zip(wanted, found)
     ]
 
@@ -170,8 +170,13 @@ class Function:
         if not state.is_recording or not arrays:
             return result
         values, tensors = [y._tensor for y in listed(result)], [x._tensor for x in arrays]
-        found, entry = recorded(arrays, with_rule, values, tensors, self.backward)
-        outputs = [NDArray(y, arrays[0].ctx, entry) for y in found]
+        kind = type(arrays[0])
+
+        def rule(*gradients: NDArray) -> Any:
+            return self.backward(*[kind(g._tensor, arrays[0].ctx) for g in gradients])
+
+        found, entry = recorded(arrays, with_rule, values, tensors, rule)
+        outputs = [kind(y, arrays[0].ctx, entry) for y in found]
         return outputs[0] if isinstance(result, NDArray) else type(result)(outputs)
 
 

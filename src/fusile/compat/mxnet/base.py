@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fusile.compat._common.arguments import listed as _as_list  # noqa: F401
+
 __all__ = ["MXNetError", "integer_types", "mx_real_t", "numeric_types", "string_types"]
 
 __version__ = "1.9.1"
@@ -10,6 +12,7 @@ numeric_types = (float, int, np.generic)
 integer_types = (int, np.int32, np.int64)
 string_types = (str,)
 mx_real_t = np.float32
+py_str = bytes.decode
 
 
 class MXNetError(RuntimeError):

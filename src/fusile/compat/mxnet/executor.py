@@ -1,6 +1,7 @@
 """A symbol that is bound to arrays. Each run overwrites its outputs and its gradients."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,11 @@ def _requests(grad_req: Any, names: Sequence[str]) -> list[str]:
     return found
 
 
+def _always_draws(node: Any) -> bool:
+    is_sampler = node.operator and re.search("random_|_sample_|shuffle", node.operator.name)
+    return bool(is_sampler) or node.options.get("mode") == "always"
+
+
 class Executor:
     def __init__(
         self,
@@ -60,6 +66,7 @@ class Executor:
         self._is_state = [x.name in self.aux_dict for x in self._program.variables]
         gammas = {x.inputs[1][0].name for x in symbol._nodes() if x.options.get("fix_gamma")}
         self._fixed_gammas = [x for name, x in self.arg_dict.items() if name in gammas]
+        self._is_random = any(map(_always_draws, symbol._nodes()))
         self._outputs: list[NDArray] = []
         self._leaves: dict[int, Tensor] = {}  # the last run's, by the arguments' positions
         self._heads: list[Tensor] | None = None  # with their history, after a run in training
@@ -100,8 +107,9 @@ class Executor:
         for gamma in self._fixed_gammas if is_train else ():  # the operator sees only a copy
             gamma._tensor.detach()[...] = 1
         self._heads = None
-        heads = self._run(bool(is_train), bool(is_train))
-        self._heads = heads if is_train else None
+        is_kept = bool(is_train) or self._is_random  # which `backward` could not run again
+        heads = self._run(bool(is_train), is_kept)
+        self._heads = heads if is_kept else None
         if [y.shape for y in heads] != [y.shape for y in self._outputs]:
             self._outputs = [NDArray(fs.stop_gradient(y), self._ctx) for y in heads]
         else:

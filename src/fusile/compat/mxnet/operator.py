@@ -1,18 +1,26 @@
 """Operators of the user's own, which `nd.Custom` and `sym.Custom` run."""
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat.mxnet import autograd
+from fusile.compat.mxnet import autograd, symbol
 from fusile.compat.mxnet._operators import OPERATORS
 from fusile.compat.mxnet._operators.custom import REGISTERED
 from fusile.compat.mxnet._operators.options import Shape
 from fusile.compat.mxnet.context import current_context
 from fusile.compat.mxnet.ndarray import NDArray
 
-__all__ = ["CustomOp", "CustomOpProp", "get_all_registered_operators", "register"]
+__all__ = [
+    "CustomOp",
+    "CustomOpProp",
+    "NDArrayOp",
+    "NumpyOp",
+    "get_all_registered_operators",
+    "register",
+]
 
 
 class CustomOp:
@@ -66,6 +74,36 @@ def register(reg_name: str) -> Callable[[Any], Any]:
         return prop_cls
 
     return add
+
+
+class NDArrayOp(CustomOpProp):
+    """The oldest kind, which both describes an operator and computes it."""
+
+    _shown = staticmethod(lambda x: x)
+
+    def forward(self, in_data: Any, out_data: Any) -> None:
+        out_data[0][:] = in_data[0]
+
+    def backward(self, out_grad: Any, in_data: Any, out_data: Any, in_grad: Any) -> None:
+        in_grad[0][:] = 1
+
+    def create_operator(self, ctx: Any, in_shapes: Any, in_dtypes: Any) -> Any:
+        def adapted(method: Callable[..., None]) -> Callable[..., None]:
+            return lambda req, aux, is_train=None, **arrays: method(
+                **{name: list(map(self._shown, group)) for name, group in arrays.items()}
+            )
+
+        return SimpleNamespace(forward=adapted(self.forward), backward=adapted(self.backward))
+
+    def get_symbol(self, *args: Any, **kwargs: Any) -> Any:
+        register(name := f"{type(self).__name__}_{id(self)}")(lambda: self)
+        return symbol.Custom(*args, op_type=name, **kwargs)
+
+    __call__ = get_symbol
+
+
+class NumpyOp(NDArrayOp):
+    _shown = staticmethod(lambda x: x._tensor.numpy(copy=False))
 
 
 def get_all_registered_operators() -> list[str]:

@@ -11,7 +11,7 @@ from fusile.compat._common import devices
 from fusile.compat._common.numpy_like import creation, picking, products, reductions, shapes, ufuncs
 from fusile.compat._common.numpy_like.operands import Function
 
-_FUNCTIONS = {
+FUNCTIONS = {
     name: function
     for module in (ufuncs, reductions, creation, shapes, picking, products)
     for name, function in module.FUNCTIONS.items()
@@ -20,7 +20,7 @@ _METHODS = """
     all any argmax argmin argpartition argsort conj copy cumprod cumsum diagonal dot max mean min
     nonzero prod ptp put ravel repeat round squeeze std sum swapaxes take trace var
 """
-_ARITHMETIC = {
+ARITHMETIC = {
     "add": "add",
     "sub": "subtract",
     "mul": "multiply",
@@ -36,7 +36,7 @@ _ARITHMETIC = {
     "lshift": "left_shift",
     "rshift": "right_shift",
 }
-_COMPARISONS = {
+COMPARISONS = {
     "eq": "equal",
     "ne": "not_equal",
     "lt": "less",
@@ -44,7 +44,7 @@ _COMPARISONS = {
     "gt": "greater",
     "ge": "greater_equal",
 }
-_UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
+UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
 _OF_SHAPES = np.shape, np.ndim, np.size
 _OPERANDS = (Tensor, float, int, complex, np.ndarray, np.generic, list, tuple)
 
@@ -173,15 +173,15 @@ def _method(function: Function) -> Function:
 
 
 def _complete_class() -> None:
-    for short, name in _ARITHMETIC.items():
-        for prefix, form in zip(("", "r", "i"), _operators(_FUNCTIONS[name])):
+    for short, name in ARITHMETIC.items():
+        for prefix, form in zip(("", "r", "i"), _operators(FUNCTIONS[name])):
             setattr(Array, f"__{prefix}{short}__", form)
-    for short, name in _COMPARISONS.items():
-        setattr(Array, f"__{short}__", _operators(_FUNCTIONS[name])[0])
-    for short, name in _UNARY.items():
-        setattr(Array, f"__{short}__", _method(_FUNCTIONS[name]))
+    for short, name in COMPARISONS.items():
+        setattr(Array, f"__{short}__", _operators(FUNCTIONS[name])[0])
+    for short, name in UNARY.items():
+        setattr(Array, f"__{short}__", _method(FUNCTIONS[name]))
     for name in _METHODS.split():
-        setattr(Array, name, _method(_FUNCTIONS[name]))
+        setattr(Array, name, _method(FUNCTIONS[name]))
 
 
 _complete_class()
@@ -189,7 +189,7 @@ _complete_class()
 
 def namespace(kind: type[Array]) -> dict[str, Function]:
     """All the functions by name, giving arrays of this class."""
-    return {k: kind.offering(f, k, k in creation.FUNCTIONS) for k, f in _FUNCTIONS.items()}
+    return {k: kind.offering(f, k, k in creation.FUNCTIONS) for k, f in FUNCTIONS.items()}
 
 
 def on_host(function: Function, *args: Any, **options: Any) -> Any:

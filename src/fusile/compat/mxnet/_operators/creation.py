@@ -54,7 +54,9 @@ def arange(
     if infer_range and stop is None:
         raise ValueError("infer_range is not provided; give stop, or use contrib.arange_like")
     start, stop = (0, start) if stop is None else (start, stop)
-    return _steps(max(math.ceil((stop - start) / step), 0) * repeat, start, step, repeat, dtype)
+    count = max(math.ceil((stop - start) / step), 0) * repeat
+    start, step = (start, step) if dtype.kind == "f" else (int(start), int(step))
+    return _steps(count, start, step, repeat, dtype)
 
 
 @operator("_contrib_arange_like")

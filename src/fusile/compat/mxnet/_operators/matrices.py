@@ -2,6 +2,9 @@
 
 import functools
 import math
+from typing import Any
+
+import numpy as np
 
 import fusile as fs
 from fusile import Tensor
@@ -106,9 +109,14 @@ def trsm(
 
 
 @operator(_linalg("potri"))
-def potri(A: Tensor) -> Tensor:
+def potri(A: Tensor, *, lower: bool = True) -> Tensor:
     identity = fs.broadcast_to(fs.eye(A.shape[-1], dtype=A.dtype), A.shape)
-    return fs.linalg.cholesky_solve(identity, A)
+    return fs.linalg.cholesky_solve(identity, _turned(A, not lower))
+
+
+@operator(_linalg("potrf"))
+def potrf(A: Tensor, *, lower: bool = True) -> Tensor:
+    return _turned(fs.linalg.cholesky(_turned(A, not lower)), not lower)
 
 
 @operator(_linalg("syevd"), outputs=2)
@@ -132,12 +140,30 @@ def makediag(A: Tensor, *, offset: int = 0) -> Tensor:
     return y
 
 
+def _triangle(size: int, offset: int, lower: bool) -> Any:
+    """The sign of an offset chooses the side, whatever `lower` is."""
+    rows, columns = np.tril_indices(size, -abs(offset))
+    return (rows, columns) if offset < 0 or (lower and not offset) else (columns, rows)
+
+
+@operator(_linalg("extracttrian"))
+def extracttrian(A: Tensor, *, offset: int = 0, lower: bool = True) -> Tensor:
+    return A[..., *_triangle(A.shape[-1], offset, lower)]
+
+
+@operator(_linalg("maketrian"))
+def maketrian(A: Tensor, *, offset: int = 0, lower: bool = True) -> Tensor:
+    size = math.isqrt(2 * A.shape[-1]) + abs(offset)
+    y = fs.zeros((*A.shape[:-1], size, size), dtype=A.dtype)
+    y[..., *_triangle(size, offset, lower)] = A
+    return y
+
+
 @operator("diag")
 def diag(data: Tensor, *, k: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return fs.diag(data, k) if data.ndim == 1 else fs.diagonal(data, k, axis1, axis2)
 
 
-operator(_linalg("potrf"))(lambda A: fs.linalg.cholesky(A))
 operator(_linalg("inverse"))(lambda A: fs.linalg.inv(A))
 operator(_linalg("det"))(lambda A: fs.linalg.det(A))
 operator(_linalg("slogdet"), outputs=2)(lambda A: fs.linalg.slogdet(A))
@@ -160,3 +186,15 @@ def attention_scores(queries_keys_values: Tensor, *, heads: int) -> Tensor:
 def attended_values(queries_keys_values: Tensor, attention: Tensor, *, heads: int) -> Tensor:
     y = attention @ _heads(queries_keys_values, heads, 3)[2]
     return y.permute(1, 0, 2).reshape(*queries_keys_values.shape[:2], -1)
+
+
+@operator("_contrib_interleaved_matmul_encdec_qk")
+def cross_scores(queries: Tensor, keys_values: Tensor, *, heads: int) -> Tensor:
+    keys = _heads(keys_values, heads, 2)[0]
+    return _heads(queries, heads, 1)[0] @ keys.mT / math.sqrt(keys.shape[-1])
+
+
+@operator("_contrib_interleaved_matmul_encdec_valatt")
+def cross_values(keys_values: Tensor, attention: Tensor, *, heads: int) -> Tensor:
+    y = attention @ _heads(keys_values, heads, 2)[1]
+    return y.permute(1, 0, 2).reshape(attention.shape[1], keys_values.shape[1], -1)

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import fusile as fs
 from fusile import Tensor
-from fusile.compat.mxnet._operators.options import FLOAT32, DType, Ints
+from fusile.compat.mxnet._operators.options import FLOAT32, DType, Floats, Ints
 from fusile.compat.mxnet._operators.table import axis_of, cast, check_shapes, operator
 from fusile.nn import functional as F
 
@@ -112,3 +112,25 @@ def unravel_index(data: Tensor, *, shape: Ints) -> Tensor:
         rows.append(rest % length)
         rest = rest // length
     return fs.stack([rest, *rows[::-1]]).astype(data.dtype)
+
+
+@operator("_contrib_index_array")
+def index_array(data: Tensor, *, axes: Ints | None = None) -> Tensor:
+    grids = fs.meshgrid(*map(fs.arange, data.shape), indexing="ij")
+    return fs.stack(grids if axes is None else [grids[k] for k in axes], -1)
+
+
+@operator("_histogram", outputs=2, names=lambda o: ["data", "bins"][: 1 + (o["bin_cnt"] is None)])
+def histogram(
+    *inputs: Tensor, bin_cnt: int | None = None, range: Floats | None = None
+) -> list[Tensor]:
+    """The counts, and the edges of the bins. The last bin includes its right edge."""
+    x, edges = inputs[0].ravel(), inputs[-1]
+    if bin_cnt is not None:
+        if range is None:
+            raise ValueError("a number of bins needs a range")
+        edges = fs.linspace(range[0], range[1], bin_cnt + 1, dtype=fs.float64)
+    places = fs.minimum(fs.searchsorted(edges, x, side="right"), len(edges) - 1)
+    is_inside = cast((x >= edges[0]) & (x <= edges[-1]), fs.int64)
+    counts = fs.index_add(fs.zeros(len(edges), dtype=fs.int64), 0, places, is_inside)
+    return [counts[1:], cast(edges, x.dtype)]

@@ -80,3 +80,16 @@ def rmsprop_update(
     slope = _clipped(grad * rescale_grad + wd * weight, clip_gradient)
     step, n[...] = updates.padded_rmsprop(slope, n, lr, gamma1, epsilon)
     return _clipped(weight - step, clip_weights)
+
+
+@operator("signsgd_update", uniform=True)
+def signsgd_update(
+    weight: Tensor,
+    grad: Tensor,
+    *,
+    lr: float,
+    wd: float = 0.0,
+    rescale_grad: float = 1.0,
+    clip_gradient: float = -1.0,
+) -> Tensor:
+    return weight - lr * (fs.sign(grad) + wd * weight)

@@ -123,6 +123,33 @@ def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Ints, spatial_scale:
     return fs.where(x == -fs.inf, 0, x)
 
 
+@operator("_contrib_PSROIPooling")
+def position_sensitive_pooling(
+    data: Tensor,
+    rois: Tensor,
+    *,
+    spatial_scale: float,
+    output_dim: int,
+    pooled_size: int,
+    group_size: int = 0,
+) -> Tensor:
+    """Each cell of a region is a mean over channels of its own."""
+    corners, groups = round_away(fs.stop_gradient(rois[:, 1:])), group_size or pooled_size
+
+    def shares(axis: int) -> Tensor:
+        first, last = (x[:, None, None] * spatial_scale for x in corners.T[axis::2])
+        size = fs.maximum(last + spatial_scale - first, 0.1) / pooled_size
+        edges = first + fs.arange(pooled_size + 1)[:, None] * size
+        at = fs.arange(data.shape[3 - axis])
+        covers = cast((fs.floor(edges[:, :-1]) <= at) & (at < fs.ceil(edges[:, 1:])), data.dtype)
+        return covers / fs.maximum(covers.sum(2, keepdims=True), 1)
+
+    x = fs.take(data, positions(rois[:, 0], len(data)), 0)
+    x = x.reshape(len(x), output_dim, groups, groups, *x.shape[2:])
+    group = fs.arange(pooled_size) * groups // pooled_size
+    return fs.einsum("rcijhw,rih,rjw->rcij", x[:, :, group[:, None], group], shares(1), shares(0))
+
+
 def _aligned_regions(shapes: list[Shape], options: Options) -> list[Shape]:
     cells = math.prod(options["pooled_size"]) if options["position_sensitive"] else 1
     return [(shapes[1][0], shapes[0][1] // cells, *options["pooled_size"])]

@@ -99,6 +99,8 @@ def pooling(
     else:
         rank = _rank(x, kernel)
         stride, pad = stride or (1,) * rank, pad or (0,) * rank
+        if pooling_convention == "same" and any(pad):
+            raise ValueError(f"the convention 'same' takes no pad, got {pad}")
         axes = zip(x.shape[2:], kernel, stride, pad, strict=True)
         overhangs = [_overhang(n + 2 * p, k, s, pooling_convention) for n, k, s, p in axes]
         kinds = {"avg": "mean" if count_include_pad else "inner mean", "lp": "sum"}

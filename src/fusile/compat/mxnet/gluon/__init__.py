@@ -13,6 +13,7 @@ from fusile.compat.mxnet.gluon.parameter import (
     DeferredInitializationError,
     Parameter,
     ParameterDict,
+    tensor_types,
 )
 from fusile.compat.mxnet.gluon.trainer import Trainer
 
@@ -31,5 +32,6 @@ __all__ = [
     "model_zoo",
     "nn",
     "rnn",
+    "tensor_types",
     "utils",
 ]

@@ -12,6 +12,7 @@ from typing import Any
 import fusile as fs
 from fusile.compat._common import downloads, files
 from fusile.compat.mxnet import ndarray as nd
+from fusile.compat.mxnet._interfaces import classic
 from fusile.compat.mxnet._operators.options import is_known as shape_is_known
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
 ]
 
 
+@classic
 def split_data(
     data: Any, num_slice: int, batch_axis: int = 0, even_split: bool = True
 ) -> list[Any]:
@@ -39,6 +41,7 @@ def split_data(
     return [nd.slice_axis(data, batch_axis, *pair) for pair in itertools.pairwise(edges)]
 
 
+@classic
 def split_and_load(
     data: Any, ctx_list: Sequence[Any], batch_axis: int = 0, even_split: bool = True
 ) -> list[Any]:
@@ -47,6 +50,7 @@ def split_and_load(
     return [part.as_in_context(ctx) for part, ctx in zip(parts, ctx_list)]
 
 
+@classic
 def clip_global_norm(arrays: Sequence[Any], max_norm: float, check_isfinite: bool = True) -> Any:
     """Scale in place to a joint norm of at most `max_norm`, and give the norm that they had."""
     tensors, home = [x._tensor for x in arrays], arrays[0]

@@ -5,6 +5,7 @@ _averages  the metrics that are a total over a count
 _tables    the metrics of a confusion table or of correlation
 """
 
+from fusile.compat.mxnet import ndarray as ndarray
 from fusile.compat.mxnet.metric._averages import (
     MAE,
     MSE,

@@ -14,6 +14,7 @@ from fusile.compat.mxnet.context import cpu
 from fusile.compat.mxnet.initializer import InitDesc
 from fusile.compat.mxnet.io import DataDesc
 from fusile.compat.mxnet.kvstore import check_local
+from fusile.compat.mxnet.model import load_checkpoint
 from fusile.compat.mxnet.module.base_module import DEFAULT_INITIALIZER, BaseModule
 from fusile.compat.mxnet.module.executor_group import DataParallelExecutorGroup
 from fusile.compat.mxnet.optimizer._updater import averaged
@@ -51,7 +52,7 @@ class Module(BaseModule):
 
     @staticmethod
     def load(prefix: str, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Any:
-        symbol, args, auxs = model.load_checkpoint(prefix, epoch)
+        symbol, args, auxs = load_checkpoint(prefix, epoch)
         module: Any = Module(symbol, **kwargs)
         module._preload(args, auxs)
         module._saved_states = f"{prefix}-{epoch:04d}.states" if load_optimizer_states else None

@@ -38,7 +38,7 @@ def apply(function: Callable[..., Tensor], arrays: Sequence["NDArray"], *more: A
         tensor, entry = recorded(arrays, function, *[x._tensor for x in arrays], *more)
     except (ValueError, ZeroDivisionError) as cause:
         raise MXNetError(str(cause)) from cause
-    return NDArray(tensor, arrays[0]._ctx, entry)
+    return type(arrays[0])(tensor, arrays[0]._ctx, entry)
 
 
 def _in_place(name: str) -> Any:
@@ -74,6 +74,7 @@ class NDArray(Fluent):
 
     stype = "default"
     writable = True
+    _is_numpy = False
 
     def __init__(self, tensor: Tensor, ctx: Context | None = None, entry: Any = None) -> None:
         self._tensor, self._ctx = tensor, ctx or Context.current
@@ -168,6 +169,14 @@ class NDArray(Fluent):
     def as_nd_ndarray(self) -> "NDArray":
         return self
 
+    def as_np_ndarray(self) -> "NDArray":
+        from fusile.compat.mxnet.numpy import ndarray  # which is built on this class
+
+        return ndarray(self._tensor, self._ctx, self._entry)
+
+    def to_dlpack_for_read(self) -> Any:
+        return self._tensor.detach().__dlpack__()
+
     def tostype(self, stype: str) -> "NDArray":
         missing.options("mxnet.nd.NDArray.tostype", stype=(stype, "default"))
         return self.copy()
@@ -184,7 +193,7 @@ class NDArray(Fluent):
     flatten, squeeze, expand_dims = map(_maybe_a_view, ["flatten", "squeeze", "expand_dims"])
 
     def detach(self) -> "NDArray":
-        return NDArray(self._tensor.detach(), self._ctx)
+        return type(self)(self._tensor.detach(), self._ctx)
 
     def __getitem__(self, key: Any) -> "NDArray":
         return apply(_indexed, [self], _key(key))
@@ -292,7 +301,7 @@ def _key(key: Any) -> Any:
     if isinstance(key, tuple):
         return tuple(map(_key, key))
     if isinstance(key, NDArray):
-        return key._tensor if key.dtype is np.bool_ else positions(key._tensor)
+        return key._tensor if key._tensor.dtype.kind == "b" else positions(key._tensor)
     if isinstance(key, list | range | np.ndarray):
         return np.asarray(key).astype(np.int64)
     return key

@@ -35,7 +35,8 @@ def _parts(names: list[str], arrays: list[NDArray]) -> Iterator[Any]:
     yield MAGIC + struct.pack("<Q", len(arrays))
     for x in arrays:
         values = np.ascontiguousarray(x._tensor)
-        fields = _CURRENT, 0, x.ndim, *x.shape, 1, 0, DTYPES.index(values.dtype)
+        layout = _NUMPY_SHAPES if x._is_numpy else _CURRENT
+        fields = layout, 0, x.ndim, *x.shape, 1, 0, DTYPES.index(values.dtype)
         yield struct.pack(f"<IiI{x.ndim}q3i", *fields)
         yield values.reshape(-1).view(np.uint8)
     yield struct.pack("<Q", len(names))

@@ -8,6 +8,7 @@ _summary  a table of a network's layers
 """
 
 from fusile.compat.mxnet.gluon.block._block import Block
+from fusile.compat.mxnet.gluon.block._graph import _flatten, _regroup  # noqa: F401
 from fusile.compat.mxnet.gluon.block._hybrid import HybridBlock, SymbolBlock
 
 __all__ = ["Block", "HybridBlock", "SymbolBlock"]

@@ -1,11 +1,13 @@
 """A tree of blocks with their parameters."""
 
 import collections
+import functools
 import re
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fusile.compat.mxnet import _interfaces
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet.gluon.block._names import Names
 from fusile.compat.mxnet.gluon.block._summary import summarise
@@ -13,6 +15,8 @@ from fusile.compat.mxnet.gluon.parameter import Parameter, ParameterDict
 from fusile.compat.mxnet.gluon.parameter._dictionary import fill, named_arrays
 from fusile.compat.mxnet.gluon.utils import HookHandle
 from fusile.compat.mxnet.ndarray._files import unmarked
+
+_PACKAGE = "fusile.compat.mxnet."
 
 
 class Block:
@@ -163,10 +167,21 @@ class Block:
     def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
         return HookHandle().attach(self._forward_hooks, hook)
 
+    def _is_classic(self) -> bool:
+        """Whether its code is the dialect's, and so is written for classic arrays."""
+        methods = self.forward, getattr(self, "hybrid_forward", self.forward)
+        return all(getattr(x, "__module__", "").startswith(_PACKAGE) for x in methods)
+
     def __call__(self, *args: Any) -> Any:
+        if not _interfaces.is_involved(args):
+            return self._hooked(self.forward, *args)
+        forward = functools.partial(_interfaces.crossing, self._is_classic(), self.forward)
+        return _interfaces.crossing(False, functools.partial(self._hooked, forward), *args)
+
+    def _hooked(self, forward: Callable[..., Any], *args: Any) -> Any:
         for hook in self._forward_pre_hooks.values():
             hook(self, args)
-        result = self.forward(*args)
+        result = forward(*args)
         for hook in self._forward_hooks.values():
             hook(self, args, result)
         return result

@@ -32,6 +32,28 @@ def rebuilt(outline: Any, leaves: Iterator[Any]) -> Any:
     return [rebuilt(part, leaves) for part in outline] if isinstance(outline, list) else outline
 
 
+def _flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:
+    """For libraries: the outline has 0 for an array, -1 for None, and the length of a group."""
+    if isinstance(args, list | tuple):
+        parts = [_flatten(x, inout_str) for x in args]
+        return [x for leaves, _ in parts for x in leaves], [outline for _, outline in parts]
+    if not isinstance(args, nd.NDArray | sym.Symbol | None):
+        raise ValueError(f"the {inout_str} must be nested lists of arrays or symbols, got {args!r}")
+    is_group = isinstance(args, sym.Symbol) and len(args) > 1
+    return [args], -1 if args is None else len(args) if is_group else 0
+
+
+def _regroup(args: Any, fmt: Any) -> Any:
+    leaves = iter(args)
+
+    def nest(outline: Any) -> Any:
+        if isinstance(outline, list):
+            return list(map(nest, outline))
+        return [next(leaves) for _ in range(outline)] if outline > 0 else next(leaves)
+
+    return nest(fmt)
+
+
 class Graph:
     """What `function` computes from arguments with this outline, and from these parameters."""
 

@@ -5,9 +5,11 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fusile.compat.mxnet import model
+from fusile.compat._common import missing
+from fusile.compat.mxnet import _interfaces, model
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet import symbol as sym
+from fusile.compat.mxnet._interfaces import converted
 from fusile.compat.mxnet.gluon.block._block import Block
 from fusile.compat.mxnet.gluon.block._graph import Graph, flattened, rebuilt
 from fusile.compat.mxnet.gluon.parameter import DeferredInitializationError, ParameterDict
@@ -69,7 +71,7 @@ class HybridBlock(Block):
         first = args[0] if args and isinstance(args[0], nd.NDArray) else self._first_input(args)
         if isinstance(first, sym.Symbol):
             return self._on_symbols(*args)
-        if self._active:
+        if self._active and self._is_traceable(args):
             graph, arrays = self._traced(args)
             try:
                 return graph(arrays)
@@ -82,7 +84,11 @@ class HybridBlock(Block):
         except DeferredInitializationError:
             self._settle(self._reg_params, args)
             own = {name: x.data(ctx) for name, x in self._reg_params.items()}
-        return self.hybrid_forward(nd, *args, **own)
+        return self.hybrid_forward(nd, *args, **(converted(own, True) if first._is_numpy else own))
+
+    def _is_traceable(self, args: tuple[Any, ...]) -> bool:
+        """There are no symbols for `mx.np`, so code that uses it runs on arrays, and is fused."""
+        return not _interfaces.is_involved(args) or all(x._is_classic() for x in self._blocks())
 
     def _first_input(self, args: Sequence[Any]) -> Any:
         if not (leaves := flattened(args)[0]):
@@ -97,12 +103,15 @@ class HybridBlock(Block):
 
     def export(self, path: Any, epoch: int = 0, remove_amp_cast: bool = True) -> None:
         if self._graph is None:
+            if not self._is_traceable(()):
+                missing.feature("mxnet.gluon.HybridBlock.export of code that uses mx.np")
             raise RuntimeError("there is no graph to export; call hybridize(), then run a batch")
         auxs = set(self._graph.output.list_auxiliary_states())
         values = {name: x._reduce() for name, x in self._graph.params.items()}
         args = {name: x for name, x in values.items() if name not in auxs}
         states = {name: x for name, x in values.items() if name in auxs}
-        model.save_checkpoint(os.fspath(path), epoch, self._graph.output, args, states)
+        stored = converted((args, states), False)  # as the graph's operators are classic
+        model.save_checkpoint(os.fspath(path), epoch, self._graph.output, *stored)
 
 
 class SymbolBlock(HybridBlock):

@@ -9,10 +9,12 @@ import numpy as np
 
 import fusile as fs
 from fusile.compat.mxnet import ndarray as nd
+from fusile.compat.mxnet._interfaces import classic
 from fusile.compat.mxnet.gluon.data import sampler as samplers
 from fusile.compat.mxnet.gluon.data.dataset import ArrayDataset
 
 
+@classic
 def default_batchify_fn(data: Sequence[Any]) -> Any:
     if isinstance(data[0], tuple):
         return [default_batchify_fn(field) for field in zip(*data)]
@@ -26,6 +28,7 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
 default_mp_batchify_fn = default_batchify_fn
 
 
+@classic
 def _rows(column: Any, indices: Sequence[int]) -> Any:
     if isinstance(column, nd.NDArray):
         return nd.array(np.asarray(column._tensor)[indices], column.context, column.dtype)

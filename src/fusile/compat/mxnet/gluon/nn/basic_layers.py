@@ -152,6 +152,9 @@ class _Function(Block):
     def _described(self) -> str:
         return getattr(self._func, "__name__", str(self._func))
 
+    def _is_classic(self) -> bool:
+        return isinstance(self._func, str)
+
 
 class Lambda(_Function):
     def forward(self, *args: Any) -> Any:

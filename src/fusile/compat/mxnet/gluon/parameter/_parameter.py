@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fusile.compat._common import missing, updates
-from fusile.compat.mxnet import autograd, initializer, symbol
+from fusile.compat.mxnet import _interfaces, autograd, initializer, symbol
 from fusile.compat.mxnet import ndarray as nd
 from fusile.compat.mxnet._operators.options import is_known
 from fusile.compat.mxnet.base import MXNetError
@@ -77,7 +77,7 @@ class Parameter:
     @shape.setter
     def shape(self, shape: Any) -> None:
         if shape is not None:
-            shape = tuple(map(int, np.atleast_1d(shape)))
+            shape = tuple(max(int(n), 0) for n in np.atleast_1d(shape))  # `mx.np` writes -1
             if not fits(shape, self._shape):
                 raise AssertionError(
                     f"{self.name} has shape {self._shape}, and cannot take {shape}"
@@ -117,7 +117,7 @@ class Parameter:
     def _place(self, value: Any) -> None:
         self.shape = value.shape
         with autograd.pause():
-            self._hold([value.copyto(ctx) for ctx in self._ctx_list])
+            self._hold([value.as_nd_ndarray().copyto(ctx) for ctx in self._ctx_list])
 
     def initialize(
         self,
@@ -148,6 +148,7 @@ class Parameter:
             x if x is None or callable(x) else initializer.create(x) for x in self._deferred_init
         )
         value = nd.zeros(self._shape, ctx=cpu(), dtype=self._dtype)
+        value = _interfaces.converted(value, _interfaces.is_involved(()))
         chosen = own or general
         with autograd.pause():
             if isinstance(chosen, initializer.Initializer):
@@ -205,10 +206,10 @@ class Parameter:
                 f"{self.name} has no value yet, as its shape is {self._shape}; run a batch through "
                 "the network first, or give the layer in_units, in_channels or input_size"
             )
-        return self._data
+        return _interfaces.shown(self._data)
 
     def data(self, ctx: Context | None = None) -> Any:
-        arrays = self._data or self.list_data()
+        arrays = self.list_data()
         if ctx is arrays[0]._ctx or (ctx is None and len(arrays) == 1):
             return arrays[0]
         try:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from fusile.compat.mxnet import _recurrence
 from fusile.compat.mxnet import ndarray as nd
+from fusile.compat.mxnet._interfaces import classic
 from fusile.compat.mxnet._recurrence import Step, as_asked, as_steps, namespace
 from fusile.compat.mxnet.gluon.block import Block, HybridBlock
 
@@ -29,6 +30,7 @@ class Stateful(Block):
     def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
         raise NotImplementedError(f"{type(self).__name__} must define state_info")
 
+    @classic
     def begin_state(self, batch_size: int = 0, func: Any = None, **kwargs: Any) -> list[Any]:
         states = []
         for info in self.state_info(batch_size):
@@ -61,6 +63,7 @@ class RecurrentCell(Stateful):
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
         return _recurrence.activated(inputs, activation, **kwargs)
 
+    @classic
     def unroll(
         self,
         length: int,

@@ -9,6 +9,7 @@ import numpy as np
 from fusile.compat._common.datasets import read_cifar
 from fusile.compat.mxnet import _datasets, image, recordio
 from fusile.compat.mxnet import ndarray as nd
+from fusile.compat.mxnet._interfaces import shown
 from fusile.compat.mxnet.gluon.data.dataset import Dataset, RecordFileDataset
 
 
@@ -16,6 +17,7 @@ class _Pictures(Dataset):
     _transform: Any
 
     def _sample(self, picture: Any, label: Any) -> Any:
+        picture = shown(picture)
         return (picture, label) if self._transform is None else self._transform(picture, label)
 
 
