@@ -243,3 +243,24 @@ def test_a_reshaped_input_is_fed_through_either_variable():
         assert (x.g == 2 * x.d).all()
     flat.d[0] = 7
     assert x.d[0, 0] == 7
+
+
+def test_a_shape_that_depends_on_values_needs_them():
+    with pytest.raises(NotImplementedError, match="without auto_forward"):
+        F.nonzero(nn.Variable((2,)))
+
+
+def test_the_profiler_lists_each_function(capsys):
+    from fusile.compat.nnabla.utils.profiler import GraphProfiler
+
+    profiler = GraphProfiler(F.sum(F.tanh(nn.Variable((2, 3), True))), 0, "cpu", n_run=2)
+    profiler.run()
+    profiler.print_result()
+    for part in "forward", "backward":
+        rows = profiler.get_result()[part]
+        assert [(x.function_name, x.inputs_shape) for x in rows] == [
+            ("Tanh", [(2, 3)]),
+            ("Sum", [(2, 3)]),
+        ]
+        assert all(float(x.mean_time) > 0 for x in rows)
+    assert capsys.readouterr().out.count("Tanh") == 2

@@ -487,3 +487,14 @@ def test_shared_memory_stays_shared_through_a_queue():
     assert shared.tolist() == [[0, 0], [3, 3]]
     with pytest.raises(NotImplementedError, match="spawned"):
         torch.multiprocessing.get_context("spawn").Process(target=print, args=[shared]).start()
+
+
+def test_inner_modules_of_the_time(install):
+    install("torch")
+    assert importlib.import_module("torch.legacy.nn.Module").Module is legacy.Module
+    unexpand = importlib.import_module("torch.autograd._functions.utils").maybe_unexpand
+    assert unexpand(Variable(torch.ones(4, 2, 3)), (2, 1)).data.tolist() == [[12], [12]]
+    product, inputs = legacy.MV(True), [square(), torch.Tensor([1, -1])]
+    assert product.forward(inputs).tolist() == [-2, -3]
+    assert product.backward(inputs, torch.ones(2))[1].tolist() == [3, 8]
+    close(legacy.MM(False, True).forward([square(), square()]), [[5, 13], [13, 34]])

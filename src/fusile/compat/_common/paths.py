@@ -16,11 +16,11 @@ def provide(package: ModuleType, source: ModuleType, *paths: str) -> None:
             if not isinstance(vars(parent).get(name), ModuleType):
                 if name in vars(parent):
                     raise ValueError(f"the path {path} would hide {parent.__name__}.{name}")
-                setattr(parent, name, _showing(source, f"{parent.__name__}.{name}"))
+                setattr(parent, name, showing(source, f"{parent.__name__}.{name}"))
             parent = getattr(parent, name)
 
 
-def _showing(source: ModuleType, name: str) -> ModuleType:
+def showing(source: ModuleType, name: str) -> ModuleType:
     def find(attribute: str) -> Any:
         if attribute == "__all__":
             return getattr(source, "__all__", [x for x in vars(source) if x[0] != "_"])

@@ -13,6 +13,7 @@ from typing import Any
 
 from fusile.compat._common import paths
 from fusile.compat.nnabla import (
+    backward_functions,
     communicators,
     context,
     ext_utils,
@@ -95,6 +96,7 @@ __version__ = "1.39.0"
 solver, communicator = solvers, communicators
 function_bases = normalization_functions = functions
 paths.provide(sys.modules[__name__], sys.modules[__name__], "variable", "_variable", "_nd_array")
+paths.provide(sys.modules[__name__], backward_functions, "backward_function.utils")
 paths.provide(sys.modules[__name__], ext_utils, "contrib.context")
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common.arguments import listed
 from fusile.compat.nnabla import context
 from fusile.compat.nnabla._graph.array import NdArray, holding
 from fusile.compat.nnabla._graph.building import Function, applied
@@ -11,6 +12,8 @@ from fusile.compat.nnabla._graph.calls import Outline
 from fusile.compat.nnabla._graph.variable import Variable, as_variable, showing
 
 __all__ = ["Function", "PythonFunction"]
+
+registry: dict[str, Any] = {}  # by a function's name, its gradient in terms of other functions
 
 
 class PythonFunction:
@@ -84,6 +87,18 @@ def _variables(tensors: Any) -> list[Variable]:
     return [showing(holding(fs.stop_gradient(x))) for x in tensors]
 
 
+def _by_rule(function: PythonFunction, gradients: Any, saved: Any) -> list[Tensor | None]:
+    """The rule gets arrays, on which functions run at once and the engine sees them."""
+    if (rule := registry.get(function.name)) is None:
+        raise NotImplementedError(
+            f"nn.grad cannot pass through {function.name}; see nnabla.backward_functions.register"
+        )
+    groups = saved[: -len(gradients)], saved[-len(gradients) :]
+    parts = [x for group in groups for x in (list(map(holding, group)), [y.shape for y in group])]
+    found = rule(list(map(holding, gradients)), *parts, **getattr(function, "args", {}))
+    return [None if x is None else x._as_array()._read() for x in listed(found)]
+
+
 class _Bridge(fs.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, remembered: list[Tensor], *inputs: Tensor) -> Any:
@@ -92,12 +107,14 @@ class _Bridge(fs.autograd.Function):
             call.function.forward_impl(_variables(inputs), outputs)
             remembered.extend(y.data._read().astype(fs.float32) for y in outputs)
         ctx.function, ctx.values = call.function, (list(map(fs.stop_gradient, inputs)), remembered)
-        return tuple(map(fs.stop_gradient, remembered))
+        results = tuple(map(fs.stop_gradient, remembered))
+        ctx.save_for_backward(*inputs, *results)
+        return results
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         if fs.is_grad_enabled():
-            raise NotImplementedError(f"nn.grad cannot pass through {ctx.function.name}")
+            return None, None, *_by_rule(ctx.function, gradients, ctx.saved_tensors)
         inputs, outputs = map(_variables, ctx.values)
         for y, gradient in zip(outputs, gradients):
             y.grad = holding(gradient)

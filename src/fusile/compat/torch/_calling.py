@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import fusile as fs
 from fusile.compat.torch._values import CLASSES, Tensor, Value, Variable, tensor_of, variable_of
 
@@ -23,7 +25,7 @@ def lowered(x: Any, seen: list[Value]) -> Any:
         return x._t
     if isinstance(x, list | tuple) and x and not isinstance(x[0], int):
         return [lowered(item, seen) for item in x]
-    return x
+    return x.item() if isinstance(x, np.number) else x  # whose dtype would widen the result
 
 
 def lifted(result: Any, as_variable: bool, volatile: bool = False) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 
 import fusile as fs
 from fusile.compat.nnabla import context
+from fusile.compat.nnabla._graph import program
 from fusile.compat.nnabla._graph.array import NdArray
 from fusile.compat.nnabla._graph.calls import (
     Call,
@@ -122,6 +123,24 @@ class Function:
 
     def _results(self, operands: list[Any]) -> list[fs.Tensor]:
         return self.call(*operands)
+
+    def backward(self, inputs: list[Variable], outputs: list[Variable], accum: Any = None) -> None:
+        """Pass the outputs' gradients through this function alone, with its last noise."""
+        if self.draws and self.last is None:
+            raise Error(f"{self.name} has to run forward first")
+        last: Any = self.last
+        noise = [last.operand(self, len(inputs) + k) for k in range(self.draws)]
+        operands = [fs.stop_gradient(x.data._read()) for x in inputs]
+        wanted = [k for k, x in enumerate(inputs) if x.need_grad]
+        for k in wanted:
+            operands[k] = operands[k].float().requires_grad_()
+        roots, seeds = self.call(*operands, *noise), [y.grad._read().float() for y in outputs]
+        slopes = program.gradients(roots[: len(seeds)], [operands[k] for k in wanted], seeds, False)
+        for k, slope in zip(wanted, slopes):
+            if accum is not None and not accum[k]:
+                inputs[k].grad.zero()
+            if slope is not None:
+                inputs[k].grad._add(slope)
 
     def connect(self) -> list[Variable]:
         reference = weakref.ref(self)

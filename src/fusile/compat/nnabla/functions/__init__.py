@@ -4,6 +4,7 @@ _settings       what the formulas share
 _elementwise    arithmetic, comparisons and activations
 _reductions     sums, extremes, norms and sorting
 _shapes         reshaping, joining, slicing and indexing
+_selections     whose shapes depend on values
 _products       matrix products and convolutions
 _images         pooling, resizing and warping
 _normalisation  of batches, layers and weights
@@ -24,6 +25,7 @@ from fusile.compat.nnabla.functions._products import *
 from fusile.compat.nnabla.functions._random import *
 from fusile.compat.nnabla.functions._recurrent import *
 from fusile.compat.nnabla.functions._reductions import *
+from fusile.compat.nnabla.functions._selections import *
 from fusile.compat.nnabla.functions._shapes import *
 from fusile.compat.nnabla.functions._special import *
 from fusile.compat.nnabla.functions._spectra import *

@@ -1,15 +1,18 @@
 """Pooling, resizing and warping."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 import fusile as fs
 from fusile import Tensor
 from fusile.compat._common import windows
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Shape
-from fusile.compat.nnabla.functions._settings import along, default
+from fusile.compat.nnabla.functions._settings import along, default, listed
 from fusile.nn import functional as N
 
 
@@ -167,3 +170,33 @@ def sampled(x: Tensor, columns: Tensor, rows: Tensor) -> Tensor:
 def warp_by_flow(data: Tensor, flow: Tensor) -> Tensor:
     height, width = data.shape[2:]
     return sampled(data, flow[:, 0] + fs.arange(width), flow[:, 1] + fs.arange(height)[:, None])
+
+
+@function("PatchCorrelation")
+def patch_correlation(
+    x1: Tensor,
+    x2: Tensor,
+    patch: Any = (1, 1),
+    shift: Any = (0, 0),
+    patch_step: Any = (1, 1),
+    shift_step: Any = (1, 1),
+    padding: Any = (0, 0, 0, 0),
+    channel_last: bool = False,
+) -> Tensor:
+    """For each shift of `x2` and each patch, the sum of its products with `x1`."""
+    patch, shift, steps, moves = (
+        (listed(x) * 2)[:2] for x in (patch, shift, patch_step, shift_step)
+    )
+    margins = np.repeat(padding, 4 // np.size(padding)).reshape(2, 2)
+    x1, x2 = (fs.moveaxis(x, 3, 1) if channel_last else x for x in (x1, x2))
+    x1 = fs.pad(x1, [(0, 0), (0, 0), *margins.tolist()])
+    x2 = fs.pad(x2, [(0, 0), (0, 0), *(margins + np.array(shift)[:, None]).tolist()])
+    rows, columns = (
+        np.arange(0, 2 * most + 1, move)[:, None] + np.arange(length)
+        for most, move, length in zip(shift, moves, x1.shape[2:])
+    )
+    shifted = x2[:, :, rows[:, None, :, None], columns[:, None]]
+    products = fs.sum(x1[:, :, None, None] * shifted, 1)
+    y = N.avg_pool2d(products.flatten(1, 2), patch, steps) * math.prod(patch)
+    y = y.reshape(*products.shape[:3], *y.shape[2:])
+    return y.permute(0, 3, 4, 1, 2) if channel_last else y

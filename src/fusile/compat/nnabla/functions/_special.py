@@ -11,6 +11,8 @@ from fusile import Tensor
 from fusile.compat._common.gradients import through
 from fusile.compat.nnabla._graph.building import function
 from fusile.compat.nnabla._graph.calls import Raw, Shape, State
+from fusile.compat.nnabla.function import PythonFunction
+from fusile.compat.nnabla.functions._reductions import top_k_data
 from fusile.compat.nnabla.functions._settings import default
 
 
@@ -79,6 +81,36 @@ def clip_grad_by_norm(x: Tensor, clip_norm: Any = None, axes: Any = None) -> Ten
     """The gradient is scaled to this norm, even from below."""
     norm = fs.linalg.vector_norm
     return _with_gradient(x, lambda g: clip_norm * g / norm(g, axis=axes, keepdims=True))
+
+
+@function("TopKGrad")
+def top_k_grad(x: Tensor, k: int, abs: bool = False, base_axis: int = 1) -> Tensor:
+    def largest(g: Tensor) -> Tensor:
+        return top_k_data.op.formula(g, k, abs, False, base_axis)
+
+    return _with_gradient(x, largest)
+
+
+class _VATNoise(PythonFunction):
+    def __init__(self, w: Any, axes: tuple[int, ...], eps: float) -> None:
+        self._w, self._axes, self._eps = w, axes, eps
+
+    def setup_impl(self, inputs: Any, outputs: Any) -> None:
+        outputs[0].reset_shape(inputs[0].shape, True)
+
+    def forward_impl(self, inputs: Any, outputs: Any) -> None:
+        x = inputs[0].data._read().float()
+        outputs[0].data._write(
+            self._eps * x * fs.rsqrt(fs.sum(x * x, self._axes, keepdims=True) + 1e-8)
+        )
+
+    def backward_impl(self, inputs: Any, outputs: Any, propagate_down: Any, accum: Any) -> None:
+        self._w.data._write(self._eps * outputs[0].grad._read())
+
+
+def vat_noise(x: Any, w: Any, base_axis: int = 1, eps: float = 1.0) -> Any:
+    """Each sample scaled to the norm `eps`. The backward pass leaves its gradient in `w`."""
+    return _VATNoise(w, tuple(range(x.ndim)[base_axis:]), eps)(x, w)
 
 
 @function("BinarySigmoid")

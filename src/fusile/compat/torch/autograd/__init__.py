@@ -2,6 +2,7 @@
 
 _gradients   `backward`, `grad` and the methods of a Variable that concern them
 _stochastic  the gradients that `reinforce` gives
+_functions   helpers of hand-written Functions
 function     `Function`, in both of its styles
 gradcheck    compares gradients with differences
 """

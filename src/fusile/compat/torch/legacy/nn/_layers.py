@@ -90,6 +90,10 @@ def _view(*size: Any) -> Callable[[Any], Any]:
     return lambda x: x.contiguous().view(*[-1] * (0 < count < x.numel()), *shape)
 
 
+def _turned(x: Any, is_turned: bool) -> Any:
+    return x.transpose(-2, -1) if is_turned else x
+
+
 _SAME = "Linear ReLU ReLU6 LeakyReLU ELU Tanh Sigmoid LogSigmoid Dropout"
 _LAYERS: dict[str, Callable[..., Any]] = {
     **{name: getattr(nn, name) for name in _SAME.split()},
@@ -103,6 +107,12 @@ _LAYERS: dict[str, Callable[..., Any]] = {
     "SpatialAveragePooling": _pooling(nn.AvgPool2d, 1),
     "View": _view,
     "Reshape": _view,
+    "MM": lambda transA=False, transB=False: (
+        lambda xs: _turned(xs[0], transA).matmul(_turned(xs[1], transB))
+    ),
+    "MV": lambda trans=False: (
+        lambda xs: _turned(xs[0], trans).matmul(xs[1].unsqueeze(-1)).squeeze(-1)
+    ),
     "Identity": lambda: lambda x: x,
     "CAddTable": lambda inplace=False: sum,
     "CMulTable": lambda: lambda xs: functools.reduce(operator.mul, xs),
