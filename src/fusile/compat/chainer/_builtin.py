@@ -71,11 +71,12 @@ def builtin(
                 raise InvalidOperands(f"{title}: {failure}") from None
             outputs: list[Variable] = []
             result = _result(result, outputs)
-            _connect(title, inputs, outputs, views, is_recorded)
+            _connect(creator, inputs, outputs, views, is_recorded)
             return result
 
         names = list(inspect.signature(formula).parameters)[:operands]
         title = label or _title(formula.__name__)
+        creator = creator_class(title)
         return function
 
     return decorate
@@ -129,7 +130,7 @@ def _result(y: Any, outputs: list[Variable]) -> Any:
 
 
 def _connect(
-    title: str, inputs: list[Variable], outputs: list[Variable], views: bool, is_recorded: bool
+    creator: type, inputs: list[Variable], outputs: list[Variable], views: bool, is_recorded: bool
 ) -> None:
     on_gpu = requires_grad = False
     for x in inputs:
@@ -145,7 +146,7 @@ def _connect(
         if not is_recorded:
             y._route = None
     if is_recorded:
-        creator_class(title)()._record(inputs, outputs)
+        creator()._record(inputs, outputs)
 
 
 def formulas(
