@@ -498,3 +498,31 @@ def test_inner_modules_of_the_time(install):
     assert product.forward(inputs).tolist() == [-2, -3]
     assert product.backward(inputs, torch.ones(2))[1].tolist() == [3, 8]
     close(legacy.MM(False, True).forward([square(), square()]), [[5, 13], [13, 34]])
+
+
+@pytest.mark.parametrize("how", ["parameter", "transposed", "assigned"])
+def test_weights_that_are_tied_through_data_take_both_steps(how):
+    a, b = nn.Parameter(square()), nn.Parameter(torch.zeros(2, 2))
+    if how == "assigned":
+        b.data = a.data
+    else:
+        b = nn.Parameter(a.data.t() if how == "transposed" else a.data)
+    optimizer = optim.SGD([a, b], 1)
+    for _ in range(2):
+        optimizer.zero_grad()
+        (a.sum() + 2 * b.sum()).backward()
+        optimizer.step()
+    assert a.data.tolist() == (square() - 6).tolist()
+    assert (b.data.t() if how == "transposed" else b.data).tolist() == a.data.tolist()
+    assert (a.grad.data.tolist(), b.grad.data.tolist()) == ([[1, 1]] * 2, [[2, 2]] * 2)
+
+
+def test_leaves_stay_views_of_a_flat_vector():
+    flat, p = torch.arange(0, 6), nn.Parameter(torch.zeros(2, 2))
+    leaf, p.data = Variable(flat[:2], requires_grad=True), flat[2:].view(2, 2)
+    kept, p.data = p.data, square()
+    p.data = kept
+    flat.mul_(2)
+    ((leaf * leaf).sum() + p.sum()).backward()
+    optim.SGD([leaf, p], 1).step()
+    assert leaf.grad.data.tolist() == [0, 4] and flat.tolist() == [0, -2, 3, 5, 7, 9]

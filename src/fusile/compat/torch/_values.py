@@ -215,9 +215,10 @@ class Variable(Value):
             return
         old, new = self._t, data._t.detach()
         if old.shape == new.shape and (old.requires_grad or isinstance(self, Parameter)):
-            if self._data is not None:
-                self._data._t = old.detach().copy()
-            if old.is_leaf or old.dtype != new.dtype:
+            is_rebound = old.is_leaf or old.dtype != new.dtype
+            if self._data is not None:  # which keeps the old elements
+                self._data._t = old.detach() if is_rebound else old.detach().copy()
+            if is_rebound:
                 old.data = new  # optimizers and recorded graphs know it by identity
             else:
                 old.detach().copy_(new)
@@ -235,7 +236,9 @@ class Variable(Value):
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
         if self._t.dtype.kind == "f" and bool(wanted) != self._t.requires_grad:
+            elements = self._t.detach()
             self._t.requires_grad = bool(wanted)
+            self._t.data = elements  # since a view has just been given elements of its own
             if wanted and self._data is not None:
                 self._lend(self._data)
 
