@@ -54,6 +54,16 @@ def case_histograms():
     return values(counts=even[0], edges=even[1], given=given[0])
 
 
+def case_a_symbol_from_a_recording():
+    x, constant = wave(2, 4), wave(2, 2)
+    x.attach_grad()
+    with mx.autograd.record():
+        left, right = nd.split(nd.tanh(2 - x), 2)
+        y = nd.sum(left * constant + right / 3 - constant, axis=1)
+    symbol = mx.autograd.get_symbol(y)
+    return values(y=symbol.bind(mx.cpu(), [x * 2, constant + 1]).forward()[0])
+
+
 class Cube(mx.operator.NumpyOp):
     def forward(self, in_data, out_data):
         out_data[0][:] = in_data[0] ** 3

@@ -5,6 +5,7 @@ a head reaches gets a gradient even when that is zero, and the engine has no pat
 """
 
 import threading
+import weakref
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -26,6 +27,19 @@ class Variable:
 
     def __init__(self, tensor: Tensor, grad: Any, request: str) -> None:
         self.tensor, self.grad, self.request, self.is_fresh = tensor, grad, request, False
+
+
+class Call(list):
+    """The last item of an entry, for `get_symbol`. Being empty, it leads to no variable.
+
+    `inputs` has each input's entry, or a weak reference to a constant, and its place among its
+    operator's outputs. `how` is an operator with its options, or an arithmetic name with operands.
+    """
+
+    __slots__ = ("how", "inputs")
+
+    def __init__(self, arrays: Iterable[Any], *how: Any) -> None:
+        self.inputs, self.how = [(x._entry or weakref.ref(x), x._place) for x in arrays], how
 
 
 # A result's entry lists those of its inputs. It is emptied when its graph is freed.

@@ -1,12 +1,14 @@
 """Recording, and the gradients of what was recorded."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import fusile as fs
 from fusile import Tensor
+from fusile.compat._common import missing
 from fusile.compat._common.arguments import listed
-from fusile.compat.mxnet._tape import Variable, state, variables_behind
+from fusile.compat.mxnet._tape import Call, Variable, state, variables_behind
 from fusile.compat.mxnet.base import MXNetError
 from fusile.compat.mxnet.ndarray._array import NDArray, recorded
 
@@ -147,6 +149,35 @@ def grad(
         type(x)(fs.zeros_like(x._tensor) if g is None else g, x.ctx, entry)
         for x, g in zip(wanted, found)
     ]
+
+
+def get_symbol(x: NDArray) -> Any:
+    """The recorded operators and arithmetic that led to the array. Other steps are refused."""
+    from fusile.compat.mxnet.symbol import _calls, _symbol  # which are built on this module
+
+    built: dict[int, Any] = {}
+    pending: list[Any] = [x._entry]
+    names = (f"var{k}" for k in itertools.count())
+    while pending:
+        entry = pending[-1]
+        if id(entry) in built:
+            pending.pop()
+        elif not isinstance(entry, list) or not entry:
+            built[id(entry)] = _calls.var(next(names))
+        elif not isinstance(call := entry[-1], Call):
+            missing.feature("mxnet.autograd.get_symbol through a view, a write or a compiled graph")
+        elif waiting := [y for y, _ in call.inputs if id(y) not in built]:
+            pending += waiting[::-1]
+        else:
+            inputs = [built[id(y)][k if len(built[id(y)]) > 1 else 0] for y, k in call.inputs]
+            what, given = call.how
+            if isinstance(what, str):
+                operands = [inputs.pop(0) if number is None else number for number in given]
+                built[id(entry)] = _symbol.Symbol._combine(what, *operands)
+            else:
+                built[id(entry)] = _symbol.composed(what, what.name, inputs, {}, dict(given))
+    result = built[id(x._entry)]
+    return result[x._place] if len(result) > 1 else result
 
 
 class Function:

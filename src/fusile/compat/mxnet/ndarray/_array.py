@@ -14,7 +14,7 @@ from fusile.compat.mxnet._operators import OPERATORS, elementwise, shapes
 from fusile.compat.mxnet._operators.elementwise import BINARY, number_for
 from fusile.compat.mxnet._operators.options import as_dtype, as_ints
 from fusile.compat.mxnet._operators.picking import positions
-from fusile.compat.mxnet._tape import Entry, Variable, state
+from fusile.compat.mxnet._tape import Call, Entry, Variable, state
 from fusile.compat.mxnet.base import MXNetError, numeric_types
 from fusile.compat.mxnet.context import Context
 
@@ -75,6 +75,7 @@ class NDArray(Fluent):
     stype = "default"
     writable = True
     _is_numpy = False
+    _place = 0  # among the outputs of its operator
 
     def __init__(self, tensor: Tensor, ctx: Context | None = None, entry: Any = None) -> None:
         self._tensor, self._ctx = tensor, ctx or Context.current
@@ -205,6 +206,14 @@ class NDArray(Fluent):
 
     @staticmethod
     def _combine(name: str, lhs: Any, rhs: Any) -> Any:
+        if (result := NDArray._computed(name, lhs, rhs))._entry:
+            arrays = [x for x in (lhs, rhs) if isinstance(x, NDArray)]
+            numbers = [None if isinstance(x, NDArray) else x for x in (lhs, rhs)]
+            result._entry.append(Call(arrays, name, numbers))
+        return result
+
+    @staticmethod
+    def _computed(name: str, lhs: Any, rhs: Any) -> Any:
         if isinstance(lhs, NDArray) and isinstance(rhs, NDArray):
             if (a := lhs._tensor.dtype) != (b := rhs._tensor.dtype):
                 raise MXNetError(f"{name}: the inputs must have one dtype, got {a} and {b}")

@@ -7,7 +7,7 @@ from fusile import Tensor
 from fusile.compat._common.arguments import listed
 from fusile.compat.mxnet._namespaces import sorted_arguments
 from fusile.compat.mxnet._operators import Operator
-from fusile.compat.mxnet._tape import state
+from fusile.compat.mxnet._tape import Call, state
 from fusile.compat.mxnet.base import MXNetError
 from fusile.compat.mxnet.context import Context
 from fusile.compat.mxnet.ndarray._array import NDArray, recorded
@@ -29,7 +29,12 @@ def invoke(operator: Operator, name: str, args: tuple[Any, ...], kwargs: dict[st
             raise operator.error(f"the input {unnamed[len(arrays)]} is missing")
         named.update(zip(unnamed, arrays))
         arrays = [named[x] for x in names]
-    return _delivered(_results(_copies, arrays, operator, options), out)
+    results = _results(_copies, arrays, operator, options)
+    if results[0]._entry:
+        results[0]._entry.append(Call(arrays, operator, kwargs))  # type: ignore[union-attr]
+        for k, y in enumerate(results[1:], 1):
+            y._place = k
+    return _delivered(results, out)
 
 
 def _copies(tensors: list[Tensor], operator: Operator, options: Any) -> list[Tensor]:
