@@ -210,9 +210,9 @@ def test_bad_values_are_refused(function, values, words):
     bad = f32(values)
     for attempt in (
         lambda: function(bad),
-        lambda: fs.eval(function(bad + 0)),
-        lambda: fs.eval(fs.jit(function)(bad)),
-        lambda: fs.eval(fs.vmap(function)(bad[None])),
+        lambda: function(bad + 0),
+        lambda: fs.jit(function)(bad),
+        lambda: fs.vmap(function)(bad[None]),
     ):
         with pytest.raises(ValueError, match=words + r".*test_extreme_inputs\.py"):
             attempt()

@@ -13,7 +13,7 @@ from fusile._graph.reductions import SUM
 from fusile._graph.routine import INDEX, ROUTINE, Launch, Routine
 from fusile._graph.sources import empty, iota, results, scalar, several
 from fusile._kernels.graphing import Graphing, can_be_a_graph
-from fusile._tensor.tracing import check
+from fusile._tensor.checks import check
 
 SIZE = ("size",)  # the given value that is the number of points
 _MOST_TASKS, _MOST_COPIES, _BLOCK = 256, 16, 256

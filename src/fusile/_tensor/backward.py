@@ -21,10 +21,11 @@ from fusile._graph.sources import is_leaf, variable
 from fusile._graph.stabilise.forms import parts_in_use
 from fusile._runtime.evaluation import evaluate, spend
 from fusile._tensor import storage
+from fusile._tensor.checks import check
 from fusile._tensor.gradients import enable_grad, get_grad, plain, set_grad
 from fusile._tensor.operands import as_node
 from fusile._tensor.storage import TensorBase, base_of, hold, read
-from fusile._tensor.tracing import check, follow, load, store
+from fusile._tensor.tracing import follow, load, store
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor

@@ -1,4 +1,4 @@
-"""Checks on the values of an argument, which do not make pending work run early."""
+"""Errors that depend on a tensor's values, raised by the call that caused them."""
 
 from fusile._base.dtypes import int64
 from fusile._base.errors import error
@@ -9,21 +9,26 @@ from fusile._graph.movement import reshape
 from fusile._graph.node import SYMBOLIC, Node, mode
 from fusile._graph.reductions import MAX
 from fusile._graph.sources import literal
-from fusile._runtime.evaluation import to_number
+from fusile._runtime.evaluation import evaluate, to_number
 
 
-def refused_if(is_bad: Node, reason: Refusal, x: Node, argument: Node | None = None) -> Node:
-    """`x`, unless an element of `is_bad` is true. Use the result, or nothing is checked.
+def check(*nodes: Node) -> None:
+    """Compute what may fail on its data. While a transform is tracing, that is left to it."""
+    if mode.trace is None:
+        evaluate([x for x in nodes if not x.flags & SYMBOLIC])
+    else:
+        mode.trace.checks += nodes
 
-    The error comes at the call if `argument`, which is `x` by default, has its value already.
-    Otherwise it comes from the kernel that computes the result.
-    """
+
+def refused_if(is_bad: Node, reason: Refusal, x: Node) -> Node:
+    """`x`, unless an element of `is_bad` is true."""
     if not is_bad.size:
         return x
     found = reshape(MAX(is_bad, range(is_bad.ndim)), ())
-    if (argument or x).buffer is not None and mode.trace is None and not found.flags & SYMBOLIC:
+    if mode.trace is None and not found.flags & SYMBOLIC:
         if to_number(found):
             raise error(ValueError, *reason.value)
         return x
     index = where(found, literal(reason.index, int64), 0)
-    return where(EQUAL(CHECK_INDEX(index, literal(1, int64), literal(0, int64)), 0), x, 0)
+    check(index := CHECK_INDEX(index, literal(1, int64), literal(0, int64)))
+    return where(EQUAL(index, 0), x, 0)

@@ -21,7 +21,7 @@ class Examples:
     def __init__(self, op: str, size: int) -> None:
         self.op, self.size, self.outer = op, size, mode.trace
         self.jit = jit_trace()
-        self.checks: list[Node] = []  # see `tracing.check`
+        self.checks: list[Node] = []  # see `checks.py`
 
     def inside(self) -> AbstractContextManager[None]:
         return changed_mode(trace=self)

@@ -21,6 +21,7 @@ from fusile._graph.node import SYMBOLIC, Kind, Node, mode
 from fusile._graph.reductions import MAX, MIN
 from fusile._graph.sources import DATA, scalar
 from fusile._runtime.evaluation import evaluate, from_array, to_array, to_number
+from fusile._tensor.checks import check
 from fusile._tensor.functions.callers import caller, is_shuffling
 from fusile._tensor.live import LiveArray
 from fusile._tensor.operands import as_node, assign, fit_number, fitted
@@ -33,7 +34,6 @@ from fusile._tensor.storage import (
     wrap,
     write,
 )
-from fusile._tensor.tracing import check
 from fusile._tensor.views import Strided
 
 if TYPE_CHECKING:

@@ -11,8 +11,7 @@ import builtins
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fusile._graph.node import SYMBOLIC, Node, mode
-from fusile._runtime.evaluation import evaluate
+from fusile._graph.node import mode
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -52,17 +51,6 @@ def variable(function: Any, name: str) -> Any:
     except (NameError, ValueError):
         return NotImplemented
     return function.__globals__.get(name, vars(builtins).get(name, NotImplemented))
-
-
-def check(*nodes: Node) -> None:
-    """Compute what may fail on its data, so that the error comes from the call that caused it.
-
-    While a transform is tracing, that is left to it.
-    """
-    if mode.trace is None:
-        evaluate([x for x in nodes if not x.flags & SYMBOLIC])
-    else:
-        mode.trace.checks += nodes
 
 
 def cells_of(tensor: Tensor) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from fusile._base.errors import error
 from fusile._graph.batching import batch
 from fusile._graph.movement import expand, move_axis
 from fusile._graph.node import Node
+from fusile._tensor.checks import check
 from fusile._tensor.examples import Examples
 from fusile._tensor.operands import as_axis, as_node
 from fusile._tensor.storage import hold
-from fusile._tensor.tracing import check, follow
+from fusile._tensor.tracing import follow
 from fusile._transforms import trees
 from fusile._transforms.host_random import without_host_draws
 

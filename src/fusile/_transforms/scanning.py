@@ -10,10 +10,11 @@ from fusile._graph.node import EXPONENTIAL, Node, mode
 from fusile._graph.stabilise.forms import form_of
 from fusile._graph.stabilise.keepsakes import joined
 from fusile._graph.stabilise.traits import BY_MATMUL, BY_PRODUCT, traits_of
+from fusile._tensor.checks import check
 from fusile._tensor.examples import Examples
 from fusile._tensor.operands import as_int, as_node, fitted, number_kind
 from fusile._tensor.storage import hold, wrap
-from fusile._tensor.tracing import check, follow
+from fusile._tensor.tracing import follow
 from fusile._transforms import trees
 from fusile._transforms.host_random import without_host_draws
 from fusile._transforms.loop import close_loop, stand_ins

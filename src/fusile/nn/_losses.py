@@ -101,9 +101,9 @@ def binary_cross_entropy(
 ) -> Tensor:
     """`-target * log(input) - (1 - target) * log(1 - input)`, with no logarithm below -100."""
     reduce = Reduction("binary_cross_entropy", reduction, input, target)
-    given, (chance, target) = read(as_tensor(reduce.op, target)), _alike(reduce)
+    chance, target = _alike(reduce)
     is_bad = read(~((target >= 0) & (target <= 1)))
-    target = wrap(refused_if(is_bad, Refusal.NOT_A_TARGET, read(target), given))
+    target = wrap(refused_if(is_bad, Refusal.NOT_A_TARGET, read(target)))
     yes, no = (
         fs.where(x < _LEAST_LOG, _LEAST_LOG, x) for x in (fs.log(chance), fs.log(1 - chance))
     )

@@ -23,12 +23,12 @@ from fusile._graph.solvers import (
     SOLVE_TRIANGULAR,
 )
 from fusile._graph.sources import Several, detach, results
+from fusile._tensor.checks import check
 from fusile._tensor.functions.arguments import Operand, as_floats, widened
 from fusile._tensor.functions.matrices import check_matrix, matmul
 from fusile._tensor.functions.statistics import count_nonzero
 from fusile._tensor.operands import as_int, as_node, fitted, promoted
 from fusile._tensor.storage import wrap
-from fusile._tensor.tracing import check
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor

@@ -311,7 +311,7 @@ class Generator:
     ) -> Tensor:
         """Positions along `axis`, drawn with the probabilities `softmax(logits)`."""
         op = "categorical"
-        node = widened(detach(given := as_floats(op, logits)))
+        node = widened(detach(as_floats(op, logits)))
         axis = as_axis(op, axis_or_dim(op, axis, aliases, -1), node.ndim)
         if not node.shape[axis]:
             raise error(ValueError, op, f"axis {axis} of shape {node.shape} has no elements")
@@ -323,7 +323,7 @@ class Generator:
         bits = self._bits((*shape, node.shape[-1]))
         unit = (_integer(bits, 64 - digits, digits, node.dtype) + 0.5) * 2.0**-digits
         drawn = reshape(first_extreme(MAX, node - LOG(-LOG(unit)), [len(shape)]), shape)
-        return wrap(refused_if(~(top > -math.inf), Refusal.NO_CLASS, drawn, given))
+        return wrap(refused_if(~(top > -math.inf), Refusal.NO_CLASS, drawn))
 
 
 @functools.cache

@@ -5,8 +5,6 @@ import weakref
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._base import locks
@@ -138,7 +136,7 @@ class Replay:
         mode.allocated += self._nbytes
         try:
             outputs = self._values(script, tensors, nodes, numbers)
-        except (IndexError, np.linalg.LinAlgError) as problem:
+        except (IndexError, ValueError) as problem:  # see `_graph/failures.py`
             if self._ordered:  # other processes have seen part of the call, so it cannot run again
                 raise
             # Plain code raises it at its own line, where the function may catch it.
