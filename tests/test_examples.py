@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from replays import traces
 from numpy.testing import assert_allclose
 
 import fusile as fs
@@ -85,11 +86,11 @@ def test_resnet(example, capsys):
 def test_gpt2_decodes_from_its_cache_as_from_the_whole_text(example, monkeypatch):
     gpt2 = example("gpt2")
     monkeypatch.setattr(settings, "backend", "cpu")
-    model, prompt, calls = gpt2.GPT2(vocabulary=50, width=8, heads=2, layers=2), [3, 1, 4], []
+    model, prompt, steps = gpt2.GPT2(vocabulary=50, width=8, heads=2, layers=2), [3, 1, 4], []
     model.wte.weight.data = 0.3 * model.wte.weight.detach()  # or each token predicts itself
-    model.register_forward_hook(lambda *_: calls.append(None))
+    monkeypatch.setattr(fs, "jit", lambda f, jit=fs.jit: steps.append(jit(f)) or steps[-1])
     tokens, chances = zip(*gpt2.generate(model, prompt, 9, top_k=10))
-    assert len(calls) == 1, "one trace serves every position"
+    assert traces(steps[0]) == 1, "one trace serves every position"
 
     with fs.no_grad():
         whole = np.asarray(fs.softmax(model(fs.asarray([*prompt, *tokens])), 1))[2:-1]

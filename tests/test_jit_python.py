@@ -271,6 +271,34 @@ def results_are_made_anew(jit):
         yield out
 
 
+@program(why_plain="a view of a dict")
+def a_view_of_a_dictionary(jit):
+    values = (table := {"a": 1.0}).values()
+    f = jit(lambda x: x * sum(values))
+    for table["a"] in (1.0, 2.0):  # noqa: B020
+        yield f(one())
+
+
+@program(traces=3)
+def a_metaclass_decides_what_is_an_instance(jit):
+    class Positive(type):
+        def __instancecheck__(cls, x):
+            return x > 0
+
+    kind = Positive("Kind", (), {})
+    f = jit(lambda x, k: x * isinstance(k, (str, kind)) + isinstance(x, collections.abc.Sized))
+    for k in (1, -1, 2):
+        yield f(one(), k)
+
+
+@program(why_plain="not contiguous")
+def a_copy_that_is_a_view_for_other_strides(jit):
+    f, g = jit(lambda x: x.contiguous().add_(1)), jit(lambda x: x.reshape(-1))
+    for order in (0, 1), (1, 0):
+        x = fs.arange(4.0).reshape(2, 2).permute(order)
+        yield f(x), g(x).mul_(2), x
+
+
 # Arrays
 
 

@@ -100,7 +100,7 @@ def test_jit_traces_once_and_changes_nothing(case):
     for _ in range(3):
         for found, expected in zip(fast(*inputs), step(layer, *inputs), strict=True):
             assert_allclose(found, expected, rtol=1e-12, atol=1e-12)
-    assert traces(fast) == 1
+    assert traces(fast) == 1 + ("spectral_norm" in label(case))  # its first call drops a view
 
 
 @pytest.mark.parametrize("case", [x for x in SMOOTH if x[1] is ROW or x[1] is IMAGE], ids=label)

@@ -141,8 +141,8 @@ def test_ctc_takes_new_lengths_without_a_new_trace():
     for lengths in fs.tensor([[[4, 3], [3, 3]], [[2, 4], [2, 4]], [[4, 4], [5, 1]]]):
         assert_allclose(fast(*lengths), loss(*lengths), rtol=1e-6)
     assert traces(fast) == 1
-    with pytest.raises(IndexError):
-        fast(fs.tensor([4, -1]), fs.tensor([3, 3])).tolist()
+    with pytest.raises(ValueError, match="from 0 to 4, got -1"):
+        fast(fs.tensor([4, -1]), fs.tensor([3, 3]))
 
 
 X, FRAMES = np.zeros((2, 3), "float32"), np.zeros((4, 2, 3), "float32")

@@ -24,7 +24,7 @@ from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account, from_array
 from fusile._runtime.liveness import is_unshared
 from fusile._tensor.sharing import Alias, Link
 from fusile._tensor.sweeping import BYTES_BETWEEN_SWEEPS, RESULTS_BETWEEN_SWEEPS, sweep
-from fusile._tensor.tracing import decline
+from fusile._tensor.tracing import decline, note_layout
 from fusile._tensor.views import (
     Detached,
     Expanded,
@@ -353,6 +353,7 @@ def reshaped(tensor: Tensor, shape: Shape) -> Tensor | None:
     if [n for n in old if n != 1] == [n for n in shape if n != 1]:
         step, replacing = last_strided(tensor)
         return view_of(tensor, step.with_unit_axes(shape), replacing)
+    note_layout(tensor)
     if isinstance(alias := base_of(tensor)._alias, Alias):  # it may lie otherwise than a new array
         try:
             Reshaped(shape).of_array(through(tensor, alias.array))

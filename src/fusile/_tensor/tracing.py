@@ -53,6 +53,12 @@ def variable(function: Any, name: str) -> Any:
     return function.__globals__.get(name, vars(builtins).get(name, NotImplemented))
 
 
+def note_layout(tensor: Tensor) -> None:
+    """Say that the result depends on the tensor's strides, as whether a reshape copies does."""
+    if (trace := jit_trace()) is not None:
+        trace.laid_out.add(id(tensor if tensor._base is None else tensor._base))
+
+
 def cells_of(tensor: Tensor) -> dict[str, Any]:
     if tensor._cells is None:
         tensor._cells = {}

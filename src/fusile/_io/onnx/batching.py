@@ -99,7 +99,7 @@ class Trials:
         while limit and limit - top > 1:  # the largest that works, as with a table of positions
             middle = (top + limit) // 2
             top, limit = (middle, limit) if self._graph(middle) else (top, middle)
-        named = compared_numbers(lambda: self._trace(self._first_size))
+        named = compared_numbers(lambda on_entry: self._trace(self._first_size, on_entry))
         sizes = {*range(1, self._first_size + 1), example_size, *named, *[n + 1 for n in named]}
         for size in sorted(n for n in sizes | {top - 1, top} if 0 < n <= top):
             if (graph := self._graph(size)) and (refusal := self._difference(size, graph)):

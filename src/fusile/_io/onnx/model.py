@@ -42,7 +42,7 @@ def serialised(call: Call, axes: list[int | None], input_names: Any, output_name
 
     k, axis = next((k, axis) for k, axis in enumerate(axes) if axis is not None)
     own_size = call.examples[k].shape[axis]
-    trials = Trials(lambda n: call.trace(shapes_at(n)), graph, own_size)
+    trials = Trials(lambda n, *on_entry: call.trace(shapes_at(n), *on_entry), graph, own_size)
     sizing = Builder("/batch/")
     batch = sizing.Gather(sizing.Shape(list(trials.first.inputs)[k]), axis)
     replacements = trials.replacements(sizing, batch)

@@ -7,8 +7,10 @@ import dis
 import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FrameType
+from types import CodeType, FunctionType
 from typing import Any
+
+from fusile._transforms.jit.python.calls import OnEntry
 
 _LIBRARIES = sys.stdlib_module_names | {"fusile", "numpy"}
 _TESTS = {"COMPARE_OP", "CONTAINS_OP"}
@@ -16,23 +18,18 @@ _DEEPEST = 3  # as in `self.config.batch_size`
 _LONGEST = 16  # of a container that is looked into
 
 
-def compared_numbers(call: Callable[[], Any]) -> set[int]:
-    """The integers within reach of each function that `call` enters and that compares anything."""
+def compared_numbers(trace: Callable[[OnEntry], Any]) -> set[int]:
+    """The integers within reach of each function that is traced and that compares anything."""
     found: set[int] = set()
 
-    def on_entry(frame: FrameType, event: str, argument: Any) -> None:
-        code, package = frame.f_code, str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in _LIBRARIES and _compares(code):
-            named = [frame.f_globals.get(name) for name in code.co_names]
+    def on_entry(function: FunctionType, variables: list[Any]) -> None:
+        code, names = function.__code__, function.__globals__
+        if str(names.get("__name__")).partition(".")[0] not in _LIBRARIES and _compares(code):
             keys = {*code.co_names, *[x for x in code.co_consts if type(x) is str]}
-            found.update(_integers([*code.co_consts, *frame.f_locals.values(), *named], keys))
+            reached = [*code.co_consts, *variables, *map(names.get, code.co_names)]
+            found.update(_integers(reached, keys))
 
-    before = sys.gettrace()
-    sys.settrace(on_entry)
-    try:
-        call()
-    finally:
-        sys.settrace(before)
+    trace(on_entry)
     return found
 
 

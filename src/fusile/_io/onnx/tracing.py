@@ -14,6 +14,7 @@ from fusile._tensor.tensor import Tensor
 from fusile._tensor.tracing import follow
 from fusile._transforms import trees
 from fusile._transforms.jit.inputs import Untraceable, with_keepsakes
+from fusile._transforms.jit.python.calls import OnEntry
 from fusile._transforms.jit.trace import Trace
 
 OP = "export_onnx"
@@ -35,7 +36,7 @@ class Call:
         self.examples = [x for x in self._leaves if isinstance(x, Tensor)]
         self._labels = _labels(_owner(function))
 
-    def trace(self, shapes: Sequence[Shape]) -> Traced:
+    def trace(self, shapes: Sequence[Shape], on_entry: OnEntry | None = None) -> Traced:
         inputs = [placeholder(shape, x.dtype) for shape, x in zip(shapes, self.examples)]
         try:
             with (
@@ -43,6 +44,7 @@ class Call:
                 no_grad(),
                 Trace(self._function, (), {}) as trace,
             ):
+                trace.python.on_entry = on_entry
                 tensors = map(hold, inputs)
                 leaves = [next(tensors) if isinstance(x, Tensor) else x for x in self._leaves]
                 args, kwargs = trees.unflatten(self._layout, leaves)

@@ -16,6 +16,7 @@ from fusile._tensor.functions.arguments import Axes, Operand
 from fusile._tensor.indexing import getitem
 from fusile._tensor.operands import as_axes, as_axis, as_int, as_shape, as_tensor
 from fusile._tensor.storage import permuted, read, reshaped, wrap
+from fusile._tensor.tracing import note_layout
 from fusile._tensor.views import dense_strides, view_strides
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ _ALL = slice(None)
 
 
 def element_strides(x: Tensor) -> tuple[int, ...]:
+    note_layout(x)
     return dense_strides(x.shape) if x._base is None else view_strides(x._base.shape, x._view)
 
 

@@ -39,6 +39,7 @@ class Effects:
     def __init__(self, trace: Trace, result: Any) -> None:
         self._trace, self._script, self._state = trace, trace.script, trace.python.state
         self._names: dict[int, tuple[str, Any]] = {}  # it holds each object, so ids stay unique
+        self.kept: set[int] = set()  # the ids of the outside objects that it returns or stores
         self._made: list[Tensor] = []
         self._references: list[weakref.ref[Any]] = []
         self.result = self._name_of(result)
@@ -58,6 +59,7 @@ class Effects:
         if kind is Live or kind is LiveArray:
             return self._trace.name_of(x)
         if (known := self._state.outside(x)) is not None:
+            self.kept.add(id(x))
             return known.name
         is_method = kind is types.BuiltinFunctionType and not isinstance(x.__self__, UNIQUE)
         if is_number(kind) or (issubclass(kind, (*UNIQUE, *VALUES, Size)) and not is_method):
@@ -137,8 +139,8 @@ class Effects:
         positions: dict[int, int] = {}
         for k, tensor in enumerate(self._made):
             base = base_of(tensor)
-            if (known := self._state.outside(base)) is not None:
-                name = known.name
+            if self._state.is_outside(base):
+                name = self._name_of(base)
             elif not self._trace.has_made(base):
                 name = self._script.constant(base)
             else:

@@ -14,7 +14,9 @@ from fusile._graph.sources import placeholder
 from fusile._graph.stabilise.keepsakes import Keepsake
 from fusile._graph.stabilise.structure import is_scalar
 from fusile._runtime.evaluation import evaluate
-from fusile._tensor.storage import as_leaf, is_leaf, owner_of, read
+from fusile._tensor.functions.manipulation import is_contiguous
+from fusile._tensor.sharing import Alias
+from fusile._tensor.storage import as_leaf, base_of, is_leaf, owner_of, read
 from fusile._tensor.tensor import Tensor
 
 LARGEST_STORED = 1 << 26  # in bytes, of an input that would be streamed without `jit`
@@ -50,7 +52,8 @@ def check_apart(tensors: Sequence[Tensor], written: Sequence[int], has_arrays: b
     if not [x for x in tensors if x._base is not None or x._alias is not None]:
         return
     bases = list(map(owner_of, tensors))
-    users, arrays = Counter(map(id, bases)), {id(x): x._alias.array for x in bases if x._alias}  # type: ignore[union-attr]
+    users = Counter(map(id, bases))
+    arrays = {id(x): x._alias.array for x in bases if isinstance(x._alias, Alias)}
     for key in [id(bases[k]) for k in written]:
         if users[key] > 1:
             raise Untraceable("it changes a tensor that shares memory with another of its inputs")
@@ -59,6 +62,13 @@ def check_apart(tensors: Sequence[Tensor], written: Sequence[int], has_arrays: b
             has_arrays or any(np.may_share_memory(arrays[key], x) for x in others)
         ):
             raise Untraceable("it changes a tensor that may share memory with an array it reads")
+
+
+def is_dense(tensor: Tensor) -> bool:
+    alias = base_of(tensor)._alias
+    return is_contiguous(tensor) and (
+        not isinstance(alias, Alias) or alias.array.flags.c_contiguous
+    )
 
 
 def signature(node: Node) -> tuple[Any, ...]:

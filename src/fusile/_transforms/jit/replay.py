@@ -32,6 +32,7 @@ from fusile._transforms.jit.inputs import (
     check_apart,
     current_nodes,
     difference,
+    is_dense,
     signature,
     with_keepsakes,
 )
@@ -98,6 +99,13 @@ class Replay:
         self._ticks = len(outline.entries) + self._nbytes // BYTES_PER_TICK
         self._plans: dict[tuple[int, ...], Plan] = {}
         self._written = [x.source for x in effects.outputs if x.source is not None]
+        # A proxy is contiguous. That shows if what may be a view of it is written to, or kept.
+        self._contiguous = [
+            k
+            for k, source in enumerate(trace.sources)
+            if id(source.proxy) in trace.laid_out
+            and (k in self._written or id(source.proxy) in effects.kept)
+        ]
         self._has_arrays = trace.python.state.has_arrays
         self._changed = set() if self._precautions.may_rescue else set(self._written)
         self._overwritten = self._overwritten_sources()
@@ -131,6 +139,8 @@ class Replay:
             return Miss(next(f"{x} {difference(a, b)}" for x, a, b in changes if a != b))
         if self._written:
             check_apart(tensors, self._written, self._has_arrays)
+        if self._contiguous and not all(is_dense(tensors[k]) for k in self._contiguous):
+            raise Untraceable("it writes to or keeps a reshape of an input that is not contiguous")
         nodes = with_keepsakes(nodes)
         mode.clock += self._ticks
         mode.allocated += self._nbytes

@@ -64,6 +64,7 @@ class Trace:
         self.ordered: list[Node] = []  # see `_graph/ordering.py`
         self.checks: list[Node] = []  # what may fail, and so has to run even if it is not used
         self.has_draws = False
+        self.laid_out: set[int] = set()  # the ids of the bases whose strides have mattered
         self.refusal: Untraceable | None = None
         self._state, self._recording = self.python.state, mode.recording
         self._cells: dict[int, Entries] = {}
@@ -112,9 +113,10 @@ class Trace:
         """Stop the trace. If it `is_lasting`, so would any other that passes the guards so far."""
         if not self.is_for_replay and isinstance(cause, TraceError):
             raise cause
-        site = self.python.site
-        message = f"{reason} (at {describe(site)})" if site and "(at " not in reason else reason
-        self.refusal = self.refusal or Untraceable(message, is_lasting)
+        if "(at " not in reason:  # the cause knows the line that the stack has since left
+            _, at, place = str(cause).rpartition(" (at ")
+            reason += f"{at}{place}" if at else f" (at {describe(user_site())})"
+        self.refusal = self.refusal or Untraceable(reason, is_lasting)
         raise self.refusal from cause
 
     # What the engine asks for: see `_tensor/tracing.py`

@@ -38,7 +38,8 @@ _METHODS = frozenset(
     __len__ __neg__ __pos__""".split()
 )
 _OPERATORS = frozenset(
-    f"__{name}__"
+    f"__{side}{name}__"
+    for side in ("", "r")
     for name in "add sub mul truediv floordiv mod pow matmul and or xor lt le eq ne gt ge".split()
 )
 
@@ -73,7 +74,7 @@ def _is_given_out(function: Any, args: tuple[Any, ...]) -> bool:
 def is_worked_out_by_script(*operands: Any) -> bool:
     """Whether an operator on these is one that `Live` and tensors do not see to themselves."""
     kinds = set(map(type, operands))
-    if not all(k in (Live, LiveArray, bool) or is_number(k) or is_array(k) for k in kinds):
+    if not all(k in (Live, LiveArray, bool, complex) or is_number(k) or is_array(k) for k in kinds):
         return False
     return LiveArray in kinds or (Live in kinds and not kinds <= {Live, int, float, bool})
 

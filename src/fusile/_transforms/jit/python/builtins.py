@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import bisect
 import cmath
 import functools
@@ -189,8 +190,6 @@ _rules |= {
     len: lambda p, x: p.special(x, "len"),
     hash: lambda p, x: hash(p.key(x)),
     callable: lambda p, x: p.lookup(type_of(x), "__call__") is not MISSING,
-    issubclass: lambda p, kind, kinds: issubclass(kind, kinds),
-    isinstance: lambda p, x, kinds: issubclass(type_of(x), kinds),
     setattr: lambda p, x, name, value: p.setattr(x, name, value),
     delattr: lambda p, x, name: p.delattr(x, name),
     vars: lambda p, x: p.getattr(x, "__dict__"),
@@ -217,6 +216,23 @@ def _type(p: Interpreter, x: Any, *definition: Any) -> type:
     return (
         p.unfollowed("it makes a class", type, (x, *definition), {}) if definition else type_of(x)
     )
+
+
+def _is_among(function: Any, p: Interpreter, x: Any, kinds: Any) -> bool:
+    """`isinstance` or `issubclass`, to which a metaclass may give a meaning of its own."""
+    if type(kinds) in (tuple, types.UnionType):
+        each = kinds if type(kinds) is tuple else kinds.__args__
+        return any(_is_among(function, p, x, kind) for kind in each)
+    check = p.lookup(type(kinds), f"__{function.__name__.removeprefix('is')}check__")
+    if is_python(check) and check not in vars(abc.ABCMeta).values():
+        return (function is isinstance and type_of(x) is kinds) or p.truth(p.call(check, kinds, x))
+    if function is isinstance and type(p.lookup(type_of(x), "__class__")) is property:
+        return issubclass(type_of(x), kinds) or issubclass(p.getattr(x, "__class__"), kinds)
+    return issubclass(type_of(x) if function is isinstance else x, kinds)
+
+
+_for_each([isinstance, issubclass], _is_among)
+_rules[type.__instancecheck__] = lambda p, kind, x: kind in type_of(x).__mro__
 
 
 @_follows(getattr)

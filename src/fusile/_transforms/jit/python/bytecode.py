@@ -75,7 +75,7 @@ class Frame:
         self.variables = [*variables, *[NULL] * unbound, *python.state.cells_of(function)]
         self.stack: list[Any] = []
         self.keywords: tuple[str, ...] = ()
-        self._next, self._is_users = 0, not is_fusiles(code)
+        self._next = 0
 
     def call(self) -> Any:
         if self.code.co_flags & inspect.CO_GENERATOR:
@@ -107,14 +107,13 @@ class Frame:
                 while True:
                     action, instruction, at_line, _ = self._steps[self._next]
                     self._next += 1
-                    if self._is_users:
-                        self.python.site = self.code, instruction.offset
+                    self.python.site = self.code, instruction.offset
                     if (outcome := at_line(action, self, instruction)) is not None:
                         return outcome
             except (Exception, GeneratorExit) as problem:
                 thrown, handler = None, self._steps[self._next - 1].handler
                 # Plain code would not have raised it, and only fusile's own code expects it.
-                if isinstance(problem, TraceError) and self._is_users:
+                if isinstance(problem, TraceError) and not is_fusiles(self.code):
                     self.python.trace.refuse("it needs a tensor's value", problem)
                 if handler is None:
                     raise
@@ -144,11 +143,28 @@ class Frame:
             first = self.variables[0]
             is_cell = self.code.co_varnames[0] in self.code.co_cellvars
             args = [owner.cell_contents, self.python.contents(first, "self") if is_cell else first]
-        self.push(self.python.call(function, *bound, *args, **kwargs))
+        is_locals = function is locals and not args
+        self.push(
+            self.locals() if is_locals else self.python.call(function, *bound, *args, **kwargs)
+        )
+
+    def locals(self) -> dict[str, Any]:
+        code = self.code
+        shared = {*code.co_cellvars, *code.co_freevars}
+        names = dict.fromkeys([*code.co_varnames, *code.co_cellvars, *code.co_freevars])
+        return {
+            name: self.python.contents(x, name) if name in shared else x
+            for name, x in zip(names, self.variables)
+            if x is not NULL and not (name in shared and _is_empty(x))
+        }
 
     @property
     def _free_count(self) -> int:
         return len(self.code.co_freevars)
+
+
+def _is_empty(cell: CellType) -> bool:
+    return cell.__eq__(CellType()) is True  # an empty cell is compared without its contents
 
 
 def _does(names: str) -> Callable[[_Action], _Action]:

@@ -36,12 +36,17 @@ _JIT = os.path.dirname(os.path.dirname(__file__))
 _TRANSFORMS = os.path.dirname(_JIT)
 _CACHED = type(functools.cache(id))
 
+# Is shown each function that is stepped into, and the values of its variables.
+OnEntry = Callable[[types.FunctionType, list[Any]], None]
+
 
 class Interpreter(Objects):
     """Runs Python on behalf of a trace."""
 
     handling: BaseException | None = None  # the exception that an `except` block is running for
-    site: Site | None = None  # the latest instruction of the user's
+    site: Site | None = None  # the instruction that is running
+    on_entry: OnEntry | None = None
+    _is_in_formula = False  # whose callbacks are its own, and so run directly too
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         kind = type(function)
@@ -65,7 +70,8 @@ class Interpreter(Objects):
 
     def follow(self, function: Any) -> Callable[..., Any]:
         """A function that the engine or C code can call in place of one of the user's."""
-        if type(function) is types.FunctionType and layer_of(function) is Layer.ENGINE:
+        is_engines = type(function) is types.FunctionType and layer_of(function) is Layer.ENGINE
+        if is_engines or self._is_in_formula:
             return function
         seen = self.state.adopt(function, getattr(function, "__name__", "a function"))
 
@@ -85,18 +91,28 @@ class Interpreter(Objects):
 
     def _call_python(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
         layer = layer_of(function)
-        if layer is Layer.ENGINE or (
-            layer is Layer.LIBRARY and _is_formula(function, args, kwargs)
-        ):
+        if layer is Layer.ENGINE:
             return self.call_engine(function, args, kwargs)
-        if args and runs_directly(args[0]) and function.__name__ in vars(type(args[0])):
-            return function(*self.filled(args), **self.filled(kwargs))
+        is_graphs = args and runs_directly(args[0]) and function.__name__ in vars(type(args[0]))
+        if is_graphs or (layer is Layer.LIBRARY and _is_formula(function, args, kwargs)):
+            return self._call_formula(function, *self.filled((args, kwargs)))
         if layer is Layer.TOOLS:
             return self.unfollowed(f"it calls {function.__name__}", function, args, kwargs)
         if obstacle := bytecode.obstacle(function.__code__):
             return self.unfollowed(f"{function.__name__} uses {obstacle}", function, args, kwargs)
         self.state.adopt(function, function.__name__)
-        return bytecode.Frame(self, function, self._parameters(function, args, kwargs)).call()
+        frame = bytecode.Frame(self, function, self._parameters(function, args, kwargs))
+        if self.on_entry is not None:
+            values = [(self.state.outside(x), x) for x in frame.locals().values()]
+            self.on_entry(function, [known.real if known else x for known, x in values])
+        return frame.call()
+
+    def _call_formula(self, function: Any, args: Any, kwargs: Any) -> Any:
+        before, self._is_in_formula = self._is_in_formula, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._is_in_formula = before
 
     def call_engine(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Transforms only pass on the objects that they are given. Other functions take none."""
@@ -206,9 +222,11 @@ class Interpreter(Objects):
         if any(map(is_python, found)):
             return False
         if containers.is_container(kind):
-            return not containers.overrides(kind)
+            return not containers.overrides(kind) and not containers.is_outside_view(self, x)
         if kind is types.FunctionType or layer_of(kind) is Layer.ENGINE:
             return True
+        if issubclass(kind, BaseException) and kind.__flags__ & IMMUTABLE_TYPE:
+            return not self.state.is_outside(x) and _is_data(x.args)
         return bool(methods) and all(getattr(m, "__objclass__", object) is object for m in found)
 
 

@@ -14,11 +14,8 @@ from fusile._transforms.jit.script import MISSING
 if TYPE_CHECKING:
     from fusile._transforms.jit.python.calls import Interpreter
 
-NESTS: tuple[type, ...] = (
-    *CONTAINERS,
-    *(tuple, frozenset, types.MappingProxyType),
-    *(type({}.keys()), type({}.values()), type({}.items())),
-)
+_VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
+NESTS = (*CONTAINERS, tuple, frozenset, types.MappingProxyType, *_VIEWS)
 # These move items about and look at none.
 _MOVING = frozenset(
     """__add__ __delitem__ __getitem__ __imul__ __iter__ __len__ __mul__ __reversed__ __rmul__
@@ -32,6 +29,11 @@ def is_container(kind: type) -> bool:
     return issubclass(kind, NESTS)
 
 
+def is_outside_view(p: Interpreter, x: Any) -> bool:
+    """Whether it is a dictionary's view from before the call, whose dictionary has no guards."""
+    return issubclass(type(x), _VIEWS) and p.state.is_outside(x)
+
+
 def overrides(kind: type) -> bool:
     """Whether a container's class has Python code that C code might call as it reads the items."""
     names = "__getitem__", "__iter__", "__len__", "__missing__", "keys"
@@ -41,6 +43,8 @@ def overrides(kind: type) -> bool:
 def call(p: Interpreter, method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a container's method, which is written in C."""
     name, known, is_mapping = method.__name__, p.state.outside(x), isinstance(x, dict)
+    if is_outside_view(p, x):
+        return p.unfollowed(f"it reads {known.label}, a view of a dict", method, (x, *args), kwargs)
     if is_mapping and name in _BY_KEY:
         return _BY_KEY[name](_Mapping(p, x), *args, **kwargs)
     if not is_mapping and name in _EXTENDING and args:

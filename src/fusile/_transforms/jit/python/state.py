@@ -257,6 +257,8 @@ class State:
             return known.seen
         if id(real) in self._own or id(real) in self._by_seen or kind in (Live, LiveArray):
             return real
+        if issubclass(kind, Tensor) and self.trace.has_made(real):  # which the engine held
+            return real
         is_bound = kind is types.BuiltinFunctionType and not issubclass(
             type(real.__self__), types.ModuleType | types.NoneType | type
         )
@@ -337,7 +339,7 @@ class State:
             name = script.call(tuple, name)
         real = script.values[name]
         if are_keys and all(type(x) is str for x in real):
-            return list(self.exactly(name, label))
+            return list(self.exactly(name, f"the names in {label.removesuffix('.')}"))
         script.require(f"len({name}) == {len(real)}", f"the length of {label} changed")
         if len(real) > MOST_ITEMS and self.trace.is_for_replay:
             self.trace.refuse(f"it reads all of {label}, which has over {MOST_ITEMS} items")
