@@ -125,3 +125,13 @@ def test_transforms_see_inside_a_registered_class():
     for k in 1, 2:
         result = doubled(Box(fs.full(1, k), "a"))
         assert (result.tensor.tolist(), result.label) == ([2 * k], "a!")
+
+
+@pytest.mark.parametrize("is_result", [False, True])
+@pytest.mark.parametrize("same", [fs.Tensor.clone, fs.positive, lambda x: fs.concat([x])])
+def test_a_copy_has_a_gradient_of_its_own(same, is_result):
+    x = fs.ones(1, requires_grad=True)
+    a, b = same(source := 2 * x if is_result else x), same(source)
+    a.register_hook(lambda g: 10 * g)
+    slopes = fs.autograd.grad((a + 3 * b).sum(), [b, source])
+    assert [g.item() for g in slopes] == [3, 13]

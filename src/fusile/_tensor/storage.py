@@ -18,7 +18,7 @@ from fusile._base.dtypes import DType, float32
 from fusile._base.errors import error, user_site
 from fusile._graph.elementwise import on_device
 from fusile._graph.node import EXPONENTIAL, HISTORY, SPENT, TRACKED, Node, Shape, changed_mode, mode
-from fusile._graph.sources import VARIABLE, detach, redirect, scalar, variable
+from fusile._graph.sources import VARIABLE, detach, identity, redirect, scalar, variable
 from fusile._graph.stabilise.rewrites import ALWAYS_EXAMINED, stabilised
 from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account, from_array, to_array
 from fusile._runtime.liveness import is_unshared
@@ -107,6 +107,8 @@ def wrap(node: Node) -> Tensor:
     """The result of an op that the user asked for."""
     if node.flags & HISTORY and not mode.recording & HISTORY:  # an operand, passed on as it is
         node = detach(node)
+    elif node.flags & HISTORY and (node.site or node.buffer is not None or node.op is VARIABLE):
+        node = identity(node)  # or the result's gradient could not be told from the operand's
     if node.flags & EXPONENTIAL or node.op in ALWAYS_EXAMINED:
         node = stabilised(node)
     if node.site is None and node.buffer is None:

@@ -42,7 +42,7 @@ class Trials:
     `reach` says how much of each weight is read at any size, where that is known.
     """
 
-    def __init__(self, trace: Callable[[int], Traced], example: Lowered, size: int) -> None:
+    def __init__(self, trace: Callable[..., Traced], example: Lowered, size: int) -> None:
         """`example` is the graph for the user's own batch, of that `size`."""
         # A batch as long as another axis could make a reshape or a slice vanish.
         taken = _lengths(example) - {size}

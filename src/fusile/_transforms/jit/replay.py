@@ -9,6 +9,7 @@ from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._base import locks
 from fusile._base.devices import in_use
+from fusile._base.dtypes import FLOATS
 from fusile._graph.batching import EXAMPLE
 from fusile._graph.node import EXPONENTIAL, SPENT, SYMBOLIC, TRACKED, Kind, Node, mode, topological
 from fusile._graph.ordering import take_turn
@@ -23,7 +24,7 @@ from fusile._runtime.jobs import BYTES_PER_TICK
 from fusile._runtime.liveness import under_reshapes
 from fusile._runtime.safekeeping import Precautions
 from fusile._tensor.live import Live
-from fusile._tensor.operands import fit_number
+from fusile._tensor.operands import FLOAT32_MAX, fit_number
 from fusile._tensor.storage import hold, is_sole_owner, repoint, write
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.effects import Effects
@@ -264,6 +265,9 @@ def _fitted(trace: Trace, node: Node) -> str:
     if type(node.attrs) is not Live:
         return script.constant(node.attrs)
     names = [script.constant("jit"), trace.name_of(node.attrs), script.constant(node.dtype)]
+    if type(value := node.attrs.value) is float and node.dtype in FLOATS:  # which saves a call
+        call, most = f"{script.constant(fit_number)}({', '.join(names)})", repr(FLOAT32_MAX)
+        return script.let(f"{names[1]} if -{most} < {names[1]} < {most} else {call}", value)
     try:
         return script.call(fit_number, *names)
     except OverflowError as problem:

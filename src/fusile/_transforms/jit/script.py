@@ -41,6 +41,9 @@ class Script:
             self._globals[name] = self.values[name] = value
         return self._known[key]
 
+    def is_constant(self, name: str) -> bool:
+        return name in self._globals
+
     def let(self, expression: str, value: Any) -> str:
         """A variable for an expression, which is worked out once however often it is asked for."""
         if expression not in self._known:
@@ -67,7 +70,8 @@ class Script:
         return self.let(f"{name}.{attribute}", getattr(owner, attribute))
 
     def require(self, condition: str, reason: str) -> None:
-        if condition not in self._required:
+        left, _, right = condition.partition(" is ")
+        if left != right and condition not in self._required:
             self._required.add(condition)
             self._lines.append(f"if not ({condition}): yield {self.constant(reason)}")
 
@@ -75,6 +79,9 @@ class Script:
         """Add a line to the second part, and give the variable that has its value."""
         self._effects.append(f"{(name := f'e{len(self._effects)}')} = {expression}")
         return name
+
+    def assign(self, container: str, key: str, value: str) -> None:
+        self._effects.append(f"{container}[{key}] = {value}")
 
     def define(self, name: str, expression: str) -> None:
         """Add a line to the start of the second part."""

@@ -72,7 +72,7 @@ def _retaining(outputs: list[Any]) -> contextlib.ExitStack:
     for node in behind(outputs):
         x = node.get_variable_or_none()
         if x is not None and x._creator is not None and _has_history(x):
-            hooks.enter_context(x._route.copy().register_hook(functools.partial(_keep, x)))
+            hooks.enter_context(x._route.register_hook(functools.partial(_keep, x)))
     return hooks
 
 
@@ -119,7 +119,7 @@ def unchain(variable: Any) -> None:
     if variable._creator is not None:
         if _has_history(variable):
             stop = functools.partial(_stop, weakref.ref(variable))
-            variable._route.copy().register_hook(stop)
+            variable._route.register_hook(stop)
         _make_leaf(variable)
 
 

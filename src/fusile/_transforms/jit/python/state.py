@@ -127,6 +127,8 @@ class Entries(Outside):
         if type(self.real) is not self.base:
             return script.call(dict.get, self.name, key, script.constant(MISSING))
         value = self.real.get(script.values[key], default)
+        if value is not default and self.base is not defaultdict:  # a `KeyError` is a failed guard
+            return script.let(f"{self.name}[{key}]", value)
         return script.let(f"{self.name}.get({key}{', MISSING' * (default is MISSING)})", value)
 
     def _keys(self) -> Any:
@@ -158,7 +160,8 @@ class Entries(Outside):
 
     def redo(self, name_of: Callable[[Any], str]) -> None:
         super().redo(name_of)
-        script, changes = self.state.script, self.written
+        script = self.state.script
+        changes = {k: x for k, x in self.written.items() if x is not self.read.get(k, MISSING)}
         if self.is_filled:
             changes = {key: dict.get(self.seen, key) for key in self._keys()}
             if _begins_with(list(changes), list(self.read)):
@@ -168,7 +171,9 @@ class Entries(Outside):
         if changes and self.owner is None and self.base is types.MappingProxyType:
             self.state.trace.refuse(f"it writes to {self.label}, which is read-only")
         for key, value in changes.items():
-            if self.owner is None:
+            if type(self.real) is dict:
+                script.assign(self.name, name_of(key), name_of(value))
+            elif self.owner is None:
                 script.redo(self.base.__setitem__, self.name, name_of(key), name_of(value))
             else:
                 script.redo(type.__setattr__, name_of(self.owner), name_of(key), name_of(value))
@@ -265,7 +270,8 @@ class State:
         if real is MISSING or (issubclass(kind, UNIQUE) and not is_bound):
             script.require(f"{name} is {script.constant(real)}", changed)
             return real
-        script.require(f"type({name}) is {script.constant(kind)}", f"{label} changed type")
+        if not script.is_constant(name):
+            script.require(f"type({name}) is {script.constant(kind)}", f"{label} changed type")
         if is_number(kind):
             return Live(self.trace, real, name) if self.trace.is_for_replay else real
         if kind is Size:
@@ -314,7 +320,8 @@ class State:
     def is_one_of_a_kind(real: Any) -> bool:
         """Whether code that is not followed may depend on which object it is."""
         if type(real) is types.FunctionType:
-            return layer_of(real) is Layer.ENGINE
+            layer = layer_of(real)
+            return layer is Layer.ENGINE or (layer is Layer.LIBRARY and not real.__closure__)
         if issubclass(type(real), Tensor):
             return False
         is_engine = layer_of(type(real)) is Layer.ENGINE and not hasattr(
@@ -390,6 +397,8 @@ class State:
         return self.namespace(function.__globals__, "")
 
     def global_value(self, function: types.FunctionType, name: str) -> Any:
+        if layer_of(function) is Layer.LIBRARY:  # whose modules never rebind their names
+            return self.adopt(function.__globals__.get(name, vars(builtins).get(name)), name)
         if (value := self.globals_of(function).get(name)) is MISSING:
             value = self.namespace(vars(builtins), "").get(name)
         if value is MISSING:
