@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from replays import traces
 from numpy.testing import assert_allclose
+from replays import traces
 
 import fusile as fs
 from fusile._base import settings

@@ -122,6 +122,22 @@ def test_eight_processes_share_a_cold_cache_that_is_private(tmp_path):
     assert {stat.S_IMODE(x.stat().st_mode) for x in (cache, *cache.iterdir())} == {0o700, 0o600}
 
 
+BESIDE_A_LARGE_ARRAY = """
+import itertools, numpy as np, fusile as fs
+held = np.zeros(3 << 30, "uint8"), [np.zeros(150_000, "uint8") for _ in range(200)]  # untouched
+x, maps = fs.linspace(0.1, 0.9, 1000), [fs.exp, fs.log, fs.tanh, fs.sin, fs.cos, fs.log1p, fs.erf]
+kernels = itertools.product(maps, maps, [fs.multiply, fs.add, fs.maximum])
+print(sum(np.isfinite(np.asarray(join(f(x), g(x * 0.5)))).all() for f, g, join in kernels))
+"""
+
+
+@posix
+def test_kernels_load_beside_an_array_of_several_gigabytes(tmp_path):
+    """A kernel's code and its constants may land further apart than a 32-bit offset reaches."""
+    process = start(tmp_path, BESIDE_A_LARGE_ARRAY, FUSILE_CACHE_DIR=str(tmp_path / "cache"))
+    assert output_of(process) == ["147"]
+
+
 @pytest.fixture
 def compiled_anew(monkeypatch, tmp_path):
     """Runs a formula as a new process would, and says how many kernels that compiled."""

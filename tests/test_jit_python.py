@@ -275,7 +275,7 @@ def results_are_made_anew(jit):
 def a_view_of_a_dictionary(jit):
     values = (table := {"a": 1.0}).values()
     f = jit(lambda x: x * sum(values))
-    for table["a"] in (1.0, 2.0):  # noqa: B020
+    for table["a"] in (1.0, 2.0):
         yield f(one())
 
 

@@ -205,11 +205,12 @@ from fusile._tensor.gradients import enable_grad, is_grad_enabled, no_grad, stri
 from fusile._tensor.operands import AxisError
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.checking import gradcheck
+from fusile._transforms.control import cond, fori_loop, while_loop
 from fusile._transforms.custom import custom_vjp
 from fusile._transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from fusile._transforms.jit.function import jit
 from fusile._transforms.mapping import vmap
-from fusile._transforms.scanning import scan
+from fusile._transforms.scanning import associative_scan, scan
 from fusile._transforms.shapes import eval_shape
 from fusile._transforms.trees import register_pytree_node
 
@@ -317,6 +318,7 @@ __all__ = [
     "asarray",
     "asin",
     "asinh",
+    "associative_scan",
     "astype",
     "atan",
     "atan2",
@@ -345,6 +347,7 @@ __all__ = [
     "complex128",
     "concat",
     "concatenate",
+    "cond",
     "conj",
     "copysign",
     "cos",
@@ -390,6 +393,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "fori_loop",
     "from_dlpack",
     "full",
     "full_like",
@@ -538,6 +542,7 @@ __all__ = [
     "vmap",
     "vstack",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

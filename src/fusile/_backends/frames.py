@@ -24,11 +24,12 @@ class Frame(enum.IntEnum):
     FINISHED = 3  # counts steps
     STATUS = 4  # three words, for a failed check: its position plus one, the index, the length
     NEXT = 7  # the address of a frame to run the same kernels on afterwards, or zero
-    MEMORY = 8  # the temporaries
-    THREAD_MEMORY = 9  # where the first thread's or block's scratch is
-    THREAD_BYTES = 10
-    WORKSPACE = 11  # where a loop's own workspace starts in a thread's scratch
-    HEADER = 12
+    GOES_ON = 8  # zero, or the address of a word that must not be zero for NEXT to be followed
+    MEMORY = 9  # the temporaries
+    THREAD_MEMORY = 10  # where the first thread's or block's scratch is
+    THREAD_BYTES = 11
+    WORKSPACE = 12  # where a loop's own workspace starts in a thread's scratch
+    HEADER = 13
 
 
 _MEMORY_OFFSET, _HEADER_BYTES, _FINISHED = 8 * Frame.MEMORY, 8 * Frame.HEADER, int(Frame.FINISHED)

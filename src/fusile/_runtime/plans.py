@@ -12,6 +12,7 @@ from fusile._backends.plan import Plan
 from fusile._backends.reference import ReferencePlan
 from fusile._base import locks, settings
 from fusile._base.devices import CPU
+from fusile._base.dtypes import int64
 from fusile._base.errors import Site
 from fusile._graph.failures import Failure
 from fusile._graph.node import Node, mode
@@ -112,16 +113,24 @@ def compute(nodes: Sequence[Node]) -> list[Buffer]:
     return outputs
 
 
-def repeat(plan: Plan, outline: Outline, memory: Any, turns: Any, scalars: Any) -> None:
-    """Run a plan for each row of addresses in `memory`: of its inputs, then of its outputs."""
+def repeat(
+    plan: Plan, outline: Outline, memory: Any, turns: Any, scalars: Any, may_stop: bool = False
+) -> int:
+    """Run a plan for each row of addresses in `memory`: of its inputs, then of its outputs.
+
+    If it `may_stop`, it does once the last output, an int64, is zero. Gives the number of turns.
+    """
     if mode.observer is None and hasattr(plan, "repeat"):
         try:
-            return plan.repeat(turns, scalars)
+            return plan.repeat(turns, scalars, may_stop)
         except Failure as failure:
             raise failure.at(sites(outline)[failure.position]) from None
     count = len(plan.program.inputs)
-    for addresses in turns.tolist():
+    for done, addresses in enumerate(turns.tolist(), 1):
         found: list[Buffer] = []
         run(plan, outline, found, [memory.within(None, at) for at in addresses[:count]], scalars)
         for at, buffer, node in zip(addresses[count:], found, plan.program.required):
             memory.copy(at, buffer.address, node.nbytes)
+        if may_stop and not found[-1].item(int64):
+            return done
+    return len(turns)

@@ -1,13 +1,14 @@
-"""The scope in which `vmap` or `scan` runs a function once, on behalf of every example."""
+"""The scope in which `vmap` or a loop runs a function once, on behalf of every example or step."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from fusile._base.errors import TraceError, error
 from fusile._graph.batching import example
-from fusile._graph.node import Node, changed_mode, mode
+from fusile._graph.node import Node, Shape, changed_mode, mode
 from fusile._tensor import storage
 from fusile._tensor.tracing import jit_trace
 
@@ -32,6 +33,11 @@ class Examples:
     def pick(self, x: Node) -> Node:
         """The current entry along the first axis."""
         return example(x, self)
+
+    def random_bits(self, draw: Callable[[Shape], Node], shape: Shape) -> Node:
+        """What `draw(shape)` stands for in here: each example has its own stretch of the stream."""
+        with self.outside():
+            return self.pick(draw((self.size, *shape)))
 
     def read(self, base: Tensor) -> Node:
         with self.outside():

@@ -5,6 +5,10 @@ derivatives  grad, vjp, jvp, jacobian and hessian
 custom       custom_vjp
 checking     gradcheck
 mapping      vmap
-scanning     scan, on the primitive in `loop`
+scanning     scan, on the primitive in `loop`, and associative_scan
+control      cond and fori_loop, and while_loop, on the primitive in `repetition`
+carries      what those loops take from step to step
+shapes       eval_shape
+host_random  keeps other libraries' random numbers out of a function that runs once
 jit          runs a function's graph again without its Python
 """

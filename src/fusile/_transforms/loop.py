@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fusile._backends.memory import Host
-from fusile._base.dtypes import INEXACT, DType, bool_, computed_in
+from fusile._base.dtypes import INEXACT, DType, bool_, computed_in, int64
 from fusile._graph.batching import batch_all, example, is_example, symbolic_order
 from fusile._graph.conditional import CONDITIONAL
 from fusile._graph.elementwise import CAST, cast
@@ -56,6 +56,7 @@ from fusile._transforms.linearisation import Linearisation
 Step: TypeAlias = Callable[[list[Node], Callable[[Node], Node]], list[Node]]
 
 _NEVER_HOISTED = (LITERAL, IOTA, EMPTY, EXPAND, RESHAPE)  # a kernel gets these for nothing
+_FIRST_TURNS, _MOST_TURNS = 64, 1024  # of a `while_loop`, that are made ready at a time
 
 
 class Body:
@@ -101,9 +102,7 @@ class Body:
 
     def run(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         """On addresses in the memory of one device."""
-        given, count = list(zip(inputs, self._inputs)), self.carries
-        scalars = [memory.within(None, at).item(x.dtype) for at, x in given if x.op is SCALAR]
-        state, walked, constants = self.split([(at, x) for at, x in given if x.op is not SCALAR])
+        (scalars, state, walked, constants), count = self._given(memory, inputs), self.carries
         if not self.steps:
             for target, (at, x) in zip(outputs, state):
                 memory.copy(target, at, x.nbytes)
@@ -118,6 +117,28 @@ class Body:
         plan = plans.plan_for(self._structure, memory.device)
         plans.repeat(plan, self._outline, memory, np.hstack(columns), scalars)
 
+    def run_while(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> None:
+        """Like `run`, for as long as the last carry is not zero."""
+        scalars, state, _, constants = self._given(memory, inputs)
+        for target, (at, x) in zip(outputs, state):
+            memory.copy(target, at, x.nbytes)
+        spare = [memory.allocate(x.nbytes) for _, x in state]
+        others, fixed = [buffer.address for buffer in spare], [at for at, _ in constants]
+        turns = np.array([[*outputs, *fixed, *others], [*others, *fixed, *outputs]], np.int64)
+        plan, pairs = plans.plan_for(self._structure, memory.device), _FIRST_TURNS // 2
+        while memory.within(None, outputs[-1]).item(int64):
+            rows = np.tile(turns, (pairs, 1))
+            if plans.repeat(plan, self._outline, memory, rows, scalars, may_stop=True) % 2:
+                for target, at, (_, x) in zip(outputs, others, state):
+                    memory.copy(target, at, x.nbytes)
+            pairs = min(4 * pairs, _MOST_TURNS // 2)
+
+    def _given(self, memory: Any, inputs: Sequence[int]) -> tuple[Any, ...]:
+        """The numbers, and then the address and the stand-in of each carry, array and constant."""
+        given = list(zip(inputs, self._inputs))
+        scalars = [memory.within(None, at).item(x.dtype) for at, x in given if x.op is SCALAR]
+        return scalars, *self.split([(at, x) for at, x in given if x.op is not SCALAR])
+
     def _along(self, arrays: list[tuple[int, Node]], pace: int = 1) -> Any:
         """The address of each array's entry, for each step."""
         sizes = np.array([pace * x.nbytes for _, x in arrays], np.int64)
@@ -127,7 +148,7 @@ class Body:
 _remembered_body = functools.lru_cache(256)(Body)
 
 
-def _on_arrays(node: Node, *values: Any) -> list[Any]:
+def on_arrays(node: Node, *values: Any) -> list[Any]:
     inputs = list(map(np.ascontiguousarray, values))
     outputs = [np.zeros(shape, dtype) for shape, dtype in node.attrs[0]]
     assert node.op.in_place
@@ -152,22 +173,39 @@ def stand_ins(carries: Sequence[Node]) -> list[Node]:
     ]
 
 
+def varying_nodes(
+    sources: list[Node], outputs: list[Node], owner: Any
+) -> tuple[set[Node], Callable[[Node], bool]]:
+    """What has to be computed again at each step, and a test for all that belongs in the body."""
+    varying = set(sources)
+    for node in symbolic_order(outputs, owner):
+        if any(x in varying for x in node.inputs):
+            varying.add(node)
+    varying |= _too_large_to_hoist([*outputs, *[x for n in varying for x in n.inputs]], varying)
+    return varying, lambda x: x in varying or (x.op in _NEVER_HOISTED and x.buffer is None)
+
+
+def body_for(
+    graph: Template,
+    inputs: list[Node],
+    counts: tuple[int, int],
+    steps: range,
+    saved: tuple[int, ...] | None,
+    varying: set[Node],
+) -> Body:
+    kinds = tuple([(x.shape, x.dtype, x.op is SCALAR) for x in inputs])
+    # Bodies are equal if their values are, so one that has another inside cannot be looked up.
+    make = Body if any(x.op.kind is Kind.HOST for x in varying) else _remembered_body
+    return make(graph, kinds, counts, steps, saved)
+
+
 def close_loop(
     initial: Sequence[Node], carries: list[Node], outputs: list[Node], owner: Any, steps: range
 ) -> list[Node]:
     """Repeat the graph that leads from `carries` and the examples of `owner` to `outputs`."""
-    varying = set(carries)
     order = symbolic_order(outputs, owner)
     picks = [x for x in order if is_example(x, owner)]
-    varying.update(picks)
-    for node in order:
-        if any(x in varying for x in node.inputs):
-            varying.add(node)
-    varying |= _too_large_to_hoist([*outputs, *[x for n in varying for x in n.inputs]], varying)
-
-    def is_inside(node: Node) -> bool:
-        return node in varying or (node.op in _NEVER_HOISTED and node.buffer is None)
-
+    varying, is_inside = varying_nodes([*carries, *picks], outputs, owner)
     # An entry is stacked once, and one that is only picked from an array is that array.
     count, history = len(carries), mode.recording & (TRACKED | mode.watching)
     entries = [*outputs[:count], *map(unaliased, outputs[count:])]
@@ -180,10 +218,9 @@ def close_loop(
         saved = tuple([count + stacked.index(x) for x in carries + costly])
         graph = Template([*carries, *picks], entries[:count] + stacked, is_inside)
         inputs[count + len(picks) :] = graph.captured
-    kinds = tuple([(x.shape, x.dtype, x.op is SCALAR) for x in carries + picks + graph.captured])
-    # Bodies are equal if their values are, so one that has another inside cannot be looked up.
-    make = Body if any(x.op.kind is Kind.HOST for x in varying) else _remembered_body
-    body = make(graph, kinds, (count, len(picks)), steps, saved)
+    body = body_for(
+        graph, carries + picks + graph.captured, (count, len(picks)), steps, saved, varying
+    )
     types = [(x.shape, x.dtype) for x in carries]
     types += [((len(steps), *x.shape), x.dtype) for x in stacked]
     found = results(several(LOOP, inputs, types, body))
@@ -206,7 +243,7 @@ def _too_large_to_hoist(nodes: list[Node], varying: set[Node]) -> set[Node]:
     )
 
 
-def _loop(step: Step, initial: Sequence[Node], steps: range) -> list[Node]:
+def looped(step: Step, initial: Sequence[Node], steps: range) -> list[Node]:
     owner, carries = object(), stand_ins(initial)
     outputs = step(carries, functools.partial(example, owner=owner))
     return close_loop(initial, carries, outputs, owner, steps)
@@ -223,7 +260,7 @@ def _saved(node: Node, inputs: Sequence[Node]) -> tuple[list[Node], dict[int, No
     def step(carries: list[Node], pick: Callable[[Node], Node]) -> list[Node]:
         return body.graph([*carries, *map(pick, arrays), *constants])[: body.carries] + carries
 
-    return _loop(step, initial, body.steps)[body.carries :], {}
+    return looped(step, initial, body.steps)[body.carries :], {}
 
 
 def _pullback(g: dict[int, Node], node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
@@ -286,10 +323,10 @@ def _batch(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         return batch_all(outputs, owner, size)
 
     start = [x if marked else expand(x, (size, *x.shape)) for x, marked in initial]
-    found = _loop(step, start, body.steps)
+    found = looped(step, start, body.steps)
     return bundle(found[: body.carries] + [move_axis(x, 1, 0) for x in found[body.carries :]])
 
 
-LOOP = Primitive("scan", Kind.HOST, _on_arrays, _pullback, _batch)
+LOOP = Primitive("scan", Kind.HOST, on_arrays, _pullback, _batch)
 LOOP.in_place = lambda node, *places: node.attrs[1].run(*places)
-CONDITIONAL.reference, CONDITIONAL.in_place = _on_arrays, _run_conditional
+CONDITIONAL.reference, CONDITIONAL.in_place = on_arrays, _run_conditional

@@ -1,23 +1,21 @@
-"""`scan`: a loop whose body is traced and compiled once."""
+"""`scan` and `associative_scan`: a function applied along an axis, each step on the one before."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusile._base.errors import error
-from fusile._graph.detours import bypass
-from fusile._graph.movement import expand
-from fusile._graph.node import EXPONENTIAL, Node, mode
-from fusile._graph.stabilise.forms import form_of
-from fusile._graph.stabilise.keepsakes import joined
-from fusile._graph.stabilise.traits import BY_MATMUL, BY_PRODUCT, traits_of
+from fusile._graph.indexing import concat, flip, narrow
+from fusile._graph.movement import reshape
+from fusile._graph.node import Node
 from fusile._tensor.checks import check
 from fusile._tensor.examples import Examples
-from fusile._tensor.operands import as_int, as_node, fitted, number_kind
-from fusile._tensor.storage import hold, wrap
+from fusile._tensor.operands import as_axis, as_int, as_node
+from fusile._tensor.storage import hold, read, wrap
 from fusile._tensor.tracing import follow
 from fusile._transforms import trees
+from fusile._transforms.carries import Carries, Crossing
 from fusile._transforms.host_random import without_host_draws
-from fusile._transforms.loop import close_loop, stand_ins
+from fusile._transforms.loop import close_loop
 
 
 def scan(
@@ -30,55 +28,35 @@ def scan(
     """Repeat `carry, y = function(carry, x)` along the first axis of `xs`.
 
     Returns the last carry and the stacked `y`. Each may be a nest of tensors, and `xs` or `y` may
-    be None. The function is traced, as under `jit`, and the carry must keep its shapes and dtypes.
+    be None. The function is traced, as under `vmap`, and the carry must keep its shapes and dtypes.
     """
-    given, layout = trees.flatten(init)
+    return scan_as("scan", function, init, xs, length, reverse)
+
+
+def scan_as(
+    op: str, function: Any, init: Any, xs: Any, length: int | None = None, reverse: bool = False
+) -> tuple[Any, Any]:
+    """`scan`, with errors that name `op`."""
     leaves, xs_layout = trees.flatten(xs)
-    initial, arrays = ([as_node("scan", x) for x in items] for items in (given, leaves))
-    scope = Examples("scan", _length(arrays, length))
+    carries, arrays = Carries(op, init), [as_node(op, x) for x in leaves]
+    scope = Examples(op, _length(arrays, length))
 
-    def step(carries: list[Node]) -> tuple[list[Node], list[Node], trees.Layout]:
-        with scope.inside(), without_host_draws("scan", function):
-            x = trees.unflatten(xs_layout, [hold(scope.pick(array)) for array in arrays])
-            result = follow(function)(trees.unflatten(layout, map(hold, carries)), x)
-            if not isinstance(result, tuple | list) or len(result) != 2:
-                raise error(TypeError, "scan", "the function must return a pair, (carry, y)")
-            new = trees.flatten_like("scan", "the new carry", result[0], layout)
-            ys, y_layout = trees.flatten(result[1])
-            return [as_node("scan", x) for x in new], [as_node("scan", y) for y in ys], y_layout
+    def step(carry: Any) -> tuple[Any, tuple[list[Node], trees.Layout]]:
+        x = trees.unflatten(xs_layout, [hold(scope.pick(array)) for array in arrays])
+        with without_host_draws(op, function):
+            result = follow(function)(carry, x)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise error(TypeError, op, "the function must return a pair, (carry, y)")
+        ys, layout = trees.flatten(result[1])
+        return result[0], ([as_node(op, y) for y in ys], layout)
 
-    # An exponential crosses from step to step as its two parts, which takes another trace. So does
-    # a Python number that turns out to stand for another dtype or shape.
-    models: list[Node | None] = [x if _is_worth_parting(x) else None for x in initial]
-    adaptable = [number_kind(x) is not None for x in given]
-    while True:
-        start = _parted(initial, models)
-        carries = stand_ins(start)
-        new, ys, y_layout = step(_joined(carries, models))
-        is_settled = True
-        for k, (before, after) in enumerate(zip(initial, new)):
-            if (before.shape, before.dtype) != (after.shape, after.dtype):
-                if not adaptable[k]:
-                    kinds = [f"{x.dtype}{list(x.shape)}" for x in (before, after)]
-                    raise error(TypeError, "scan", "a carry of {} became {}".format(*kinds))
-                initial[k] = fitted("scan", as_node("scan", given[k], after.dtype), *_type(after))
-                adaptable[k] = is_settled = False
-            elif models[k] is None and _is_worth_parting(after):
-                models[k], is_settled = after, False
-        if is_settled:
-            break
-    bypass([x for x, model in zip(initial, models) if model and traits_of(x)])
-    models += [y if _is_worth_parting(y) else None for y in ys]
-    steps = range(scope.size)[:: -1 if reverse else 1]
-    parts = close_loop(start, carries, _parted(new + ys, models), scope, steps)
+    ys, y_layout = carries.trace(scope, step)
+    stacked, steps = Crossing(ys), range(scope.size)[:: -1 if reverse else 1]
+    found = close_loop(carries.start, carries.old, carries.new + stacked.parted(ys), scope, steps)
     if scope.checks:
-        check(*parts)
-    tensors = map(wrap, _joined(parts, models))
-    return trees.unflatten(layout, tensors), trees.unflatten(y_layout, tensors)
-
-
-def _type(node: Node) -> tuple[tuple[int, ...], Any]:
-    return node.shape, node.dtype
+        check(*found)
+    last = carries.nest(parts := iter(found))
+    return last, trees.unflatten(y_layout, map(wrap, stacked.joined(parts)))
 
 
 def _length(arrays: Sequence[Node], length: Any) -> int:
@@ -91,22 +69,56 @@ def _length(arrays: Sequence[Node], length: Any) -> int:
     return lengths[0]
 
 
-def _is_worth_parting(node: Node) -> bool:
-    traits = traits_of(node) if mode.recording & EXPONENTIAL else None
-    if traits is None or traits.bounded:
-        return traits is not None and traits.is_concentrated
-    return traits.dilution <= BY_PRODUCT + BY_MATMUL  # one step of a chain that begins plain
+def associative_scan(
+    function: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0
+) -> Any:
+    """Each entry along `axis` combined with all before it, by `function(earlier, later)`.
+
+    The function must be associative, and is given many entries at once along that axis. `elems`
+    may be a nest of tensors. It takes about `2 * log2(length)` calls, and twice the work of `scan`.
+    """
+    op, (leaves, layout) = "associative_scan", trees.flatten(elems)
+    arrays = [as_node(op, x) for x in leaves]
+    axes = [as_axis(op, axis, x.ndim) for x in arrays]
+    if len(lengths := {x.shape[a] for x, a in zip(arrays, axes)}) != 1:
+        raise error(ValueError, op, f"the tensors must have one length, got {sorted(lengths)}")
+
+    def part(nodes: list[Node], start: int, count: int, step: int = 2) -> list[Node]:
+        return [narrow(x, a, start, count, step) for x, a in zip(nodes, axes)]
+
+    def combined(earlier: list[Node], later: list[Node]) -> list[Node]:
+        pair = [trees.unflatten(layout, map(wrap, nodes)) for nodes in (earlier, later)]
+        found = trees.flatten_like(op, "the result", follow(function)(*pair), layout)
+        nodes = [as_node(op, x) for x in found]
+        for x, like in zip(nodes, later):
+            if (x.shape, x.dtype) != (like.shape, like.dtype):
+                kinds = [f"{y.dtype}{list(y.shape)}" for y in (like, x)]
+                raise error(TypeError, op, "entries of {} became {}".format(*kinds))
+        return nodes
+
+    def running(nodes: list[Node], length: int) -> list[Node]:
+        """Pairs are scanned first, which gives the odd places. Each even one is a step further."""
+        if length < 2:
+            return nodes
+        pairs, later = length // 2, (length - 1) // 2
+        odd = running(combined(part(nodes, 0, pairs), part(nodes, 1, pairs)), pairs)
+        even = part(nodes, 0, 1)
+        if later:
+            rest = combined(part(odd, 0, later, 1), part(nodes, 2, later))
+            even = [concat(both, a) for *both, a in zip(even, rest, axes)]
+        return [read(wrap(_interleaved(*both))) for both in zip(even, odd, axes)]
+
+    def oriented(nodes: list[Node]) -> list[Node]:
+        return list(map(flip, nodes, axes)) if reverse else nodes
+
+    return trees.unflatten(layout, map(wrap, oriented(running(oriented(arrays), lengths.pop()))))
 
 
-def _parted(nodes: Sequence[Node], models: Sequence[Node | None]) -> list[Node]:
-    """Each node that has a model becomes its s and its m."""
-    return [
-        expand(part, x.shape)
-        for x, model in zip(nodes, models)
-        for part in (form_of(x).both() if model else [x])
-    ]
-
-
-def _joined(parts: Sequence[Node], models: Sequence[Node | None]) -> list[Node]:
-    each: Iterator[Node] = iter(parts)
-    return [joined(next(each), next(each), model) if model else next(each) for model in models]
+def _interleaved(even: Node, odd: Node, axis: int) -> Node:
+    """`even` has as many entries along the axis as `odd`, or one more."""
+    before, (pairs, *after) = odd.shape[:axis], odd.shape[axis:]
+    both = [reshape(narrow(x, axis, 0, pairs), (*before, pairs, 1, *after)) for x in (even, odd)]
+    paired = reshape(concat(both, axis + 1), (*before, 2 * pairs, *after))
+    if even.shape[axis] == pairs:
+        return paired
+    return concat([paired, narrow(even, axis, pairs, 1)], axis)

@@ -140,6 +140,8 @@ def _run(target: Target) -> Function:
         _run_frame(kernels, count, frame, pool)
         has_failed = _word(frame, Frame.STATUS).differs(0)
         following.set(code.select(has_failed, zero, _word(frame, Frame.NEXT)))
+        with code.when((flag := _word(frame, Frame.GOES_ON)).differs(0)):
+            following.set(code.select(access.load(flag).equals(0), zero, following.get()))
     with code.when(pool.differs(0)):
         access.store_shared(pool + 8 * ACTIVE, zero)
     return code

@@ -111,25 +111,34 @@ class CpuPlan:
                 if self.memory_bytes <= KEPT_BYTES and not frame[_CANCELLED]:
                     self._spare.append(spare)
 
-    def repeat(self, turns: Any, scalars: Sequence[Any]) -> None:
-        """Run once for each row of addresses: of the inputs, then of outputs that are all new."""
+    def repeat(self, turns: Any, scalars: Sequence[Any], may_stop: bool) -> int:
+        """As `plans.repeat`. The outputs must all be new."""
         memory, frames, count = Buffer(self.memory_bytes), self._frames, turns.shape[1]
         frame = frames.make((memory.address, *self._layout), [memory] * count, scalars)
         only = self._steps[0] if len(self._steps) == 1 else None
         if type(only) is not _Segment or only.work >= INTERRUPTIBLE_WORK:
-            for addresses in turns.tolist():
+            for done, addresses in enumerate(turns.tolist(), 1):
                 frames.refill(frame, addresses, scalars)
                 for step in self._steps:
                     self._run_step(step, frame, memory)
-            return
+                if may_stop and not ctypes.c_int64.from_address(addresses[-1]).value:
+                    return done
+            return len(turns)
         at_once = min(INTERRUPTIBLE_WORK // (only.work + 1) + 1, CHAINED_FRAMES)
         for start in range(0, len(turns), at_once):
             chain = np.tile(frame, (len(rows := turns[start : start + at_once]), 1))
             chain[:, Frame.HEADER : Frame.HEADER + count] = rows
             chain[:-1, Frame.NEXT] = chain.ctypes.data + frames.nbytes * np.arange(1, len(rows))
+            if may_stop:
+                chain[:, Frame.GOES_ON] = rows[:, -1]
             pool.run(only.address, only.kernels, chain.ctypes.data, self._threads)
             for position, index, length in chain[chain[:, _STATUS] > 0, _STATUS : _STATUS + 3]:
                 raise BadIndex(int(position) - 1, int(index), int(length))
+            if may_stop:
+                done = int(np.count_nonzero(chain[:, _FINISHED]))
+                if not ctypes.c_int64.from_address(int(rows[done - 1, -1])).value:
+                    return start + done
+        return len(turns)
 
     def _run_step(self, step: _Segment | ir.HostCall, frame: Any, memory: Buffer) -> None:
         if type(step) is not _Segment:

@@ -176,9 +176,8 @@ class Generator:
     def _bits(self, shape: Shape) -> Node:
         """The next 64 random bits for each element."""
         count, trace = math.prod(shape), mode.trace
-        if isinstance(trace, Examples):  # each gets a stretch of the stream to itself
-            with trace.outside():
-                return trace.pick(self._bits((trace.size, *shape)))
+        if isinstance(trace, Examples):
+            return trace.random_bits(self._bits, shape)
         with locks.draws:
             _, place = state = self._state()
             key, offset = map(read, state)

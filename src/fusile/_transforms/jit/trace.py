@@ -172,7 +172,7 @@ class Trace:
     def has_made(self, tensor: Tensor) -> bool:
         """Whether it is a proxy or a tensor that the call made."""
         scope = tensor._trace
-        return (scope.jit if type(scope) is Examples else scope) is self
+        return (scope.jit if isinstance(scope, Examples) else scope) is self
 
     def _seen(self, tensor: Tensor) -> Tensor:
         return tensor if self.has_made(tensor) else self._state.adopt(tensor, "a captured tensor")

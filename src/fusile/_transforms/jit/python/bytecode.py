@@ -150,12 +150,11 @@ class Frame:
 
     def locals(self) -> dict[str, Any]:
         code = self.code
-        shared = {*code.co_cellvars, *code.co_freevars}
         names = dict.fromkeys([*code.co_varnames, *code.co_cellvars, *code.co_freevars])
         return {
-            name: self.python.contents(x, name) if name in shared else x
+            name: self.python.contents(x, name) if type(x) is CellType else x
             for name, x in zip(names, self.variables)
-            if x is not NULL and not (name in shared and _is_empty(x))
+            if x is not NULL and not (type(x) is CellType and _is_empty(x))
         }
 
     @property
