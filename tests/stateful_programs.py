@@ -45,6 +45,7 @@ GRAMMAR = {
         | fs.where(TENSOR > NUMBER, TENSOR, NUMBER) | fs.random.randint(0, 4, (3,)).double()
         | fs.tensor([NUMBER, NUMBER, 1], fs.float64) | activation(TENSOR)
         | fs.vmap(lambda v: v + NUMBER_PLACE)(TENSOR) | TENSOR.clone()
+        | long[k + 2 : k + 5] | long[WHOLE % 5 - 2] + x
         | fs.grad(lambda v: (v * v * NUMBER_PLACE).sum())(TENSOR)
         | TENSOR[:WHOLE % 3 + 1].sum() + x | model.weight.data.round()""",
     "TENSOR_PLACE": "total | local | BOX.t | tensors[SLOT] | named['w'] | slotted.t | model.mean",
@@ -65,7 +66,8 @@ GRAMMAR = {
         | BOX.items = [] | array = ARRAY % 5 | activation = ACTIVATION | train(TENSOR)
         | train(TENSOR) | model.train(bool(TEST)) | pair = (NUMBER, NUMBER)
         | optimizer.param_groups[0]['lr'] = abs(NUMBER) % 3 / 64 | RARE_STATEMENT""",
-    "RARE_STATEMENT": """array[SLOT] = NUMBER | picks[SLOT] = WHOLE % 4 | array += 1
+    "RARE_STATEMENT": """long[WHOLE % 9] = NUMBER | long[k : k + 3] += TENSOR % 3
+        | array[SLOT] = NUMBER | picks[SLOT] = WHOLE % 4 | array += 1
         | BOX.array = array[::-1] | model, optimizer = new_model()
         | numbers = [NUMBER, NUMBER, 1] | del BOX.spare | assert TEST
         | fs.manual_seed(WHOLE % 3) | Box.shifted = lambda self, v: v - self.n
@@ -149,14 +151,14 @@ rate, flag, pair, activation, slotted = 0.5, True, (1, 2.0), fs.abs, Slotted()
 slotted.n, slotted.t, space = 1, tensor(4), types.SimpleNamespace(n=2)
 numbers, table, tags, log = [1, 2.0, 3], {"a": 1, "b": 2}, {"a"}, []
 tally, recent = collections.defaultdict(int), collections.deque([1], 3)
-array, picks = np.arange(3.0), np.array([2, 0, 1])
+array, picks, long = np.arange(3.0), np.array([2, 0, 1]), fs.asarray(np.arange(9.0))
 tensors, named = [tensor(5), tensor(6)], {"w": tensor(7)}
 (model, optimizer), counter, host = new_model(), iter(range(10**6)), np.random.default_rng(0)
 """
 LEFT_BEHIND = """[rate, flag, pair, slotted.n, slotted.t, space, numbers, table, log, tally, recent,
 sorted(tags, key=str), array, picks, tensors, named, model.state_dict(), model.scale, Box.shared,
 model.training, optimizer.state_dict(), next(counter), host.random(), random.random(),
-np.random.rand(), fs.random.rand()]"""
+long, np.random.rand(), fs.random.rand()]"""
 
 
 def expanded(rng, text, depth):

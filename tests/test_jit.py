@@ -35,6 +35,27 @@ def test_a_number_that_python_uses_is_guarded():
     assert traces(function) == 3
 
 
+def test_positions_are_live_and_lengths_are_not():
+    def function(x, k, start):
+        x[k, start : start + 2] += x[-1 - k, start - 3]
+        return x[k : k + 1, start:][0, :1], x[:, None, start - 1] * k, x[k][[1]]
+
+    jitted, array = fs.jit(function), np.arange(60.0).reshape(6, 10)
+    x = fs.asarray(array)
+    for k, start in [(0, 3), (2, 3), (3, 3), (5, 3)]:
+        found, expected = jitted(x, k, start), function(array, k, start)
+        found[0].add_(1), expected[0].__iadd__(1)
+        for a, b in zip([x, *found], [array, *expected]):
+            assert_array_equal(a, b)
+    assert traces(jitted) == 1
+    window = fs.jit(lambda start, stop: x[0, start:stop])
+    for start in range(-12, 13):
+        for stop in start + 2, -1, 20:
+            assert_array_equal(window(start, stop), array[0, start:stop])
+    with pytest.raises(IndexError):
+        jitted(x, 6, 3)
+
+
 def test_a_branch_on_data_runs_as_plain_code_and_says_why():
     total = fs.zeros(())
 

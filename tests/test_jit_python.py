@@ -351,6 +351,17 @@ def a_tensor_and_the_array_that_it_shares(jit):
         yield f()
 
 
+@program(why_plain="share memory")
+def an_array_that_is_shared_inside(jit):
+    array = np.zeros(2, "f")
+    f, g = (
+        jit(lambda: fs.from_dlpack(array) + 1),
+        jit(lambda: fs.asarray(array, copy=False).add_(1)),
+    )
+    for _ in range(3):
+        yield f(), g(), array
+
+
 # Calls that cannot be replayed
 
 for _name, _draw in {

@@ -15,7 +15,14 @@ from fusile._base.errors import error
 from fusile._graph.bounds import Bounds, bounds
 from fusile._graph.elementwise import MINIMUM, SHIELDED, cast, where
 from fusile._graph.growth import SMALLEST_STREAMED
-from fusile._graph.indexing import CHECK_INDEX, gather, gathered_shape, out_of_range, scatter
+from fusile._graph.indexing import (
+    CHECK_INDEX,
+    TINY_AXIS,
+    gather,
+    gathered_shape,
+    out_of_range,
+    scatter,
+)
 from fusile._graph.movement import inverse, permute, reshape
 from fusile._graph.node import SYMBOLIC, Kind, Node, mode
 from fusile._graph.reductions import MAX, MIN
@@ -23,7 +30,7 @@ from fusile._graph.sources import DATA, scalar
 from fusile._runtime.evaluation import evaluate, from_array, to_array, to_number
 from fusile._tensor.checks import check
 from fusile._tensor.functions.callers import caller, is_shuffling
-from fusile._tensor.live import LiveArray
+from fusile._tensor.live import Live, LiveArray, current, derive, plain
 from fusile._tensor.operands import as_node, assign, fit_number, fitted
 from fusile._tensor.storage import (
     TensorBase,
@@ -34,7 +41,7 @@ from fusile._tensor.storage import (
     wrap,
     write,
 )
-from fusile._tensor.views import Strided
+from fusile._tensor.views import Offset, Strided
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -96,14 +103,14 @@ def _item(item: Any) -> Any:
         return item
     if type(item) is slice:
         try:
-            item.indices(0)
+            (item if mode.trace is None else slice(*map(current, _parts(item)))).indices(0)
         except (TypeError, ValueError) as failure:
             raise error(type(failure), "index", f"{item}: {failure}") from None
         return item
     if isinstance(item, TensorBase):
         return _Array(read(item))
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
-        return operator.index(item)
+        return derive(operator.index, item)
     if not isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         raise error(IndexError, "index", f"cannot index with {item!r}")
     if type(item) is LiveArray and item.dtype == bool:  # its elements decide the result's shape
@@ -126,6 +133,8 @@ def _parse(key: Any, ndim: int) -> tuple[list[Any], bool]:
     if used > ndim or ellipses > 1:
         problem = "more than one ellipsis" if ellipses > 1 else f"{used} indices"
         raise error(IndexError, "index", f"got {problem} for a tensor with {ndim} dimensions")
+    if advanced and mode.trace is not None:
+        items = [item.pinned() if type(item) is Live else item for item in items]
     rest = [_ALL] * (ndim - used)
     if not ellipses:
         return items + rest, advanced
@@ -135,7 +144,44 @@ def _parse(key: Any, ndim: int) -> tuple[list[Any], bool]:
     return items, advanced
 
 
+def _parts(item: slice) -> tuple[Any, Any, Any]:
+    return item.start, item.stop, item.step
+
+
+def _stretch(item: Any, length: int) -> tuple[Any, int] | None:
+    """The live start and the fixed length of what an index or a slice takes, if it has those."""
+    start, stop, step = _parts(item) if type(item) is slice else (item, None, None)
+    if type(start) is not Live or step is not None or not -length <= start < length:
+        return None
+    start = derive(operator.index, start)
+    start += length * (start < 0)
+    if type(item) is not slice:
+        return start, 1
+    stop = length if stop is None else derive(operator.index, stop)
+    stop += length * (stop < 0)
+    return (start, plain((stop if stop <= length else length) - start)) if start < stop else None
+
+
+def _offset(tensor: Tensor, key: list[Any]) -> tuple[Tensor, list[Any]]:
+    """A view from the key's live starts, which one trace then serves, and the rest of the key."""
+    rest, axis = [], 0
+    for item in key:
+        shape = tensor.shape
+        is_unrolled = item is None or (axis == len(shape) - 1 and shape[axis] <= TINY_AXIS)
+        if not is_unrolled and (found := _stretch(item, shape[axis])):
+            part = (*shape[:axis], found[1], *shape[axis + 1 :])
+            tensor, item = (
+                view_of(tensor, Offset(part, axis, found[0])),
+                _ALL if type(item) is slice else 0,
+            )
+        rest.append(plain(item))
+        axis += item is not None
+    return tensor, rest
+
+
 def _view(tensor: Tensor, key: list[Any]) -> Tensor:
+    if mode.trace is not None:
+        tensor, key = _offset(tensor, key)
     for item, length in zip([item for item in key if item is not None], tensor.shape):
         if type(item) is int and not -length <= item < length:
             raise out_of_range(item, length)

@@ -8,6 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from fusile._base.dtypes import DType
+from fusile._graph.node import SYMBOLIC, Node
+from fusile._graph.sources import scalar
+
 
 def derive(function: Callable[..., Any], *operands: Any) -> Any:
     """`function(*operands)`. If any is live, `jit` calls it anew each time, so it must be pure."""
@@ -119,6 +123,15 @@ class LiveArray:
     __len__, __iter__, __getitem__ = _pinned(len), _pinned(iter), _pinned(operator.getitem)
     __bool__, __float__, __int__ = _pinned(bool), _pinned(float), _pinned(int)
     __index__, __repr__ = _pinned(operator.index), _pinned(repr)
+
+
+def live_scalar(number: Any, dtype: DType) -> Node:
+    """A number that `dtype` can hold, as a node that has no value if the number is live."""
+    if type(number) is not Live or not number.trace.is_open:
+        return scalar(current(number), dtype)
+    node = scalar(number, dtype)
+    node.flags = SYMBOLIC
+    return node
 
 
 def current(number: Any) -> Any:

@@ -27,10 +27,10 @@ from fusile._base.errors import error
 from fusile._graph.elementwise import broadcast_shapes, cast, paired
 from fusile._graph.indexing import concat
 from fusile._graph.movement import expand, reshape
-from fusile._graph.node import SYMBOLIC, Node, Shape, mode
+from fusile._graph.node import Node, Shape, mode
 from fusile._graph.sources import SCALAR, scalar
 from fusile._runtime.evaluation import from_array
-from fusile._tensor.live import Live, LiveArray
+from fusile._tensor.live import Live, LiveArray, current, live_scalar
 from fusile._tensor.storage import TensorBase, hold, read, wrap, write
 from fusile._tensor.tracing import fetch
 
@@ -91,13 +91,9 @@ def number_node(op: str, value: Any, dtype: DType) -> Node:
     if dtype in COMPLEXES:
         both = (value.real, value.imag) if number_kind(value) is complex else (value, 0.0)
         return paired(*[number_node(op, part, dtypes.real_type(dtype)) for part in both])
-    if type(value) is Live:
-        if value.trace.is_open:
-            node = scalar(value, dtype)
-            node.flags = SYMBOLIC
-            return node
-        value = value.value
-    return scalar(fit_number(op, value, dtype), dtype)
+    if type(value) is Live and value.trace.is_open:
+        return live_scalar(value, dtype)
+    return scalar(fit_number(op, current(value), dtype), dtype)
 
 
 def _converted(op: str, x: Node, dtype: DType) -> Node:

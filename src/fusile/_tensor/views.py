@@ -10,11 +10,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fusile._base.dtypes import int64
 from fusile._base.errors import error
 from fusile._graph.indexing import gather, scatter, start_of, update, window
 from fusile._graph.movement import expand, inverse, move_axis, permute, reshape
 from fusile._graph.node import Node, Shape
 from fusile._graph.sources import detach, iota
+from fusile._tensor.live import live_scalar
 
 Strides: TypeAlias = tuple[int, ...]
 Steps: TypeAlias = tuple[tuple[int, int], ...]
@@ -120,6 +122,29 @@ def _geometry(
 
 
 @dataclass(slots=True)
+class Offset:
+    """A stretch of one axis, whose start may be a number that `jit` keeps up to date."""
+
+    shape: Shape
+    axis: int
+    start: Any
+
+    def read(self, x: Node) -> Node:
+        return window(x, self.shape, [(self.axis, 1)], [live_scalar(self.start, int64)])
+
+    def write(self, x: Node, value: Node) -> Node:
+        return update(x, value, [(self.axis, 1)], [live_scalar(self.start, int64)], "set")
+
+    def of_array(self, array: Any) -> Any:
+        return array[
+            (slice(None),) * self.axis + (slice(self.start, self.start + self.shape[self.axis]),)
+        ]
+
+    def strides(self, source: Strides, shape: Shape) -> Strides:
+        return source
+
+
+@dataclass(slots=True)
 class Reshaped:
     shape: Shape
 
@@ -205,7 +230,7 @@ class Detached:
         return source
 
 
-Step: TypeAlias = Strided | Reshaped | Expanded | Diagonal | Detached
+Step: TypeAlias = Strided | Offset | Reshaped | Expanded | Diagonal | Detached
 
 
 def dense_strides(shape: Shape) -> Strides:

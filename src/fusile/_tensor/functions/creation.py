@@ -32,9 +32,11 @@ from fusile._runtime.devices import gpu, opened
 from fusile._tensor.functions.arguments import Function, Operand, named, placed
 from fusile._tensor.functions.escapes import check_copy, would_lose
 from fusile._tensor.gradients import plain, set_requires_grad
+from fusile._tensor.live import LiveArray
 from fusile._tensor.live import plain as pinned
 from fusile._tensor.operands import as_int, as_node, as_shape, fit_number, fitted, number_kind
 from fusile._tensor.storage import TensorBase, device_of, sharing, wrap
+from fusile._tensor.tracing import fetch
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -73,6 +75,9 @@ def asarray(
         return obj
     if copy is not False:
         return created("asarray", as_node("asarray", obj, dtype), device, requires_grad)
+    if type(obj) is LiveArray:
+        shared = fetch(lambda x: asarray(x, dtype, device=device, copy=False), obj)
+        return asarray(shared, requires_grad=requires_grad)
     if (
         isinstance(obj, np.ndarray)
         and obj.dtype.isnative
@@ -107,6 +112,8 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
     """
     if isinstance(x, TensorBase):
         return asarray(x, device=device, copy=copy)
+    if type(x) is LiveArray:
+        return asarray(fetch(lambda x: from_dlpack(x, device=device, copy=copy), x), copy=copy)
     if not hasattr(x, "__dlpack__"):
         raise error(AttributeError, "from_dlpack", f"{type(x).__name__} has no __dlpack__ method")
     if x.__dlpack_device__()[0] == DLPACK_CUDA:

@@ -18,6 +18,7 @@ from fusile._tensor.live import Live, LiveArray
 from fusile._tensor.storage import base_of, is_leaf, owner_of, read, view_through
 from fusile._tensor.tensor import Tensor
 from fusile._tensor.tracing import cells_of
+from fusile._tensor.views import Offset, Step
 from fusile._transforms.jit.python.layers import Layer, layer_of
 from fusile._transforms.jit.python.objects import IMMUTABLE_TYPE
 from fusile._transforms.jit.python.state import UNIQUE, VALUES, container_type, is_number
@@ -151,10 +152,16 @@ class Effects:
                     outputs.append(Output(node, None, is_leaf(base, node), type(base)))
                 name = f"made[{positions[id(base)]}]"
             if base is not tensor:
-                view, steps = map(self._script.constant, (view_through, tensor._view))
-                name = f"{view}({name}, {steps})"
+                steps = ", ".join(map(self._step, tensor._view))
+                name = f"{self._script.constant(view_through)}({name}, [{steps}])"
             self._script.define(f"t{k}", name)
         return outputs
+
+    def _step(self, step: Step) -> str:
+        if type(step) is not Offset:
+            return self._script.constant(step)
+        parts = map(self._trace.name_of, (step.shape, step.axis, step.start))
+        return f"{self._script.constant(Offset)}({', '.join(parts)})"
 
     def _place_references(self) -> None:
         """Define each weak reference. It is dead unless something else leads to its object."""

@@ -234,7 +234,12 @@ class Trace:
         name, value = number.name, number.value
         if isinstance(value, float | np.floating) and (not value or value != value):  # ±0 or NaN
             name, value = f"repr({name})", repr(value)
-        reason = f"a number that Python itself used at {describe(user_site())} changed"
+        what = (
+            "the outcome of a comparison"
+            if type(value) in (bool, np.bool_)
+            else "a number that Python used"
+        )
+        reason = f"{what} at {describe(user_site())} changed"
         self.script.require(f"{name} == {self.script.constant(value)}", reason)
 
     def pin_array(self, array: LiveArray) -> Any:
