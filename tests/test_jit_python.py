@@ -449,6 +449,18 @@ def an_error_after_some_effects(jit):
         yield total, calls, fs.is_grad_enabled()
 
 
+@program(why_plain="RecursionError")
+def a_recursion_that_is_too_deep_to_follow(jit):
+    def depth(n):
+        try:
+            return n and depth(n - 1) + 1
+        except RuntimeError:
+            return 0
+
+    f = jit(lambda x: x * depth(400))
+    yield [f(one()) for _ in range(2)]
+
+
 @program(why_plain="lazy layer")
 def a_lazy_layer(jit):
     f = jit(nn.LazyLinear(2))

@@ -19,9 +19,9 @@ from fusile._tensor.storage import base_of, is_leaf, owner_of, read, view_throug
 from fusile._tensor.tensor import Tensor
 from fusile._tensor.tracing import cells_of
 from fusile._tensor.views import Offset, Step
+from fusile._transforms.jit.python.kinds import UNIQUE, VALUES, container_type, is_number
 from fusile._transforms.jit.python.layers import Layer, layer_of
 from fusile._transforms.jit.python.objects import IMMUTABLE_TYPE
-from fusile._transforms.jit.python.state import UNIQUE, VALUES, container_type, is_number
 from fusile._transforms.jit.trace import Trace
 
 

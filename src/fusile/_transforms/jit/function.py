@@ -1,6 +1,5 @@
 """The function that `jit` returns."""
 
-import threading
 import types
 from collections import UserDict
 from collections.abc import Callable, Hashable, Iterable
@@ -8,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar, cast
 
-from fusile._base import settings
+from fusile._base import locks, settings
 from fusile._base.errors import error
 from fusile._base.pickling import Wrapper
 from fusile._graph.node import Node, mode
@@ -16,7 +15,7 @@ from fusile._tensor.tensor import Tensor
 from fusile._tensor.tracing import follow
 from fusile._transforms.jit.effects import Effects
 from fusile._transforms.jit.inputs import Untraceable
-from fusile._transforms.jit.python.state import is_array
+from fusile._transforms.jit.python.kinds import is_array
 from fusile._transforms.jit.replay import Miss, Refusal, Replay
 from fusile._transforms.jit.trace import Trace
 
@@ -65,7 +64,6 @@ class Jitted(Wrapper):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._kinds: dict[Hashable, _Kind] = {}
-        self._lock = threading.Lock()
         self._replays = self._plain_runs = self._traces = 0
         self._why_plain: str | None = None
         self._why_traced: str | None = None
@@ -104,7 +102,7 @@ class Jitted(Wrapper):
         key = [mode.recording, mode.strict, settings.backend, tuple(kwargs)]
         _add_shapes(key, (*args, *kwargs.values()) if kwargs else args, 3)
         if (kind := self._kinds.get(found := tuple(key))) is None:
-            with self._lock:
+            with locks.graph:
                 if len(self._kinds) >= KINDS_OF_CALL:
                     del self._kinds[next(iter(self._kinds))]
                 kind = self._kinds[found] = _Kind()

@@ -22,8 +22,10 @@ from fusile._tensor.sweeping import live_views
 from fusile._tensor.tensor import Tensor
 from fusile._tensor.tracing import cells_of
 from fusile._transforms.jit.inputs import Untraceable, current_nodes, signature, stand_in
-from fusile._transforms.jit.python.calls import Interpreter, is_interpreter
-from fusile._transforms.jit.python.state import Entries, as_it_is_now
+from fusile._transforms.jit.python.calls import Interpreter
+from fusile._transforms.jit.python.layers import is_interpreter
+from fusile._transforms.jit.python.outside import Entries
+from fusile._transforms.jit.python.state import as_it_is_now
 from fusile._transforms.jit.script import MISSING, Script
 
 LARGEST_PINNED = 1 << 20  # in bytes, of an array that is compared at each call

@@ -15,7 +15,8 @@ import numpy as np
 
 from fusile._tensor.live import Live, LiveArray
 from fusile._tensor.tensor import Tensor
-from fusile._transforms.jit.python.state import State, is_array, is_number
+from fusile._transforms.jit.python.kinds import is_array, is_number
+from fusile._transforms.jit.python.state import State
 
 MAKERS = frozenset(
     getattr(np, name)

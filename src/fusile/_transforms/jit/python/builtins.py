@@ -22,8 +22,9 @@ from fusile._tensor.functions.sizes import Size
 from fusile._tensor.live import Live, LiveArray, plain
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.python import arrays, containers
+from fusile._transforms.jit.python.kinds import CONTAINERS, UNIQUE, VALUES, is_number
 from fusile._transforms.jit.python.objects import ARITHMETIC, COMPARISONS, is_python, type_of
-from fusile._transforms.jit.python.state import CONTAINERS, UNIQUE, VALUES, as_it_is_now, is_number
+from fusile._transforms.jit.python.state import as_it_is_now
 from fusile._transforms.jit.script import MISSING
 
 if TYPE_CHECKING:
@@ -239,7 +240,8 @@ _rules[type.__instancecheck__] = lambda p, kind, x: kind in type_of(x).__mro__
 def _getattr(p: Interpreter, x: Any, name: str, *default: Any) -> Any:
     try:
         return p.getattr(x, name)
-    except AttributeError:
+    except AttributeError as problem:
+        p.vet(problem)
         if not default:
             raise
         return default[0]

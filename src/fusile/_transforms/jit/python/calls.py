@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
-import os
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -14,13 +13,18 @@ from typing import Any
 import numpy as np
 
 from fusile._base.errors import Site
-from fusile._tensor import gradients
 from fusile._tensor.live import Live, LiveArray
 from fusile._tensor.tensor import Tensor
-from fusile._transforms.jit.python import arrays, builtins, bytecode, containers
-from fusile._transforms.jit.python.layers import Layer, layer_of, runs_directly
+from fusile._transforms.jit.python import arrays, builtins, containers, frames
+from fusile._transforms.jit.python.kinds import UNIQUE, VALUES, container_type, is_number
+from fusile._transforms.jit.python.layers import (
+    Layer,
+    is_interpreter,
+    is_transform,
+    layer_of,
+    runs_directly,
+)
 from fusile._transforms.jit.python.objects import IMMUTABLE_TYPE, Objects, is_python
-from fusile._transforms.jit.python.state import UNIQUE, VALUES, container_type, is_number
 from fusile._transforms.jit.script import MISSING
 
 _ATOMS = (*UNIQUE, *VALUES, Live, LiveArray, int, float, np.generic, np.ndarray, slice, enum.Enum)
@@ -32,8 +36,6 @@ _COMPILED = (
     np.ufunc,
     type(np.sum),
 )
-_JIT = os.path.dirname(os.path.dirname(__file__))
-_TRANSFORMS = os.path.dirname(_JIT)
 _CACHED = type(functools.cache(id))
 
 # Is shown each function that is stepped into, and the values of its variables.
@@ -98,10 +100,10 @@ class Interpreter(Objects):
             return self._call_formula(function, *self.filled((args, kwargs)))
         if layer is Layer.TOOLS:
             return self.unfollowed(f"it calls {function.__name__}", function, args, kwargs)
-        if obstacle := bytecode.obstacle(function.__code__):
+        if obstacle := frames.obstacle(function.__code__):
             return self.unfollowed(f"{function.__name__} uses {obstacle}", function, args, kwargs)
         self.state.adopt(function, function.__name__)
-        frame = bytecode.Frame(self, function, self._parameters(function, args, kwargs))
+        frame = frames.Frame(self, function, self._parameters(function, args, kwargs))
         if self.on_entry is not None:
             values = [(self.state.outside(x), x) for x in frame.locals().values()]
             self.on_entry(function, [known.real if known else x for known, x in values])
@@ -116,10 +118,10 @@ class Interpreter(Objects):
 
     def call_engine(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Transforms only pass on the objects that they are given. Other functions take none."""
-        home = function.__code__.co_filename if type(function) is types.FunctionType else ""
-        if home.startswith(_JIT):
+        code = getattr(function, "__code__", None)
+        if code is not None and is_interpreter(code):
             return function(*args, **kwargs)
-        passes_on = home.startswith(_TRANSFORMS) or home == gradients.__file__
+        passes_on = code is not None and is_transform(code)
 
         def given(x: Any) -> Any:
             if function.__name__ == "__init__" and x is args[0]:  # which has nothing in it yet
@@ -228,10 +230,6 @@ class Interpreter(Objects):
         if issubclass(kind, BaseException) and kind.__flags__ & IMMUTABLE_TYPE:
             return not self.state.is_outside(x) and _is_data(x.args)
         return bool(methods) and all(getattr(m, "__objclass__", object) is object for m in found)
-
-
-def is_interpreter(code: types.CodeType) -> bool:
-    return code.co_filename.startswith(_JIT)
 
 
 def _is_formula(function: types.FunctionType, args: Any, kwargs: Any) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from fusile._tensor.live import Live, current, plain
-from fusile._transforms.jit.python.state import CONTAINERS, Entries, Items
+from fusile._transforms.jit.python.kinds import CONTAINERS
+from fusile._transforms.jit.python.outside import Entries, Items
 from fusile._transforms.jit.script import MISSING
 
 if TYPE_CHECKING:

@@ -12,6 +12,8 @@ from fusile._base import errors
 
 _PACKAGE = PurePath(errors.__file__).parents[1]
 _PREFIX = f"{_PACKAGE}{os.sep}"
+_JIT = str(_PACKAGE / "_transforms" / "jit")
+_TRANSFORMS = str(_PACKAGE / "_transforms"), str(_PACKAGE / "_tensor" / "gradients.py")
 
 
 class Layer(enum.Enum):
@@ -35,6 +37,15 @@ def _of_file(file: str) -> Layer:
 
 def is_fusiles(code: CodeType) -> bool:
     return code.co_filename.startswith(_PREFIX)
+
+
+def is_interpreter(code: CodeType) -> bool:
+    return code.co_filename.startswith(_JIT)
+
+
+def is_transform(code: CodeType) -> bool:
+    """Whether it is code that wraps functions, as `vmap` and `no_grad` do."""
+    return code.co_filename.startswith(_TRANSFORMS)
 
 
 def runs_directly(x: Any) -> bool:

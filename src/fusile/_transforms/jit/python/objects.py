@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import dis
 import functools
 import operator
 import threading
@@ -18,8 +19,10 @@ from fusile._graph.node import mode
 from fusile._tensor.live import Live, LiveArray, plain
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.python import arrays
-from fusile._transforms.jit.python.layers import Layer, layer_of
-from fusile._transforms.jit.python.state import UNIQUE, VALUES, Entries, State, is_number
+from fusile._transforms.jit.python.kinds import UNIQUE, VALUES, is_number
+from fusile._transforms.jit.python.layers import Layer, is_interpreter, layer_of
+from fusile._transforms.jit.python.outside import Entries
+from fusile._transforms.jit.python.state import State
 from fusile._transforms.jit.script import MISSING
 
 if TYPE_CHECKING:
@@ -58,6 +61,20 @@ class Objects(ABC):
 
     @abstractmethod
     def exposed(self, value: Any, *methods: str) -> Any: ...
+
+    def vet(self, problem: BaseException) -> None:
+        """Refuse the trace rather than let the function catch what plain code might not raise."""
+        last: Any = problem.__traceback__
+        while last is not None and last.tb_next is not None:
+            last = last.tb_next
+        is_slip = (
+            isinstance(problem, AttributeError | TypeError)
+            and last is not None
+            and is_interpreter(code := last.tb_frame.f_code)
+            and code.co_code[last.tb_lasti] != dis.opmap["RAISE_VARARGS"]
+        )
+        if (is_slip or isinstance(problem, RecursionError)) and self.trace.is_for_replay:
+            self.trace.refuse(f"following it raised {type(problem).__name__}: {problem}", problem)
 
     # Classes
 
@@ -125,7 +142,8 @@ class Objects(ABC):
             return self._inherited(x, name)
         try:
             return self.special(x, "getattribute", name)
-        except AttributeError:
+        except AttributeError as problem:
+            self.vet(problem)
             hook = MISSING
             if issubclass(kind, types.ModuleType):
                 hook = self.attributes(x).get("__getattr__")  # type: ignore[union-attr]
