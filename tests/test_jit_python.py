@@ -329,6 +329,21 @@ def an_array_argument_stays_an_array(jit):
         yield f(np.arange(3.0) + k)
 
 
+@program(traces=1)
+def equal_results_are_not_one_object(jit):
+    array = np.zeros(2)
+
+    @jit
+    def f():
+        first, second = array.tolist(), array.tolist()
+        first.append(1.0)
+        return array + 1, array + 1, first, second
+
+    for _ in range(2):
+        (found := f())[0][0] = 7
+        yield found
+
+
 @program(why_plain="in place")
 def an_array_changed_in_place(jit):
     counts = np.zeros(2)

@@ -159,6 +159,8 @@ def test_random_numbers_from_outside_fusile_are_refused_for_many_examples():
             return x + self.rng.normal()
 
     own = random.Random(0)
+    with pytest.raises(fs.TraceError, match="same for every example"):
+        fs.vmap(lambda x, rng: x + rng.random(), (0, None))(fs.zeros(3), own)
     for noisy in (
         lambda x: x + np.random.rand(),
         lambda x: x + random.random(),

@@ -2,12 +2,13 @@
 
 import functools
 import random
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from fusile._base.errors import TraceError, error
 
@@ -16,9 +17,9 @@ _MOST_OBJECTS = 200
 
 
 @contextmanager
-def without_host_draws(op: str, function: Any) -> Iterator[None]:
-    """Raise if the block draws from a generator that `function` may use."""
-    generators = _generators_near(function)
+def without_host_draws(op: str, function: Any, *arguments: Any) -> Iterator[None]:
+    """Raise if the block draws from a generator that `function` or its arguments may use."""
+    generators = _generators_near([function, *arguments])
     before = list(map(_state_of, generators))
     yield
     if list(map(_state_of, generators)) != before:
@@ -29,13 +30,12 @@ def without_host_draws(op: str, function: Any) -> Iterator[None]:
         raise error(TraceError, op, message)
 
 
-def _generators_near(function: Any) -> list[Any]:
-    """Those that its variables lead to, and the global ones unless another thread may use them."""
-    numpys = sys.modules.get("numpy.random")  # none of its generators exists until it is imported
-    modules = [random, numpys] if numpys else [random]
-    kinds = (random.Random, *([numpys.Generator, numpys.RandomState] if numpys else []))
+def _generators_near(roots: list[Any]) -> list[Any]:
+    """Those that some objects lead to, and the global ones unless another thread may use them."""
+    modules = [random, np.random]
+    kinds = random.Random, np.random.Generator, np.random.RandomState
     found = {id(x): x for x in modules} if threading.active_count() == 1 else {}
-    level, met = [(function, frozenset[str]())], set[int]()
+    level, met = [(x, frozenset[str]()) for x in roots], set[int]()
     for _ in range(_DEPTH):
         fresh = {id(x): (x, names) for x, names in level if id(x) not in met}
         met |= fresh.keys()

@@ -35,7 +35,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         if len(sizes) != 1:
             raise error(ValueError, "vmap", f"the mapped axes must have one size, got {sizes}")
         scope = Examples("vmap", sizes[0])
-        with scope.inside(), without_host_draws("vmap", function):
+        with scope.inside(), without_host_draws("vmap", function, *leaves, *kwargs.values()):
             for k, x in batches.items():
                 leaves[k] = hold(scope.pick(x))
             result = follow(function)(*trees.unflatten(layout, leaves), **kwargs)

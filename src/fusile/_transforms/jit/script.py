@@ -6,17 +6,22 @@ effects. It yields the inputs, or the reason why a guard failed. The second is s
 tensors, redoes the function's writes, and yields its result.
 """
 
+import functools
 import keyword
 import operator
 from collections.abc import Callable, Generator, Sequence
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any, TypeAlias
+
+import numpy as np
 
 MISSING: Any = object()  # what a lookup gives for a key that is not there
 
 _SYMBOLS: dict[Any, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
 _SYMBOLS |= {operator.truediv: "/", operator.pow: "**", operator.mod: "%", operator.eq: "=="}
 _SYMBOLS |= {operator.ne: "!=", operator.lt: "<", operator.le: "<=", operator.ge: ">="}
+
+_IMMUTABLE = int, float, str, np.generic, np.dtype
 
 Compiled: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Generator[Any, Any, None]]
 
@@ -54,9 +59,19 @@ class Script:
 
     def call(self, function: Callable[..., Any], *names: str) -> str:
         value = function(*[self.values[name] for name in names])
+        return self.let(self._call_of(function, names), value)
+
+    def _call_of(self, function: Callable[..., Any], names: Sequence[str]) -> str:
         if type(function) is BuiltinFunctionType and function in _SYMBOLS:  # which saves a call
-            return self.let(f" {_SYMBOLS[function]} ".join(names), value)
-        return self.let(f"{self.constant(function)}({', '.join(names)})", value)
+            return f" {_SYMBOLS[function]} ".join(names)
+        return f"{self.constant(function)}({', '.join(names)})"
+
+    def call_anew(self, function: Callable[..., Any], *names: str) -> str:
+        """Like `call`, but a result that can be changed is never shared with an earlier call."""
+        name = self.call(function, *names)
+        if not isinstance(self.values[name], _IMMUTABLE):
+            del self._known[self._call_of(function, names)]
+        return name
 
     def item(self, name: str, position: int) -> str:
         return self.let(f"{name}[{position}]", self.values[name][position])
@@ -88,7 +103,7 @@ class Script:
         self._definitions.append(f"{name} = {expression}")
 
     def redo(self, function: Callable[..., Any], *names: str) -> str:
-        return self.effect(f"{self.constant(function)}({', '.join(names)})")
+        return self.effect(self._call_of(function, names))
 
     def compile(self, inputs: Sequence[Sequence[str]], result: str = "None") -> Compiled:
         """The first part yields a list for each group of `inputs`. With none, that is all."""
@@ -96,8 +111,13 @@ class Script:
         lines = [*self._lines, f"made = yield ({lists})"]
         lines += [*self._definitions, *self._effects] if inputs else []
         source = "\n    ".join(["def script(function, args, kwargs):", *lines, f"yield {result}"])
-        exec(compile(source, "<fusile.jit>", "exec"), self._globals)
-        return self._globals.pop("script")
+        return FunctionType(_compiled(source).replace(), self._globals)  # a copy, to be tuned apart
+
+
+@functools.lru_cache(32)
+def _compiled(source: str) -> CodeType:
+    """Traces for other shapes usually differ only in their constants."""
+    return next(x for x in compile(source, "<fusile.jit>", "exec").co_consts if type(x) is CodeType)
 
 
 def _intercepts(kind: type) -> bool:

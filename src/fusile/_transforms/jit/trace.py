@@ -134,7 +134,7 @@ class Trace:
             as_it_is_now(x) if plain else self._state.adopt(x, f"a {type(x).__name__}")
             for x, plain in zip(objects, is_plain)
         ]
-        return self._state.computed(function, *seen)
+        return self._state.result_of(self.script.call, function, seen)
 
     def variable(self, function: Any, name: str) -> Any:
         names, function = function.__code__.co_freevars, self._state.adopt(function, name)

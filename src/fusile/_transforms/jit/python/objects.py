@@ -37,6 +37,7 @@ _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "
 IMMUTABLE_TYPE = 1 << 8  # among a class's flags
 _STORED = types.GetSetDescriptorType, types.MemberDescriptorType
 _METHODS = types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType
+_OPERANDS = frozenset([Live, Tensor, int, float])
 _SEARCHES = MISSING, list.__contains__, tuple.__contains__, deque.__contains__  # item by item
 
 
@@ -55,6 +56,7 @@ class Objects(ABC):
 
     def __init__(self, trace: Trace) -> None:
         self.trace, self.state = trace, State(trace)
+        self._found: dict[tuple[int, str, int], tuple[Any, type]] = {}  # until a class is changed
 
     @abstractmethod
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
@@ -80,6 +82,11 @@ class Objects(ABC):
 
     def lookup(self, kind: type, name: str, after: type | None = None) -> Any:
         """An attribute of a class or its bases, before any descriptor acts on it, or `MISSING`."""
+        if (key := (id(kind), name, id(after))) not in self._found:
+            self._found[key] = self._search(kind, name, after), kind
+        return self._found[key][0]
+
+    def _search(self, kind: type, name: str, after: type | None) -> Any:
         for base in kind.__mro__[kind.__mro__.index(after) + 1 if after else 0 :]:
             if base.__flags__ & IMMUTABLE_TYPE:
                 found = vars(base).get(name, MISSING)
@@ -233,6 +240,7 @@ class Objects(ABC):
             self.special(found, "set", x, value)
         elif issubclass(type(x), type) and not x.__flags__ & IMMUTABLE_TYPE:
             self.state.class_attributes(x).set(name, value)
+            self._found.clear()
         elif known is not None and self.state.is_one_of_a_kind(x):
             self.trace.refuse(f"it sets {name} on {known.label}")
         elif entries := self.attributes(x):
@@ -269,6 +277,8 @@ class Objects(ABC):
         name = COMPARISONS.get(symbol) or ARITHMETIC[symbol.removesuffix("=")]
         function = builtins.getattr(operator, f"__{'i' * is_in_place}{name}__")
         kinds = type(a), type(b)
+        if kinds[0] in _OPERANDS and kinds[1] in _OPERANDS:  # the usual case comes first, for speed
+            return function(a, b)
         if arrays.is_worked_out_by_script(a, b) or (is_in_place and kinds[0] is LiveArray):
             return arrays.operate(self.state, function, a, b, is_in_place)
         if all(kind in (Live, LiveArray, Tensor, bool) or is_number(kind) for kind in kinds):

@@ -19,7 +19,7 @@ import functools
 import itertools
 import types
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -203,10 +203,14 @@ class State:
         """The result of a function that has no effects, which the script calls anew each time."""
         if kwargs:
             function = functools.partial(_with_keywords, function, tuple(kwargs))
-        names = list(map(self.name_of, (*args, *kwargs.values())))
+        return self.result_of(self.script.call_anew, function, (*args, *kwargs.values()))
+
+    def result_of(self, call: Callable[..., str], function: Any, operands: Iterable[Any]) -> Any:
+        """What is seen of the result, when the script makes a `call` of the function."""
+        names = list(map(self.name_of, operands))
         try:
             with changed_mode(trace=None):
-                name = self.script.call(function, *names)
+                name = call(function, *names)
         except Exception as problem:  # no guard would tell when it stops raising
             self.trace.refuse(f"it meets a {type(problem).__name__}", problem)
         return self.load(name, f"the result of {getattr(function, '__name__', 'a call')}")
