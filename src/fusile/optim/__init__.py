@@ -4,7 +4,6 @@ _optimizer              the base class, which traces a subclass's formula
 _sgd, _adam, _adaptive  the formulas
 _scheduler              the base class of schedulers, and those that combine others
 _schedules              schedules that depend on the epoch alone
-_rehearsal              lets `jit` follow a scheduler's plain Python
 """
 
 from fusile._base.pickling import publish as _publish

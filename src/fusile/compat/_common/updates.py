@@ -40,7 +40,7 @@ def nesterov(g: Tensor, v: Tensor, lr: float, keep: float) -> tuple[Tensor, Tens
 
 
 def corrected(lr: float, beta1: float, beta2: float, t: int) -> float:
-    """Adam's rate at step t, with both bias corrections. `math.sqrt` would tie `jit` to one t."""
+    """Adam's rate at step t, with both bias corrections."""
     return lr * (1 - beta2**t) ** 0.5 / (1 - beta1**t)
 
 

@@ -23,7 +23,7 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Scale the gradients down so that, as one vector, their norm is at most `max_norm`.
 
-    Returns the norm that they had. Only `error_if_nonfinite` reads it, which `jit` forbids.
+    Returns the norm that they had. Only `error_if_nonfinite` reads it, which `jit` cannot replay.
     A parameter that is sharded counts whole, so every rank must then make the call.
     """
     op, order = "clip_grad_norm_", float(norm_type)

@@ -31,7 +31,7 @@ def pack_padded_sequence(
 ) -> PackedSequence:
     """Drop the padding of `(steps, batch, ...)`. Unless `enforce_sorted`, any order will do.
 
-    The lengths decide a shape, so under `jit` they must be Python numbers.
+    The lengths decide a shape, so `jit` replays it only if they are Python numbers.
     """
     op = "pack_padded_sequence"
     input, counts = _checked(op, input, lengths, batch_first, least=1)

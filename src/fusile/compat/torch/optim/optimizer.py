@@ -13,26 +13,8 @@ from fusile.compat.torch.autograd.gradcheck import zero_gradients
 required: Any = object()  # the default of an option that has none
 
 
-class _Group(dict):
-    """Each change is also made in the engine's group, where a jitted step looks."""
-
-    def __init__(self, *args: Any) -> None:
-        self.twin: dict[str, Any] = {}
-        super().__init__(*args)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        super().__setitem__(name, value)
-        if name != "params":
-            self.twin[name] = value
-
-    def __reduce__(self) -> Any:
-        return _Group, (dict(self),)
-
-
 class Optimizer:
     """`params` is an iterable of Variables, or of dictionaries that have them under "params"."""
-
-    _group: ClassVar[type] = dict
 
     def __init__(self, params: Any, defaults: dict[str, Any]) -> None:
         if isinstance(params, Value):
@@ -55,7 +37,7 @@ class Optimizer:
                 raise ValueError("a Variable that is a result cannot be optimized")
         if not set(params).isdisjoint(self._parameters()):
             raise ValueError("a parameter is in more than one group")
-        group = self._group({"params": params} | self.defaults | param_group | {"params": params})
+        group = {"params": params} | self.defaults | param_group | {"params": params}
         if lacking := [name for name, value in group.items() if value is required]:
             raise ValueError(f"{type(self).__name__} needs a value for {lacking[0]}")
         self.param_groups.append(group)
@@ -138,7 +120,6 @@ class _Translated(MutableMapping):
 class Delegating(Optimizer):
     """Has one of the engine's optimizers make each step."""
 
-    _group = _Group
     _rule: ClassVar[type[Any]]
     _defaults: ClassVar[dict[str, Any]]
 
@@ -174,11 +155,9 @@ class Delegating(Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else closure()
-        self._engine.param_groups = list(map(self._twin, self.param_groups))
+        self._engine.param_groups = [
+            self._engine.defaults | group | {"params": [x._t for x in group["params"]]}
+            for group in self.param_groups
+        ]
         self._engine.step()
         return loss
-
-    def _twin(self, group: dict[str, Any]) -> dict[str, Any]:
-        twin = getattr(group, "twin", {})
-        twin.update(self._engine.defaults | group, params=[x._t for x in group["params"]])
-        return twin
