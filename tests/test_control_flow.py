@@ -1,11 +1,14 @@
 """`cond`, `while_loop`, `fori_loop` and `associative_scan` beside Python's own `if` and loops."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from replays import replayed, traces
 
 import fusile as fs
+from fusile._runtime import plans
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -102,11 +105,41 @@ def test_derivatives(program):
 
 
 def test_a_loop_of_many_turns_stops_at_the_right_one():
-    for turns in 0, 1, 2, 63, 64, 65, 320, 1501:
+    for turns in 0, 1, 2, 15, 16, 17, 1024, 1025, 2049:
         n, x = fs.while_loop(
             lambda s, turns=turns: s[0] < turns, lambda s: (s[0] + 1, s[1] + s[0]), (0, 0)
         )
         assert (n.item(), x.item()) == (turns, turns * (turns - 1) // 2)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_loop_over_a_few_numbers_is_one_kernel(reverse, backend, monkeypatch):
+    """A Kalman filter's step, with a product, reductions, slices, joins and integers."""
+    moves, rng = np.array([[1, 0.1], [0, 0.9]]), np.random.default_rng(0)
+    xs, kernels = rng.standard_normal((50, 2)), []
+
+    def step(xp, state, x):
+        mean, spread, count = state
+        mean, spread = moves @ mean, moves @ spread @ moves.T + 0.1 * xp.eye(2, dtype=x.dtype)
+        gain = spread[:, 0] / (spread[0, 0] + 1)
+        mean = mean + gain * xp.tanh(x[1] - mean[0])
+        spread = spread - gain[:, None] * spread[:1]
+        seen = xp.concat([mean[::-1], xp.stack([spread.max(), xp.prod(mean), spread.sum()])])
+        return (mean, spread, count + (x[0] > 0)), seen
+
+    def filtered(xs):
+        return fs.scan(partial(step, fs), (np.zeros(2), np.eye(2), 0), xs, reverse=reverse)
+
+    state, seen = (np.zeros(2), np.eye(2), 0), np.zeros((50, 5))
+    for t in range(50)[:: -1 if reverse else 1]:
+        state, seen[t] = step(np, state, xs[t])
+    repeat = plans.repeat
+    monkeypatch.setattr(plans, "repeat", lambda *x: kernels.append(len(x[3])) or repeat(*x))
+    last, found = filtered(xs)
+    for a, b in zip([*last, found], [*state, seen]):
+        assert_allclose(a, b, rtol=1e-12)
+    assert kernels == [1 if backend == "cpu" else 50]
+    assert fs.gradcheck(lambda xs: filtered(xs)[1], xs[:4])
 
 
 def test_a_branch_or_a_turn_that_is_not_taken_cannot_fail():

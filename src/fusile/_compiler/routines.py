@@ -12,7 +12,7 @@ _UNBOUNDED = 1 << 40  # the work of a loop, which may never end
 
 
 def routine_kernel(node: Node, reads: list[Slab], writes: list[Slab], status: Slab) -> ir.Kernel:
-    routine, shape, task = node.attrs[1]
+    routine, shape, task, turns = node.attrs[1]
     points, given = math.prod(shape), len(routine.givens)
     arguments = [Argument(0, None, ((start, 1),)) for start in (ir.START, ir.EXTENT)]
     arguments += [Argument(0, status), Argument(node.site)]
@@ -27,7 +27,7 @@ def routine_kernel(node: Node, reads: list[Slab], writes: list[Slab], status: Sl
         arguments += [Argument(0, slab, own_copy), Argument(length)]
     arguments += [Argument(0, slab) for slab in writes[:results]]
     code = ir.Points(routine, tuple(None if own is None else len(own) for own in runs))
-    work = _UNBOUNDED if routine.loops else points * routine.cost
+    work = _UNBOUNDED if routine.loops and not turns else points * routine.cost * (turns or 1)
     passes = [ir.Pass(code, arguments, shape, [node])]
     return ir.Kernel([ir.GridAxis(points, task, 1)], passes, work, reads, writes)
 

@@ -120,6 +120,7 @@ class Launch(NamedTuple):
     routine: Routine
     shape: Shape
     task: int  # how many points each has
+    turns: int | None = None  # the most that its loop takes, if that is known
 
 
 def updated_inputs(node: Node) -> int:
@@ -129,7 +130,7 @@ def updated_inputs(node: Node) -> int:
 
 class _Interpreter:
     def __init__(self, node: Node, inputs: Sequence[Any]) -> None:
-        self._site, (routine, shape, task) = node.site, node.attrs[1]
+        self._site, (routine, shape, task, _) = node.site, node.attrs[1]
         given = [np.broadcast_to(x, shape).ravel() for x in inputs[: len(routine.givens)]]
         shared = dict(zip(routine.only_read + routine.written, inputs[len(given) :]))
         written = {k: np.array(shared[k]) for k in routine.written}

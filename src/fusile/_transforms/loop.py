@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fusile._backends.memory import Host
+from fusile._base import settings
+from fusile._base.devices import CPU
 from fusile._base.dtypes import INEXACT, DType, bool_, computed_in, int64
 from fusile._graph.batching import batch_all, example, is_example, symbolic_order
 from fusile._graph.conditional import CONDITIONAL
@@ -34,7 +36,7 @@ from fusile._graph.node import (
     mode,
     topological,
 )
-from fusile._graph.program import Outline
+from fusile._graph.program import Outline, Structure
 from fusile._graph.shared_weights import factors, terms_of
 from fusile._graph.sources import (
     EMPTY,
@@ -51,12 +53,14 @@ from fusile._graph.sources import (
 from fusile._graph.template import Template
 from fusile._runtime import plans
 from fusile._transforms.linearisation import Linearisation
+from fusile._transforms.scalar_loops import Starts, as_one_kernel, start_numbers
 
 # From the carries, and a way to pick this step's entry of an array, to new carries and entries.
 Step: TypeAlias = Callable[[list[Node], Callable[[Node], Node]], list[Node]]
 
 _NEVER_HOISTED = (LITERAL, IOTA, EMPTY, EXPAND, RESHAPE)  # a kernel gets these for nothing
-_FIRST_TURNS, _MOST_TURNS = 64, 1024  # of a `while_loop`, that are made ready at a time
+_FIRST_TURNS, _MOST_TURNS = 16, 1024  # of a `while_loop`, that are made ready at a time
+_LEAST_SCALAR_TURNS = 2  # a conditional is a loop of one turn, and gains nothing
 
 
 class Body:
@@ -107,6 +111,12 @@ class Body:
             for target, (at, x) in zip(outputs, state):
                 memory.copy(target, at, x.nbytes)
             return
+        if whole := self._as_one_kernel(memory, scalars, may_stop=False):
+            addresses = [at for at, _ in state + walked + constants] + list(outputs)
+            numbers = [*scalars, self.steps.start, self.steps.step, len(self.steps)]
+            plan = plans.plan_for(whole[1], CPU)
+            plans.repeat(plan, whole[0], memory, np.array([addresses], np.int64), numbers)
+            return
         # The carries go back and forth between their results and a spare set.
         spare = [memory.allocate(x.nbytes) for _, x in state]
         pair = np.array([outputs[:count], [buffer.address for buffer in spare]], np.int64)
@@ -125,13 +135,28 @@ class Body:
         spare = [memory.allocate(x.nbytes) for _, x in state]
         others, fixed = [buffer.address for buffer in spare], [at for at, _ in constants]
         turns = np.array([[*outputs, *fixed, *others], [*others, *fixed, *outputs]], np.int64)
-        plan, pairs = plans.plan_for(self._structure, memory.device), _FIRST_TURNS // 2
+        outline, structure = self._outline, self._structure
+        if whole := self._as_one_kernel(
+            memory, scalars, may_stop=True
+        ):  # whose every call is many turns
+            (outline, structure), scalars = whole, [*scalars, 0, 1, _MOST_TURNS]
+        plan, pairs = plans.plan_for(structure, memory.device), _FIRST_TURNS // 2
         while memory.within(None, outputs[-1]).item(int64):
             rows = np.tile(turns, (pairs, 1))
-            if plans.repeat(plan, self._outline, memory, rows, scalars, may_stop=True) % 2:
+            if plans.repeat(plan, outline, memory, rows, scalars, may_stop=True) % 2:
                 for target, at, (_, x) in zip(outputs, others, state):
                     memory.copy(target, at, x.nbytes)
             pairs = min(4 * pairs, _MOST_TURNS // 2)
+
+    def _as_one_kernel(
+        self, memory: Any, scalars: list[Any], may_stop: bool
+    ) -> tuple[Outline, Structure] | None:
+        """The inspection tools look at the body's own ops, so they get those."""
+        is_compiled = memory.device is CPU and settings.backend == "cpu" and mode.observer is None
+        if not is_compiled or not (may_stop or len(self.steps) >= _LEAST_SCALAR_TURNS):
+            return None
+        starts = tuple([(k, scalars[k]) for k in start_numbers(self._structure)])
+        return _one_kernel(self, starts, may_stop)
 
     def _given(self, memory: Any, inputs: Sequence[int]) -> tuple[Any, ...]:
         """The numbers, and then the address and the stand-in of each carry, array and constant."""
@@ -146,6 +171,12 @@ class Body:
 
 
 _remembered_body = functools.lru_cache(256)(Body)
+
+
+@functools.lru_cache(256)
+def _one_kernel(body: Body, starts: Starts, may_stop: bool) -> tuple[Outline, Structure] | None:
+    turns = _MOST_TURNS if may_stop else len(body.steps)
+    return as_one_kernel(body._structure, starts, body.carries, body.arrays, turns, may_stop)
 
 
 def on_arrays(node: Node, *values: Any) -> list[Any]:
