@@ -11,8 +11,10 @@ from fusile.compat import _importing
 from fusile.compat._common import versions
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or each collection of garbage would visit every module and test
+@pytest.fixture(autouse=True)
+def few_objects():
+    """Or each collection of garbage, and each new loader worker, would visit every cached plan."""
+    gc.freeze()
 
 
 @pytest.fixture(params=["cpu", "reference"])

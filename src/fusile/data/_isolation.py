@@ -1,6 +1,5 @@
 """Undoes what a new worker process would otherwise share with the main one."""
 
-import gc
 import os
 import signal
 import stat
@@ -24,7 +23,6 @@ def isolate(offsets: dict[int, int]) -> None:
     """Called first in a worker, with what `file_offsets` gave just before the fork."""
     import multiprocessing
 
-    gc.freeze()  # or a collection would visit, and so copy, every object of the main process
     multiprocessing.current_process().daemon = False  # the dataset may start processes too
     # A terminal or a scheduler signals every process, and it is for the main one to respond.
     signal.set_wakeup_fd(-1)
