@@ -377,6 +377,20 @@ def an_array_that_is_shared_inside(jit):
         yield f(), g(), array
 
 
+@program(traces=1)
+def an_argument_that_has_only_dlpack(jit):
+    class Exported:
+        def __init__(self, array):
+            self.__dlpack_device__, self.array = array.__dlpack_device__, array
+
+        def __dlpack__(self, **options):
+            return self.array.__dlpack__(**options)
+
+    f = jit(lambda x: fs.from_dlpack(x) * 2)
+    for k in range(3):
+        yield f(Exported(np.arange(2.0) + k))
+
+
 # Calls that cannot be replayed
 
 for _name, _draw in {

@@ -159,7 +159,7 @@ def _add_shapes(key: list[Any], items: Iterable[Any], depth: int) -> None:
         elif kind is float or kind is int or not depth:
             continue
         elif is_array(kind):
-            key += tuple(x.shape), x.dtype
+            key += tuple(getattr(x, "shape", ())), getattr(x, "dtype", None)  # DLPack needs neither
         elif isinstance(x, tuple | list):
             _add_shapes(key, islice(x, _ITEMS_LOOKED_AT), depth - 1)
         elif isinstance(x, dict | UserDict):

@@ -26,7 +26,7 @@ from fusile._transforms.jit.python.calls import Interpreter
 from fusile._transforms.jit.python.layers import is_interpreter
 from fusile._transforms.jit.python.outside import Entries
 from fusile._transforms.jit.python.state import as_it_is_now
-from fusile._transforms.jit.script import MISSING, Script
+from fusile._transforms.jit.script import Script
 
 LARGEST_PINNED = 1 << 20  # in bytes, of an array that is compared at each call
 
@@ -144,9 +144,7 @@ class Trace:
         return self.python.filled(self.python.contents(cell, name))
 
     def load(self, tensor: Tensor, key: str) -> Any:
-        if (cells := self._cells_of(tensor)) is None:
-            return cells_of(tensor).get(key)
-        return None if (value := cells.get(key, None)) is MISSING else value
+        return (self._cells_of(tensor) or cells_of(tensor)).get(key, None)
 
     def store(self, tensor: Tensor, key: str, value: Any) -> None:
         if (cells := self._cells_of(tensor)) is None:
