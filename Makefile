@@ -21,7 +21,7 @@ test: .venv/demo.installed .venv/test.installed
 # OFFLINE=1 uses the packages that $(PYTHON) already has.
 GPU_PYTHON := PYTHONPATH=src $(if $(OFFLINE),$(PYTHON),$(BIN)/python)
 test-gpu: $(if $(OFFLINE),,.venv/test.installed .venv/cuda.installed .venv/bench.installed)
-	FUSILE_TEST_GPU=1 $(GPU_PYTHON) -m pytest tests/test_cuda.py --deselect tests/test_cuda.py::test_the_benchmarks_compile \
+	FUSILE_TEST_GPU=1 $(GPU_PYTHON) -m pytest tests/backends/test_cuda.py --deselect tests/backends/test_cuda.py::test_the_benchmarks_compile \
 		$$($(GPU_PYTHON) -c 'import xdist; print("-n 8")' 2>/dev/null) $(ARGS)
 	BENCHMARK_DEVICE=cuda $(GPU_PYTHON) -m benchmarks --who torch,jax.jit,fusile,fusile.jit --installed --seconds 0.3
 

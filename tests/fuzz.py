@@ -16,10 +16,10 @@ from functools import partial
 from unittest.mock import patch
 
 import numpy as np
-import random_programs as programs
-import stateful_programs
 from numpy.testing import assert_allclose, assert_array_equal
-from races import forbidding_races
+from support import random_programs as programs
+from support import stateful_programs
+from support.races import forbidding_races
 
 import fusile as fs
 from fusile._backends.cpu import plan

@@ -1,4 +1,4 @@
-"""Record what PyTorch's layers compute for the cases in tests/layer_table.py.
+"""Record what PyTorch's layers compute for the cases in tests/support/layer_table.py.
 
 Run `python tools/record_layers.py` to write tests/recordings/layers.jsonl again.
 """
@@ -14,7 +14,7 @@ TESTS = Path(__file__).parents[1] / "tests"
 
 
 def main() -> None:
-    table, lines = runpy.run_path(str(TESTS / "layer_table.py")), []
+    table, lines = runpy.run_path(str(TESTS / "support" / "layer_table.py")), []
     for case in table["CASES"]:
         made = table["built"](case, torch, spectral_norm=spectral_norm, weight_norm=weight_norm)
         record = [table["label"](case), table["summary"](*made, torch)]

@@ -1,4 +1,4 @@
-"""Record which of the calls in tests/spelling_table.py PyTorch accepts, and what it gives.
+"""Record which of the calls in tests/support/spelling_table.py PyTorch accepts, and what it gives.
 
 Run `python tools/record_spellings.py` to write tests/recordings/spellings.jsonl again.
 """
@@ -16,7 +16,7 @@ TESTS = Path(__file__).parents[1] / "tests"
 
 
 def main() -> None:
-    table, lines = runpy.run_path(str(TESTS / "spelling_table.py")), []
+    table, lines = runpy.run_path(str(TESTS / "support" / "spelling_table.py")), []
     outcome = table["outcome"]
     for name in table["shared_names"](fusile, torch):
         accepted = {x: found for x in table["ARGUMENTS"] if (found := outcome(torch, name, x))}

@@ -6,7 +6,7 @@ from types import ModuleType
 
 import numpy as np
 import pytest
-from replays import traces
+from support.replays import traces
 
 import fusile as fs
 from fusile._base import settings

@@ -10,7 +10,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from file_damage import damaged
+from support.file_damage import damaged
 
 import fusile as fs
 from fusile._base import settings

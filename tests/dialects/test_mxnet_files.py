@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from file_damage import damaged
+from support.file_damage import damaged
 
 import fusile as fs
 from fusile._base import settings

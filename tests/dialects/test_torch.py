@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from replays import traces
+from support.replays import traces
 
 import fusile as fs
 from fusile._base import settings

@@ -9,7 +9,7 @@ from collections import OrderedDict
 
 import numpy as np
 import pytest
-from file_damage import damaged
+from support.file_damage import damaged
 
 import fusile as fs
 from fusile._base import settings

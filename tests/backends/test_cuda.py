@@ -1,0 +1,442 @@
+"""The CUDA back end beside the reference one: on a GPU if there is one, else on a simulated GPU.
+
+Every kernel that these tests make is also compiled by NVRTC.
+"""
+
+import ctypes
+import inspect
+import itertools
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import random_programs as programs
+from support.op_table import OPS
+
+import fusile as fs
+from fusile import nn, optim
+from fusile._backends.cuda import gpu, nvrtc
+from fusile._backends.cuda.kernels import launch_of
+from fusile._backends.frames import Frames
+from fusile._base import devices, settings
+from fusile._compiler import ir, thresholds
+from fusile._compiler.schedule import schedule
+from fusile._graph.program import Program
+from fusile._transforms.jit.replay import Replay
+
+from ..compiler import test_fusion
+from ..graph import test_stabilising
+from ..kernels import test_kernel_language, test_kernels
+
+bindings = pytest.importorskip("cuda.bindings.driver", reason="cuda-bindings is not installed")
+HAS_GPU = len(fs.__array_namespace_info__().devices()) > 1
+assert HAS_GPU or not os.environ.get("FUSILE_TEST_GPU"), "there is no GPU to test"
+ARCHITECTURES = 80, 90
+compile_for = nvrtc.cubin
+
+
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory):
+    if not HAS_GPU and (sys.platform != "linux" or not shutil.which("g++")):
+        pytest.skip("there is no GPU, and no g++ to simulate one")
+    from support.simulated_gpu import Driver
+
+    return None if HAS_GPU else (Driver(tmp_path_factory.mktemp("gpu")), {})
+
+
+@pytest.fixture
+def driver(simulated, monkeypatch):
+    """The simulated driver, or None on a real device."""
+    if HAS_GPU:
+        yield None
+        return
+    fake, opened = simulated
+    monkeypatch.setattr(gpu, "_library", lambda name: fake)
+    monkeypatch.setattr(gpu, "_opened", opened)
+    monkeypatch.setattr(nvrtc, "cubin", lambda source, architecture: source.encode())
+    devices.in_use.update(opened)
+    yield fake
+    devices.in_use.clear()
+    assert fake.contexts == 0
+    check_compiles(fake.sources[getattr(fake, "compiled", 0) :])
+    fake.compiled = len(fake.sources)
+
+
+def check_compiles(sources):
+    """The architectures take turns."""
+    for source, architecture in zip(sources, itertools.cycle(ARCHITECTURES)):
+        assert compile_for(source, architecture).startswith(b"\x7fELF")
+
+
+def leaves(tree):
+    return [x for item in tree for x in leaves(item)] if isinstance(tree, list | tuple) else [tree]
+
+
+def check(function, *arrays, tolerance=2e-5):
+    """`function` gets the arrays as tensors."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settings, "backend", "reference")
+        fs.manual_seed(0)
+        expected = [np.asarray(x) for x in leaves(function(*map(fs.asarray, arrays)))]
+    fs.manual_seed(0)
+    found = leaves(function(*[fs.asarray(x, device="cuda") for x in arrays]))
+    fs.eval(found)
+    assert "cuda" in {x.device for x in found if isinstance(x, fs.Tensor)}
+    for k, (got, wanted) in enumerate(zip(map(np.asarray, found), expected, strict=True)):
+        if fs.isdtype(wanted.dtype, "real floating"):
+            assert got.dtype == wanted.dtype
+            own = tolerance if wanted.itemsize > 2 else 1e-2
+            got, wanted = got.astype(float), wanted.astype(float)
+            scale = abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            assert_allclose(got, wanted, own, own * min(scale, 1e3), err_msg=str(k), strict=True)
+        else:
+            assert_array_equal(got, wanted, str(k), strict=True)
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape).astype("float32")
+
+
+def with_gradients(function, count=1):
+    def both(*args):
+        value, pullback = fs.vjp(lambda *x: function(*x, *args[count:]), *args[:count])
+        return value, pullback(fs.cos(fs.arange(value.size)).reshape(value.shape))
+
+    return both
+
+
+BATCHES = 12
+
+
+@pytest.mark.parametrize("batch", range(BATCHES))
+def test_the_op_table(driver, batch):
+    """Many ops are evaluated together, since small ones share a kernel and so a compilation."""
+
+    def results(anchor):
+        def tensor(x):
+            return fs.asarray(x, fs.float32 if x.dtype == float else None, device=anchor.device)
+
+        found = [anchor]
+        for op in OPS[batch::BATCHES]:
+            samples = op.drawn(op.samples)
+            for sample in samples if HAS_GPU else samples[:1]:
+                found.append(sample.map(np.ndarray, tensor).apply(op.function))
+        return found
+
+    check(results, np.zeros(1))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64", "float16", "bfloat16", "float64"])
+def test_arithmetic_at_the_edges_of_each_dtype(driver, dtype):
+    values = np.array([0, 1, -1, 2, -7, 65, 127, -128, 30000, -(2**63)])
+    x = values.astype(dtype) if "int" in dtype else (values[:-1] / 4).astype(getattr(fs, dtype))
+
+    def results(a, b):
+        found = [a + b, a * b, a // b, a % b, abs(a), fs.maximum(a, b), a.astype(fs.int32)]
+        table = fs.zeros_like(b).index_add(0, fs.asarray([1, 1, 2]), b[3:6])
+        return [*found, table, *([a << b, a >> b, a ** (b & 7), ~a] if "int" in dtype else [])]
+
+    check(results, x[:, None], x)
+
+
+SHAPES = [(3, 9000), (300, 68), (2500, 3), (5, 33, 65)]
+
+
+@pytest.mark.parametrize("shape", SHAPES if HAS_GPU else SHAPES[::2], ids=str)
+def test_reductions_along_every_axis(driver, shape):
+    def results(x):
+        along = [(x.sum(a), x.argmax(a), x.cumsum(a)) for a in range(x.ndim)]
+        return along, x.mean(), (x > 3).any(0), x[..., 1:].max()
+
+    check(results, normal(*shape))
+
+
+def test_a_softmax_keeps_its_rows_in_shared_memory(driver):
+    x = fs.asarray(normal(512, 256), device="cuda")
+    (kernel,) = fs.explain(with_gradients(test_fusion.shifted_softmax), x).kernels
+    assert kernel.tasks >= 256 and "__shared__" in fs.explain(fs.softmax, x).code()
+    check(with_gradients(test_fusion.shifted_softmax), normal(512, 256))
+
+
+def test_the_stabilised_formulas(driver):
+    formulas = [with_gradients(formula) for formula, _ in test_stabilising.CASES.values()]
+    check(lambda x: [formula(x) for formula in formulas], test_stabilising.X.astype("float32"))
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_a_large_product_of_exponentials(driver, scale):
+    x = scale * np.random.default_rng(0).standard_normal((40, 40), np.float32)
+    check(with_gradients(lambda x: fs.log(fs.exp(x) @ fs.exp(x / 2))), x)
+
+
+def test_a_chain_of_probabilities_in_a_scan(driver):
+    def normaliser(emissions, moves):
+        def step(alpha, emission):
+            return test_stabilising.by_matmul(alpha, moves, emission), None
+
+        return fs.log(fs.sum(fs.scan(step, fs.exp(emissions[0]), emissions[1:])[0]))
+
+    check(fs.value_and_grad(normaliser, (0, 1)), 9 * normal(20, 17), normal(17, 17))
+
+
+@pytest.mark.parametrize(
+    ("name", "features"), [("log-sum-exp", 3), ("attention", 8)][: 1 + HAS_GPU]
+)
+def test_streamed_pairs_and_their_gradients(driver, name, features, monkeypatch):
+    function = test_fusion.value_and_gradients(test_fusion.PAIRWISE[name][0])
+    many = fs.zeros((100_000, features), device="cuda")
+    assert fs.explain(function, many, many + 1).peak_bytes < 1e9
+    monkeypatch.setattr("fusile._backends.cuda.plan.GPU", thresholds.GPU._replace(streamed_bytes=0))
+    check(function, normal(40, features), normal(13_200, features), tolerance=2e-4)
+
+
+def test_products_go_to_cublas(driver):
+    def results(a, b, c):
+        batched = a.reshape(2, 3, 20, 50).transpose(1, 0, 2, 3) @ b
+        return a @ b, b.T @ a.T, a.T @ a, batched, fs.sum((a[:, None] - b.T) ** 2, axis=2), c @ c.mT
+
+    before = driver and driver.products
+    check(results, normal(120, 50), normal(50, 36), normal(3, 40, 30).astype(float))
+    assert not driver or driver.products >= before + 5
+
+
+def test_writes_and_scatters(driver):
+    def results(x, picks):
+        y = x.copy()
+        y[picks] = x[: len(picks)] * 2  # where picks repeat, the last wins
+        y[::-2, 1:] += 1
+        return (
+            y,
+            fs.grad(lambda x: fs.sum(x[picks] ** 2))(x),
+            fs.argsort(x),
+            fs.linalg.det(x[:3, :3]),
+        )
+
+    check(results, normal(900, 6), np.arange(800) ** 2 % 37)
+    with pytest.raises(IndexError, match=r"index 5 .* length 3.*test_cuda"):
+        fs.ones(3, device="cuda")[fs.asarray([0, 4], device="cuda") + 1].tolist()
+
+
+def test_random_bits_are_those_of_the_cpu(driver):
+    check(lambda x: (fs.random.randint(0, 2**62, (999,), device=x.device), x), np.zeros(1))
+    check(lambda x: x + fs.random.randn(999), normal(999))
+
+
+@pytest.mark.parametrize("seed", range(40 if HAS_GPU else 3))
+def test_random_programs(driver, seed):
+    rng = np.random.default_rng(seed)
+    shape = programs.random_shape(rng, programs.SMALL)
+    start = np.array(rng.integers(-3, 4, shape), "float32")
+    arrays, steps = [start.copy()], []
+    for _ in range(10):
+        steps += programs.grow(rng, programs.EXACT, arrays, lambda n: n > 12 and (lambda x: x % 7))
+
+    def results(x):
+        values = [x]
+        for step in steps:
+            programs.run(fs, step, values)
+        return values
+
+    check(results, start, tolerance=0)
+
+
+def test_user_kernels(driver):
+    tree = np.array([0, 1, 3, 5]), np.array([0, 0, 1, 0, 1]), np.float32([1, -1, 1, -1, -1])
+    ticket = fs.elementwise("int64 k", "int64 t, raw int64 n", "t = atomicAdd(&n[k], 1)")
+    largest = fs.elementwise("int64 k, T v", "raw T m", "atomicMax(&m[k], v)")
+    either = fs.reduce("T x", "T y", "x", "a ^ b", "y = a", 0)
+
+    def results(x, w, words):
+        table, most = fs.zeros_like(w[0]), fs.zeros_like(w[0])
+        test_kernels.count(table, words, x[:, 0])
+        largest(words, x[:, 1], most)
+        rows, ignoring = fs.arange(len(x)), fs.where(words == 1, -100, words)
+        return (
+            test_kernels.tree_in_c(x, w, words, *tree),
+            test_kernels.looping(x, words[:, None] + 5),
+            with_gradients(lambda x: test_kernels.label_loss(rows, ignoring, x, w[0], -100))(x),
+            ticket(words, fs.zeros_like(words), fs.zeros_like(words)),
+            (table, most, either(words[:5])),
+        )
+
+    check(results, normal(600, 4), normal(2, 4), np.arange(600) % 3)
+    with pytest.raises(IndexError, match="index 9"):
+        test_kernels.tree_in_c(
+            normal(1, 4), normal(2, 4), fs.full(1, 9, device="cuda"), *tree
+        ).item()
+
+
+def test_the_kernel_language(driver):
+    language, signature = test_kernel_language, ("T x, int32 n, raw T grid", "T y")
+    cases = "".join(f"case {k}: {{ {body}; }} break;" for k, body in enumerate(language.LANGUAGE))
+    body = f"while (n == 1) break; switch (choice) {{ {cases} }}"
+    kernel = fs.elementwise(
+        f"int64 choice, {signature[0]}", "T y", body, preamble=language.PREAMBLE
+    )
+    x = fs.asarray(language.X, device="cuda")
+    for k, expected in enumerate(language.LANGUAGE.values()):
+        assert_allclose(kernel(k, x, language.N, language.GRID), expected, 1e-12)
+
+
+def training(make_model, wrap, steps):
+    def results(x, labels):
+        model = make_model().to(x.device)
+        optimizer = optim.Adam(model.parameters(), lr=0.01, eps=1e-3)
+
+        @wrap
+        def step(x, labels):
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(x), labels)
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        losses = [step(x, labels).item() for _ in range(steps)]
+        return fs.asarray(losses), [p.detach() for p in model.parameters()]
+
+    return results
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(40, 64), nn.ReLU(), nn.Dropout(0.2), nn.Linear(64, 10))
+
+
+@pytest.mark.parametrize("wrap", [fs.jit, lambda function: function], ids=["jit", "plain"])
+def test_training_an_mlp(driver, wrap):
+    before = driver and driver.graph_launches
+    check(training(mlp, wrap, 12), normal(48, 40), np.arange(48) % 10, tolerance=2e-4)
+    assert not driver or driver.graph_launches > before
+
+
+def test_training_a_convnet(driver):
+    def convnet():
+        block = nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)
+        return nn.Sequential(*block, nn.Flatten(), nn.Linear(8 * 16, 10))
+
+    check(training(convnet, fs.jit, 2), normal(6, 3, 8, 8), np.arange(6), tolerance=2e-4)
+
+
+def test_tensors_and_gradients_move_between_devices(driver):
+    w = fs.asarray([1.0, 2.0], requires_grad=True)
+    y = (w.to("cuda:0") * fs.arange(2) + np.float32([1, 1]) + w.sum()).cpu() * w
+    y.sum().backward()
+    assert (y.device, w.grad.device, w.grad.tolist()) == ("cpu", "cpu", [7, 11])
+    layer = nn.Linear(2, 1).cuda()
+    layer.load_state_dict({"weight": fs.asarray([[3.0, 4.0]]), "bias": np.ones(1)})
+    assert (layer.weight.device, layer(fs.ones(2)).item()) == ("cuda", 8)
+    assert (
+        fs.zeros_like(layer.bias).device == fs.grad(lambda x: w.sum())(layer.bias).device == "cuda"
+    )
+
+
+def test_mistakes_with_devices_are_explained(driver):
+    x = fs.ones(2, device="cuda")
+    with pytest.raises(fs.DeviceError, match=r"\[add\].*'cuda' and 'cpu'.*test_cuda"):
+        x + fs.asarray([1.0, 2.0])
+    with pytest.raises(fs.DeviceError, match="there is no 'cuda:99'"):
+        x.to("cuda:99")
+    with pytest.raises(MemoryError, match="'cuda' cannot allocate"):
+        fs.eval(fs.ones(1 << 42, device="cuda"))
+    assert x.tolist() == [1, 1]
+
+
+@pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
+def test_asking_for_a_gpu_where_there_is_none(monkeypatch):
+    with pytest.raises(fs.DeviceError, match="no GPU is available"):
+        fs.ones(2).to("cuda")
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
+    with pytest.raises(fs.DeviceError, match=r"fusile\[cuda\]"):
+        fs.ones(2, device="cuda")
+
+
+class Foreign:
+    def __init__(self, tensor, copy=False):
+        self.__dlpack__ = lambda **options: tensor.__dlpack__(**options | {"copy": copy})
+        self.__dlpack_device__ = tensor.__dlpack_device__
+
+
+def test_dlpack_shares_memory(driver):
+    from fusile._backends.cuda import dlpack
+
+    x = fs.asarray(normal(2, 3), fs.bfloat16, device="cuda")
+    y = fs.from_dlpack(Foreign(x), copy=False)
+    assert y._node.buffer.address == x._node.buffer.address
+    assert (y.device, y.dtype, y.tolist()) == ("cuda", x.dtype, x.tolist())
+    x.__dlpack__()  # nobody takes this one
+    del y
+    assert not dlpack._lent
+
+
+@pytest.mark.skipif(HAS_GPU, reason="only simulated memory is the host's")
+def test_a_write_by_another_library_reaches_no_result(driver, monkeypatch):
+    x = fs.ones(3, device="cuda") + 1
+    imported, doubled = fs.from_dlpack(Foreign(x)), x * 2
+    monkeypatch.setattr("fusile._base.devices.DLPACK_CUDA", 13)
+    ctypes.memset(np.from_dlpack(Foreign(x, copy=None)).ctypes.data, 0, x.nbytes)
+    assert doubled.tolist() == [4] * 3
+    ctypes.memset(np.from_dlpack(Foreign(x)).ctypes.data, 0, x.nbytes)
+    assert (x.tolist(), imported.tolist()) == ([0] * 3, [2] * 3)
+
+
+@pytest.mark.skipif(HAS_GPU, reason="only simulated memory is the host's")
+def test_numpy_reads_the_capsule(driver, monkeypatch):
+    monkeypatch.setattr("fusile._base.devices.DLPACK_CUDA", 13)  # managed memory, which it accepts
+    x = fs.asarray(normal(2, 3), device="cuda")
+    assert_array_equal(np.from_dlpack(Foreign(x)), normal(2, 3))
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
+def test_dlpack_with_pytorch():
+    torch = pytest.importorskip("torch")
+    theirs = torch.arange(6.0, device="cuda").reshape(2, 3) + 1
+    assert torch.equal(torch.from_dlpack(fs.from_dlpack(theirs) * 2), theirs * 2)
+
+
+def test_each_call_of_the_driver_has_the_bindings_arguments():
+    from support.simulated_gpu import Driver
+
+    for name in set(re.findall(r"\bcu[A-Z]\w+", Path(gpu.__file__).read_text())) - {"cuBLAS"}:
+        heading = getattr(bindings, name).__doc__.partition("\n")[0].partition("(")[2]
+        documented = [
+            re.findall(r"\w+", x.partition(":")[0])[-1] for x in heading.split(",") if x != ")"
+        ]
+        assert list(inspect.signature(getattr(Driver, name)).parameters)[1:] == documented
+
+
+def test_the_benchmarks_compile(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    from benchmarks.contestants import CONTESTANTS
+    from benchmarks.workloads import WORKLOADS
+
+    class Planned(Exception):
+        pass
+
+    def plan(replay, tensors):
+        program = Program.of(replay._outline.structure(replay._required))
+        raise Planned(schedule(program, thresholds.GPU))
+
+    monkeypatch.setattr(Replay, "_plan", plan)
+    for workload in [x for x in WORKLOADS.values() if not x.is_network]:
+        with pytest.raises(Planned) as caught:
+            CONTESTANTS["fusile.jit"].prepare(workload)()
+        (found,) = caught.value.args
+        kernels = [x for x in found.steps if isinstance(x, ir.Kernel) and not x.is_library_product]
+        check_compiles(sorted({launch_of(x, Frames(found).locate).source for x in kernels}))
+
+
+def test_long_sums_do_not_drift(driver):
+    def sums(x, index):
+        tables = fs.zeros(2), fs.zeros(2, dtype=fs.bfloat16), fs.zeros(9999, dtype=fs.bfloat16)
+        return [fs.cumsum(x), *[t.index_add(0, index, x.to(t.dtype)) for t in tables]]
+
+    check(sums, np.full(3000, 0.1, "float32"), np.zeros(3000, "int64"), tolerance=2e-7)
+
+
+def test_a_kernel_refuses_bad_values(driver):
+    with pytest.raises(ValueError, match="categorical"):
+        fs.random.categorical(fs.asarray([0.0, 1.0], device="cuda") * np.inf).item()

@@ -1,0 +1,62 @@
+"""Whole kernels on older x86 processors, and compiled for ones that the tests may not have.
+
+FUSILE_PROCESSOR=sse2 or avx2 runs any of the other tests in the same way.
+"""
+
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+from support.cpu_harness import ARM64, TARGETS
+
+import fusile as fs
+from fusile._backends.cpu import code, native
+from fusile._backends.cpu.target import Target
+from fusile._compiler.ir import Points
+from fusile._runtime import evaluation, plans
+
+AVX512 = Target(
+    "x86_64-unknown-linux-gnu",
+    "x86-64-v4",
+    "+avx,+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl",
+)
+X, W = (np.random.default_rng(0).normal(size=shape) for shape in ((70, 45), (45, 37)))
+PICKS = np.arange(70) * 7 % 45
+
+
+@fs.kernel
+def halvings(x):
+    count = 0
+    while abs(x) > 0.1:
+        x, count = x / 2, count + 1
+    return count
+
+
+def mixed(xp):
+    """Products, masked tails, gathers, casts, running sums and tiny axes."""
+    x, w = xp.asarray(X, dtype=xp.float32), xp.asarray(W)
+    rows = xp.tanh(x @ xp.astype(w, xp.float32)).max(axis=1) + xp.exp(w[PICKS, :3]).sum(axis=1)
+    return xp.cumsum(rows) + xp.astype(x[:, ::-2] > 0, xp.int8).sum(axis=1)
+
+
+@pytest.fixture
+def no_code_yet(monkeypatch):
+    monkeypatch.setattr(plans, "_plans", OrderedDict())
+    monkeypatch.setattr(evaluation, "_jobs", {})
+    monkeypatch.setattr(code, "_loaded", OrderedDict())
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_kernels_run(target, no_code_yet, monkeypatch):
+    monkeypatch.setattr(code, "host", lambda: target)
+    np.testing.assert_allclose(mixed(fs), mixed(np), 1e-5)
+
+
+@pytest.mark.parametrize("target", [AVX512, ARM64], ids=["avx512", "arm64"])
+def test_kernels_compile(target, no_code_yet, monkeypatch):
+    fs.eval(mixed(fs), halvings(X))
+    monkeypatch.setattr(code, "host", lambda: target)
+    sources = [(code.source_of(x), isinstance(x, Points)) for x in code._loaded]
+    machine = b"\x3e\x00" if target.is_x86 else b"\xb7\x00"  # in the ELF header
+    assert len(sources) > 6
+    assert {x[18:20] for x in native.compile_objects(sources, target)} == {machine}

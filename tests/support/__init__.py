@@ -1,0 +1,1 @@
+"""What the tests share: tables of cases, harnesses, and the fuzzers' generators."""
