@@ -52,8 +52,8 @@ def _most_terms(node: Node) -> int:
     """The most terms that can land on one element, whatever the indices are."""
     _, value, *indices = node.inputs
     if node.op is OVERLAP_ADD:
-        paces = node.attrs[0]
-        axes = zip(value.shape[-2 * len(paces) :], paces)
+        strides_dilations = node.attrs[0]
+        axes = zip(value.shape[-2 * len(strides_dilations) :], strides_dilations)
         return math.prod(min(size, (size - 1) * gap // step + 1) for size, (step, gap) in axes)
     picks = broadcast_shapes("index", *[index.shape for index in indices])
     distinct = {a for x in indices if _counts_up(x) for a in range(-x.ndim, 0) if x.shape[a] > 1}

@@ -15,7 +15,7 @@ from fusile._graph.indexing import CHECK_INDEX, GATHER, TINY_AXIS, WINDOW
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import Kind, Node, Shape, topological
 from fusile._graph.reductions import Reduction
-from fusile._graph.sliding import SLIDE, Paces
+from fusile._graph.sliding import SLIDE, StridesDilations
 from fusile._graph.sources import EMPTY, IOTA, LITERAL
 from fusile._graph.special import SECOND
 
@@ -37,10 +37,10 @@ def broadcast(index: Sequence[Affine], shape: Shape) -> Index:
     return tuple([_ZERO if n == 1 else i for i, n in zip(index[len(index) - len(shape) :], shape)])
 
 
-def slid_index(paces: Paces, index: Index) -> Index:
+def slid_index(strides_dilations: StridesDilations, index: Index) -> Index:
     """From an element of a sliding window to the element of the array."""
-    rank = len(paces)
-    axes = zip(index[-2 * rank : -rank], index[-rank:], paces)
+    rank = len(strides_dilations)
+    axes = zip(index[-2 * rank : -rank], index[-rank:], strides_dilations)
     joined = [Affine.total([(k, gap), (place, step)]) for k, place, (step, gap) in axes]
     return (*index[: -2 * rank], *joined)
 

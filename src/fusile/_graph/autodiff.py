@@ -236,8 +236,8 @@ def _send_elementwise(
     restarts = op is SHIELD or (op is WHERE and node.attrs == SHIELDED)
     if restarts or (origin is not None and any(x.dtype is not node.dtype for x in inputs)):
         restarts, g = True, _repaired(g, origin)
-    for x, slope in zip(inputs, op.slopes):
-        if slope is None or x not in pending or (part := slope(g, node, *inputs)) is None:
+    for x, vjp in zip(inputs, op.vjps):
+        if vjp is None or x not in pending or (part := vjp(g, node, *inputs)) is None:
             continue
         own = part if restarts else origin
         _placed(part, node)

@@ -14,7 +14,7 @@ from fusile._graph.indexing import update, window
 from fusile._graph.matmul import matmul
 from fusile._graph.movement import batch_size, full, permute, reshape, sum_to, transpose
 from fusile._graph.node import Kind, Node, Primitive, Shape
-from fusile._graph.sliding import Paces, overlap_add, slide
+from fusile._graph.sliding import StridesDilations, overlap_add, slide
 from fusile._graph.sources import literal
 
 
@@ -23,7 +23,7 @@ class Geometry(NamedTuple):
 
     images: Shape
     filters: Shape
-    paces: Paces
+    strides_dilations: StridesDilations
     padding: tuple[tuple[int, int], ...]  # before and after, for each axis
     groups: int
     strips: int = 1  # the formulas take the first axis of the places in this many equal parts
@@ -34,7 +34,7 @@ class Geometry(NamedTuple):
 
     @property
     def results(self) -> Shape:
-        axes = zip(self.padded[2:], self.filters[2:], self.paces)
+        axes = zip(self.padded[2:], self.filters[2:], self.strides_dilations)
         places = [(n - (size - 1) * gap - 1) // step + 1 for n, size, (step, gap) in axes]
         return self.images[0], self.filters[0], *places
 
@@ -72,35 +72,38 @@ def _inside(at: Geometry) -> tuple[list[tuple[int, int]], list[Node]]:
     return steps, [literal(at.padding[axis - 2][0], int64) for axis, _ in steps]
 
 
-def _strip(at: Geometry) -> tuple[Shape, Shape, Paces]:
-    """The places in a strip, and its sizes and paces as a window of the padded image."""
-    height, (step, gap) = at.results[2] // at.strips, at.paces[0]
+def _strip(at: Geometry) -> tuple[Shape, Shape, StridesDilations]:
+    """The places in a strip, and its sizes, strides and dilations as a window of the image."""
+    height, (step, gap) = at.results[2] // at.strips, at.strides_dilations[0]
     sizes = ((height - 1) * step + (at.filters[2] - 1) * gap + 1, *at.padded[3:])
     return (height, *at.results[3:]), sizes, ((height * step, 1), *[(1, 1)] * (len(sizes) - 1))
 
 
 def _columns(images: Node, at: Geometry) -> Node:
     """For each image, group and strip, a matrix with one column for each place."""
-    (places, sizes, paces), lead = _strip(at), (at.images[0], at.groups)
+    (places, sizes, strides_dilations), lead = _strip(at), (at.images[0], at.groups)
     x = update(full(at.padded, 0, images.dtype), images, *_inside(at), "set")
     if at.strips > 1:
-        x = reshape(slide(x, sizes, paces), (*lead, at.filters[1], *sizes, at.strips))
+        x = reshape(slide(x, sizes, strides_dilations), (*lead, at.filters[1], *sizes, at.strips))
         x = permute(x, [0, 1, x.ndim - 1, *range(2, x.ndim - 1)])
     shape = (*lead, at.strips, math.prod(at.filters[1:]), math.prod(places))
-    return reshape(slide(x, at.filters[2:], at.paces), shape)
+    return reshape(slide(x, at.filters[2:], at.strides_dilations), shape)
 
 
 def _overlapped(columns: Node, at: Geometry) -> Node:
     """The adjoint of `_columns`."""
-    (places, sizes, paces), lead = _strip(at), (*columns.shape[:3], at.filters[1])
+    (places, sizes, strides_dilations), lead = _strip(at), (*columns.shape[:3], at.filters[1])
     if at.strips > 1:
         windows = reshape(columns, (*lead, *at.filters[2:], *places))
-        x = overlap_add(full((*lead, *sizes), 0, columns.dtype), windows, at.paces)
+        x = overlap_add(full((*lead, *sizes), 0, columns.dtype), windows, at.strides_dilations)
         x = permute(x, [0, 1, *range(3, x.ndim), 2])
         windows = reshape(x, (*at.images[:2], *sizes, at.strips, *[1] * (len(sizes) - 1)))
     else:
-        windows, paces = reshape(columns, (*at.images[:2], *at.filters[2:], *places)), at.paces
-    padded = overlap_add(full(at.padded, 0, columns.dtype), windows, paces)
+        windows, strides_dilations = (
+            reshape(columns, (*at.images[:2], *at.filters[2:], *places)),
+            at.strides_dilations,
+        )
+    padded = overlap_add(full(at.padded, 0, columns.dtype), windows, strides_dilations)
     return window(padded, at.images, *_inside(at))
 
 

@@ -1,4 +1,4 @@
-"""The elementwise primitives: one record each, with its reference, slopes and cost.
+"""The elementwise primitives: one record each, with its reference, derivatives and cost.
 
 Operands broadcast and share one dtype. Half floats only pass through `cast` and `where`:
 any other primitive computes them in float32 and rounds the result. Nor does any other take
@@ -57,7 +57,7 @@ def broadcast_shapes(op: str, *shapes: Shape) -> Shape:
 class Map(Primitive):
     """An elementwise primitive. Call it with nodes and Python numbers to build a node.
 
-    Each of `slopes` is `slope(g, y, *inputs)`: one input's cotangent, given the cotangent `g`
+    Each of `vjps` is `vjp(g, y, *inputs)`: one input's cotangent, given the cotangent `g`
     of the result `y`.
     """
 
@@ -65,7 +65,7 @@ class Map(Primitive):
         self,
         name: str,
         function: Callable[..., Any],
-        *slopes: Callable[..., Node | None] | None,
+        *vjps: Callable[..., Node | None] | None,
         cost: int = 1,
         result: DType | None = None,
     ) -> None:
@@ -73,7 +73,7 @@ class Map(Primitive):
             return function(*arrays)
 
         super().__init__(name, Kind.MAP, reference, self._pullback, self._batch, cost)
-        self.slopes = slopes
+        self.vjps = vjps
         self.result = result
 
     def __call__(self, *operands: Any, attrs: Any = None) -> Node:
@@ -115,8 +115,8 @@ class Map(Primitive):
 
     def _pullback(self, g: Node, y: Node, inputs: Sequence[Node], wanted: Sequence[bool]) -> Any:
         """The cotangents have the result's shape: the caller sums over what was broadcast."""
-        slopes = self.slopes or (None,) * len(inputs)
-        return [f(g, y, *inputs) if f and want else None for f, want in zip(slopes, wanted)]
+        vjps = self.vjps or (None,) * len(inputs)
+        return [f(g, y, *inputs) if f and want else None for f, want in zip(vjps, wanted)]
 
     def _batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         lined_up = [pad_batched(x, node.ndim) if b else x for x, b in zip(inputs, batched)]
@@ -171,9 +171,9 @@ def on_device(x: Node, device: str | None) -> Node:
 
 # The attrs of a `where` whose untaken branch adds nothing to a gradient, not even a NaN.
 SHIELDED = "shielded"
-# The attrs of a `log` or `sqrt` whose slope at zero is zero.
+# The attrs of a `log` or `sqrt` whose derivative at zero is zero.
 FLAT_AT_ZERO = "flat at zero"
-# The attrs of a `scaled_exp` whose slope in s is huge instead of infinite. Where s is a product
+# The attrs of a `scaled_exp` whose derivative in s is huge, not infinite. Where s is a product
 # with a mask, the other factors then get a gradient of 0 and not NaN.
 SATURATING = "saturating"
 
@@ -239,7 +239,7 @@ def _share(g: Node, wins: Node, a: Node, b: Node) -> Node:
 
 
 def _steep(x: Node, node: Node) -> Node:
-    """`x` as the divisor in the slope of `node`."""
+    """`x` as the divisor in the derivative of `node`."""
     return where(EQUAL(x, 0), math.inf, x) if node.attrs == FLAT_AT_ZERO else x
 
 
@@ -247,12 +247,12 @@ def _root_of_one_plus_square(x: Node) -> Node:
     return SQRT(1 + x * x) if x.dtype in COMPLEXES else HYPOT(x, 1)
 
 
-def _scale_slope(g: Node, y: Node, s: Node, m: Node) -> Node:
-    slope = SCALED_EXP(g, m)
+def _scale_vjp(g: Node, y: Node, s: Node, m: Node) -> Node:
+    cotangent = SCALED_EXP(g, m)
     if y.attrs != SATURATING:
-        return slope
+        return cotangent
     huge = COPYSIGN(float(np.finfo(g.dtype).max) / 4096, detach(g))
-    return where(EQUAL(ABS(slope), math.inf) & EQUAL(s, 0), huge, slope, SHIELDED)
+    return where(EQUAL(ABS(cotangent), math.inf) & EQUAL(s, 0), huge, cotangent, SHIELDED)
 
 
 def _stray(g: Node, r: Node) -> Node:
@@ -326,7 +326,7 @@ CEIL = Map("ceil", np.ceil)
 TRUNC = Map("trunc", np.trunc)
 ROUND = Map("round", np.rint)
 
-SQRT = Map("sqrt", np.sqrt, cost=9)  # its slope is in `stabilise/roots.py`
+SQRT = Map("sqrt", np.sqrt, cost=9)  # its derivative is in `stabilise/roots.py`
 EXP = Map("exp", np.exp, lambda g, y, x: g * y, cost=14)
 EXP_OF_NEGATIVE = Map("exp_of_negative", np.exp, cost=10)  # the compiler's, where x ≤ 0 is certain
 EXPM1 = Map("expm1", np.expm1, lambda g, y, x: g * EXP(x), cost=18)
@@ -397,7 +397,7 @@ RANDOM_BITS = Map("random_bits", _random_bits, cost=75)
 SCALED_EXP: Map = Map(
     "scaled_exp",
     _scaled_exp,
-    _scale_slope,
+    _scale_vjp,
     lambda g, y, s, m: g * y,
     cost=16,
 )

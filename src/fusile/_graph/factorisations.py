@@ -11,7 +11,7 @@ import numpy as np
 from fusile._base.dtypes import COMPLEXES, bool_, complex_type, real_type
 from fusile._graph.elementwise import EQUAL, cast, conj, real, where
 from fusile._graph.indexing import SCATTER, UPDATE, concat, narrow
-from fusile._graph.lapack import Routine, call_of, finite, on_diagonal, triangle
+from fusile._graph.lapack import LapackOp, call_of, finite, on_diagonal, triangle
 from fusile._graph.matmul import adjoint, matmul
 from fusile._graph.movement import PERMUTE, RESHAPE, reshape, transpose, zeros_like
 from fusile._graph.node import Node, Shape
@@ -59,7 +59,7 @@ def _unused(g_vectors: Node, g_values: Node, is_partial: bool) -> Node:
     return unused if is_partial else unused & reshape(EQUAL(g_values, 0), unused.shape)
 
 
-def _without_slope(unused: Node, shape: Shape) -> Node:
+def _without_gradient(unused: Node, shape: Shape) -> Node:
     """The pairs of vectors that may turn into each other freely, even if their values are equal."""
     return on_diagonal(shape) | (unused & transpose(unused))
 
@@ -81,7 +81,7 @@ def _thin(q: Node, g: Node, count: int) -> tuple[Node, Node]:
     return first, g_first - matmul(rest, matmul(adjoint(g_rest), first))
 
 
-def _cholesky_slopes(g: Node, factor: Node, a: Node) -> list[Node]:
+def _cholesky_vjp(g: Node, factor: Node, a: Node) -> list[Node]:
     op, upper = call_of(factor).op, adjoint(factor)
     half = SOLVE_TRIANGULAR(op, [upper, _mirrored(matmul(upper, triangle(g, False)))], True)
     return [_symmetric_part(SOLVE_TRIANGULAR(op, [upper, adjoint(half)], True)) * 0.5]
@@ -92,7 +92,7 @@ def _qr_shapes(a: Shape, mode: str) -> list[Shape]:
     return [(a[0], inner), (inner, a[1])]
 
 
-def _qr_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
+def _qr_vjp(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     (q, r), count = results(node), min(a.shape[-2:])
     q, gq = _thin(q, g.get(0, zeros_like(q)), count)
     r, gr = (narrow(x, a.ndim - 2, 0, count) for x in (r, g.get(1, zeros_like(r))))
@@ -105,17 +105,17 @@ def _qr_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     return [concat([square, matmul(q, g_rest)], a.ndim - 1)]
 
 
-def _eigh_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
+def _eigh_vjp(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     values, vectors = results(node)
     left = vectors * _row(g_values := g.get(0, zeros_like(values)), a)
     if 1 in g:
-        skipped = _without_slope(_unused(g[1], g_values, _is_partial(g[1])), a.shape)
+        skipped = _without_gradient(_unused(g[1], g_values, _is_partial(g[1])), a.shape)
         turn = _over_gaps(matmul(adjoint(vectors), g[1]), values, skipped)
         left = left + matmul(vectors, turn) * 0.5
     return [matmul(left, adjoint(vectors))]
 
 
-def _eig_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
+def _eig_vjp(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     values, vectors = results(node)
     diagonal, back = on_diagonal(a.shape), adjoint(vectors)
     inner = where(diagonal, _row(g_values := g.get(0, zeros_like(values)), values), 0)
@@ -124,7 +124,7 @@ def _eig_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
         # The vectors keep a length of 1.
         turn = turn - matmul(matmul(back, vectors), where(diagonal, _real_part(turn), 0))
         row = conj(_row(values, values))
-        skipped = _without_slope(_unused(g[1], g_values, _is_partial(g[1])), a.shape)
+        skipped = _without_gradient(_unused(g[1], g_values, _is_partial(g[1])), a.shape)
         inner = inner + turn / where(skipped, math.inf, row - transpose(row))
     return [cast(SOLVE("gradient of eig", [back, matmul(inner, back)]), a.dtype)]
 
@@ -139,7 +139,7 @@ def _turning(u: Node, gu: Node, s: Node, gs: Node, is_partial: bool) -> Node:
     u, gu = _thin(u, gu, s.shape[-1])
     inner = matmul(adjoint(u), gu)
     unused = _unused(gu, gs, is_partial)
-    row, skipped = _row(s, u), _without_slope(unused, inner.shape)
+    row, skipped = _row(s, u), _without_gradient(unused, inner.shape)
     # The gaps of the squares are taken as a product, since squaring first would lose digits.
     turn = _over_gaps(inner, s, skipped) * (row / where(skipped, 1, row + transpose(row)))
     row = where(unused, 1, row)  # an unused value may be zero
@@ -149,7 +149,7 @@ def _turning(u: Node, gu: Node, s: Node, gs: Node, is_partial: bool) -> Node:
     return within if u.shape[-2] == s.shape[-1] else within + (gu - matmul(u, inner)) / row
 
 
-def _svd_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
+def _svd_vjp(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     u, s, vh = results(node)
     thin_u, thin_v = (_split_columns(x, s.shape[-1])[0] for x in (u, adjoint(vh)))
     left = thin_u * _row(gs := g.get(1, zeros_like(s)), a)
@@ -166,46 +166,46 @@ def _finite_lower(a: Any) -> Any:
     return finite(np.tril(a))
 
 
-CHOLESKY = Routine(
+CHOLESKY = LapackOp(
     "cholesky",
     lambda a: np.linalg.cholesky(_finite_lower(a)),
     lambda a: [a],
-    _cholesky_slopes,
+    _cholesky_vjp,
     "is not positive definite; if it should be, add a little to its diagonal or use float64",
 )
-QR = Routine("qr", np.linalg.qr, _qr_shapes, _qr_slopes)
-EIGH = Routine(
+QR = LapackOp("qr", np.linalg.qr, _qr_shapes, _qr_vjp)
+EIGH = LapackOp(
     "eigh",
     lambda a: np.linalg.eigh(_finite_lower(a)),
     lambda a: [a[:1], a],
-    _eigh_slopes,
+    _eigh_vjp,
     dtypes=[real_type],
 )
-EIGVALSH = Routine(
+EIGVALSH = LapackOp(
     "eigvalsh",
     lambda a: np.linalg.eigvalsh(_finite_lower(a)),
     lambda a: [a[:1]],
-    lambda g, y, a: _eigh_slopes({0: g}, EIGH(call_of(y).op, [a]), a),
+    lambda g, y, a: _eigh_vjp({0: g}, EIGH(call_of(y).op, [a]), a),
     dtypes=[real_type],
 )
-EIG = Routine(
+EIG = LapackOp(
     "eig",
     lambda a: np.linalg.eig(finite(a)),
     lambda a: [a[:1], a],
-    _eig_slopes,
+    _eig_vjp,
     dtypes=[complex_type] * 2,
 )
-SVD = Routine(
+SVD = LapackOp(
     "svd",
     lambda a, full: np.linalg.svd(finite(a), full),
     _svd_shapes,
-    _svd_slopes,
+    _svd_vjp,
     dtypes=[None, real_type],
 )
-SVDVALS = Routine(
+SVDVALS = LapackOp(
     "svdvals",
     lambda a: np.linalg.svdvals(finite(a)),
     lambda a: [(min(a),)],
-    lambda g, y, a: _svd_slopes({1: g}, SVD(call_of(y).op, [a], False), a),
+    lambda g, y, a: _svd_vjp({1: g}, SVD(call_of(y).op, [a], False), a),
     dtypes=[real_type],
 )

@@ -27,12 +27,12 @@ def call_of(node: Node) -> Call:
     return node.attrs[1] if isinstance(node.attrs, Several) else node.attrs
 
 
-class Routine(Primitive):
+class LapackOp(Primitive):
     """Works on stacks of matrices of single or double precision, whose leading axes broadcast.
 
     function(*arrays, *options) computes it, and raises `LinAlgError` if there is a `problem`.
     shapes(*matrix_shapes, *options) lists the shapes of the results for one matrix.
-    slopes(g, node, *inputs) gives the cotangent of each input.
+    vjp(g, node, *inputs) gives the cotangent of each input.
     dtypes has, for each result, a function of the inputs' dtype, unless it is that dtype.
     """
 
@@ -41,12 +41,12 @@ class Routine(Primitive):
         name: str,
         function: Callable[..., Any],
         shapes: Callable[..., list[Shape]],
-        slopes: Callable[..., Sequence[Node | None]],
+        vjp: Callable[..., Sequence[Node | None]],
         problem: str = "has NaN or inf, or its factorisation does not converge",
         dtypes: Sequence[Callable[[DType], DType] | None] = (),
     ) -> None:
         def pullback(g: Any, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
-            return slopes(g, node, *inputs)
+            return vjp(g, node, *inputs)
 
         super().__init__(name, Kind.HOST, self._reference, pullback, self._batch)
         self.function, self.shapes, self.problem, self.dtypes = function, shapes, problem, dtypes

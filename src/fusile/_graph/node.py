@@ -151,8 +151,8 @@ class Node:
         "forms",
         "hooks",
         "inputs",
-        "keepsake",
         "op",
+        "saved_form",
         "shape",
         "site",
         "traits",
@@ -162,7 +162,7 @@ class Node:
     # What stabilising knows about it.
     traits: Any
     forms: Any
-    keepsake: Any
+    saved_form: Any
     written: Any  # the node that it replaced: see `detours.py`
     hooks: Any  # functions that see its cotangent in turn, and may give another
 
@@ -192,7 +192,7 @@ class Node:
         self.device: str | None = attrs if op.places else device
         self.buffer: Any = None
         self.site: Any = None  # the user's line, or in a `Program` its position
-        self.traits = self.forms = self.keepsake = self.written = self.hooks = None
+        self.traits = self.forms = self.saved_form = self.written = self.hooks = None
 
     @property
     def size(self) -> int:

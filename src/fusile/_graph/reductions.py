@@ -46,14 +46,14 @@ class Reduction(Primitive):
         name: str,
         combine: Map,
         ufunc: np.ufunc,
-        slope: Callable[[Node, Node, Node], Node],
+        vjp: Callable[[Node, Node, Node], Node],
         running: bool = False,
     ) -> None:
         super().__init__(
             name,
             Kind.REDUCE,
             self._reference,
-            lambda g, y, inputs, wanted: [slope(g, y, inputs[0])],
+            lambda g, y, inputs, wanted: [vjp(g, y, inputs[0])],
             lambda y, inputs, batched: self(inputs[0], [a + 1 for a in y.attrs]),
             combine.cost,
         )
@@ -81,13 +81,13 @@ def _is_extreme(x: Node, extreme: Node) -> Node:
     return EQUAL(x, extreme) | is_nan(x) if x.dtype in FLOATS else EQUAL(x, extreme)
 
 
-def _extreme_slope(g: Node, y: Node, x: Node) -> Node:
+def _extreme_vjp(g: Node, y: Node, x: Node) -> Node:
     """Ties share the gradient evenly."""
     hit = _is_extreme(x, y)
     return where(hit, g / SUM(cast(hit, x.dtype), y.attrs), 0)
 
 
-def _product_slope(g: Node, y: Node, x: Node) -> Node:
+def _product_vjp(g: Node, y: Node, x: Node) -> Node:
     """The product of all the others, without a division, so that zeros are no trouble."""
     order = [a for a in range(x.ndim) if a not in y.attrs] + list(y.attrs)
     moved, last = permute(x, order), x.ndim - len(y.attrs)
@@ -97,12 +97,12 @@ def _product_slope(g: Node, y: Node, x: Node) -> Node:
     return g * permute(reshape(before * after, moved.shape), inverse(order))
 
 
-def _running_sum_slope(g: Node, y: Node, x: Node) -> Node:
+def _running_sum_vjp(g: Node, y: Node, x: Node) -> Node:
     (axis,) = y.attrs
     return flip(CUMULATIVE_SUM(flip(g, axis), [axis]), axis)
 
 
-def _running_product_slope(g: Node, y: Node, x: Node) -> Node:
+def _running_product_vjp(g: Node, y: Node, x: Node) -> Node:
     """Solves r[i] = g[i] + x[i + 1] r[i + 1] by doubling, again without a division."""
     (axis,), reach = y.attrs, 1
     factor = shift(x, axis, -1, 0)
@@ -114,12 +114,12 @@ def _running_product_slope(g: Node, y: Node, x: Node) -> Node:
 
 
 SUM: Reduction = Reduction("sum", ADD, np.add, lambda g, y, x: expand(g, x.shape))
-PROD = Reduction("prod", MULTIPLY, np.multiply, _product_slope)
-MAX = Reduction("max", MAXIMUM, np.maximum, _extreme_slope)
-MIN = Reduction("min", MINIMUM, np.minimum, _extreme_slope)
-CUMULATIVE_SUM: Reduction = Reduction("cumulative_sum", ADD, np.add, _running_sum_slope, True)
+PROD = Reduction("prod", MULTIPLY, np.multiply, _product_vjp)
+MAX = Reduction("max", MAXIMUM, np.maximum, _extreme_vjp)
+MIN = Reduction("min", MINIMUM, np.minimum, _extreme_vjp)
+CUMULATIVE_SUM: Reduction = Reduction("cumulative_sum", ADD, np.add, _running_sum_vjp, True)
 CUMULATIVE_PROD: Reduction = Reduction(
-    "cumulative_prod", MULTIPLY, np.multiply, _running_product_slope, True
+    "cumulative_prod", MULTIPLY, np.multiply, _running_product_vjp, True
 )
 
 

@@ -13,31 +13,31 @@ from fusile._graph.indexing import widest
 from fusile._graph.movement import all_batched
 from fusile._graph.node import Kind, Node, Primitive, Shape
 
-Paces: TypeAlias = tuple[tuple[int, int], ...]
+StridesDilations: TypeAlias = tuple[tuple[int, int], ...]
 
 
-def slide(x: Node, sizes: Shape, paces: Paces) -> Node:
+def slide(x: Node, sizes: Shape, strides_dilations: StridesDilations) -> Node:
     """[..., *lengths] becomes [..., *sizes, *places]. Each window must fit."""
     lead = x.ndim - len(sizes)
-    axes = zip(x.shape[lead:], sizes, paces)
+    axes = zip(x.shape[lead:], sizes, strides_dilations)
     places = [(n - (size - 1) * dilation - 1) // step + 1 for n, size, (step, dilation) in axes]
-    return Node(SLIDE, (x,), (*x.shape[:lead], *sizes, *places), x.dtype, paces)
+    return Node(SLIDE, (x,), (*x.shape[:lead], *sizes, *places), x.dtype, strides_dilations)
 
 
-def overlap_add(x: Node, windows: Node, paces: Paces) -> Node:
+def overlap_add(x: Node, windows: Node, strides_dilations: StridesDilations) -> Node:
     """`x`, with each window added where `slide` would take it from."""
-    return Node(OVERLAP_ADD, (x, windows), x.shape, x.dtype, (paces, "add"))
+    return Node(OVERLAP_ADD, (x, windows), x.shape, x.dtype, (strides_dilations, "add"))
 
 
-def _sizes(windows: Any, paces: Paces) -> Shape:
-    return windows.shape[-2 * len(paces) : -len(paces)]
+def _sizes(windows: Any, strides_dilations: StridesDilations) -> Shape:
+    return windows.shape[-2 * len(strides_dilations) : -len(strides_dilations)]
 
 
-def _parts(shape: Shape, paces: Paces) -> list[tuple[Any, Any]]:
+def _parts(shape: Shape, strides_dilations: StridesDilations) -> list[tuple[Any, Any]]:
     """For each place within a window, its key in the windows and its key in the array."""
-    rank, keys = len(paces), []
+    rank, keys = len(strides_dilations), []
     for within in np.ndindex(shape[-2 * rank : -rank]):
-        axes = zip(within, shape[-rank:], paces)
+        axes = zip(within, shape[-rank:], strides_dilations)
         taken = [slice(k * gap, k * gap + n * step, step) for k, n, (step, gap) in axes]
         keys.append(((..., *within, *[slice(None)] * rank), (..., *taken)))
     return keys

@@ -10,7 +10,7 @@ import numpy as np
 from fusile._base.dtypes import COMPLEXES, real_type
 from fusile._graph.complexes import holomorphic
 from fusile._graph.elementwise import cast, conj, imag, paired
-from fusile._graph.lapack import Routine, call_of, finite, triangle
+from fusile._graph.lapack import LapackOp, call_of, finite, triangle
 from fusile._graph.matmul import adjoint, as_rows, matmul
 from fusile._graph.movement import reshape, sum_to, transpose, zeros_like
 from fusile._graph.node import Node
@@ -52,7 +52,7 @@ def _substitute(a: Any, b: Any, upper: bool) -> Any:
     return x
 
 
-def _system_slopes(gb: Node, x: Node, a: Node, b: Node) -> list[Node]:
+def _system_vjp(gb: Node, x: Node, a: Node, b: Node) -> list[Node]:
     """`gb` solves the transposed system for the cotangent of `x`."""
     left, right = transpose(gb), transpose(x)
     if math.prod(a.shape[:-2]) == 1:  # one product, not one for each batch and then a sum
@@ -62,13 +62,13 @@ def _system_slopes(gb: Node, x: Node, a: Node, b: Node) -> list[Node]:
     return [-ga, sum_to(gb, b.shape)]
 
 
-def _solve_slopes(g: Node, x: Node, a: Node, b: Node) -> list[Node]:
-    return _system_slopes(SOLVE(call_of(x).op, [transpose(a), g]), x, a, b)
+def _solve_vjp(g: Node, x: Node, a: Node, b: Node) -> list[Node]:
+    return _system_vjp(SOLVE(call_of(x).op, [transpose(a), g]), x, a, b)
 
 
-def _triangular_slopes(g: Node, x: Node, a: Node, b: Node) -> list[Node]:
+def _triangular_vjp(g: Node, x: Node, a: Node, b: Node) -> list[Node]:
     op, (upper,) = call_of(x)
-    ga, gb = _system_slopes(SOLVE_TRIANGULAR(op, [transpose(a), g], not upper), x, a, b)
+    ga, gb = _system_vjp(SOLVE_TRIANGULAR(op, [transpose(a), g], not upper), x, a, b)
     return [triangle(ga, upper), gb]
 
 
@@ -76,7 +76,7 @@ def _product(*factors: Node) -> Node:
     return functools.reduce(matmul, factors)
 
 
-def _pinv_slopes(g: Node, p: Node, a: Node, rtol: Node) -> list[Node | None]:
+def _pinv_vjp(g: Node, p: Node, a: Node, rtol: Node) -> list[Node | None]:
     """For changes that keep the rank. It has no trouble with repeated singular values."""
     pt, gt = adjoint(p), adjoint(g)
     left, right = matmul(gt, matmul(p, pt)), matmul(pt, matmul(p, gt))
@@ -85,7 +85,7 @@ def _pinv_slopes(g: Node, p: Node, a: Node, rtol: Node) -> list[Node | None]:
 
 
 def _cofactors(a: Any) -> Any:
-    """The slope of the determinant, which a singular matrix has too."""
+    """The derivative of the determinant, which a singular matrix has too."""
     wide = a.astype(np.result_type(a, np.float64))
     try:
         return np.linalg.det(wide)[..., None, None] * np.linalg.inv(wide).mT
@@ -95,41 +95,41 @@ def _cofactors(a: Any) -> Any:
         return np.linalg.det(u @ vh)[..., None, None] * np.conj(u * others[..., None, :] @ vh)
 
 
-def _cofactor_slopes(g: Node, c: Node, a: Node) -> list[Node]:
+def _cofactor_vjp(g: Node, c: Node, a: Node) -> list[Node]:
     inverse = transpose(INVERSE("second gradient of det", [a]))
     return [SUM(g * inverse, [a.ndim - 2, a.ndim - 1]) * c - _product(inverse, transpose(g), c)]
 
 
-def _slogdet_slopes(g: dict[int, Node], node: Node, a: Node) -> list[Node | None]:
+def _slogdet_vjp(g: dict[int, Node], node: Node, a: Node) -> list[Node | None]:
     sign, size = results(node)
-    slope = cast(g.get(1, zeros_like(size)), a.dtype)
+    g_size = cast(g.get(1, zeros_like(size)), a.dtype)
     if 0 in g and a.dtype in COMPLEXES:
-        slope = slope + paired(zeros_like(size), imag(conj(sign) * g[0]))
+        g_size = g_size + paired(zeros_like(size), imag(conj(sign) * g[0]))
     elif 1 not in g:
         return [None]
-    return [_for_each_matrix(slope) * adjoint(INVERSE("gradient of slogdet", [a]))]
+    return [_for_each_matrix(g_size) * adjoint(INVERSE("gradient of slogdet", [a]))]
 
 
 def _for_each_matrix(x: Node) -> Node:
     return reshape(x, (*x.shape, 1, 1))
 
 
-SOLVE: Routine = Routine(
+SOLVE: LapackOp = LapackOp(
     "solve",
     _factorising_once(np.linalg.solve),
     lambda a, b: [b],
-    holomorphic(_solve_slopes),
+    holomorphic(_solve_vjp),
     _SINGULAR,
 )
 # Reads only the triangle that its option, `upper`, names.
-SOLVE_TRIANGULAR: Routine = Routine(
+SOLVE_TRIANGULAR: LapackOp = LapackOp(
     "solve_triangular",
     _factorising_once(_substitute),
     lambda a, b, upper: [b],
-    holomorphic(_triangular_slopes),
+    holomorphic(_triangular_vjp),
     "is singular: its triangular form has a zero on the diagonal",
 )
-INVERSE: Routine = Routine(
+INVERSE: LapackOp = LapackOp(
     "inv",
     np.linalg.inv,
     lambda a: [a],
@@ -137,19 +137,19 @@ INVERSE: Routine = Routine(
     _SINGULAR,
 )
 # The second input is the relative tolerance, as a stack of 1 by 1 matrices.
-PSEUDOINVERSE = Routine(
+PSEUDOINVERSE = LapackOp(
     "pinv",
     lambda a, rtol: np.linalg.pinv(finite(a), rtol=rtol[..., 0, 0]),
     lambda a, rtol: [a[::-1]],
-    _pinv_slopes,
+    _pinv_vjp,
 )
-COFACTORS = Routine("cofactors", _cofactors, lambda a: [a], holomorphic(_cofactor_slopes))
-DETERMINANT = Routine(
+COFACTORS = LapackOp("cofactors", _cofactors, lambda a: [a], holomorphic(_cofactor_vjp))
+DETERMINANT = LapackOp(
     "det",
     np.linalg.det,
     lambda a: [()],
     lambda g, y, a: [_for_each_matrix(g) * conj(COFACTORS("gradient of det", [a]))],
 )
-SLOGDET = Routine(
-    "slogdet", np.linalg.slogdet, lambda a: [(), ()], _slogdet_slopes, dtypes=[None, real_type]
+SLOGDET = LapackOp(
+    "slogdet", np.linalg.slogdet, lambda a: [(), ()], _slogdet_vjp, dtypes=[None, real_type]
 )

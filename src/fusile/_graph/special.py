@@ -57,14 +57,14 @@ def digamma(x: Node) -> Node:
 
 
 def _ignoring_nan(name: str, function: Any, plain: Map) -> Map:
-    def slope(k: int) -> Any:
+    def vjp(k: int) -> Any:
         def of(g: Node, y: Node, *pair: Node) -> Node:
-            shared = plain.slopes[k](g, y, *pair)  # type: ignore[misc]
+            shared = plain.vjps[k](g, y, *pair)  # type: ignore[misc]
             return where(is_nan(pair[1 - k]), g, where(is_nan(pair[k]), 0, shared))
 
         return of
 
-    return Map(name, function, slope(0), slope(1), cost=2)
+    return Map(name, function, vjp(0), vjp(1), cost=2)
 
 
 FMAX = _ignoring_nan("fmax", np.fmax, MAXIMUM)

@@ -20,9 +20,9 @@ from fusile._graph.stabilise.traits import traits_of
 from fusile._runtime import plans
 from fusile._runtime.devices import moved
 from fusile._runtime.fingerprints import fingerprint
+from fusile._runtime.form_saving import FormSaver
 from fusile._runtime.jobs import BYTES_PER_TICK, Job
 from fusile._runtime.liveness import is_unshared, references_at
-from fusile._runtime.safekeeping import Precautions
 
 # Work that has been pending for this many ticks is evaluated. It depends on the program alone, and
 # a step that starts from evaluated tensors starts afresh, so each step is cut in the same places.
@@ -99,7 +99,7 @@ def _borrow_buffer(node: Node) -> bool:
     buffer = source.buffer
     if buffer is None and source.op is SCALAR and not node.flags & SYMBOLIC:
         buffer = Buffer.copy_of(np.asarray(source.attrs, source.dtype), source.dtype)
-    if buffer is None or (node.flags & EXPONENTIAL and (source.inputs or source.keepsake)):
+    if buffer is None or (node.flags & EXPONENTIAL and (source.inputs or source.saved_form)):
         return False
     traits_of(node)
     settle(node, buffer)
@@ -119,19 +119,21 @@ def _evaluate(roots: Sequence[Node], required: int) -> None:
                 _remember(key, job)
             if mode.observer is None:
                 outline = None  # or its nodes would look as if they were still wanted
-        plan, inputs, scalars, keepsakes = job.plan, job.inputs, job.scalars, None
+        plan, inputs, scalars, saved_forms = job.plan, job.inputs, job.scalars, None
         if job.overwritable:
-            dead, keepsakes = _dead_inputs(job, nodes, outline)
+            dead, saved_forms = _dead_inputs(job, nodes, outline)
             if dead:
                 plan, inputs, scalars = job.overwriting(dead)
         spare = _spare_inputs(job, nodes) if job.reusable and plan is job.plan else []
         given = [nodes[k].buffer for k in inputs], [nodes[k].attrs for k in scalars], spare
         if spare or plan is not job.plan:  # no other thread may reach what is being overwritten
-            return _run(job, plan, nodes, given, outline, keepsakes)
-    _run(job, plan, nodes, given, outline, keepsakes)
+            return _run(job, plan, nodes, given, outline, saved_forms)
+    _run(job, plan, nodes, given, outline, saved_forms)
 
 
-def _run(job: Job, plan: Plan, nodes: list[Node], given: Any, outline: Any, keepsakes: Any) -> None:
+def _run(
+    job: Job, plan: Plan, nodes: list[Node], given: Any, outline: Any, saved_forms: Any
+) -> None:
     (arrays, numbers, spare), extras = given, job.extras
     outputs: list[Buffer] = []
     try:
@@ -146,9 +148,9 @@ def _run(job: Job, plan: Plan, nodes: list[Node], given: Any, outline: Any, keep
             with locks.graph:
                 if extras.stop > extras.start and plan is job.plan:
                     guarded = [nodes[k] for k in job.guarded]
-                    keepsakes = job.precautions.keepsakes(guarded, iter(outputs[extras]))
+                    saved_forms = job.form_saver.saved_forms(guarded, iter(outputs[extras]))
                     del outputs[extras]
-                _take_results(job, nodes, outputs, keepsakes)
+                _take_results(job, nodes, outputs, saved_forms)
 
 
 def _remember(key: tuple[Any, ...], job: Job) -> None:
@@ -161,7 +163,7 @@ def _remember(key: tuple[Any, ...], job: Job) -> None:
 
 
 def _dead_inputs(job: Job, nodes: list[Node], outline: Any) -> tuple[tuple[int, ...], Any]:
-    """Those that may be overwritten. A rescue needs the old values, so keepsakes come first."""
+    """The inputs that may be overwritten, and the forms that must be saved before they are."""
     own = 0 if outline is None else 2  # an outline's references to an input
     dead = [k for k, uses in job.overwritable.items() if references_at(nodes, k) == uses + own]
     dead = [k for k in dead if is_unshared(nodes[k])]
@@ -170,9 +172,9 @@ def _dead_inputs(job: Job, nodes: list[Node], outline: Any) -> tuple[tuple[int, 
     if sum(nodes[k].nbytes for k in dead) < WORTH_DONATING:
         return (), None
     guarded = [nodes[k] for k in job.guarded]
-    precautions, extras = Precautions.of(guarded)
-    keepsakes = precautions.keepsakes(guarded, iter(plans.compute(extras)))
-    return tuple([k for k in dead if is_unshared(nodes[k])]), keepsakes
+    form_saver, extras = FormSaver.of(guarded)
+    saved_forms = form_saver.saved_forms(guarded, iter(plans.compute(extras)))
+    return tuple([k for k in dead if is_unshared(nodes[k])]), saved_forms
 
 
 def _spare_inputs(job: Job, nodes: list[Node]) -> list[int]:
@@ -181,9 +183,9 @@ def _spare_inputs(job: Job, nodes: list[Node]) -> list[int]:
     return [place for place, k in dead if is_unshared(nodes[k])]
 
 
-def _take_results(job: Job, nodes: list[Node], outputs: list[Buffer], keepsakes: Any) -> None:
-    for k in keepsakes or ():
-        nodes[job.guarded[k]].keepsake = keepsakes[k]
+def _take_results(job: Job, nodes: list[Node], outputs: list[Buffer], saved_forms: Any) -> None:
+    for k in saved_forms or ():
+        nodes[job.guarded[k]].saved_form = saved_forms[k]
     for k in job.tracked:  # notice what no longer leads to a tensor that wants a gradient
         behind = 0
         for source in nodes[k].inputs:

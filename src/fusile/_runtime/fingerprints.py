@@ -14,7 +14,7 @@ from fusile._graph.sources import LITERAL, SCALAR, literal
 from fusile._graph.stabilise.traits import traits_of
 
 _ALIAS, _RESULT = Kind.ALIAS, Kind.RESULT
-_UNITS = (1, -1)  # the only numbers that a keepsake's recipe tells apart
+_UNITS = (1, -1)  # the only numbers that a saved form's recipe tells apart
 
 
 def fingerprint(roots: Sequence[Node]) -> tuple[list[Node], list[Node], list[Any]]:
@@ -52,8 +52,8 @@ def fingerprint(roots: Sequence[Node]) -> tuple[list[Node], list[Node], list[Any
             key += (not sources, node.shape, node.dtype, flags, node.device, literal_bytes)
             if not flags & EXPONENTIAL:
                 continue
-            key.append(node.keepsake and node.keepsake.recipe)
-            sources = node.keepsake.operands if node.keepsake else ()
+            key.append(node.saved_form and node.saved_form.recipe)
+            sources = node.saved_form.operands if node.saved_form else ()
         for node in sources:
             number = numbers.setdefault(node, count)
             if number == count:

@@ -13,8 +13,8 @@ from fusile._graph.stabilise.traits import traits_of
 from fusile._runtime import plans
 from fusile._runtime.devices import device_for
 from fusile._runtime.fingerprints import UNREFERENCED
+from fusile._runtime.form_saving import FormSaver
 from fusile._runtime.liveness import survey
-from fusile._runtime.safekeeping import Precautions
 
 # The budget's clock ticks once for each op, and once for this many bytes of new arrays.
 BYTES_PER_TICK = 1 << 17
@@ -37,7 +37,7 @@ class Job:
         groups = [node for node in held if type(node.attrs) is Several]
         tracked = [x for x in outline.position if x.flags & TRACKED and x.inputs and not is_leaf(x)]
         guarded = [*roots, *_losing_inputs(outline, kept, bool(required))]
-        self.precautions, extras = Precautions.of(guarded)
+        self.form_saver, extras = FormSaver.of(guarded)
         optional = kept + [part for group in groups for part in results(group)]
         self._bare = outline.structure(roots, optional)
         self._bare_counts = len(outline.inputs), len(outline.scalars)
@@ -63,10 +63,10 @@ class Job:
         self.overwritable = {numbers[x]: uses[x] for x in overwritten}
         self._positions = {numbers[x]: outline.position[x] for x in overwritten}
         # Each is a position among the plan's inputs, then among the nodes, and a count.
-        spare = () if self.precautions.may_rescue else self.plan.reusable
+        spare = () if self.form_saver.may_recompute else self.plan.reusable
         reusable = [(k, outline.inputs[k]) for k in spare]
         self.reusable = [(k, numbers[x], uses[x]) for k, x in reusable if x in uses]
-        # Precautions may look behind an input.
+        # Saving a stable form may look behind an input.
         looks_behind = any(x.flags & EXPONENTIAL for x in guarded) and any(
             x.flags & EXPONENTIAL and x.inputs for x in outline.inputs
         )

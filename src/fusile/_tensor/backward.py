@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from fusile._base.dtypes import COMPLEXES
 from fusile._base.errors import error
 from fusile._graph.autodiff import Tape, backpropagate, record, with_detours
-from fusile._graph.lapack import Routine
+from fusile._graph.lapack import LapackOp
 from fusile._graph.movement import full
 from fusile._graph.node import BYPASSED, SPENT, SYMBOLIC, TRACKED, Node, changed_mode, mode
 from fusile._graph.sources import is_leaf, variable
@@ -161,7 +161,7 @@ def _propagate(op: str, tape: Tape, roots: list[Node], weights: list[Any]) -> di
 
 def check_gradients(tape: Tape, cotangents: Iterable[Node]) -> None:
     """A factorisation's gradient may need an inverse that does not exist."""
-    if Routine in {type(node.op) for node, _ in tape}:
+    if LapackOp in {type(node.op) for node, _ in tape}:
         check(*cotangents)
 
 

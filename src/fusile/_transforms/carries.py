@@ -8,7 +8,7 @@ from fusile._graph.detours import bypass
 from fusile._graph.movement import expand
 from fusile._graph.node import EXPONENTIAL, Node, mode
 from fusile._graph.stabilise.forms import form_of
-from fusile._graph.stabilise.keepsakes import joined
+from fusile._graph.stabilise.saved_forms import joined
 from fusile._graph.stabilise.traits import BY_MATMUL, BY_PRODUCT, traits_of
 from fusile._tensor.examples import Examples
 from fusile._tensor.operands import as_node, fitted, number_kind

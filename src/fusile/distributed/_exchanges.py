@@ -83,10 +83,10 @@ def _exchange(call: _Call, x: Node, shape: Shape) -> Node:
 
 
 def _pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> list[Node | None]:
-    return [_slope(g, node, inputs[0]), *[None] * (len(inputs) - 1)]
+    return [_vjp(g, node, inputs[0]), *[None] * (len(inputs) - 1)]
 
 
-def _slope(g: Node, node: Node, x: Node) -> Node:
+def _vjp(g: Node, node: Node, x: Node) -> Node:
     call, purpose = node.attrs, f"the gradient of {node.attrs.op}"
 
     def shaped(flat: Node, shape: Shape = x.shape) -> Node:

@@ -123,8 +123,8 @@ def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
         if min(lengths + x.shape[2:]) < 1:
             raise error(ValueError, op, f"shape {input.shape} would give the size {lengths}")
         shape = as_shape(op, (len(x), weight.shape[1] * groups, *lengths))
-        paces, widths = tuple(zip(steps, gaps)), tuple(zip(margins, margins))
-        geometry = Geometry(shape, weight.shape, paces, widths, groups)
+        strides_dilations, widths = tuple(zip(steps, gaps)), tuple(zip(margins, margins))
+        geometry = Geometry(shape, weight.shape, strides_dilations, widths, groups)
         if geometry.results != x.shape:  # the output padding has room for more windows
             x = extended(x, [(0, extra // step) for extra, step in zip(extras, steps)])
         return _finished(op, transposed_convolved(x, weight, geometry), bias, input)

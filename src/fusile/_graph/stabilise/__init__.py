@@ -11,5 +11,5 @@ neighbours  has the patterns next to 1, which cancel though they do not overflow
 ranking     orders values that are out of range
 roots       differentiates the root of a sum of squares at zero
 rewrites    replaces the operations that gain
-keepsakes   lets a form outlive the evaluation of its node
+saved_forms lets a form outlive the evaluation of its node
 """

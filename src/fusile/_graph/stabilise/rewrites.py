@@ -11,7 +11,7 @@ from fusile._graph.movement import RESHAPE, expand
 from fusile._graph.node import EXPONENTIAL, TRACKED, Node, Primitive, mode, without_forms
 from fusile._graph.reductions import CUMULATIVE_PROD, PROD, SUM
 from fusile._graph.sources import identity
-from fusile._graph.stabilise import neighbours, ranking, roots  # noqa: F401 (roots gives sqrt its slope)
+from fusile._graph.stabilise import neighbours, ranking, roots  # noqa: F401 (roots gives sqrt its VJP)
 from fusile._graph.stabilise.algebra import SLIGHT, TAME
 from fusile._graph.stabilise.forms import form_of
 from fusile._graph.stabilise.structure import (

@@ -1,4 +1,4 @@
-"""The slope at zero of a root r = sqrt(s), where s is a sum of squares.
+"""The derivative at zero of a root r = sqrt(s), where s is a sum of squares.
 
 The cotangent of s is g / 2r. At zero it is multiplied by zeros, so any finite number gives the
 first derivatives. Second derivatives need the number itself: a smooth function of a distance, such
@@ -24,11 +24,11 @@ from fusile._graph.reductions import SUM
 from fusile._graph.sources import IDENTITY, VARIABLE
 from fusile._graph.stabilise.structure import moved_like
 
-# How many nodes of g are searched for r. What lies further back is a factor of a slope that is 0.
+# How many nodes of g are searched for r. What lies further back is multiplied by 0.
 _REACH = 256
 
 
-def slope(g: Node, r: Node, s: Node) -> Node:
+def vjp(g: Node, r: Node, s: Node) -> Node:
     """The cotangent of `s`, for the cotangent `g` of its root `r`."""
     if r.attrs != FLAT_AT_ZERO:
         return g * 0.5 / r
@@ -61,8 +61,8 @@ def _is_followed(node: Node) -> bool:
 
 
 def _tangent(node: Node, tangents: dict[Node, Node]) -> Node | None:
-    if node.op.kind is Kind.MAP and node.op is not CAST:  # each slope is a plain factor
-        pairs = zip(node.inputs, node.op.slopes)  # type: ignore[attr-defined]
+    if node.op.kind is Kind.MAP and node.op is not CAST:  # each derivative is a plain factor
+        pairs = zip(node.inputs, node.op.vjps)  # type: ignore[attr-defined]
         parts = [f(tangents[x], node, *node.inputs) for x, f in pairs if f and x in tangents]
         parts = list(filter(None, parts))
         return sum(parts[1:], parts[0]) if parts else None
@@ -72,4 +72,4 @@ def _tangent(node: Node, tangents: dict[Node, Node]) -> Node | None:
     return tangent and (SUM(tangent, node.attrs) if node.op is SUM else cast(tangent, node.dtype))
 
 
-SQRT.slopes = (slope,)
+SQRT.vjps = (vjp,)

@@ -27,7 +27,7 @@ def definition(node: Node) -> Node | None:
     """A node with the same value whose operation and inputs are known, if there is one."""
     if node.inputs:
         return node
-    return None if node.keepsake is None else node.keepsake.recall()
+    return None if node.saved_form is None else node.saved_form.recall()
 
 
 def beneath(node: Node, *ops: Primitive) -> Node:

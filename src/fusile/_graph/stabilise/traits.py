@@ -71,7 +71,7 @@ def _learn(node: Node) -> None:
 
 def _is_next_to_one(node: Node) -> bool:
     if not node.inputs:
-        return node.keepsake is not None
+        return node.saved_form is not None
     if node.op.kind is Kind.MOVE or node.op is DETACH or node.op is IDENTITY:
         return node.inputs[0].traits is NEXT_TO_ONE
     return beside_one(node) is not None

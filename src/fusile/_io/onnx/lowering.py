@@ -203,12 +203,12 @@ def _convolution(b: Builder, node: Node) -> str:
     at, (first, second) = node.attrs, [b[x] for x in node.inputs]
     if node.dtype is not float32:  # all that runtimes have
         return _formula(b, node)
-    (steps, gaps), (before, after) = zip(*at.paces), zip(*at.padding)
+    (steps, gaps), (before, after) = zip(*at.strides_dilations), zip(*at.padding)
     options = {"strides": steps, "dilations": gaps, "group": at.groups}
     if node.op.name == "convolution":
         return b.Conv(first, second, pads=before + after, **options)
     whole = b.ConvTranspose(second, first, **options)
-    axes = zip(at.results[2:], at.filters[2:], at.paces)
+    axes = zip(at.results[2:], at.filters[2:], at.strides_dilations)
     reached = [(places - 1) * step + (size - 1) * gap + 1 for places, size, (step, gap) in axes]
     # Negative pads crop. Positive ones are for the elements that no window reaches.
     ends = [n + k - m for n, k, m in zip(at.images[2:], before, reached)]

@@ -20,14 +20,14 @@ def _are_numbers(nodes: Sequence[Node]) -> bool:
 
 
 def _window(b: Builder, x: str, shape: Shape, steps: Any, starts: Sequence[Node]) -> str:
-    axes, paces = zip(*steps)
+    axes, strides = zip(*steps)
     spans = [shape[axis] * step for axis, step in steps]
-    if _are_numbers(starts) and min(paces) > 0:
+    if _are_numbers(starts) and min(strides) > 0:
         first = [int(number_in(start)) for start in starts]
-        return b.Slice(x, first, [k + n for k, n in zip(first, spans)], axes, paces)
+        return b.Slice(x, first, [k + n for k, n in zip(first, spans)], axes, strides)
     begins = b.Concat(*[b.reshape(b[start], [1]) for start in starts], axis=0)
     ends = b.Add(begins, spans)
-    return b.Slice(x, begins, b.Where(b.Less(ends, 0), _BEFORE_START, ends), axes, paces)
+    return b.Slice(x, begins, b.Where(b.Less(ends, 0), _BEFORE_START, ends), axes, strides)
 
 
 def _gather(b: Builder, x: str, shape: Shape, axes: Sequence[int], indices: Sequence[Node]) -> str:
@@ -40,11 +40,11 @@ def _gather(b: Builder, x: str, shape: Shape, axes: Sequence[int], indices: Sequ
     return b.Gather(x, flat)
 
 
-def _slide(b: Builder, x: str, windows: Shape, paces: Any) -> str:
+def _slide(b: Builder, x: str, windows: Shape, strides_dilations: Any) -> str:
     """Each gather turns one axis into a size and a place."""
-    rank = len(paces)
+    rank = len(strides_dilations)
     lead = len(windows) - 2 * rank
-    for k, (step, gap) in enumerate(paces):
+    for k, (step, gap) in enumerate(strides_dilations):
         within = b.Unsqueeze(b.range(windows[lead + k], gap), [1])
         x = b.Gather(x, b.Add(within, b.range(windows[lead + rank + k], step)), axis=lead + 2 * k)
     sizes = range(lead, len(windows), 2)

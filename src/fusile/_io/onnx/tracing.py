@@ -13,7 +13,7 @@ from fusile._tensor.storage import hold, read
 from fusile._tensor.tensor import Tensor
 from fusile._tensor.tracing import follow
 from fusile._transforms import trees
-from fusile._transforms.jit.inputs import Untraceable, with_keepsakes
+from fusile._transforms.jit.inputs import Untraceable, with_saved_forms
 from fusile._transforms.jit.python.calls import OnEntry
 from fusile._transforms.jit.trace import Trace
 
@@ -52,8 +52,11 @@ class Call:
         except Untraceable as reason:
             raise error(ValueError, OP, f"the function cannot be traced: {reason}") from None
         weights: dict[Node, tuple[str | None, Node]] = {}
-        for source in sources:  # its keepsakes are the parts of a stabilised form
-            stand_ins, values = with_keepsakes([source.first]), with_keepsakes([read(source.real)])
+        for source in sources:  # the operands of its saved form are inputs too
+            stand_ins, values = (
+                with_saved_forms([source.first]),
+                with_saved_forms([read(source.real)]),
+            )
             weights |= {x: (None, value) for x, value in zip(stand_ins, values)}
             weights[source.first] = self._labels.get(id(source.real)), values[0]
         changed = [

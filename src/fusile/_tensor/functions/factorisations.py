@@ -10,7 +10,7 @@ from fusile._base.dtypes import HALVES, computed_in, real_type
 from fusile._base.errors import error, user_site
 from fusile._graph.elementwise import cast, where
 from fusile._graph.factorisations import CHOLESKY, EIG, EIGH, EIGVALSH, QR, SVD, SVDVALS
-from fusile._graph.lapack import Routine, on_diagonal
+from fusile._graph.lapack import LapackOp, on_diagonal
 from fusile._graph.matmul import adjoint
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import Node
@@ -71,7 +71,7 @@ def _matrices(op: str, x: Operand, square: bool = True) -> Node:
     return node
 
 
-def _call(routine: Routine, op: str, inputs: list[Node], *options: Any) -> list[Node]:
+def _call(routine: LapackOp, op: str, inputs: list[Node], *options: Any) -> list[Node]:
     """The results, which are computed at once, since the matrix may not have any."""
     node = routine(op, [widened(x) for x in inputs], *options)
     node.site = user_site()
@@ -79,7 +79,7 @@ def _call(routine: Routine, op: str, inputs: list[Node], *options: Any) -> list[
     return found
 
 
-def _tensors(routine: Routine, op: str, inputs: list[Node], *options: Any) -> list[Tensor]:
+def _tensors(routine: LapackOp, op: str, inputs: list[Node], *options: Any) -> list[Tensor]:
     dtype, found = inputs[0].dtype, _call(routine, op, inputs, *options)
     return [wrap(cast(x, dtype) if dtype in HALVES and x.dtype.kind == "f" else x) for x in found]
 

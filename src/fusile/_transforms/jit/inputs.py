@@ -11,7 +11,7 @@ from fusile._graph.growth import kept_outputs
 from fusile._graph.node import EXPONENTIAL, SPENT, TRACKED, Node
 from fusile._graph.program import Outline, Program
 from fusile._graph.sources import placeholder
-from fusile._graph.stabilise.keepsakes import Keepsake
+from fusile._graph.stabilise.saved_forms import SavedForm
 from fusile._graph.stabilise.structure import is_scalar
 from fusile._runtime.evaluation import evaluate
 from fusile._tensor.functions.manipulation import is_contiguous
@@ -75,7 +75,7 @@ def signature(node: Node) -> tuple[Any, ...]:
     device = node.device or CPU
     if not node.flags & EXPONENTIAL:
         return node.shape, node.dtype, node.flags & (TRACKED | SPENT), device
-    kept = node.keepsake
+    kept = node.saved_form
     form = kept and (kept.recipe, *[(x.shape, x.dtype) for x in kept.operands])
     return node.shape, node.dtype, node.flags & (TRACKED | SPENT), device, node.traits, form
 
@@ -94,13 +94,15 @@ def stand_in(node: Node, owner: Tensor) -> Node:
     new = placeholder(node.shape, node.dtype, node.flags & (SPENT | EXPONENTIAL), node.device)
     if node.flags & EXPONENTIAL:
         new.traits = node.traits
-        if node.keepsake:
-            operands = [placeholder(x.shape, x.dtype, 0, x.device) for x in node.keepsake.operands]
-            new.keepsake = Keepsake(node.keepsake.recipe, operands)
+        if node.saved_form:
+            operands = [
+                placeholder(x.shape, x.dtype, 0, x.device) for x in node.saved_form.operands
+            ]
+            new.saved_form = SavedForm(node.saved_form.recipe, operands)
     return as_leaf(owner, new) if node.flags & TRACKED else new
 
 
-def with_keepsakes(nodes: list[Node]) -> list[Node]:
+def with_saved_forms(nodes: list[Node]) -> list[Node]:
     """The nodes, and then the arrays that their forms are made from."""
-    forms = [x.keepsake for x in nodes if x.flags & EXPONENTIAL and x.keepsake]
-    return nodes + [x for keepsake in forms for x in keepsake.operands]
+    forms = [x.saved_form for x in nodes if x.flags & EXPONENTIAL and x.saved_form]
+    return nodes + [x for saved_form in forms for x in saved_form.operands]

@@ -20,9 +20,9 @@ from fusile._graph.template import Template
 from fusile._runtime import plans
 from fusile._runtime.devices import device_for, moved
 from fusile._runtime.evaluation import account, evaluate, settle
+from fusile._runtime.form_saving import FormSaver
 from fusile._runtime.jobs import BYTES_PER_TICK
 from fusile._runtime.liveness import under_reshapes
-from fusile._runtime.safekeeping import Precautions
 from fusile._tensor.live import Live
 from fusile._tensor.operands import FLOAT32_MAX, fit_number
 from fusile._tensor.storage import hold, is_sole_owner, repoint, write
@@ -35,7 +35,7 @@ from fusile._transforms.jit.inputs import (
     difference,
     is_dense,
     signature,
-    with_keepsakes,
+    with_saved_forms,
 )
 from fusile._transforms.jit.rules import pin_rules
 from fusile._transforms.jit.trace import Trace
@@ -81,14 +81,14 @@ class Replay:
         self.uses, self._has_draws, self._outputs = 0, trace.has_draws, effects.outputs
         self._nodes = [output.node for output in effects.outputs]
         self._is_lazy = any(x.node.flags & TRACKED and not x.is_leaf for x in effects.outputs)
-        self._precautions, self._extras = Precautions.of([] if self._is_lazy else self._nodes)
+        self._form_saver, self._extras = FormSaver.of([] if self._is_lazy else self._nodes)
         self._ordered, self._checks = trace.ordered, trace.checks
         used = set(topological([*self._nodes, *self._ordered], _computed_from))
         unused = [x for x in self._checks if x not in used]
         self._required = self._nodes + self._extras + unused + self._ordered
         self._labels = [source.label for source in trace.sources]
         self._signatures = [source.signature for source in trace.sources]
-        self._stand_ins = with_keepsakes([source.first for source in trace.sources])
+        self._stand_ins = with_saved_forms([source.first for source in trace.sources])
         self._outline = outline = Outline([*self._stand_ins, *self._required])
         hash(tuple(outline.entries))  # which pins any live number that is part of the structure
         self._constants = [node.buffer for node in outline.inputs[len(self._stand_ins) :]]
@@ -108,7 +108,7 @@ class Replay:
             and (k in self._written or id(source.proxy) in effects.kept)
         ]
         self._has_arrays = trace.python.state.has_arrays
-        self._changed = set() if self._precautions.may_rescue else set(self._written)
+        self._changed = set() if self._form_saver.may_recompute else set(self._written)
         self._overwritten = self._overwritten_sources()
         self._live = _live_scalars([*self._required, *self._checks])
         numbers = {x: _fitted(trace, x) for x in [*outline.scalars, *self._live]}
@@ -142,7 +142,7 @@ class Replay:
             check_apart(tensors, self._written, self._has_arrays)
         if self._contiguous and not all(is_dense(tensors[k]) for k in self._contiguous):
             raise Untraceable("it writes to or keeps a reshape of an input that is not contiguous")
-        nodes = with_keepsakes(nodes)
+        nodes = with_saved_forms(nodes)
         mode.clock += self._ticks
         mode.allocated += self._nbytes
         try:
@@ -167,7 +167,7 @@ class Replay:
         if self._is_lazy:  # a result needs its history
             return self._rebuilt(nodes, numbers, [])
         inputs = [node.buffer for node in nodes] + self._constants
-        if not self._precautions.may_rescue:
+        if not self._form_saver.may_recompute:
             nodes.clear()
         plan = self._plan(tensors)
         dead = [k for k in plan.reusable if k in self._changed and is_sole_owner(tensors[k], 1)]
@@ -175,10 +175,10 @@ class Replay:
         try:
             plans.run(plan, self._outline, buffers, inputs, numbers[: self._scalar_count], dead)
         except KeyboardInterrupt:
-            if buffers and not self._precautions.may_rescue:  # an input may be overwritten by now
+            if buffers and not self._form_saver.may_recompute:  # an input may be overwritten by now
                 self._apply(script, tensors, self._computed(buffers) or [])
             raise
-        if (outputs := self._computed(buffers)) is None:  # plain evaluation rescues such a value
+        if (outputs := self._computed(buffers)) is None:  # out of range: plain code saves its form
             outputs = self._rebuilt(nodes, numbers, buffers[len(buffers) - len(self._ordered) :])
             evaluate(dict.fromkeys(outputs))
         return outputs
@@ -212,7 +212,7 @@ class Replay:
 
     def _computed(self, buffers: list[Buffer]) -> list[Node] | None:
         """The outputs, unless one is too near the end of its range to stand for its formula."""
-        keepsakes, unsafe = self._precautions.outcome(iter(buffers[len(self._nodes) :]))
+        saved_forms, unsafe = self._form_saver.outcome(iter(buffers[len(self._nodes) :]))
         if unsafe:
             return None
         outputs = []
@@ -227,7 +227,7 @@ class Replay:
             if output.is_leaf:
                 node.op, node.flags = VARIABLE, TRACKED
             elif traced.flags & (SPENT | EXPONENTIAL):
-                node.traits, node.keepsake = traits_of(traced), keepsakes.get(k)
+                node.traits, node.saved_form = traits_of(traced), saved_forms.get(k)
                 node.flags = traced.flags & (SPENT | EXPONENTIAL)
             outputs.append(node)
         return outputs

@@ -30,7 +30,7 @@ _RECIPE_NODES, _RECIPE_ARRAYS, _CHEAP = 16, 2, 6
 _FREE = (RESHAPE, PERMUTE, EXPAND, DETACH, IDENTITY)
 
 
-class Keepsake(NamedTuple):
+class SavedForm(NamedTuple):
     """How to build a node again."""
 
     recipe: Template
@@ -41,7 +41,7 @@ class Keepsake(NamedTuple):
             return self.recipe(self.operands)[0]
 
 
-class Precaution(NamedTuple):
+class SavePlan(NamedTuple):
     """What to compute beside a node: a recipe's operands, whether the value is safe, or both."""
 
     recipe: Template | None
@@ -52,25 +52,25 @@ class Precaution(NamedTuple):
     def extras(self) -> list[Node]:
         return [*self.operands, self.is_safe] if self.is_safe else self.operands
 
-    def without_graph(self) -> "Precaution":
+    def without_graph(self) -> "SavePlan":
         operands = [placeholder(x.shape, x.dtype) for x in self.operands]
-        return Precaution(self.recipe, operands, self.is_safe and placeholder((), bool_))
+        return SavePlan(self.recipe, operands, self.is_safe and placeholder((), bool_))
 
-    def keepsake(self, buffers: Iterator[Any]) -> Keepsake:
+    def saved_form(self, buffers: Iterator[Any]) -> SavedForm:
         """It takes a buffer for each of the operands."""
         assert self.recipe
         operands = [
             data(buffer, x.shape, x.dtype, _gpu_of(buffer))
             for x, buffer in zip(self.operands, buffers)
         ]
-        return Keepsake(self.recipe, operands)
+        return SavedForm(self.recipe, operands)
 
 
 def _gpu_of(buffer: Any) -> str | None:
     return None if buffer.device is CPU else buffer.device
 
 
-def precaution(node: Node) -> Precaution | None:
+def save_plan(node: Node) -> SavePlan | None:
     traits = traits_of(node)
     if not node.flags & EXPONENTIAL or not node.size:
         return None
@@ -80,16 +80,16 @@ def precaution(node: Node) -> Precaution | None:
         is_safe = _check(node) if traits else None
         if term := one_plus(node):
             x = placeholder(node.shape, node.dtype)
-            return Precaution(_sum_recipe([x], x, term[1], node), [term[0]], is_safe)
-    return Precaution(None, [], is_safe) if is_safe else None
+            return SavePlan(_sum_recipe([x], x, term[1], node), [term[0]], is_safe)
+    return SavePlan(None, [], is_safe) if is_safe else None
 
 
-def _short_formula(node: Node) -> Precaution | None:
-    found = _Recipe(node).precaution()
+def _short_formula(node: Node) -> SavePlan | None:
+    found = _Recipe(node).save_plan()
     return found or (_picked_formula(node) if node.op.kind is Kind.MOVE else None)
 
 
-def _picked_formula(node: Node) -> Precaution | None:
+def _picked_formula(node: Node) -> SavePlan | None:
     """Elements that were picked from exp(x), its complement or a sigmoid keep those of x."""
     negated = argument(node, maps.NEGATIVE)
     for op in (maps.EXP, maps.EXPM1, maps.SIGMOID):
@@ -97,11 +97,11 @@ def _picked_formula(node: Node) -> Precaution | None:
             value = op(operand := placeholder(x.shape, x.dtype))
             value = -value if negated else value
             traits_of(value)
-            return Precaution(Template([operand], [value], bool), [x])
+            return SavePlan(Template([operand], [value], bool), [x])
     return None
 
 
-def rescue(node: Node) -> Precaution:
+def fallback_plan(node: Node) -> SavePlan:
     """For a value that was not safe."""
     term = one_plus(node)
     parts = form_of(term[0] if term else node).both()
@@ -109,8 +109,8 @@ def rescue(node: Node) -> Precaution:
         s, m = (placeholder(x.shape, x.dtype) for x in parts)
         value = expand(joined(s, m, term[0] if term else node), node.shape)
         if term:
-            return Precaution(_sum_recipe([s, m], value, term[1], node), list(parts))
-    return Precaution(Template([s, m], [value], bool), list(parts))
+            return SavePlan(_sum_recipe([s, m], value, term[1], node), list(parts))
+    return SavePlan(Template([s, m], [value], bool), list(parts))
 
 
 def _sum_recipe(operands: list[Node], x: Node, is_difference: bool, like: Node) -> Template:
@@ -136,7 +136,7 @@ def _check(node: Node) -> Node | None:
 
     # Only what is new, so that writing a row does not cost a pass over the array.
     values = [x for x in topological([node], sources) if not is_passed_on(x)]
-    values = [x for x in values if x.keepsake or (x.buffer is None and x.inputs)]
+    values = [x for x in values if x.saved_form or (x.buffer is None and x.inputs)]
     if not values:
         return None
     with changed_mode(recording=SYMBOLIC):
@@ -159,7 +159,7 @@ class _Recipe:
         self._operands: dict[Node, Node] = {}
         self._steps = 0
 
-    def precaution(self) -> Precaution | None:
+    def save_plan(self) -> SavePlan | None:
         try:
             copy = self._copy(self._node)
         except _TooLong:
@@ -167,7 +167,7 @@ class _Recipe:
         sizes = [x.size for x in self._operands if x.shape]
         if max(sizes, default=0) > self._size or sizes.count(self._size) > _RECIPE_ARRAYS:
             return None
-        return Precaution(Template(list(self._operands.values()), [copy], bool), [*self._operands])
+        return SavePlan(Template(list(self._operands.values()), [copy], bool), [*self._operands])
 
     def _copy(self, node: Node) -> Node:
         if node not in self._copies:
