@@ -75,7 +75,8 @@ def _allocate(size: int) -> Block:
     address = memory.__array_interface__["data"][0]
     if size > CHECKED_BYTES:
         _checked[address] = memory
-    return memory, address + -address % ALIGNMENT + offset
+    offset += -address % ALIGNMENT
+    return memory[offset:], address + offset
 
 
 class Buffer:
@@ -114,8 +115,14 @@ class Buffer:
     @classmethod
     def copy_of(cls, array: Any, dtype: DType) -> "Buffer":
         buffer = cls(array.size * dtype.itemsize)
-        np.copyto(buffer.array(array.shape, dtype, writable=True), array, "unsafe")
+        np.copyto(np.ndarray(array.shape, dtype, buffer._block[0]), array, "unsafe")
         return buffer
+
+    def peek(self, shape: Shape, dtype: DType) -> Any:
+        """A NumPy view to be used at once. It is quicker than `array`, and keeps nothing alive."""
+        if hasattr(self, "_shelf"):
+            return np.ndarray(shape, dtype, self._block[0])
+        return self.array(shape, dtype)
 
     def item(self, dtype: DType) -> Any:
         """The first element, as a Python number."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -41,7 +43,7 @@ from fusile._tensor.storage import (
     wrap,
     write,
 )
-from fusile._tensor.views import Offset, Strided
+from fusile._tensor.views import Cut, Offset, Strided
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -256,6 +258,20 @@ def getitem(tensor: Tensor, key: Any) -> Tensor:
         return _view(tensor, items)
     view, axes, indices, order = _picks(tensor, items)
     return wrap(permute(gather(read(view), axes, indices), order))
+
+
+def slices_along(tensor: Tensor, axis: int, items: Iterable[int | slice]) -> Iterator[Tensor]:
+    """A view for each index or slice of one axis. The indices are in range, and not negative."""
+    if mode.trace is not None or last_strided(tensor)[1]:
+        return (getitem(tensor, (*(_ALL,) * axis, item)) for item in items)
+    shape = tensor.shape
+    head, whole, tail = shape[:axis], range(shape[axis]), shape[axis + 1 :]
+    rest = head + tail
+    steps = (
+        Cut(shape, axis, k, (*head, len(whole[k]), *tail) if type(k) is slice else rest)
+        for k in items
+    )
+    return map(view_of, repeat(tensor), steps)
 
 
 def setitem(tensor: Tensor, key: Any, value: Any) -> None:

@@ -25,11 +25,11 @@ from fusile._base.dtypes import (
 )
 from fusile._base.errors import error
 from fusile._graph.elementwise import broadcast_shapes, cast, paired
-from fusile._graph.indexing import concat
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import Node, Shape, mode
 from fusile._graph.sources import SCALAR, scalar
 from fusile._runtime.evaluation import from_array
+from fusile._tensor.assembling import stacked
 from fusile._tensor.live import Live, LiveArray, current, live_scalar
 from fusile._tensor.storage import TensorBase, hold, read, wrap, write
 from fusile._tensor.tracing import fetch
@@ -114,7 +114,7 @@ def _stacked(op: str, items: Sequence[Any], dtype: DType | None) -> Node:
     nodes = promoted(op, *items) if dtype is None else [as_node(op, x, dtype) for x in items]
     if len({x.shape for x in nodes}) > 1:
         raise error(ValueError, op, f"the items have different shapes: {[x.shape for x in nodes]}")
-    return concat([reshape(x, (1, *x.shape)) for x in nodes], 0)
+    return stacked(nodes, 0)
 
 
 def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
@@ -122,6 +122,8 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
     if isinstance(x, TensorBase):
         node = read(x)
         return node if dtype is None or dtype is node.dtype else _converted(op, node, dtype)
+    if type(x) is np.ndarray and x.dtype in dtypes.ALL and (dtype is None or dtype is x.dtype):
+        return from_array(x, dtypes.canonical(x.dtype))  # the usual case comes first, for speed
     kind = None if dtype is None and isinstance(x, np.generic) else number_kind(x)
     if kind is not None:
         return number_node(op, x, OF_NUMBERS[kind] if dtype is None else dtype)

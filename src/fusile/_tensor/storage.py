@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 SMALL_PART = 8  # a view is small if its base has this many times its elements
 _new = object.__new__
+_NO_STEPS: tuple[Step, ...] = ()
 
 
 class TensorBase:
@@ -318,9 +319,13 @@ def write(tensor: Tensor, value: Node) -> None:
 def view_of(tensor: Tensor, step: Step, replacing: bool = False) -> Tensor:
     """A view through one more step, or through `step` in place of the last."""
     view = _new(TensorBase._result_type)
-    view._base = base = base_of(tensor)
-    steps = () if tensor._base is None else tensor._view[: -1 if replacing else None]
-    hidden = base._node.flags & (TRACKED | mode.watching) and not mode.recording & HISTORY
+    if (base := tensor._base) is None:
+        base, steps = tensor, _NO_STEPS
+    else:
+        steps = tensor._view[: -1 if replacing else None]
+    view._base = base
+    flags = base._node.flags
+    hidden = flags and flags & (TRACKED | mode.watching) and not mode.recording & HISTORY
     if (hidden or type(step) is Detached) and not (steps and type(steps[0]) is Detached):
         steps = (Detached(base.shape), *steps)  # first, so that the other steps still compose
     view._view = steps if type(step) is Detached else (*steps, step)
@@ -339,7 +344,7 @@ def view_through(tensor: Tensor, steps: Sequence[Step]) -> Tensor:
 
 def last_strided(tensor: Tensor) -> tuple[Strided, bool]:
     """The step that further indexing composes with, and whether it is already in the chain."""
-    if tensor._base is not None and type(step := tensor._view[-1]) is Strided:
+    if tensor._base is not None and isinstance(step := tensor._view[-1], Strided):
         return step, True
     return Strided.whole(tensor.shape), False
 

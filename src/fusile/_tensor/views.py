@@ -40,7 +40,7 @@ class Strided:
 
     def __eq__(self, other: object) -> bool:
         mine = self.source, self.ranges, self.axes
-        return type(other) is Strided and mine == (other.source, other.ranges, other.axes)
+        return isinstance(other, Strided) and mine == (other.source, other.ranges, other.axes)
 
     @staticmethod
     @lru_cache(1024)
@@ -49,10 +49,7 @@ class Strided:
 
     @staticmethod
     def row(shape: Shape, index: int) -> Strided:
-        whole = Strided.whole(shape)
-        return Strided(
-            shape, (range(index, index + 1), *whole.ranges[1:]), whole.axes[1:], shape[1:]
-        )
+        return Cut(shape, 0, index, shape[1:])
 
     def permuted(self, order: Sequence[int]) -> Strided:
         axes = tuple(map(self.axes.__getitem__, order))
@@ -106,6 +103,34 @@ class Strided:
 
     def strides(self, source: Strides, shape: Shape) -> Strides:
         return tuple(0 if a is None else source[a] * self.ranges[a].step for a in self.axes)
+
+
+class Cut(Strided):
+    """An index or a slice along one axis. It is cheap to make, since there may be thousands."""
+
+    __slots__ = ("axis", "item")
+
+    def __init__(self, source: Shape, axis: int, item: int | slice, shape: Shape) -> None:
+        self.source, self.axis, self.item, self.shape = source, axis, item, shape
+        self._known_window = None
+
+    @property
+    def ranges(self) -> tuple[range, ...]:  # type: ignore[override]
+        ranges, item = list(Strided.whole(self.source).ranges), self.item
+        ranges[self.axis] = (
+            ranges[self.axis][item] if type(item) is slice else range(item, item + 1)
+        )
+        return tuple(ranges)
+
+    @property
+    def axes(self) -> tuple[int | None, ...]:  # type: ignore[override]
+        axes, axis = Strided.whole(self.source).axes, self.axis
+        return axes if type(self.item) is slice else axes[:axis] + axes[axis + 1 :]
+
+    def of_array(self, array: Any) -> Any:
+        if self.axis:
+            return array[(*(slice(None),) * self.axis, self.item, ...)]
+        return array[self.item, ...]
 
 
 @lru_cache(4096)

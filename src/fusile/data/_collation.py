@@ -7,6 +7,7 @@ import numpy as np
 
 import fusile as fs
 from fusile._base.errors import error
+from fusile._tensor.functions.joining import collated
 from fusile._transforms import trees
 from fusile.data._datasets import Subset, TensorDataset
 
@@ -22,7 +23,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
             return batch
         case _ if isinstance(first, int | float | complex) or hasattr(first, "__array__"):
             _check_alike("shapes", [tuple(getattr(x, "shape", ())) for x in batch])
-            return fs.stack(batch) if isinstance(first, fs.Tensor) else fs.asarray(np.array(batch))
+            return collated(batch) if isinstance(first, fs.Tensor) else fs.asarray(np.array(batch))
         case Mapping():
             _check_alike("keys", [x.keys() for x in batch])
             return {key: default_collate([x[key] for x in batch]) for key in first}

@@ -7,6 +7,7 @@ from typing import Any
 from fusile._base import locks
 from fusile._base.dtypes import computed_in, float32
 from fusile._graph import elementwise as maps
+from fusile._graph.assembly import ASSEMBLE
 from fusile._graph.elementwise import SHIELDED, cast, where
 from fusile._graph.indexing import SCATTER, UPDATE, gather, scatter, update, window
 from fusile._graph.matmul import MATMUL
@@ -216,4 +217,5 @@ _RULES: dict[Primitive, Callable[..., Form]] = {
     MATMUL: lambda node, a, b: algebra.product(a, b, *[x.shape for x in node.inputs]),
     UPDATE: _written,
     SCATTER: _written,
+    ASSEMBLE: lambda node, first: _ordinary(node),  # it is made only of values that are in range
 }

@@ -148,6 +148,12 @@ def _is_safe(x: Node) -> Node:
     return reshape(MIN((size >= 1 / _SAFE[x.dtype]) & (size <= _SAFE[x.dtype]), range(x.ndim)), ())
 
 
+def is_safe_array(values: Any) -> bool:
+    """Whether computed floats are so far inside their dtype's range that they need no form."""
+    sizes, most = abs(values), _SAFE[values.dtype]
+    return not values.size or bool(float(sizes.min()) >= 1 / most and float(sizes.max()) <= most)
+
+
 class _TooLong(Exception):
     pass
 

@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fusile._graph import elementwise as maps
+from fusile._graph.assembly import ASSEMBLE
 from fusile._graph.indexing import SCATTER, UPDATE
 from fusile._graph.matmul import MATMUL
 from fusile._graph.node import EXPONENTIAL, Kind, Node, topological
@@ -102,6 +103,8 @@ def _derive(node: Node) -> Traits | None:
     if op is UPDATE or op is SCATTER:
         written = _choice(inputs[:2], 0)
         return _summed(written) if node.attrs[1] == "add" else written
+    if op is ASSEMBLE:
+        return _choice(inputs, 0)
     first = traits_of(inputs[0])
     if first is None or op.kind is Kind.MOVE or op in _PASSING:
         return first

@@ -22,7 +22,7 @@ from fusile._tensor.functions.callers import caller, is_formatting
 from fusile._tensor.functions.creation import chosen, empty
 from fusile._tensor.functions.data_types import API_VERSIONS
 from fusile._tensor.functions.escapes import check_conversion, check_copy
-from fusile._tensor.indexing import getitem
+from fusile._tensor.indexing import slices_along
 from fusile._tensor.operands import as_node, number_kind
 from fusile._tensor.storage import TensorBase, device_of, hold, read, shared_array, values_of, wrap
 
@@ -128,7 +128,7 @@ def length(self: Tensor) -> int:
 def rows(self: Tensor) -> Iterator[Tensor]:
     if not self.shape:
         raise error(TypeError, "iter", "a tensor with no axes cannot be iterated over")
-    return (getitem(self, k) for k in range(self.shape[0]))
+    return slices_along(self, 0, range(self.shape[0]))
 
 
 def describe(self: Tensor) -> str:

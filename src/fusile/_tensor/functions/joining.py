@@ -10,10 +10,19 @@ import numpy as np
 from fusile._base.dtypes import INTEGERS, int64
 from fusile._base.errors import error
 from fusile._graph import indexing
+from fusile._graph.assembly import Layout
 from fusile._graph.indexing import narrow, start_of, update
-from fusile._graph.movement import expand, reshape
-from fusile._graph.node import HISTORY, Node
+from fusile._graph.movement import expand, move_axis, reshape
+from fusile._graph.node import HISTORY, Node, mode
 from fusile._runtime.evaluation import from_array, to_array
+from fusile._tensor.assembling import (
+    Part,
+    assembled,
+    concatenated,
+    gathered,
+    node_of,
+    stacked,
+)
 from fusile._tensor.functions.arguments import Axes, Operand
 from fusile._tensor.functions.manipulation import as_sizes
 from fusile._tensor.functions.picking import flat, taken
@@ -26,7 +35,7 @@ from fusile._tensor.operands import (
     number_kind,
     promoted,
 )
-from fusile._tensor.storage import wrap
+from fusile._tensor.storage import TensorBase, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -34,28 +43,35 @@ if TYPE_CHECKING:
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
-def _parts(op: str, arrays: Iterable[Operand]) -> list[Node]:
+def _parts(op: str, arrays: Iterable[Operand], keeps_tensors: bool = False) -> list[Part]:
+    """Nodes of one dtype. If it `keeps_tensors`, tensors that have one dtype stay as they are."""
     if not isinstance(arrays, Iterable):
         raise error(TypeError, op, f"expected a sequence of tensors, got {type(arrays).__name__}")
-    parts = promoted(op, *arrays)
-    if not parts:
+    if not (parts := list(arrays)):
         raise error(ValueError, op, "needs at least one tensor")
-    return parts
+    if keeps_tensors and mode.trace is None:
+        are_tensors = all(issubclass(kind, TensorBase) for kind in set(map(type, parts)))
+        if (
+            are_tensors
+            and len({(x if x._base is None else x._base)._node.dtype for x in parts}) == 1
+        ):
+            return parts
+    return promoted(op, *parts)
 
 
-def joined(op: str, parts: Sequence[Node], axis: Any) -> Node:
+def joined(op: str, parts: Sequence[Part], axis: Any) -> Node:
     axis = as_axis(op, axis, parts[0].ndim)
-    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
-        shapes = list(dict.fromkeys(x.shape for x in parts))
+    shapes = list(dict.fromkeys([x.shape for x in parts]))
+    if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
         raise error(ValueError, op, f"shapes {shapes} may differ only along axis {axis}")
-    return indexing.concat(parts, axis)
+    return concatenated(parts, axis)
 
 
 def concat(
     arrays: Iterable[Operand], /, axis: int | None = 0, *, out: Tensor | None = None
 ) -> Tensor:
     """Join tensors along an axis that they have. With `axis=None` they are flattened first."""
-    parts = _parts("concat", arrays)
+    parts = _parts("concat", arrays, keeps_tensors=axis is not None)
     if axis is None:
         parts, axis = [flat(x) for x in parts], 0
     return deliver("concat", joined("concat", parts, axis), out)
@@ -63,13 +79,41 @@ def concat(
 
 def stack(arrays: Iterable[Operand], /, axis: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    parts = _parts("stack", arrays)
-    shape, *others = dict.fromkeys(x.shape for x in parts)
+    if isinstance(arrays, list | tuple) and (rows := gathered(arrays)):
+        return deliver("stack", move_axis(rows, 0, as_axis("stack", axis, rows.ndim)), out)
+    parts = _parts("stack", arrays, keeps_tensors=True)
+    shape, *others = dict.fromkeys([x.shape for x in parts])
     if others:
         raise error(ValueError, "stack", f"the tensors have different shapes: {[shape, *others]}")
     axis = as_axis("stack", axis, len(shape) + 1)
-    slabs = [reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in parts]
-    return deliver("stack", indexing.concat(slabs, axis), out)
+    return deliver("stack", stacked(parts, axis), out)
+
+
+def collated(samples: Sequence[Operand]) -> Tensor:
+    """Samples of one shape as a batch. However few they are, their mix of ops needs no plan."""
+    rows = gathered(samples)
+    return wrap(rows or stacked(_parts("stack", samples, keeps_tensors=True), 0, is_read=True))
+
+
+def padded_stack(
+    op: str, sequences: Sequence[Tensor], axis: int, fill: Operand, is_left: bool
+) -> Tensor:
+    """Stack tensors along axis 0 or 1, after extending their first axes to the longest."""
+    parts = _parts(op, sequences, keeps_tensors=True)
+    lengths, rest, dtype = [x.shape[0] for x in parts], parts[0].shape[1:], parts[0].dtype
+    longest, filler = max(lengths), as_node(op, fill, dtype)
+    if filler.shape:
+        raise error(ValueError, op, f"expected one padding value, got shape {filler.shape}")
+    if mode.trace is None and not filler.flags:
+        spans = [slice(longest - n, longest) if is_left else slice(n) for n in lengths]
+        places = [(span, k) if axis else (k, span) for k, span in enumerate(spans)]
+        shape = (longest, len(parts)) if axis else (len(parts), longest)
+        if node := assembled(parts, Layout((*shape, *rest), places, to_array(filler))):
+            return wrap(node)
+    gaps = [(longest - n, 0) if is_left else (0, longest - n) for n in lengths]
+    nodes = map(node_of, parts)
+    rows = [padded(x, [gap, *[(0, 0)] * len(rest)], filler) for x, gap in zip(nodes, gaps)]
+    return wrap(stacked(rows, axis))
 
 
 def _at_least(x: Node, ndim: int) -> Node:

@@ -13,7 +13,7 @@ from fusile._graph import elementwise, movement
 from fusile._graph.node import Shape
 from fusile._tensor import storage
 from fusile._tensor.functions.arguments import Axes, Operand
-from fusile._tensor.indexing import getitem
+from fusile._tensor.indexing import getitem, slices_along
 from fusile._tensor.operands import as_axes, as_axis, as_int, as_shape, as_tensor
 from fusile._tensor.storage import permuted, read, reshaped, wrap
 from fusile._tensor.tracing import note_layout
@@ -21,8 +21,6 @@ from fusile._tensor.views import dense_strides, view_strides
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
-
-_ALL = slice(None)
 
 
 def element_strides(x: Tensor) -> tuple[int, ...]:
@@ -174,7 +172,7 @@ def unstack(x: Operand, /, axis: int = 0) -> tuple[Tensor, ...]:
     """A view for each position along `axis`."""
     x = as_tensor("unstack", x)
     axis = as_axis("unstack", axis, x.ndim)
-    return tuple(getitem(x, (_ALL,) * axis + (k,)) for k in range(x.shape[axis]))
+    return tuple(slices_along(x, axis, range(x.shape[axis])))
 
 
 def _count(op: str, parts: Any) -> int:
@@ -186,7 +184,7 @@ def _count(op: str, parts: Any) -> int:
 
 def cut(x: Tensor, axis: int, cuts: Any) -> list[Tensor]:
     bounds = pairwise([0, *cuts, x.shape[axis]])
-    return [getitem(x, (_ALL,) * axis + (slice(start, stop),)) for start, stop in bounds]
+    return list(slices_along(x, axis, [slice(start, stop) for start, stop in bounds]))
 
 
 def _split(op: str, x: Operand, parts: Any, axis: int, evenly: bool) -> list[Tensor]:

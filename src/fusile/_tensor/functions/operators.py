@@ -23,6 +23,7 @@ Operator: TypeAlias = Callable[[Any, Any], "Tensor"]
 
 # Anything else gets its own turn at the operator, and `tensor == None` is False.
 _OPERANDS = (TensorBase, float, int, complex, np.ndarray, np.generic, list, tuple, range)
+_EXACT = 2**53  # up to here, every int is a float
 
 
 def forward(function: Function) -> Operator:
@@ -54,6 +55,8 @@ def arithmetic(function: Function, op: Map) -> tuple[Operator, Operator, Operato
                 return general(self, other)
             if type(other) is float and -FLOAT32_MAX < other < FLOAT32_MAX:
                 b, shape = Node(SCALAR, (), (), dtype, other), a.shape
+            elif type(other) is int and -_EXACT < other < _EXACT:
+                b, shape = Node(SCALAR, (), (), dtype, float(other)), a.shape
             elif isinstance(other, TensorBase) and (b := read(other)).dtype is dtype:
                 shape = a.shape
                 if shape != b.shape:

@@ -8,6 +8,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
 from fusile._base.pickling import publish as _publish
+from fusile._tensor.functions.joining import padded_stack
 from fusile._tensor.operands import as_int, as_tensor
 from fusile.nn._packing import PackedSequence, packed, padded, unsorting
 
@@ -80,12 +81,11 @@ def pad_sequence(
     items = [as_tensor(op, x) for x in sequences]
     if padding_side not in ("left", "right"):
         raise error(ValueError, op, f"padding_side must be 'left' or 'right', got {padding_side!r}")
-    if len({x.shape[1:] for x in items}) != 1 or not all(x.ndim for x in items):
-        message = f"expected shapes that differ only in length, got {[x.shape for x in items]}"
+    shapes = [x.shape for x in items]
+    if not shapes or not all(shape and shape[1:] == shapes[0][1:] for shape in shapes):
+        message = f"expected shapes that differ only in length, got {shapes}"
         raise error(ValueError, op, message)
-    longest, side = max(map(len, items)), -1 if padding_side == "left" else 1
-    rows = [_extended(x, (0, longest - len(x))[::side], padding_value) for x in items]
-    return fs.stack(rows, axis=0 if batch_first else 1)
+    return padded_stack(op, items, 0 if batch_first else 1, padding_value, padding_side == "left")
 
 
 def unpad_sequence(
