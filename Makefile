@@ -2,11 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help demo test test-gpu lint bench
+.PHONY: help demo test test-thorough test-gpu lint bench
 
 help:
 	@echo "make demo   train a classifier and an autoencoder on handwritten digits"
 	@echo "make test   run the tests"
+	@echo "make test-thorough  the same, with every case of the sweeps that test samples"
 	@echo "make test-gpu  test and race on an NVIDIA GPU; with OFFLINE=1 it installs nothing"
 	@echo "make lint   check style, types and layers"
 	@echo "make bench  race PyTorch and JAX, which it installs (a download of several GB)"
@@ -17,6 +18,9 @@ demo: .venv/demo.installed
 # The tests run the demo too.
 test: .venv/demo.installed .venv/test.installed
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+test-thorough:
+	FUSILE_TEST_THOROUGH=1 $(MAKE) test
 
 # OFFLINE=1 uses the packages that $(PYTHON) already has.
 GPU_PYTHON := PYTHONPATH=src $(if $(OFFLINE),$(PYTHON),$(BIN)/python)
@@ -39,10 +43,12 @@ $(BIN)/pip:
 		"fusile needs Python 3.11 or newer; choose one with make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-# One stamp for each extra in pyproject.toml.
+# One stamp for each extra in pyproject.toml. Extras joined by + are installed together.
+COMMA := ,
 .venv/%.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
-	@touch $@
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS) \
+		--editable ".[$(subst +,$(COMMA),$*)]"
+	@touch $@ $(patsubst %,.venv/%.installed,$(subst +, ,$*))
 
 # Two runs of pip must not share an environment.
 .NOTPARALLEL:

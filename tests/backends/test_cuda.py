@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support import THOROUGH, sampled
 from support import random_programs as programs
 from support.op_table import OPS
 
@@ -36,7 +37,7 @@ from ..kernels import test_kernel_language, test_kernels
 bindings = pytest.importorskip("cuda.bindings.driver", reason="cuda-bindings is not installed")
 HAS_GPU = len(fs.__array_namespace_info__().devices()) > 1
 assert HAS_GPU or not os.environ.get("FUSILE_TEST_GPU"), "there is no GPU to test"
-ARCHITECTURES = 80, 90
+ARCHITECTURES = itertools.cycle([80, 90])
 compile_for = nvrtc.cubin
 
 
@@ -67,10 +68,15 @@ def driver(simulated, monkeypatch):
     fake.compiled = len(fake.sources)
 
 
-def check_compiles(sources):
-    """The architectures take turns."""
-    for source, architecture in zip(sources, itertools.cycle(ARCHITECTURES)):
-        assert compile_for(source, architecture).startswith(b"\x7fELF")
+def check_compiles(sources, optimised=THOROUGH):
+    """NVRTC makes machine code of each. Unless it optimises, one program holds them all."""
+    with pytest.MonkeyPatch.context() as patch:
+        if sources and not optimised:
+            patch.setattr(nvrtc, "_OPTIONS", [*nvrtc._OPTIONS, b"--Ofast-compile=max"])
+            named = [x.replace("\nkernel(", f"\nkernel{k}(") for k, x in enumerate(sources)]
+            sources = ["\n".join(f"namespace part{k} {{\n{x}\n}}" for k, x in enumerate(named))]
+        for source in sources:
+            assert compile_for(source, next(ARCHITECTURES)).startswith(b"\x7fELF")
 
 
 def leaves(tree):
@@ -161,6 +167,13 @@ def test_a_softmax_keeps_its_rows_in_shared_memory(driver):
     (kernel,) = fs.explain(with_gradients(test_fusion.shifted_softmax), x).kernels
     assert kernel.tasks >= 256 and "__shared__" in fs.explain(fs.softmax, x).code()
     check(with_gradients(test_fusion.shifted_softmax), normal(512, 256))
+
+
+@pytest.mark.skipif(HAS_GPU, reason="there every kernel is optimised")
+def test_a_kernel_compiles_with_the_real_options(driver):
+    before = len(driver.sources)
+    check(lambda x: fs.max(fs.erf(x) * fs.cosh(x), axis=1), normal(3, 40))
+    check_compiles([driver.sources[before]] * 2, optimised=True)
 
 
 def test_the_stabilised_formulas(driver):
@@ -264,7 +277,7 @@ def test_user_kernels(driver):
             (table, most, either(words[:5])),
         )
 
-    check(results, normal(600, 4), normal(2, 4), np.arange(600) % 3)
+    check(results, normal(300, 4), normal(2, 4), np.arange(300) % 3)  # more than one block
     with pytest.raises(IndexError, match="index 9"):
         test_kernels.tree_in_c(
             normal(1, 4), normal(2, 4), fs.full(1, 9, device="cuda"), *tree
@@ -421,12 +434,14 @@ def test_the_benchmarks_compile(monkeypatch):
         raise Planned(schedule(program, thresholds.GPU))
 
     monkeypatch.setattr(Replay, "_plan", plan)
-    for workload in [x for x in WORKLOADS.values() if not x.is_network]:
+    sources = set()
+    for workload in sampled([x for x in WORKLOADS.values() if not x.is_network], 3):
         with pytest.raises(Planned) as caught:
             CONTESTANTS["fusile.jit"].prepare(workload)()
         (found,) = caught.value.args
         kernels = [x for x in found.steps if isinstance(x, ir.Kernel) and not x.is_library_product]
-        check_compiles(sorted({launch_of(x, Frames(found).locate).source for x in kernels}))
+        sources |= {launch_of(x, Frames(found).locate).source for x in kernels}
+    check_compiles(sorted(sources))
 
 
 def test_long_sums_do_not_drift(driver):

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
+from support import sampled
 
 import fusile as fs
 from fusile._compiler import ir
@@ -161,8 +162,9 @@ def test_pairs_and_their_gradients_are_never_stored(name, features):
     assert found.peak_bytes < 200_000_000, found  # one byte for each pair would be ten times more
 
 
-@pytest.mark.parametrize("features", [3, 16])
-@pytest.mark.parametrize("name", PAIRWISE)
+@pytest.mark.parametrize(
+    ("name", "features"), [(x, 3) for x in PAIRWISE] + [(x, 16) for x in sampled(PAIRWISE, 4)]
+)
 def test_streamed_pairs_are_right(name, features):
     rng, (function, expected) = np.random.default_rng(0), PAIRWISE[name]
     x, y, dx, dy = (rng.standard_normal((n, features)) / 2 for n in (1100, 700) * 2)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, log_expit, log_softmax, logsumexp, softmax
+from support import sampled
 
 import fusile as fs
 from fusile import nn
@@ -385,7 +386,7 @@ def exactly(formula, inputs):
         return formula(Exact, values).astype(float)
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", sampled(range(300), 3))
 def test_stabilising_never_makes_a_right_answer_wrong(seed, monkeypatch):
     monkeypatch.setattr("fusile._base.settings.backend", "reference" if seed % 40 else "cpu")
     rng = np.random.default_rng(seed)
@@ -402,7 +403,7 @@ def test_stabilising_never_makes_a_right_answer_wrong(seed, monkeypatch):
     assert_allclose(np.asarray(formula(fs, fs.asarray(inputs)))[is_right], exact[is_right], 1e-4)
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", sampled(range(300), 3))
 def test_positive_terms_are_right_wherever_the_result_is_representable(seed, monkeypatch):
     monkeypatch.setattr("fusile._base.settings.backend", "reference" if seed % 40 else "cpu")
     rng = np.random.default_rng(seed)
@@ -552,6 +553,6 @@ def check_no_harm(seed, monkeypatch):
     assert_allclose(error[is_right], 0, atol=2e-3)
 
 
-@pytest.mark.parametrize("seed", range(170))
+@pytest.mark.parametrize("seed", sampled(range(170), 3))
 def test_weights_products_and_loops_are_never_made_wrong(seed, monkeypatch):
     check_no_harm(seed, monkeypatch)

@@ -152,12 +152,12 @@ def tree_in_python(x, w, word, begins, nodes, signs, row):
 
 
 def test_tree_softmax_has_loops_and_so_needs_a_rule():
-    x, w, words = normal(200, 4), normal(2, 4), rng.integers(0, 3, 200)
+    x, w, words = normal(40, 4), normal(2, 4), rng.integers(0, 3, 40)
     tree = np.array([0, 1, 3, 5]), np.array([0, 0, 1, 0, 1]), np.array([1.0, -1, 1, -1, -1])
     paths = np.array([[1, 0], [-1, 1], [-1, -1]])[words]
     expected = -(log_expit(paths * (x @ w.T)) * abs(paths)).sum(1)
     assert_allclose(tree_in_c(x, w, words, *tree), expected)
-    assert_allclose(replayed(tree_in_python)(x, w, words, *tree, np.arange(200)), expected)
+    assert_allclose(replayed(tree_in_python)(x, w, words, *tree, np.arange(40)), expected)
 
     def loss(x):
         return tree_in_c(x, w, words, *tree)

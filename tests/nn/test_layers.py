@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support import sampled
 from support.layer_table import CASES, IMAGE, KINKS, ROW, TIES, built, label, summary
 from support.replays import traces
 
@@ -72,7 +73,7 @@ def first(outputs):
     return outputs[0] if isinstance(outputs, tuple) else outputs
 
 
-@pytest.mark.parametrize("case", SMOOTH, ids=label)
+@pytest.mark.parametrize("case", sampled(SMOOTH, 2), ids=label)
 def test_differentiates_twice(case):
     layer, inputs = build(case)
     parameters = dict(layer.named_parameters()) if isinstance(layer, nn.Module) else {}

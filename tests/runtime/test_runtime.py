@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from support import sampled
 
 import fusile as fs
 from fusile import nn, optim
@@ -58,7 +59,9 @@ def classifier(wrap, make_optimizer, width):
 @pytest.mark.parametrize("wrap", WRAPS)
 @pytest.mark.parametrize(
     "make_optimizer, width, order",
-    [(optim.SGD, 20, 1), (optim.Adam, 64, -1), (optim.Adam, 400, 1), (optim.SGD, 400, -1)],
+    sampled(
+        [(optim.SGD, 20, 1), (optim.Adam, 64, -1), (optim.Adam, 400, 1), (optim.SGD, 400, -1)], 2
+    ),
 )
 def test_new_rates_and_batch_sizes_compile_nothing(
     wrap, make_optimizer, width, order, monkeypatch, tmp_path

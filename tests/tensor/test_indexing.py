@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support import sampled
 
 import fusile as fs
 
@@ -54,7 +55,8 @@ def with_tensors(rng, key):
 
 def trials(backend, count):
     """Fewer where each needs new kernels."""
-    return [np.random.default_rng(seed) for seed in range(count * (1 if backend == "cpu" else 15))]
+    seeds = sampled(range(count * (1 if backend == "cpu" else 15)), 2)
+    return [np.random.default_rng(seed) for seed in seeds]
 
 
 def test_random_keys_read_and_write_as_numpy_does(backend):

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support import op_samples
+from support import op_samples, sampled
 from support.op_table import OPS
 
 import fusile as fs
@@ -145,10 +145,21 @@ def smooth_samples(op):
     ]
 
 
-@pytest.mark.parametrize("op", list(filter(smooth_samples, OPS)), ids=lambda op: op.name)
-def test_first_and_second_derivatives(op, backend):
-    for sample in smooth_samples(op)[: 1 if backend == "cpu" else None]:
+SMOOTH = list(filter(smooth_samples, OPS))
+
+
+@pytest.mark.parametrize("op", SMOOTH, ids=lambda op: op.name)
+def test_first_and_second_derivatives(op, monkeypatch):
+    monkeypatch.setattr("fusile._base.settings.backend", "reference")
+    for sample in smooth_samples(op):
         check_gradients(op, sample)
+
+
+@pytest.mark.parametrize("op", sampled(SMOOTH, 4), ids=lambda op: op.name)
+def test_compiled_derivatives(op, monkeypatch):
+    """The same graphs, whose primitives `test_values` compiles."""
+    monkeypatch.setattr("fusile._base.settings.backend", "cpu")
+    check_gradients(op, smooth_samples(op)[0])
 
 
 @pytest.mark.parametrize("op", [x for x in OPS if any(x.bad.values())], ids=lambda op: op.name)

@@ -19,6 +19,8 @@ GUARD = 64
 # A misaligned vector load would fault on a device, so it traps here.
 FLAGS = ["-std=c++17", "-w", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing"]
 FLAGS += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
+# The process has the C library already, and linking it takes as long as compiling a kernel.
+LINKING = ["-shared", "-pipe", "-nostdlib", "-lgcc"]
 
 
 def queued(function):
@@ -47,11 +49,11 @@ class Driver:
         header = folder / "all.h"
         header.write_text((HERE / "device.h").read_text() + prelude())
         subprocess.run(["g++", *FLAGS, header], check=True)  # precompiles it
-        self.threads = self._build(HERE / "threads.cpp", "-O2", mode=ctypes.RTLD_GLOBAL)
+        self.threads = self._build(HERE / "threads.cpp", "-O2", "-lc", mode=ctypes.RTLD_GLOBAL)
 
     def _build(self, source, *options, mode=ctypes.RTLD_LOCAL):
         library = self.folder / f"{source.stem}.so"
-        subprocess.run(["g++", *FLAGS, *options, "-shared", source, "-o", library], check=True)
+        subprocess.run(["g++", *FLAGS, source, *options, *LINKING, "-o", library], check=True)
         return ctypes.CDLL(library, mode)
 
     def _now(self):
