@@ -55,8 +55,8 @@ def needs(workload: str) -> tuple[int, int]:
 
     with observing(run):
         step()
-    graphs = [topological(simplify(x.required, CPU), lambda node: node.inputs) for x in programs]
-    moved = sum(x.nbytes for x in {*programs[0].inputs, *programs[0].required})
+    graphs = [topological(simplify(x.outputs, CPU), lambda node: node.inputs) for x in programs]
+    moved = sum(x.nbytes for x in {*programs[0].inputs, *programs[0].outputs})
     return moved, sum(operations(node) for graph in graphs for node in graph)
 
 

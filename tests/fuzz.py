@@ -22,10 +22,8 @@ from support import stateful_programs
 from support.races import forbidding_races
 
 import fusile as fs
-from fusile._backends.cpu import plan
 from fusile._base import settings
 from fusile._compiler import thresholds
-from fusile._compiler.schedule import schedule
 from fusile._graph import growth
 
 
@@ -221,7 +219,7 @@ def check(seed, backend):
         if seed % 5 > 2:
             changes.enter_context(patch.multiple(growth, STREAMED_IF=((256, 10_000),), GROWTH=2))
         if seed % 7 > 2:
-            changes.enter_context(patch.object(plan, "schedule", partial(schedule, machine=FINE)))
+            changes.enter_context(patch.object(thresholds, "CPU", FINE))
             grains = {"CONTIGUOUS_RUN": 16, "MATMUL_GRAIN": (4, 16, 16), "REUSED_BYTES": 64}
             limits = {"PARTIAL_WORK": 1, "STRIP": 16, "STRIP_PLACES": 16, "LARGEST_TILE": 4096}
             changes.enter_context(patch.multiple(thresholds, **limits, **grains))

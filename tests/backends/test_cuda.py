@@ -23,11 +23,10 @@ import fusile as fs
 from fusile import nn, optim
 from fusile._backends.cuda import gpu, nvrtc
 from fusile._backends.cuda.kernels import launch_of
-from fusile._backends.frames import Frames
+from fusile._backends.frames import Places
 from fusile._base import devices, settings
 from fusile._compiler import ir, thresholds
-from fusile._compiler.schedule import schedule
-from fusile._graph.program import Program
+from fusile._compiler.binding import bound_schedule
 from fusile._transforms.jit.replay import Replay
 
 from ..compiler import test_fusion
@@ -204,7 +203,7 @@ def test_streamed_pairs_and_their_gradients(driver, name, features, monkeypatch)
     function = test_fusion.value_and_gradients(test_fusion.PAIRWISE[name][0])
     many = fs.zeros((100_000, features), device="cuda")
     assert fs.explain(function, many, many + 1).peak_bytes < 1e9
-    monkeypatch.setattr("fusile._backends.cuda.plan.GPU", thresholds.GPU._replace(streamed_bytes=0))
+    monkeypatch.setattr(thresholds, "GPU", thresholds.GPU._replace(streamed_bytes=0))
     check(function, normal(40, features), normal(13_200, features), tolerance=2e-4)
 
 
@@ -430,8 +429,7 @@ def test_the_benchmarks_compile(monkeypatch):
         pass
 
     def plan(replay, tensors):
-        program = Program.of(replay._outline.structure(replay._required))
-        raise Planned(schedule(program, thresholds.GPU))
+        raise Planned(bound_schedule(replay._outline.structure(replay._required), thresholds.GPU))
 
     monkeypatch.setattr(Replay, "_plan", plan)
     sources = set()
@@ -440,7 +438,7 @@ def test_the_benchmarks_compile(monkeypatch):
             CONTESTANTS["fusile.jit"].prepare(workload)()
         (found,) = caught.value.args
         kernels = [x for x in found.steps if isinstance(x, ir.Kernel) and not x.is_library_product]
-        sources |= {launch_of(x, Frames(found).locate).source for x in kernels}
+        sources |= {launch_of(x, Places(found).locate).source for x in kernels}
     check_compiles(sorted(sources))
 
 

@@ -3,6 +3,7 @@
 FUSILE_PROCESSOR=sse2 or avx2 runs any of the other tests in the same way.
 """
 
+import uuid
 from collections import OrderedDict
 
 import numpy as np
@@ -10,10 +11,10 @@ import pytest
 from support.cpu_harness import ARM64, TARGETS
 
 import fusile as fs
-from fusile._backends.cpu import code, native
+from fusile._backends.cpu import code, generic, native
 from fusile._backends.cpu.target import Target
 from fusile._compiler.ir import Points
-from fusile._runtime import evaluation, plans
+from fusile._runtime.evaluation import forget_plans
 
 AVX512 = Target(
     "x86_64-unknown-linux-gnu",
@@ -41,9 +42,11 @@ def mixed(xp):
 
 @pytest.fixture
 def no_code_yet(monkeypatch):
-    monkeypatch.setattr(plans, "_plans", OrderedDict())
-    monkeypatch.setattr(evaluation, "_jobs", {})
-    monkeypatch.setattr(code, "_loaded", OrderedDict())
+    forget_plans()
+    monkeypatch.setattr(code, "_keys", OrderedDict())
+    monkeypatch.setattr(generic, "_compiler_version", lambda: uuid.uuid4().hex)
+    yield
+    forget_plans()
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
@@ -56,7 +59,7 @@ def test_kernels_run(target, no_code_yet, monkeypatch):
 def test_kernels_compile(target, no_code_yet, monkeypatch):
     fs.eval(mixed(fs), halvings(X))
     monkeypatch.setattr(code, "host", lambda: target)
-    sources = [(code.source_of(x), isinstance(x, Points)) for x in code._loaded]
+    sources = [(code.source_of(x), isinstance(x, Points)) for x in code._keys]
     machine = b"\x3e\x00" if target.is_x86 else b"\xb7\x00"  # in the ELF header
     assert len(sources) > 6
     assert {x[18:20] for x in native.compile_objects(sources, target)} == {machine}

@@ -25,7 +25,7 @@ def test_formulas_and_bounds_hold_at_other_sizes(seed):
     symbols = Symbols(Dim)
     dims = computed(steps, [symbols.symbol(n, 2) for n in (7, 12, 30)])
     assert list(map(value_of, dims)) == computed(steps, (7, 12, 30))
-    formulas, bounds = Formulas(symbols, dims), list(map(lower_bound, dims))
+    formulas, bounds = Formulas.of(symbols, dims), list(map(lower_bound, dims))
     for _ in range(20):
         sizes = [rng.choice([2, 3, rng.randrange(2, 99)]) for _ in range(3)]
         assert formulas(sizes) == (expected := computed(steps, sizes))

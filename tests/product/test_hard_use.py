@@ -19,7 +19,7 @@ import pytest
 import fusile as fs
 from fusile import nn, optim
 from fusile._backends import disk_cache, memory
-from fusile._backends.cpu import code, native
+from fusile._backends.cpu import code, generic, native
 from fusile._base import settings
 from fusile._runtime import evaluation, plans
 
@@ -142,12 +142,12 @@ def test_kernels_load_beside_an_array_of_several_gigabytes(tmp_path):
 def compiled_anew(monkeypatch, tmp_path):
     """Runs a formula as a new process would, and says how many kernels that compiled."""
     fs.eval(fs.arange(3) + 1)
-    driver = code.load([code.DRIVER])
+    driver = dict(code.load([code.DRIVER]).values())
     monkeypatch.setattr(settings, "cache_dir", tmp_path / "cache")
 
     def run():
-        monkeypatch.setattr(plans, "_plans", OrderedDict())
-        monkeypatch.setattr(evaluation, "_jobs", {})
+        evaluation.forget_plans()
+        monkeypatch.setattr(code, "_keys", OrderedDict({code.DRIVER: next(iter(driver))}))
         monkeypatch.setattr(code, "_loaded", OrderedDict(driver))
         before = code.compiled
         np.testing.assert_allclose(fs.tanh(fs.asarray(X)).sum(1), WANTED, atol=1e-12)
@@ -191,11 +191,12 @@ def test_code_for_another_processor_or_compiler_is_left_alone(compiled_anew, mon
     assert compiled_anew() == count
     source_of = code.source_of  # as another version of fusile would write it
     monkeypatch.setattr(code, "source_of", lambda wanted: source_of(wanted) + "\n")
+    monkeypatch.setattr(generic, "_source_digest", lambda: "another")
     assert compiled_anew() == count
 
 
 def test_caches_stay_bounded_over_thousands_of_shapes(compiled_anew, monkeypatch):
-    monkeypatch.setattr(plans, "CACHED_PLANS", 8)
+    monkeypatch.setattr("fusile._base.caches.MOST_ITEMS", 4)
     monkeypatch.setattr(code, "LOADED", 4)
     monkeypatch.setattr(disk_cache, "MOST_BYTES", 10_000)
     compiled_anew()
@@ -204,7 +205,7 @@ def test_caches_stay_bounded_over_thousands_of_shapes(compiled_anew, monkeypatch
         name = UNARY[n * len(UNARY) // 2000]
         got = getattr(fs, name)(fs.asarray(np.full(40 + n, 0.5)))
         assert got.numpy()[-1] == pytest.approx(getattr(np, name)(0.5))
-        made.update(plans._plans.values())
+        made.update(plan for plan, _ in plans._plans.items.values())
         loaded.update(code._loaded.values())
     gc.collect()
     assert len(UNARY) <= code.compiled - before <= 2 * len(UNARY)

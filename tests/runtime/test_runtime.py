@@ -14,6 +14,7 @@ from fusile import nn, optim
 from fusile._backends.cpu import code
 from fusile._base import settings
 from fusile._graph.node import Node
+from fusile._runtime.evaluation import forget_plans
 from fusile.nn.functional import cross_entropy
 
 WRAPS = [fs.jit, lambda function: function]
@@ -67,8 +68,7 @@ def test_new_rates_and_batch_sizes_compile_nothing(
     wrap, make_optimizer, width, order, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(settings, "cache_dir", tmp_path)
-    monkeypatch.setattr("fusile._runtime.plans._plans", type(fs._runtime.plans._plans)())
-    monkeypatch.setattr("fusile._runtime.evaluation._jobs", {})
+    forget_plans()
     code._loaded.clear()
     (step, optimizer), counts = classifier(wrap, make_optimizer, width), []
     for k, size in enumerate([33, 37, 48, 64, 100, 128, 199, 256, 377, 500][::order]):

@@ -14,16 +14,28 @@ from fusile._compiler import kernels
 from fusile._compiler.ir import Write
 from fusile._compiler.loops import finish
 from fusile._compiler.stage import layout
+from fusile._graph.dims import Formulas, substituted
 
 MOST_POINTS = 1 << 20  # of a pass; larger ones are left out
 
 
+def real(x):
+    """A size, or a nest of them, at the sizes for which it is being planned."""
+
+    def value(dim):
+        symbols = [atom.operands[0] for atom in dim.symbols.atoms if atom.function is None]
+        return Formulas.of(dim.symbols, [dim])(symbols)[0]
+
+    return substituted(x, value)
+
+
 def touched(stage, tiling, access):
     """The element and the task at each point. A computed index is as low as it can be."""
-    points, element, task = np.ix_(*map(np.arange, stage.extents)), 0, 0
+    points, element, task = np.ix_(*map(np.arange, real(stage.extents))), 0, 0
     for axis, g in sorted(tiling.axes[stage].items(), key=lambda item: item[1]):
-        cut = tiling.grid[g]
+        cut = real(tiling.grid[g])
         task = task * cut.tasks + points[axis] // (cut.tile * cut.tiles_per_task)
+    access = real(access)
     strides = layout(access.shape, access.slab.planes)
     for index, stride, length in zip(access.indices, strides, access.shape):
         along = index.constant + sum(step * points[axis] for axis, step in index.axes)
@@ -35,7 +47,7 @@ def touched(stage, tiling, access):
 
 def assert_tasks_are_apart(tiling):
     writes, reads = defaultdict(list), defaultdict(list)
-    stages = [x for x in tiling.axes if math.prod(x.extents) <= MOST_POINTS]
+    stages = [x for x in tiling.axes if math.prod(real(x.extents)) <= MOST_POINTS]
     for stage in stages:
         for write, target, *_ in stage.effects:
             is_private = target.slab in tiling.scratch or target.slab in tiling.partials
@@ -59,7 +71,7 @@ def forbidding_races():
     shared = []
 
     def checked(stage, tiling):
-        if any(axis.tasks > 1 for axis in tiling.grid) and stage is next(iter(tiling.axes)):
+        if any(real(axis.tasks) > 1 for axis in tiling.grid) and stage is next(iter(tiling.axes)):
             shared.append(tiling)
             assert_tasks_are_apart(tiling)
         return finish(stage, tiling)

@@ -1,4 +1,4 @@
-"""Compiled code, kept between processes. A cache that cannot be used is simply left out."""
+"""Compiled code and plans, kept between processes. A cache that cannot be used is left out."""
 
 import hashlib
 import os
@@ -14,6 +14,11 @@ _DIGEST_BYTES = 32
 _CHECKS = 16  # of the size, while a process writes that many bytes
 
 _written_since_check = MOST_BYTES
+
+
+def key(*parts: str) -> str:
+    """A name for whatever these texts decide."""
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
 
 def _digest(key: str, code: bytes) -> bytes:

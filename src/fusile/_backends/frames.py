@@ -5,7 +5,7 @@ import enum
 import operator
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusile._base.dtypes import bool_, float32, float64, uint64
 from fusile._compiler.ir import Schedule
@@ -36,25 +36,30 @@ _MEMORY_OFFSET, _HEADER_BYTES, _FINISHED = 8 * Frame.MEMORY, 8 * Frame.HEADER, i
 address_of = operator.attrgetter("address")
 
 
-class Frames:
-    """Makes the frames of one schedule."""
+class Slots(NamedTuple):
+    """What a schedule's frames hold, whatever its sizes. Arrays are numbered from the header on."""
+
+    arrays: int  # the inputs, and then the results that need memory of their own
+    scalars: str  # their formats
+    results: list[int]  # the array for each output
+    reusable: dict[int, int]  # for an input, the result that may be given its memory
+
+
+class Places:
+    """Where a schedule's slabs are, as seen from its frame."""
 
     def __init__(self, schedule: Schedule) -> None:
         fresh = [x for x in dict.fromkeys(schedule.outputs) if x.role is Role.OUTPUT]
         self.sizes = [slab.nbytes for slab in fresh]  # of the arrays that follow the inputs
         arrays = schedule.inputs + fresh
-        self._slots = {slab: k for k, slab in enumerate(arrays + schedule.scalars, Frame.HEADER)}
-        self.results = [self._slots[slab] - Frame.HEADER for slab in schedule.outputs]
-        self.reusable = {
-            self._slots[source] - Frame.HEADER: self._slots[result] - Frame.HEADER
-            for source, result in schedule.reusable.items()
-        }
-        scalars = "".join(_FORMATS.get(slab.dtype, "q") for slab in schedule.scalars)
-        words = Frame.HEADER - Frame.MEMORY + len(arrays)
-        self._pack = struct.Struct(f"={words}q{scalars}").pack_into
-        self._refill = struct.Struct(f"={len(arrays)}q{scalars}").pack_into
-        self._type = ctypes.c_int64 * (Frame.HEADER + len(self._slots))
-        self.nbytes = ctypes.sizeof(self._type)
+        number = {slab: k for k, slab in enumerate(arrays + schedule.scalars)}
+        self._slots = {slab: Frame.HEADER + k for slab, k in number.items()}
+        self.slots = Slots(
+            len(arrays),
+            "".join(_FORMATS.get(slab.dtype, "q") for slab in schedule.scalars),
+            [number[slab] for slab in schedule.outputs],
+            {number[source]: number[result] for source, result in schedule.reusable.items()},
+        )
 
     def locate(self, slab: Slab) -> tuple[int, int]:
         """A slab's slot, and its offset from the address in that slot."""
@@ -67,6 +72,18 @@ class Frames:
         if slab.role is Role.TEMPORARY:
             return Frame.MEMORY, slab.offset
         return self._slots[slab], 0
+
+
+class Frames:
+    """Makes the frames of one schedule."""
+
+    def __init__(self, slots: Slots) -> None:
+        self.results, self.reusable = slots.results, slots.reusable
+        words = Frame.HEADER - Frame.MEMORY + slots.arrays
+        self._pack = struct.Struct(f"={words}q{slots.scalars}").pack_into
+        refill = struct.Struct(f"={slots.arrays}q{slots.scalars}")
+        self._refill, self.nbytes = refill.pack_into, _HEADER_BYTES + refill.size
+        self._type = ctypes.c_int64 * (self.nbytes // 8)
 
     def make(self, memory: Sequence[int], buffers: Sequence[Any], scalars: Sequence[Any]) -> Any:
         """`memory` is the end of the header."""

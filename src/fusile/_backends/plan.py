@@ -1,19 +1,34 @@
-"""What a back end makes of a program."""
+"""What a back end makes of a graph: a generic plan for a class of sizes, and one for each shape."""
 
+import functools
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Protocol
 
 from fusile._backends.memory import Buffer
-from fusile._graph.program import Program
+from fusile._graph.program import Program, Structure
 
 
-class Plan(Protocol):
-    program: Program
-    kept: list[bool]  # which of the program's optional outputs it delivers
-    reusable: Collection[int]  # the inputs whose memory it can use for its results
+class Plan:
+    """Runs one structure, at its own sizes."""
+
+    structure: Structure
+    machine: Any = None  # that it was compiled for
+    reusable: Collection[int] = ()  # the inputs whose memory it can use for its results
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return Program.of(self.structure)
 
     def schedules(self) -> Iterable[tuple[Any, Sequence[int]]]:
         """What it runs, each with the program's position for each of its own."""
+        return [(self._schedule, range(sys.maxsize))] if self.machine else []
+
+    @functools.cached_property
+    def _schedule(self) -> Any:
+        from fusile._compiler.binding import bound_schedule  # only the inspection tools ask
+
+        return bound_schedule(self.structure, self.machine)
 
     def run(
         self,
@@ -23,9 +38,17 @@ class Plan(Protocol):
         around: Any = None,
         dead: Sequence[int] = (),
     ) -> None:
-        """Append the required outputs, then the kept ones, or nothing if the run did not finish.
+        """Append the outputs, or nothing if the run did not finish.
 
         They are not returned, since Ctrl-C may arrive after a donated input has been overwritten.
         `around` gives a context manager for each step of the schedules, which then run one by one.
         `dead` are some of the reusable inputs, which nothing else will look at again.
         """
+        raise NotImplementedError
+
+
+class GenericPlan(Protocol):
+    """The kernels for all the structures of one class of sizes."""
+
+    def bind(self, structure: Structure, symbols: Sequence[int]) -> Plan:
+        """Work out extents, tiles and offsets from the values of the class's symbols."""

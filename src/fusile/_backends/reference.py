@@ -1,15 +1,14 @@
 """Runs a program one node at a time with NumPy. It is the oracle for the generated kernels."""
 
-from collections.abc import Collection, Sequence
-from itertools import compress
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fusile._backends.memory import Buffer
-from fusile._graph.growth import kept_outputs
+from fusile._backends.plan import Plan
 from fusile._graph.node import Kind, Node, changed_mode, expanded, topological
-from fusile._graph.program import Program
+from fusile._graph.program import Structure
 from fusile._graph.sources import Several
 
 
@@ -28,20 +27,13 @@ def compute(node: Node, *arrays: Any) -> Any:
         return value if isinstance(node.attrs, Several) else np.asarray(value, node.dtype)
 
 
-class ReferencePlan:
-    reusable: Collection[int] = ()
-
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.kept = kept_outputs(program)
-        self._outputs = program.required + list(compress(program.optional, self.kept))
-        self._order = topological(self._outputs, lambda node: node.inputs)
+class ReferencePlan(Plan):
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        self._order = topological(self.program.outputs, lambda node: node.inputs)
         self._last_reader = {x: node for node in self._order for x in node.inputs}
-        for node in self._outputs:
+        for node in self.program.outputs:
             self._last_reader.pop(node, None)
-
-    def schedules(self) -> list[Any]:
-        return []
 
     def run(
         self,
@@ -60,4 +52,4 @@ class ReferencePlan:
             for x in set(node.inputs):
                 if self._last_reader.get(x) is node:
                     del values[x]
-        outputs += [Buffer.copy_of(values[node], node.dtype) for node in self._outputs]
+        outputs += [Buffer.copy_of(values[node], node.dtype) for node in program.outputs]

@@ -16,6 +16,7 @@ from fusile._compiler.clusters import Clusters
 from fusile._compiler.ir import Write
 from fusile._compiler.stage import Slab, Stage, dependencies
 from fusile._compiler.thresholds import Machine
+from fusile._graph.dims import value_of
 
 
 @dataclass
@@ -54,7 +55,7 @@ class Group:
         for axis, extent in enumerate(stage.extents):
             if axis not in stage.serial | stage.uncut:
                 dimensions = {s: d for s, pairs in seen.items() for a, d in pairs if a == axis}
-                partial_bytes = sum(slab.nbytes for slab in reduced_along(stage, axis))
+                partial_bytes = sum(slab.most_bytes for slab in reduced_along(stage, axis))
                 grains = {grain(stage, axis): work_of(stage)}
                 axes.append(CommonAxis(extent, {stage: axis}, dimensions, partial_bytes, grains))
         slabs = {*stage.reads, *stage.writes}
@@ -77,7 +78,7 @@ class Group:
         return self.machine.has_blas and is_alone and self.lead.is_plain_product
 
     def absorb(self, other: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> None:
-        handed = [slab.nbytes for slab in _hazards(self, other)]
+        handed = [slab.most_bytes for slab in _hazards(self, other)]
         self.handed_bytes = max(self.handed_bytes, other.handed_bytes, *handed)
         for mine, theirs in pairs:
             for slab in other.slabs:
@@ -105,8 +106,7 @@ def reduced_along(stage: Stage, axis: int) -> list[Slab]:
 
 
 def work_of(stage: Stage) -> int:
-    cost = 1 if stage.is_matmul else stage.cost
-    return math.prod(stage.extents) * cost // thresholds.LANES
+    return value_of(stage.operations) // thresholds.LANES
 
 
 def _lead(a: Stage, b: Stage) -> Stage:
@@ -138,7 +138,7 @@ def _tasks(axes: Sequence[Sequence[CommonAxis]], lead: Stage, work: int) -> int:
     """How finely a kernel could be cut. Each of its axes is given as the parts that it joins."""
     total = 1
     for parts in axes:
-        tiles = max(1, parts[0].extent // max(part.grain(lead) for part in parts))
+        tiles = max(1, value_of(parts[0].extent) // max(part.grain(lead) for part in parts))
         partial_bytes = sum(part.partial_bytes for part in parts)
         total *= most_tasks(tiles, partial_bytes, work, thresholds.PARTIAL_WORK)
     return total
@@ -168,9 +168,17 @@ def _has_room(a: Group, b: Group) -> bool:
     return len(a.passes) + len(b.passes) <= a.machine.most_passes
 
 
-def _outgrows_cache(a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> bool:
-    """Whether either would lose an axis that it needs to keep its tiles small."""
-    most = math.prod(axis.extent for axis, _ in pairs) * thresholds.LARGEST_TILE
+def _outgrows_cache(
+    a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis]], is_needed: bool
+) -> bool:
+    """Whether either would lose an axis that it needs to keep its tiles small.
+
+    If the merge is needed, even tiles that are shorter than suits the passes will do.
+    """
+    lead = _lead(a.lead, b.lead)
+    grains = [1 if is_needed else max(x.grain(lead) for x in pair) for pair in pairs]
+    tiles = [value_of(x.extent) // grain or 1 for (x, _), grain in zip(pairs, grains)]
+    most = math.prod(tiles) * thresholds.LARGEST_TILE
     return any(len(x.axes) > len(pairs) and x.handed_bytes > most for x in (a, b))
 
 
@@ -196,12 +204,12 @@ def group_passes(passes: Sequence[Stage], streamed: set[Slab], machine: Machine)
             a, b = b, a
         if a == b or not (pairs := _common_axes(groups[a], groups[b])):
             continue
-        if _outgrows_cache(groups[a], groups[b], pairs):
-            continue
         is_needed = slab in streamed and (
-            slab.nbytes >= thresholds.NEVER_STORED
+            slab.most_bytes >= thresholds.NEVER_STORED
             or _tasks_together(groups[a], groups[b], pairs) > 1
         )
+        if _outgrows_cache(groups[a], groups[b], pairs, is_needed):
+            continue
         pays = is_needed or _pays(groups[a], groups[b], pairs)
         if pays and clusters.can_merge(a, b):
             groups[a].absorb(groups[b], pairs)
@@ -221,7 +229,7 @@ def _candidates(passes: Sequence[Stage], streamed: set[Slab]) -> Iterator[tuple[
             pairs += [(other, k, slab) for other in dict.fromkeys(earlier) if slab.shape]
             users[slab].append(k)
         writer.update((slab, k) for slab in stage.writes if not is_apart)
-    pairs.sort(key=lambda pair: (pair[2] not in streamed, -pair[2].nbytes))
+    pairs.sort(key=lambda pair: (pair[2] not in streamed, -pair[2].most_bytes))
     yield from pairs
     yield from pairs  # a merge may have removed what stood between two others
 

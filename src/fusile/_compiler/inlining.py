@@ -11,6 +11,7 @@ import numpy as np
 from fusile._base.dtypes import bool_, int64
 from fusile._compiler.simplify import keeps_axes, without_units
 from fusile._compiler.stage import Access, Affine, Expr, Expressions, Role, Slab, layout
+from fusile._graph.dims import is_provably_at_least
 from fusile._graph.indexing import CHECK_INDEX, GATHER, TINY_AXIS, WINDOW
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import Kind, Node, Shape, topological
@@ -122,7 +123,7 @@ class Inliner:
 
     def _number(self, index: Affine) -> Expr:
         """An index as an int64 value."""
-        if index == Affine(constant=index.constant) and 0 <= index.constant < TINY_AXIS:
+        if not index.axes and not index.values and index.constant in range(TINY_AXIS):
             return self._make("literal", int64, (), np.int64(index.constant).tobytes())
         total = self._position(Affine(index.axes, (), index.constant))
         for value, factor in index.values:
@@ -181,7 +182,7 @@ class Inliner:
         low = tuple((axis, n) for axis, n in flat.axes if n % divisor)
         reaches = [n * (self._extents[axis] - 1) for axis, n in low]
         least = flat.constant + sum(r for r in reaches if r < 0)
-        fits = least % divisor + sum(map(abs, reaches)) < divisor
+        fits = is_provably_at_least(divisor - least % divisor - sum(map(abs, reaches)), 1)
         if fits and not any(n % divisor for _, n in flat.values):
             axes = tuple((axis, n // divisor) for axis, n in flat.axes if not n % divisor)
             values = tuple((value, n // divisor) for value, n in flat.values)

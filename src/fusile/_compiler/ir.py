@@ -3,7 +3,7 @@
 A kernel cuts up to three axes into tiles. A task is a run of tiles, and for each tile it calls
 the kernel's passes in order. A pass is a `Loop` with arguments, which are affine in the tile's
 coordinates. Since sizes, strides and scalars are all arguments, one loop's code serves any
-batch size, any tiling and any kernel that contains it.
+batch size, any tiling and any kernel that contains it. Any size outside a loop may be a `Dim`.
 """
 
 from __future__ import annotations
@@ -146,10 +146,7 @@ class GridAxis(NamedTuple):
     extent: int
     tile: int
     tiles_per_task: int
-
-    @property
-    def tasks(self) -> int:
-        return -(-self.extent // (self.tile * self.tiles_per_task))
+    tasks: int
 
 
 @dataclass
@@ -173,6 +170,7 @@ class HostCall:
     node: Node
     reads: list[Slab]
     writes: list[Slab]
+    origin: Node | None = None  # the node in the program, once `node` has real sizes
 
 
 @dataclass
@@ -181,7 +179,6 @@ class Schedule:
     inputs: list[Slab]
     scalars: list[Slab]
     outputs: list[Slab]  # an input, if it is returned as it is or was overwritten in place
-    kept: list[bool]  # which of the program's optional outputs are among them
     temporary_bytes: int
     scratch_bytes: int  # for each thread
     reusable: dict[Slab, Slab]  # for an input, the output that may be given its memory

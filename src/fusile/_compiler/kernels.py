@@ -1,5 +1,6 @@
 """Makes kernels of groups: their tiles, their scratch, and the partial results of reductions."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,8 @@ from fusile._compiler.loops import Tiling, finish
 from fusile._compiler.memory import pack
 from fusile._compiler.routines import routine_kernel
 from fusile._compiler.stage import Access, Affine, Effect, Expr, Role, Slab, Stage
-from fusile._compiler.tiling import cut
+from fusile._compiler.tiling import cut, work
+from fusile._graph.dims import maximum
 from fusile._graph.routine import ROUTINE
 
 
@@ -19,7 +21,7 @@ class Kernels:
     def __init__(self, groups: Sequence[Group]) -> None:
         self.steps: list[Kernel | HostCall] = []
         self.stages: list[list[Stage]] = []  # of each step that the compiler wrote
-        self.scratch_bytes = 0
+        self._scratch_bytes: list[int] = []
         self._status = Slab((3,), int64, Role.STATUS)
         self._reducers: dict[tuple[str, DType], None] = {}
         users = Counter(slab for group in groups for slab in group.slabs)
@@ -33,6 +35,10 @@ class Kernels:
             else:
                 own = {s for s in group.written if users[s] == 1 and s.role is Role.TEMPORARY}
                 self._add(group, own)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return functools.reduce(maximum, dict.fromkeys(self._scratch_bytes), 0)
 
     def spare_loops(self) -> list[Loop]:
         """What would combine partial results, had the reductions been long enough to have any."""
@@ -56,14 +62,14 @@ class Kernels:
         uses = [
             [tiling.scratch[s] for s in x.reads + x.writes if s in tiling.scratch] for x in stages
         ]
-        self.scratch_bytes = max(self.scratch_bytes, pack(uses))
+        self._scratch_bytes.append(pack(uses))
         reads = [s for x in stages for s in x.reads if s not in group.written]
         writes = [s for x in stages for s in x.writes if s not in tiling.scratch]
         writes = [tiling.partials[s][0] if s in tiling.partials else s for s in writes]
         passes = [finish(stage, tiling) for stage in stages]
         reads, writes = list(dict.fromkeys(reads)), list(dict.fromkeys(writes))
         self.steps.append(
-            Kernel(tiling.grid, passes, group.work, reads, writes, group.is_library_product)
+            Kernel(tiling.grid, passes, work(group), reads, writes, group.is_library_product)
         )
         self.stages.append(stages)
         for stage in afterwards:
@@ -78,9 +84,9 @@ class Kernels:
             self._reducers[combine, slab.dtype] = None
             size, copies, strides = slab.nbytes // slab.dtype.itemsize, 1, {}
             for axis, g in tiling.axes[stage].items():
-                if tiling.grid[g].tasks > 1 and slab in reduced_along(stage, axis):
+                if tiling.grid[g].tasks != 1 and slab in reduced_along(stage, axis):
                     strides[g], copies = copies * size, copies * tiling.grid[g].tasks
-            if copies > 1:
+            if copies != 1:
                 partial = Slab((copies, size), slab.dtype, node=slab.node)
                 tiling.partials[slab] = partial, strides
                 afterwards.append(_combining(partial, slab, combine, [slab.node]))

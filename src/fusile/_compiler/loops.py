@@ -10,6 +10,7 @@ from fusile._compiler import ir, thresholds
 from fusile._compiler.ir import Address, Argument, Given, GridAxis, Instruction, Store, Write
 from fusile._compiler.stage import Access, Affine, Expr, Slab, Stage, computed_indices, flattened
 from fusile._compiler.vectors import Walk, arrange, jam
+from fusile._graph.dims import value_of
 from fusile._graph.indexing import TINY_AXIS
 
 
@@ -56,6 +57,7 @@ class _Builder:
         self.jammed: tuple[tuple[int, int], ...] = ()
         self.varies: dict[Expr, frozenset[int]] = {}
         self.places: dict[Access, tuple[_Place, int]] = {}
+        self.targets = {x.target for x in stage.effects if x.write is Write.STORE}
         for x in stage.values:
             own = [a for a, _ in self._place(x.attr)[0].flat.axes] if type(x.attr) is Access else []
             self.varies[x] = frozenset(own).union(*[self.varies[y] for y in x.operands])
@@ -79,10 +81,22 @@ class _Builder:
         is_point = slab and not planes and len(shape) > 1 and access.shape[-1] <= TINY_AXIS
         if is_point and not indices[-1].axes and not indices[-1].values:
             span, coordinate, indices = shape[-1], indices[-1].constant, indices[:-1]
+        elif (last := self._interleaved(access)) is not None and not planes:
+            span, coordinate, indices = last.axes[0][1], indices[-1].constant, (*indices[:-1], last)
         flat = flattened(indices, shape, planes)
         place = _Place(slab, flat, follows_tile, tuple(task_strides.items()), span)
         self.places[access] = place, coordinate
         return place, coordinate
+
+    def _interleaved(self, access: Access) -> Affine | None:
+        """Its last index less the constant, if the stage stores to n·k, n·k + 1 and so on."""
+        if access not in self.targets or not access.indices:
+            return None
+        *outer, last = access.indices
+        if len(last.axes) != 1 or (step := last.axes[0][1]) not in range(2, TINY_AXIS + 1):
+            return None
+        run = [access._replace(indices=(*outer, last._replace(constant=k))) for k in range(step)]
+        return run[0].indices[-1] if access in run and self.targets.issuperset(run) else None
 
     def _give(self, constant: int, slab: Slab | None = None, terms: Sequence = ()) -> Given:
         self.arguments.append(Argument(constant, slab, tuple(terms)))
@@ -91,7 +105,7 @@ class _Builder:
     def _extent(self, axes: Sequence[int]) -> Given:
         grid = self.tiling.grid
         whole = math.prod(self.stage.extents[a] for a in axes if a not in self.tiled)
-        ragged = [self.tiled[a] for a in axes if a in self.tiled and grid[self.tiled[a]].tile > 1]
+        ragged = [self.tiled[a] for a in axes if a in self.tiled and grid[self.tiled[a]].tile != 1]
         return (
             self._give(0, None, [(ir.EXTENT + ragged[0], whole)]) if ragged else self._give(whole)
         )
@@ -144,7 +158,7 @@ class _Builder:
         stage, nest = self.stage, self._joined_axes()
         longest = thresholds.SHORT_AXIS + 1
         extents = [math.prod(stage.extents[a] for a in axes) for axes in nest]
-        extents = [longest if stage.is_generic else min(n, longest) for n in extents]
+        extents = [longest if stage.is_generic else min(value_of(n), longest) for n in extents]
         accesses = [(load, None) for load in stage.loads]
         walks = []
         for access, write in [*accesses, *((e.target, e.write) for e in stage.effects)]:
@@ -188,7 +202,7 @@ class _Builder:
     def _continues(self, before: list[int], axis: int, strides: Sequence[dict[int, int]]) -> bool:
         if self.stage.is_generic or {axis - 1, axis} & self.stage.serial:
             return False
-        if axis in self.tiled and any(self._tile(a) > 1 for a in before):
+        if axis in self.tiled and any(self._tile(a) != 1 for a in before):
             return False  # part of an axis is contiguous only within a single row
         return all(
             own.get(axis - 1, 0) == own.get(axis, 0) * self._length(axis, place)
@@ -216,7 +230,7 @@ class _Builder:
             own, strides, offset = dict(place.flat.axes), [], None
             for level, axes in enumerate(self.nest):
                 stride = own.get(axes[-1], 0)
-                is_small = level == self.vector and -1 <= stride <= TINY_AXIS
+                is_small = level == self.vector and stride in range(-1, TINY_AXIS + 1)
                 strides.append(stride if not stride or is_small else self._give(stride))
             for value, factor in place.flat.values:
                 term = self.numbers[value]

@@ -145,18 +145,16 @@ class Lowering:
 
     def _mosaic(self, node: Node, slab: Slab) -> None:
         """Each window is written whole, so that a small one is unrolled."""
-        windows, rank = node.inputs[1], len(node.attrs[0])
+        (zeros, windows), rank = node.inputs, len(node.attrs[0])
         lead = node.ndim - rank
+        if windows.size != node.size:  # a margin may be left over
+            self._copy(zeros, slab)
 
         def places_first(items: Sequence[Any]) -> tuple[Any, ...]:
             return (*items[:lead], *items[lead + rank :], *items[lead : lead + rank])
 
-        def interleaved(items: Sequence[Any]) -> tuple[Any, ...]:
-            pairs = zip(items[lead : lead + rank], items[lead + rank :])
-            return (*items[:lead], *itertools.chain(*pairs))
-
         def body(inliner: Inliner, index: Index) -> Effect:
-            target = access(slab, interleaved(shape), interleaved(index))
+            target = access(slab, node.shape, slid_index(node.attrs[0], places_first(index)))
             return Effect(Write.STORE, target, inliner.value(windows, places_first(index)))
 
         shape = places_first(windows.shape)
@@ -241,7 +239,7 @@ class Lowering:
 
 
 def _is_mosaic(node: Node) -> bool:
-    """Whether it adds to zeros windows that cover them exactly once, as pooling's gradient does."""
+    """Whether it adds to zeros windows that lie side by side, as pooling's gradient does."""
     if node.op is not OVERLAP_ADD:
         return False
     (x, windows), rank = node.inputs, len(node.attrs[0])
@@ -249,7 +247,7 @@ def _is_mosaic(node: Node) -> bool:
     sizes = windows.shape[-2 * rank : -rank]
     are_side_by_side = node.attrs[0] == tuple([(size, 1) for size in sizes])
     is_zero = filler.op is LITERAL and not any(filler.attrs)
-    return is_zero and are_side_by_side and windows.size == node.size
+    return is_zero and are_side_by_side
 
 
 def _slab_for(node: Node) -> Slab:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from fusile._compiler import thresholds
 from fusile._compiler.ir import HostCall, Kernel, Write
 from fusile._compiler.stage import Role, Slab, Stage
+from fusile._graph.dims import value_of
 from fusile._graph.node import topological
 
 Step = Kernel | HostCall
@@ -30,7 +31,7 @@ def reusable_inputs(
     pairs: dict[Slab, Slab] = {}
     first, work = len(steps), 0
     for k in reversed(range(first_safe_step(stages), len(steps))):
-        work += steps[k].work  # type: ignore[union-attr]
+        work += value_of(steps[k].work)  # type: ignore[union-attr]
         if work > thresholds.UNCANCELLED_WORK:
             break
         uses = Counter([slab for stage in stages[k] for slab in stage.reads + stage.writes])

@@ -13,29 +13,25 @@ from fusile._graph.elementwise import COMPLEX, EQUAL, IMAG, REAL, where
 from fusile._graph.indexing import narrow
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import Kind, Node, Primitive, Shape, changed_mode, topological
-from fusile._graph.program import Program
+from fusile._graph.program import Program, Structure
 from fusile._graph.sources import DATA, LITERAL, SCALAR, Several, iota, literal, literal_value
 
 
 def without_complex(program: Program) -> Program:
-    order = topological(
-        [*program.inputs, *program.scalars, *program.required, *program.optional],
-        lambda x: x.inputs,
-    )
+    order = topological([*program.inputs, *program.scalars, *program.outputs], lambda x: x.inputs)
     if not any(x.dtype in COMPLEXES for x in order):
         return program
     pairs = _Pairs()
     with changed_mode(recording=0):
         for node in order:
             pairs.add(node)
-        stored = program.inputs, program.required, program.optional
-        inputs, required, optional = ([*map(pairs.whole, nodes)] for nodes in stored)
+        inputs, outputs = ([*map(pairs.whole, xs)] for xs in (program.inputs, program.outputs))
     scalars = [pairs.part(x, 0) for x in program.scalars]
-    for node in topological(required + optional, lambda x: x.inputs):
+    for node in topological(outputs, lambda x: x.inputs):
         if node.site is None:
             node.site = next((x.site for x in node.inputs if x.site is not None), None)
     donated = [pairs.whole(x) for x in program.donated if x.dtype not in COMPLEXES]
-    return Program(inputs, scalars, required, optional, donated)
+    return Program(inputs, scalars, outputs, donated)
 
 
 def _in_memory(shape: Shape, dtype: DType) -> tuple[Shape, DType]:
@@ -68,14 +64,8 @@ class _Pairs:
             self._whole[node] = self.part(node.inputs[0], int(op is IMAG))
         elif op is COMPLEX:
             self._parts[node] = [expand(self._whole[x], node.shape) for x in node.inputs]
-        elif op.kind is Kind.HOST and any(t in COMPLEXES for _, t in _types(node, True)):
-            types = tuple([_in_memory(*x) for x in _types(node)])
-            attrs = Several((types, node)) if type(node.attrs) is Several else ((), node)
-            shape, dtype = _in_memory(node.shape, node.dtype)
-            wrapper = _ON_PAIRS if op.in_place is None else _ON_ADDRESSES
-            self._whole[node] = _like(
-                node, wrapper, map(self.whole, node.inputs), shape, dtype, attrs
-            )
+        elif op.kind is Kind.HOST and _has_complex(node):
+            self._whole[node] = _wrapped(node, map(self.whole, node.inputs))
         elif node.dtype not in COMPLEXES or op is DATA or op.kind is Kind.RESULT:
             shape, dtype = _in_memory(node.shape, node.dtype)
             self._whole[node] = _like(
@@ -104,6 +94,28 @@ def _like(node: Node, op: Primitive, inputs: Any, shape: Shape, dtype: DType, at
 def _types(call: Node, with_inputs: bool = False) -> list[tuple[Shape, DType]]:
     own = call.attrs[0] if type(call.attrs) is Several else [(call.shape, call.dtype)]
     return [*own, *[(x.shape, x.dtype) for x in call.inputs if with_inputs]]
+
+
+def _has_complex(call: Node) -> bool:
+    return any(dtype in COMPLEXES for _, dtype in _types(call, with_inputs=True))
+
+
+def _wrapped(call: Node, inputs: Any) -> Node:
+    types = tuple([_in_memory(*x) for x in _types(call)])
+    attrs = Several((types, call)) if type(call.attrs) is Several else ((), call)
+    wrapper = _ON_PAIRS if call.op.in_place is None else _ON_ADDRESSES
+    return _like(call, wrapper, inputs, *_in_memory(call.shape, call.dtype), attrs)
+
+
+def library_call(structure: Structure, position: int) -> Node:
+    """The node that a host step computes, on stand-ins. It has no complex numbers."""
+    with changed_mode(recording=0):
+        call = structure.node(
+            position, [structure.node(k, ()) for k in structure.entries[position][3:]]
+        )
+        if not _has_complex(call):
+            return call
+        return _wrapped(call, [Node(DATA, (), *_in_memory(x.shape, x.dtype)) for x in call.inputs])
 
 
 def _on_pairs(node: Node, *arrays: Any) -> Any:

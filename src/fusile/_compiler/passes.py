@@ -126,7 +126,7 @@ def _candidates(stages: Sequence[Stage]) -> Iterator[tuple[int, int, Slab]]:
 
 
 def _may_share_a_loop(a: _Draft, b: _Draft) -> bool:
-    if sorted(a.extents) != sorted(b.extents):
+    if a.extents != b.extents and Counter(a.extents) != Counter(b.extents):
         return False
     if a.group is not None and b.group is not None and a.group != b.group:
         return False

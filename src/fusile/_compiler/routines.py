@@ -29,7 +29,9 @@ def routine_kernel(node: Node, reads: list[Slab], writes: list[Slab], status: Sl
     code = ir.Points(routine, tuple(None if own is None else len(own) for own in runs))
     work = _UNBOUNDED if routine.loops and not turns else points * routine.cost * (turns or 1)
     passes = [ir.Pass(code, arguments, shape, [node])]
-    return ir.Kernel([ir.GridAxis(points, task, 1)], passes, work, reads, writes)
+    return ir.Kernel(
+        [ir.GridAxis(points, task, 1, -(-points // task))], passes, work, reads, writes
+    )
 
 
 def _runs(own: Shape, shape: Shape) -> list[tuple[int, int, int]] | None:

@@ -10,27 +10,23 @@ from fusile._compiler.placement import place, under_reshapes
 from fusile._compiler.simplify import simplify, without_units
 from fusile._compiler.stage import Expressions, Role, Slab
 from fusile._compiler.streaming import fuse
-from fusile._compiler.thresholds import CPU, Machine
-from fusile._graph.growth import kept_outputs, streamed_nodes
+from fusile._compiler.thresholds import Machine
+from fusile._graph.growth import streamed_nodes
 from fusile._graph.node import Node, changed_mode
 from fusile._graph.program import Program
 
 
-def schedule(program: Program, machine: Machine = CPU) -> Schedule:
-    kept, program = kept_outputs(program), without_complex(program)
+def schedule(program: Program, machine: Machine) -> Schedule:
+    program = without_complex(program)
     with changed_mode(recording=0):
-        optional = [x for x, keep in zip(program.optional, kept) if keep]
-        roots = simplify(program.required + optional, machine)
-    # An input is overwritten only if nothing still wants it, and nothing can fail after that.
-    if program.donated and all(kept):
-        found = _schedule(program, machine, roots, kept, set(program.donated))
-        if found is not None:
-            return found
-    return _schedule(program, machine, roots, kept, set())  # type: ignore[return-value]
+        roots = simplify(program.outputs, machine)
+    # An input is overwritten only if nothing can fail after that.
+    found = _schedule(program, machine, roots, set(program.donated)) if program.donated else None
+    return found or _schedule(program, machine, roots, set())  # type: ignore[return-value]
 
 
 def _schedule(
-    program: Program, machine: Machine, roots: list[Node], kept: list[bool], donated: set[Node]
+    program: Program, machine: Machine, roots: list[Node], donated: set[Node]
 ) -> Schedule | None:
     outputs = [under_reshapes(node) for node in roots]
     inputs = {x: Slab(without_units(x.shape), x.dtype, Role.INPUT, node=x) for x in program.inputs}
@@ -67,10 +63,9 @@ def _schedule(
         list(inputs.values()),
         list(scalars.values()),
         results,
-        kept,
         pack(temporaries),
         kernels.scratch_bytes,
-        reusable if all(kept) else {},
+        reusable,
         min([first, *overwriting]),
         kernels.spare_loops(),
     )

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from fusile._base.dtypes import DType
 from fusile._compiler.ir import Write
 from fusile._compiler.thresholds import JAMMED_COST, SHORT_AXIS
+from fusile._graph.dims import value_of
 from fusile._graph.node import PRIMITIVES, SHAPES_REMEMBERED, Node, Shape, topological
 
 
@@ -39,6 +40,11 @@ class Slab:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @cached_property
+    def most_bytes(self) -> int:
+        """For the largest sizes of the class. Choices go by this."""
+        return math.prod(map(value_of, self.shape)) * self.dtype.itemsize
 
 
 def layout(shape: Shape, planes: int = 0) -> list[int]:
@@ -195,6 +201,10 @@ class Stage:
         costs = [PRIMITIVES[x.op].cost for x in self.values if x.args]
         arrays = [access for access in self.loads if access.indices]
         return sum(costs) + 2 * (len(arrays) + len(self.effects))
+
+    @cached_property
+    def operations(self) -> int:
+        return math.prod(self.extents) * (1 if self.is_matmul else self.cost)
 
     @cached_property
     def is_plain_product(self) -> bool:

@@ -38,7 +38,7 @@ def fuse(
 
 
 def _bytes(slabs: set[Slab]) -> int:
-    return sum(slab.nbytes for slab in slabs)
+    return sum(slab.most_bytes for slab in slabs)
 
 
 def _repeatable(stages: Sequence[Stage], streamed: set[Node]) -> dict[Slab, Stage]:

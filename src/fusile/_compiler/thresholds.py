@@ -6,6 +6,10 @@ depends on the number of threads, so neither does the order of any sum.
 
 from typing import NamedTuple
 
+# Lengths share a plan if they lie between the same two of these, or of the higher powers of two.
+# Planning costs more than running at small sizes, so their classes are wide.
+SIZE_CLASSES = (8, 32, 128)
+
 # Storing or recomputing
 SHARED_COST = 10  # a value with several users is stored from this cost on,
 SHARED_READS = 3  # or if it reads this many arrays of its own size

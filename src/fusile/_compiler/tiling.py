@@ -1,82 +1,145 @@
-"""Cuts a kernel into tiles that fit in cache, and the tiles into tasks for threads."""
+"""Cuts a kernel into tiles that fit in cache, and the tiles into tasks for threads.
+
+Which axes to cut is decided once, for the largest sizes of a class, since the code depends on it.
+How finely to cut them is worked out again for each shape, by `tiles`.
+"""
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from fusile._compiler import thresholds
-from fusile._compiler.grouping import CommonAxis, Group, grain, most_tasks
+from fusile._compiler.grouping import CommonAxis, Group, grain, most_tasks, reduced_along
 from fusile._compiler.ir import GRID_AXES, GridAxis
 from fusile._compiler.stage import Slab
+from fusile._graph.dims import computed, total, value_of
+
+
+class _Rule(NamedTuple):
+    """What is fixed about a kernel."""
+
+    is_matmul: bool
+    most_tasks: int  # that are wanted
+    task_work: int
+    tile_bytes: int
+    tile_work: int
+    least_tile_work: int
+
+
+class _Axis(NamedTuple):
+    grain: int  # the shortest tile
+    from_end: int  # its place in the leading pass, where the innermost is 1
+    is_reused: bool  # it is the innermost, and every row reads the same data along it
+    is_one_task: bool = False  # there is nothing to add up partial results
+    extent: int = 0
+    partial_bytes: int = 0
 
 
 def cut(group: Group, scratch: set[Slab]) -> list[tuple[CommonAxis, GridAxis]]:
-    """The axes that have more than one tile, outermost first."""
-    if group.is_library_product:
+    """The axes that may have more than one tile, outermost first."""
+    if group.is_library_product or not group.axes:
         return []
-    lead = group.lead
-    axes = sorted(group.axes, key=lambda axis: axis.members[lead])
+    common = sorted(group.axes, key=lambda axis: axis.members[group.lead])
+    kernel, axes = _kernel(group, scratch), _axes(group, common, scratch)
+    sizes = [(x.extent, x.partial_bytes) for x in common]
+    largest = _grid(tiles(*map(value_of, _operands(kernel, axes, sizes))), common)
+    chosen = [k for k, x in enumerate(largest) if x.tile < x.extent][:GRID_AXES]
+    common = [common[k] for k in chosen]
+    axes = [axes[k]._replace(is_one_task=largest[k].tasks == 1) for k in chosen]
+    sizes = [(x.extent, _partial_bytes(x)) for x in common]
+    grid = _grid(computed(tiles, *_operands(kernel, axes, sizes)), common) if chosen else []
+    grid = [x._replace(tasks=1) if axis.is_one_task else x for x, axis in zip(grid, axes)]
+    return list(zip(common, grid))
+
+
+def work(group: Group) -> Any:
+    """Roughly, in cycles."""
+    return total(x.operations for x in group.passes.values()) // thresholds.LANES
+
+
+def _kernel(group: Group, scratch: set[Slab]) -> tuple[Any, ...]:
+    """Its rule, its work, and the bytes that its tiles share out."""
+    m, is_matmul, passes = group.machine, group.lead.is_matmul, len(group.passes)
+    if is_matmul:
+        limits, slabs = (m.matmul_task_work, m.matmul_tile_bytes, m.matmul_tile_work), scratch
+    else:
+        limits = m.task_work, m.tile_bytes, m.tile_work
+        slabs = {slab for axis in group.axes for slab in axis.dimensions if passes > 1}
+    rule = (is_matmul, m.tasks, *limits, passes * m.pass_work)
+    return rule, work(group), total(slab.nbytes for slab in slabs)
+
+
+def _axes(group: Group, axes: list[CommonAxis], scratch: set[Slab]) -> list[_Axis]:
+    lead, scratch_bytes = group.lead, sum(x.most_bytes for x in scratch)
     # The other passes lose their say if it makes tiles too large for any cache.
     for grains in [x.grain(lead) for x in axes], [grain(lead, x.members[lead]) for x in axes]:
-        limits = [max(1, axis.extent // shortest) for axis, shortest in zip(axes, grains)]
-        if sum(x.nbytes for x in scratch) <= math.prod(limits) * group.machine.matmul_tile_bytes:
+        limits = [max(1, value_of(x.extent) // shortest) for x, shortest in zip(axes, grains)]
+        if scratch_bytes <= math.prod(limits) * group.machine.matmul_tile_bytes:
             break
-    pieces = _pieces(group, scratch)
-    if lead.is_matmul:
-        counts = _cut_matmul(group, axes, limits, pieces)
-    else:
-        counts = _cut_loops(group, axes, limits, pieces)
-    chosen = [k for k, count in enumerate(counts) if count > 1][:GRID_AXES]
-    tiles = [_tile(axes[k].extent, counts[k], grains[k]) for k in chosen]
-    axes = [axes[k] for k in chosen]
-    counts = [-(-axis.extent // tile) for axis, tile in zip(axes, tiles)]
-    return [
-        (axis, GridAxis(axis.extent, tile, -(-count // tasks)))
-        for axis, tile, count, tasks in zip(axes, tiles, counts, _tasks(group, axes, counts))
-        if count > 1
-    ]
+    is_reused = len(axes) > 1 and not axes[-1].dimensions.keys() <= axes[-2].dimensions.keys()
+    from_end = [len(lead.extents) - axis.members[lead] for axis in axes]
+    return [_Axis(shortest, k, is_reused and k == 1) for shortest, k in zip(grains, from_end)]
 
 
-def _pieces(group: Group, scratch: set[Slab]) -> int:
-    """How many tiles to aim for."""
-    tiled = [slab for slab in group.slabs if any(slab in axis.dimensions for axis in group.axes)]
-    scratch_bytes = sum(slab.nbytes for slab in scratch)
-    if group.lead.is_matmul:
-        for_cache = scratch_bytes // group.machine.matmul_tile_bytes
-        for_work = group.work // group.machine.matmul_tile_work
-    else:
-        reused = sum(slab.nbytes for slab in tiled) if len(group.passes) > 1 else 0
-        for_cache = reused // group.machine.tile_bytes
-        for_work = group.work // group.machine.tile_work
-    most = max(2, group.work // (len(group.passes) * group.machine.pass_work))
-    pieces = min(max(group.wanted_tasks, for_cache, for_work), most)
-    return 1 << pieces.bit_length() - 1 if pieces < 4 * group.machine.tasks else pieces
+def _partial_bytes(axis: CommonAxis) -> Any:
+    return total(x.nbytes for stage, k in axis.members.items() for x in reduced_along(stage, k))
 
 
-def _cut_loops(group: Group, axes: list[CommonAxis], limits: list[int], pieces: int) -> list[int]:
+def _operands(kernel: tuple[Any, ...], axes: list[_Axis], sizes: list[Any]) -> list[Any]:
+    return [*kernel, *[x for axis, own in zip(axes, sizes) for x in (axis[:-2], *own)]]
+
+
+def _grid(numbers: Sequence[Any], axes: list[CommonAxis]) -> list[GridAxis]:
+    return [GridAxis(axis.extent, *numbers[3 * k : 3 * k + 3]) for k, axis in enumerate(axes)]
+
+
+def tiles(fixed: tuple[Any, ...], work: int, nbytes: int, *each: Any) -> list[int]:
+    """For each axis: the length of a tile, the tiles in a task, and the tasks.
+
+    `each` has, for each axis, what is fixed about it, its extent and its partial results' bytes.
+    """
+    rule = _Rule(*fixed)
+    axes = [_Axis(*each[k], *each[k + 1 : k + 3]) for k in range(0, len(each), 3)]
+    wanted = max(1, min(rule.most_tasks, work // rule.task_work))
+    pieces = max(wanted, nbytes // rule.tile_bytes, work // rule.tile_work)
+    pieces = min(pieces, max(2, work // rule.least_tile_work))
+    pieces = 1 << pieces.bit_length() - 1 if pieces < 4 * rule.most_tasks else pieces
+    counts = _cut_matmul(axes, pieces) if rule.is_matmul else _cut_loops(axes, pieces, wanted, work)
+    lengths = list(map(_tile, axes, counts))
+    counts = [-(-axis.extent // tile) for axis, tile in zip(axes, lengths)]
+    found: list[int] = []
+    for tile, count, tasks in zip(lengths, counts, _tasks(axes, counts, wanted, work)):
+        per_task = -(-count // tasks)
+        found += tile, per_task, -(-count // per_task)
+    return found
+
+
+def _most_tiles(axis: _Axis) -> int:
+    return axis.extent // axis.grain or 1
+
+
+def _cut_loops(axes: list[_Axis], pieces: int, wanted: int, work: int) -> list[int]:
     """Outer axes first, which keeps a tile contiguous."""
-    counts = [1] * len(axes)
-    if len(axes) > 1 and axes[-1].members[group.lead] == len(group.lead.extents) - 1:
-        is_reused = any(slab not in axes[-2].dimensions for slab in axes[-1].dimensions)
-        counts[-1] = max(1, axes[-1].extent // thresholds.REUSED_RUN) if is_reused else 1
-    for k, limit in enumerate(limits):
+    counts = [(x.is_reused and x.extent // thresholds.REUSED_RUN) or 1 for x in axes]
+    for k, axis in enumerate(axes):
         if math.prod(counts) < pieces:
-            counts[k] = min(limit, -(-pieces * counts[k] // math.prod(counts)))
+            counts[k] = min(_most_tiles(axis), -(-pieces * counts[k] // math.prod(counts)))
     # An axis that is reduced along may give many tiles and yet few tasks.
-    for k in reversed(range(len(axes))):
-        lacking = -(-min(pieces, group.wanted_tasks) // math.prod(_tasks(group, axes, counts)))
-        if lacking > 1 and not axes[k].partial_bytes:
-            counts[k] = min(limits[k], counts[k] * lacking)
+    for k, axis in reversed(list(enumerate(axes))):
+        if not axis.partial_bytes:
+            lacking = -(-min(pieces, wanted) // math.prod(_tasks(axes, counts, wanted, work)))
+            counts[k] = min(_most_tiles(axis), counts[k] * lacking) if lacking > 1 else counts[k]
     return counts
 
 
-def _cut_matmul(group: Group, axes: list[CommonAxis], limits: list[int], pieces: int) -> list[int]:
+def _cut_matmul(axes: list[_Axis], pieces: int) -> list[int]:
     """Batches first, then whichever side is longer: each tile reads both operands again."""
-    counts = [1] * len(axes)
-    from_end = [len(group.lead.extents) - axis.members[group.lead] for axis in axes]
+    counts, limits = [1] * len(axes), list(map(_most_tiles, axes))
 
     def urgency(k: int) -> tuple[bool, bool, float]:
         # A column tile packs only its own part of the right operand, so it is the cheaper cut.
-        length = axes[k].extent / counts[k] * (2 if from_end[k] == 2 else 1)
-        return from_end[k] > 3, from_end[k] > 1, length
+        from_end = axes[k].from_end
+        return from_end > 3, from_end > 1, axes[k].extent / counts[k] * (2 if from_end == 2 else 1)
 
     while math.prod(counts) < pieces:
         if not (open_axes := [k for k, limit in enumerate(limits) if counts[k] < limit]):
@@ -86,22 +149,22 @@ def _cut_matmul(group: Group, axes: list[CommonAxis], limits: list[int], pieces:
     return counts
 
 
-def _tile(extent: int, count: int, shortest: int) -> int:
-    tile = -(-extent // count)
-    multiple = thresholds.LANES if tile >= 4 * thresholds.LANES or shortest > 1 else 1
-    return tile + -tile % multiple
+def _tile(axis: _Axis, count: int) -> int:
+    tile = -(-axis.extent // count)
+    multiple = thresholds.LANES if tile >= 4 * thresholds.LANES or axis.grain > 1 else 1
+    return min(tile + -tile % multiple, axis.extent)
 
 
-def _tasks(group: Group, axes: list[CommonAxis], tiles: list[int]) -> list[int]:
+def _tasks(axes: list[_Axis], tiles: list[int], wanted: int, work: int) -> list[int]:
     """The number of tasks along each axis."""
-    tasks = [1 if axis.partial_bytes else count for axis, count in zip(axes, tiles)]
+    tasks = [1 if x.partial_bytes or x.is_one_task else count for x, count in zip(axes, tiles)]
+    shared = [(x.partial_bytes, k) for k, x in enumerate(axes) if not x.is_one_task]
     copies = 1
-    for k, axis in sorted(enumerate(axes), key=lambda item: item[1].partial_bytes):
-        if axis.partial_bytes:
-            size, lacking = axis.partial_bytes * copies, -(-group.wanted_tasks // math.prod(tasks))
-            needed = most_tasks(min(tiles[k], lacking), size, group.work, thresholds.PARTIAL_WORK)
-            spare = most_tasks(tiles[k], size, group.work, thresholds.SPARE_PARTIAL_WORK)
-            count = max(needed, spare)
+    for partial_bytes, k in sorted(shared):
+        if partial_bytes:
+            size, lacking = partial_bytes * copies, -(-wanted // math.prod(tasks))
+            needed = most_tasks(min(tiles[k], lacking), size, work, thresholds.PARTIAL_WORK)
+            count = max(needed, most_tasks(tiles[k], size, work, thresholds.SPARE_PARTIAL_WORK))
             tasks[k] = count if count == tiles[k] else 1 << count.bit_length() - 1
             copies *= tasks[k]
     return tasks

@@ -5,7 +5,7 @@ They stay whole in the graph, so that a back end or an exporter can choose how t
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from fusile._base.dtypes import COMPLEXES, HALVES, float32, int64
 from fusile._graph.batching import batch_all, example
@@ -14,8 +14,19 @@ from fusile._graph.indexing import update, window
 from fusile._graph.matmul import matmul
 from fusile._graph.movement import batch_size, full, permute, reshape, sum_to, transpose
 from fusile._graph.node import Kind, Node, Primitive, Shape
-from fusile._graph.sliding import StridesDilations, overlap_add, slide
+from fusile._graph.sliding import StridesDilations, overlap_add, places_of, slide
 from fusile._graph.sources import literal
+
+_T = TypeVar("_T")
+
+
+class Options(NamedTuple):
+    """The attrs of a convolution: all of its geometry but the shapes."""
+
+    strides_dilations: StridesDilations
+    padding: tuple[tuple[int, int], ...]  # before and after, for each axis
+    groups: int
+    strips: int = 1  # the formulas take the first axis of the places in this many equal parts
 
 
 class Geometry(NamedTuple):
@@ -23,20 +34,22 @@ class Geometry(NamedTuple):
 
     images: Shape
     filters: Shape
+    results: Shape
     strides_dilations: StridesDilations
-    padding: tuple[tuple[int, int], ...]  # before and after, for each axis
+    padding: tuple[tuple[int, int], ...]
     groups: int
-    strips: int = 1  # the formulas take the first axis of the places in this many equal parts
+    strips: int = 1
+
+    @classmethod
+    def of(cls, images: Shape, filters: Shape, *options: Any) -> "Geometry":
+        """With the results that these shapes and `Options` give."""
+        at = cls(images, filters, (), *options)
+        places = places_of(at.padded[2:], filters[2:], at.strides_dilations)
+        return at._replace(results=(images[0], filters[0], *places))
 
     @property
     def padded(self) -> Shape:
         return (*self.images[:2], *[n + sum(p) for n, p in zip(self.images[2:], self.padding)])
-
-    @property
-    def results(self) -> Shape:
-        axes = zip(self.padded[2:], self.filters[2:], self.strides_dilations)
-        places = [(n - (size - 1) * gap - 1) // step + 1 for n, size, (step, gap) in axes]
-        return self.images[0], self.filters[0], *places
 
 
 class Convolution(Primitive):
@@ -44,25 +57,36 @@ class Convolution(Primitive):
 
     def __init__(self, name: str, gives: str, formula: Callable[..., Node]) -> None:
         super().__init__(name, Kind.COMPOSITE, NotImplemented, self._pullback, self._batch)
-        self.gives, self.formula = gives, formula
+        self._own, self._formula = Geometry._fields.index(gives), formula
 
     def __call__(self, a: Node, b: Node, geometry: Geometry) -> Node:
         if a.dtype in COMPLEXES:
             return self.of_complex(a, b, geometry)
         if a.dtype in HALVES:
             return cast(self(cast(a, float32), cast(b, float32), geometry), a.dtype)
-        return Node(self, (a, b), getattr(geometry, self.gives), a.dtype, geometry)
+        shape: Any = geometry[self._own]
+        return Node(self, (a, b), shape, a.dtype, Options(*geometry[3:]))
+
+    def in_order(self, result: _T, operands: Sequence[_T]) -> list[_T]:
+        """Whichever of these stand for the images, the filters and the results."""
+        return [*operands[: self._own], result, *operands[self._own :]]
+
+    def geometry(self, result: Node, operands: Sequence[Node]) -> Geometry:
+        images, filters, results = [x.shape for x in self.in_order(result, operands)]
+        return Geometry(images, filters, results, *result.attrs)
+
+    def formula(self, node: Node) -> Node:
+        return self._formula(*node.inputs, self.geometry(node, node.inputs))
 
     def _pullback(self, g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
-        own = _ALL.index(self)
-        known = [*inputs[:own], g, *inputs[own:]]
+        known, at = self.in_order(g, inputs), self.geometry(node, inputs)
         pairs = [known[:k] + known[k + 1 :] for k in range(3)]
-        return [op(a, b, node.attrs) for op, (a, b) in zip(_ALL, pairs) if op is not self]
+        return [op(a, b, at) for op, (a, b) in zip(_ALL, pairs) if op is not self]
 
     def _batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         owner = object()
         operands = [example(x, owner) if marked else x for x, marked in zip(inputs, batched)]
-        single = self.formula(*operands, node.attrs)
+        single = self._formula(*operands, self.geometry(node, operands))
         return batch_all([single], owner, batch_size(inputs, batched))[0]
 
 
@@ -87,7 +111,7 @@ def _columns(images: Node, at: Geometry) -> Node:
         x = reshape(slide(x, sizes, strides_dilations), (*lead, at.filters[1], *sizes, at.strips))
         x = permute(x, [0, 1, x.ndim - 1, *range(2, x.ndim - 1)])
     shape = (*lead, at.strips, math.prod(at.filters[1:]), math.prod(places))
-    return reshape(slide(x, at.filters[2:], at.strides_dilations), shape)
+    return reshape(slide(x, at.filters[2:], at.strides_dilations, places), shape)
 
 
 def _overlapped(columns: Node, at: Geometry) -> Node:

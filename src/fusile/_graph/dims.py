@@ -7,6 +7,7 @@ sizes (`_compiler/sizes.py`), and a trace's records a guard.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -19,12 +20,18 @@ Terms: TypeAlias = dict[Monomial, int]  # the coefficient of each monomial
 
 
 class Atom(NamedTuple):
-    """A variable of the polynomials: a symbol, or a function of two sizes such as `//`."""
+    """A variable of the polynomials: a symbol, or a function of sizes such as `//`."""
 
-    function: Callable[[int, int], int] | None
+    function: Callable[..., Any] | None
     operands: tuple[Any, ...]  # for a symbol, whatever its maker wants to remember
-    value: int
+    value: Any
     least: int | None  # a lower bound, if one is known
+
+
+class _Results(NamedTuple):
+    """The operand that stands for all the results of a function that has several."""
+
+    atom: int
 
 
 class Symbols:
@@ -34,7 +41,7 @@ class Symbols:
         self.atoms: list[Atom] = []
         self._kind = kind
         self._dims: dict[tuple[tuple[Monomial, int], ...], Dim] = {}
-        self._applied: dict[tuple[Any, ...], Dim] = {}
+        self._applied: dict[tuple[Any, ...], Any] = {}
 
     def symbol(self, value: int, least: int, *source: Any) -> Any:
         """A new unknown size, which is `value` for now and is never less than `least`."""
@@ -46,6 +53,16 @@ class Symbols:
         if key not in self._applied:
             value = function(value_of(a), value_of(b))
             self._applied[key] = self._variable(Atom(function, (a, b), value, least))
+        return self._applied[key]
+
+    def results(self, function: Callable[..., Sequence[int]], operands: Sequence[Any]) -> list[Any]:
+        """See `computed`."""
+        key = (function, *[id(x) if isinstance(x, Dim) else (x,) for x in operands])
+        if key not in self._applied:
+            values, whole = function(*map(value_of, operands)), _Results(len(self.atoms))
+            self.atoms.append(Atom(function, tuple(operands), values, None))
+            parts = [Atom(operator.getitem, (whole, k), n, 0) for k, n in enumerate(values)]
+            self._applied[key] = list(map(self._variable, parts))
         return self._applied[key]
 
     def _variable(self, atom: Atom) -> Any:
@@ -177,6 +194,23 @@ def value_of(x: Any) -> Any:
     return x.value if isinstance(x, Dim) else x
 
 
+def total(sizes: Iterable[Any]) -> Any:
+    """`sum`, without making each partial sum."""
+    terms: Terms = defaultdict(int)
+    symbols = None
+    for x in sizes:
+        symbols = x.symbols if isinstance(x, Dim) else symbols
+        for monomial, n in _terms(x):
+            terms[monomial] += n
+    return terms[()] if symbols is None else symbols.polynomial(terms)
+
+
+def computed(function: Callable[..., Sequence[int]], *operands: Any) -> Sequence[Any]:
+    """The sizes that a pure function gives. Those operands that are not dims must be hashable."""
+    symbols = next((x.symbols for x in operands if isinstance(x, Dim)), None)
+    return function(*operands) if symbols is None else symbols.results(function, operands)
+
+
 def lower_bound(x: Dim | int) -> int | None:
     """The least that it can be, if no growing atom can make it smaller."""
     if not isinstance(x, Dim):
@@ -233,57 +267,72 @@ def substituted(x: Any, value: Callable[[Dim], Any]) -> Any:
     return x
 
 
+Step: TypeAlias = tuple[Callable[..., Any], tuple[int, ...]]
+
+
 class Formulas:
-    """Computes some sizes from the values of their symbols, taken in the order of their making."""
+    """Computes some sizes from the values of their symbols, taken in the order of their making.
 
-    def __init__(self, symbols: Symbols, sizes: Iterable[Any]) -> None:
-        self._constants: list[int] = []
-        self._steps: list[tuple[Callable[[int, int], int], int, int]] = []
-        # A place among the values: the symbols and the steps count up, and constants down from -1.
-        known: dict[Any, int] = {}
-        for k, atom in enumerate(symbols.atoms):
-            if atom.function is None:
-                known[k,] = len(known)
-        first = len(known)
+    Each step is a function and the places of its operands. Places count up through the symbols and
+    the steps, and down from -1 through the constants.
+    """
 
-        def step(function: Callable[[int, int], int], a: int, b: int) -> int:
-            if (key := (function, a, b)) not in known:
-                known[key] = first + len(self._steps)
-                self._steps.append(key)
-            return known[key]
+    def __init__(self, constants: Sequence[Any], steps: Sequence[Step], places: Sequence[int]):
+        self.constants, self.steps, self.places = constants, steps, places
+        self._blank = [*[0] * len(steps), *constants[::-1]]
+        self._steps = [(function, operator.itemgetter(*operands)) for function, operands in steps]
 
-        def product(monomial: Monomial) -> int:
-            if monomial not in known:
-                function, operands = symbols.atoms[monomial[-1]][:2]
-                if len(monomial) > 1:
-                    known[monomial] = step(
-                        operator.mul, product(monomial[:-1]), product(monomial[-1:])
-                    )
-                else:
-                    known[monomial] = step(function, *map(place, operands))  # type: ignore[arg-type]
-            return known[monomial]
-
-        def term(monomial: Monomial, n: int) -> int:
-            if not monomial:
-                return place(n)
-            return product(monomial) if n == 1 else step(operator.mul, product(monomial), place(n))
-
-        def place(x: Any) -> int:
-            key = x.terms if isinstance(x, Dim) else x
-            if key not in known and not isinstance(x, Dim):
-                self._constants.append(x)
-                known[key] = -len(self._constants)
-            elif key not in known:
-                total, *others = [term(*part) for part in key[::-1]]
-                for other in others:
-                    total = step(operator.add, total, other)
-                known[key] = total
-            return known[key]
-
-        self._places = list(map(place, sizes))
+    @classmethod
+    def of(cls, symbols: Symbols, sizes: Iterable[Any]) -> Formulas:
+        writer = _Writer(symbols)
+        places = list(map(writer.place, sizes))
+        return cls(list(writer.constants), list(writer.steps), places)
 
     def __call__(self, symbols: Sequence[int]) -> list[int]:
-        values = [*symbols, *[0] * len(self._steps), *self._constants[::-1]]
-        for k, (function, a, b) in enumerate(self._steps, len(symbols)):
-            values[k] = function(values[a], values[b])
-        return list(map(values.__getitem__, self._places))
+        values = [*symbols, *self._blank]
+        for k, (function, operands) in enumerate(self._steps, len(symbols)):
+            values[k] = function(*operands(values))
+        return list(map(values.__getitem__, self.places))
+
+
+class _Writer:
+    """Writes each step of some formulas once."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self.constants: dict[Any, int] = {}
+        self.steps: dict[Step, int] = {}
+        self._atoms = symbols.atoms
+        own = [k for k, atom in enumerate(symbols.atoms) if atom.function is None]
+        self._products: dict[Monomial, int] = {(k,): place for place, k in enumerate(own)}
+        self._dims: dict[int, int] = {}
+        self._first = len(own)
+
+    def place(self, x: Any) -> int:
+        if type(x) is _Results:
+            return self._product((x.atom,))
+        if not isinstance(x, Dim):
+            return self.constants.setdefault(x, -1 - len(self.constants))
+        if id(x) not in self._dims:
+            terms = [self._term(*term) for term in x.terms[::-1]]
+            self._dims[id(x)] = functools.reduce(functools.partial(self._step, operator.add), terms)
+        return self._dims[id(x)]
+
+    def _step(self, function: Any, *operands: int) -> int:
+        return self.steps.setdefault((function, operands), self._first + len(self.steps))
+
+    def _term(self, monomial: Monomial, n: int) -> int:
+        if not monomial:
+            return self.place(n)
+        product = self._product(monomial)
+        return product if n == 1 else self._step(operator.mul, product, self.place(n))
+
+    def _product(self, monomial: Monomial) -> int:
+        if monomial not in self._products:
+            step: tuple[Any, ...]
+            if len(monomial) > 1:
+                step = operator.mul, self._product(monomial[:-1]), self._product(monomial[-1:])
+            else:
+                function, operands = self._atoms[monomial[0]][:2]
+                step = function, *map(self.place, operands)
+            self._products[monomial] = self._step(*step)
+        return self._products[monomial]

@@ -1,10 +1,9 @@
 """Which values are far larger than the data they come from, and so are never stored unasked."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fusile._graph.node import Kind, Node, topological
-from fusile._graph.program import Program
 from fusile._graph.sliding import SLIDE
 
 GROWTH = 8  # how many times larger than its sources
@@ -23,6 +22,9 @@ def streamed_nodes(order: Sequence[Node]) -> set[Node]:
     for node in order:
         kind, size = node.op.kind, node.size
         basis[node] = size
+        if kind is Kind.ALIAS and (x := node.inputs[0]) in basis:
+            basis[node], cost[node] = basis[x], cost.get(x, 0)
+            streamed.update([node] * (x in streamed))
         if kind not in (Kind.MAP, Kind.MOVE, Kind.REDUCE, Kind.MATMUL) or not size:
             continue
         if getattr(node.op, "running", False):
@@ -47,7 +49,13 @@ def streamed_nodes(order: Sequence[Node]) -> set[Node]:
     return streamed
 
 
-def kept_outputs(program: Program) -> list[bool]:
-    """Which of the optional outputs to store."""
-    streamed = streamed_nodes(topological(program.optional, lambda node: node.inputs))
-    return [node not in streamed for node in program.optional]
+def streamed_among(nodes: Sequence[Node]) -> set[Node]:
+    """The pending nodes, these or those behind them, that are streamed. Only large ones count."""
+
+    def is_large(node: Node) -> bool:
+        return node.buffer is None and node.size >= SMALLEST_STREAMED
+
+    def sources(node: Node) -> Iterator[Node]:
+        return filter(is_large, node.inputs[:1] if node.op.kind is Kind.ALIAS else node.inputs)
+
+    return streamed_nodes(topological(filter(is_large, nodes), sources))

@@ -259,7 +259,7 @@ Patch: TypeAlias = Callable[[Node], Node]
 
 
 def expanded(composite: Node) -> Node:
-    return composite.op.formula(*composite.inputs, composite.attrs)  # type: ignore[attr-defined]
+    return composite.op.formula(composite)  # type: ignore[attr-defined]
 
 
 def topological(roots: Iterable[_T], inputs: Callable[[_T], Iterable[_T]]) -> list[_T]:

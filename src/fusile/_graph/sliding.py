@@ -16,11 +16,18 @@ from fusile._graph.node import Kind, Node, Primitive, Shape
 StridesDilations: TypeAlias = tuple[tuple[int, int], ...]
 
 
-def slide(x: Node, sizes: Shape, strides_dilations: StridesDilations) -> Node:
+def places_of(lengths: Shape, sizes: Shape, strides_dilations: StridesDilations) -> Shape:
+    """How many windows of these sizes fit along each axis."""
+    axes = zip(lengths, sizes, strides_dilations)
+    return tuple([(n - (size - 1) * gap - 1) // step + 1 for n, size, (step, gap) in axes])
+
+
+def slide(
+    x: Node, sizes: Shape, strides_dilations: StridesDilations, places: Shape | None = None
+) -> Node:
     """[..., *lengths] becomes [..., *sizes, *places]. Each window must fit."""
     lead = x.ndim - len(sizes)
-    axes = zip(x.shape[lead:], sizes, strides_dilations)
-    places = [(n - (size - 1) * dilation - 1) // step + 1 for n, size, (step, dilation) in axes]
+    places = places or places_of(x.shape[lead:], sizes, strides_dilations)
     return Node(SLIDE, (x,), (*x.shape[:lead], *sizes, *places), x.dtype, strides_dilations)
 
 

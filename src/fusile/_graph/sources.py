@@ -139,6 +139,11 @@ class Several(tuple[tuple[tuple[Shape, DType], ...], Any]):
     """The attrs of a node that has several results."""
 
 
+def result_dtypes(attrs: Any) -> tuple[DType, ...] | None:
+    """Of a node with these attrs, if it has several results."""
+    return tuple([dtype for _, dtype in attrs[0]]) if type(attrs) is Several else None
+
+
 def results(node: Node) -> list[Node]:
     return [
         Node(RESULT, (node,), shape, dtype, k) for k, (shape, dtype) in enumerate(node.attrs[0])

@@ -6,7 +6,6 @@ exponential that was stabilised are no anomalies.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,7 @@ class _Detector:
             scalars,
             results,
         )
-        nodes = program.required + list(compress(program.optional, plan.kept))
+        nodes = program.outputs
         suspects = [
             (x, b) for x, b in zip(nodes, results) if _is_odd(b.array(x.shape, x.dtype)).any()
         ]
@@ -67,7 +66,7 @@ class _Detector:
             known = {x: self._causes[b] for x, b in pairs if b in self._causes}
             search = _Search(values, known, plans.sites(outline))
             for node, buffer in suspects:
-                if (cause := search.cause(node)) and node in program.required:
+                if (cause := search.cause(node)) and node in nodes[: outline.required]:
                     raise error(FloatingPointError, *cause)
                 if cause:
                     self._causes[buffer] = cause

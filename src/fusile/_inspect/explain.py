@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusile._backends.frames import Frames
+from fusile._backends.frames import Places
 from fusile._base import settings
 from fusile._base.devices import CPU
 from fusile._base.errors import TraceError, error, user_site
 from fusile._compiler import ir, thresholds
 from fusile._graph.node import changed_mode
-from fusile._graph.program import Outline, Program
+from fusile._graph.program import Outline, Structure
 from fusile._inspect.summary import Line, in_units, summarise
 from fusile._runtime import plans
 from fusile._runtime.devices import device_for
@@ -44,7 +44,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Expl
     except Untraceable as reason:
         raise error(TraceError, "explain", f"the function cannot be traced: {reason}") from None
     outline = Outline(outputs)
-    return Explanation(list(rewrites), Program.of(outline.structure(outputs)), outline)
+    return Explanation(list(rewrites), outline.structure(outputs), outline)
 
 
 def _as_input(leaf: Any) -> Any:
@@ -59,12 +59,12 @@ def _as_input(leaf: Any) -> Any:
 class Explanation:
     """`rewrites` and `kernels` are lists. `peak_bytes` counts inputs, results and work space."""
 
-    def __init__(self, rewrites: list[Rewrite], program: Program, outline: Outline) -> None:
-        from fusile._compiler.schedule import schedule
+    def __init__(self, rewrites: list[Rewrite], structure: Structure, outline: Outline) -> None:
+        from fusile._compiler.binding import bound_schedule
 
         self._is_on_gpu = device_for(outline) is not CPU
-        self._schedule = plan = schedule(
-            program, thresholds.GPU if self._is_on_gpu else thresholds.CPU
+        self._schedule = plan = bound_schedule(
+            structure, thresholds.GPU if self._is_on_gpu else thresholds.CPU
         )
         self.rewrites = rewrites
         self.kernels = summarise(plan, plans.sites(outline))
@@ -98,7 +98,7 @@ class Explanation:
 
         kernels = [x for x in self._schedule.steps if isinstance(x, ir.Kernel)]
         return [
-            launch_of(x, Frames(self._schedule).locate) for x in kernels if not x.is_library_product
+            launch_of(x, Places(self._schedule).locate) for x in kernels if not x.is_library_product
         ]
 
     def code(self) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fusile._base.errors import Site, locate
 from fusile._compiler import ir
 from fusile._compiler.stage import Role, Slab
+from fusile._graph.dims import value_of
 from fusile._graph.node import Kind, Node, topological
 
 
@@ -52,7 +53,9 @@ def summarise(schedule: ir.Schedule, sites: Sequence[Site | None]) -> list[Kerne
 
 def _results(step: ir.Kernel | ir.HostCall) -> list[Node]:
     return (
-        [step.node] if isinstance(step, ir.HostCall) else [x for p in step.passes for x in p.nodes]
+        [step.origin or step.node]
+        if isinstance(step, ir.HostCall)
+        else [x for p in step.passes for x in p.nodes]
     )
 
 
@@ -63,7 +66,7 @@ def _summary(
     nodes = [x for x in nodes if x.op.kind not in (Kind.SOURCE, Kind.MOVE)] or _results(step)
     work: Counter[Line] = Counter()
     for node in nodes:
-        work[_line(node, sites)] += _work(node)
+        work[_line(node, sites)] += value_of(_work(node))
     lines = {line: work[line] / work.total() for line in sorted(work)}
     passes, tasks = (0, 1) if isinstance(step, ir.HostCall) else (len(step.passes), step.tasks)
     ops = tuple(dict.fromkeys(node.op.name for node in nodes))

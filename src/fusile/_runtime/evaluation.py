@@ -8,6 +8,7 @@ import numpy as np
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._base import locks, settings
+from fusile._base.caches import QuickCache
 from fusile._base.devices import CPU, in_use
 from fusile._base.dtypes import DType
 from fusile._base.errors import TraceError, error
@@ -21,7 +22,7 @@ from fusile._runtime import plans
 from fusile._runtime.devices import moved
 from fusile._runtime.fingerprints import fingerprint
 from fusile._runtime.form_saving import FormSaver
-from fusile._runtime.jobs import BYTES_PER_TICK, Job
+from fusile._runtime.jobs import BYTES_PER_TICK, Job, Survey
 from fusile._runtime.liveness import is_unshared, references_at
 
 # Work that has been pending for this many ticks is evaluated. It depends on the program alone, and
@@ -30,11 +31,10 @@ BUDGET = 2048
 # Writes are evaluated sooner: a loop of them then repeats one small plan.
 WRITE_BUDGET = 128
 WORTH_DONATING = 1 << 20  # in bytes, where a write in place costs a plan of its own
-CACHED_WORDS = 10 * plans.CACHED_NODES  # of the fingerprints whose jobs are remembered
 
 _ALIAS = Kind.ALIAS
-_jobs: dict[tuple[Any, ...], Job] = {}
-_remembered_words = 0
+_surveys = QuickCache(plans.CACHED_NODES)  # by the part of a fingerprint that has no sizes
+_jobs = QuickCache(plans.CACHED_SIZED_NODES)  # by survey, and the other part
 
 
 def from_array(array: Any, dtype: DType) -> Node:
@@ -65,6 +65,14 @@ def account(node: Node, budget: int = BUDGET) -> None:
         node.born = now
     elif now - node.born > budget and not node.flags & SYMBOLIC:
         _evaluate([node], 0)
+
+
+def forget_plans() -> None:
+    """Empty the caches in memory, so that the next graphs are planned as if they were the first."""
+    with locks.graph:
+        _surveys.clear()
+        _jobs.clear()
+        plans.forget()
 
 
 def evaluate(nodes: Iterable[Node]) -> None:
@@ -109,14 +117,16 @@ def _borrow_buffer(node: Node) -> bool:
 def _evaluate(roots: Sequence[Node], required: int) -> None:
     """All of the roots are required, or there is one, which is kept unless it is streamed."""
     with locks.graph:
-        nodes, pending, words = fingerprint(roots)
-        key = (settings.backend, required, *words)
-        job, outline = _jobs.get(key), None
+        nodes, pending, words, sizes = fingerprint(roots)
+        if (survey := _surveys.get(key := (required, *words))) is None:
+            survey = Survey(nodes, pending, words[len(words) - len(pending) :], required)
+            _surveys.put(key, survey, len(nodes))
+        job, outline = _jobs.get(key := (survey, settings.backend, *sizes)), None
         if job is None or mode.observer is not None:
-            job = Job(nodes, pending, words[len(words) - len(pending) :], required)
+            job = Job(survey, nodes)
             outline, job.outline = job.outline, None
             if job.is_general:
-                _remember(key, job)
+                _jobs.put(key, job, len(nodes))
             if mode.observer is None:
                 outline = None  # or its nodes would look as if they were still wanted
         plan, inputs, scalars, saved_forms = job.plan, job.inputs, job.scalars, None
@@ -151,15 +161,6 @@ def _run(
                     saved_forms = job.form_saver.saved_forms(guarded, iter(outputs[extras]))
                     del outputs[extras]
                 _take_results(job, nodes, outputs, saved_forms)
-
-
-def _remember(key: tuple[Any, ...], job: Job) -> None:
-    global _remembered_words
-    _remembered_words += len(key)
-    if _remembered_words > CACHED_WORDS or len(_jobs) >= plans.CACHED_PLANS:
-        _jobs.clear()
-        _remembered_words = len(key)
-    _jobs[key] = job
 
 
 def _dead_inputs(job: Job, nodes: list[Node], outline: Any) -> tuple[tuple[int, ...], Any]:

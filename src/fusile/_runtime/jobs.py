@@ -1,71 +1,87 @@
 """What to compute, keep and overwrite for a pending graph. Graphs with one fingerprint share it."""
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import Any
 
 from fusile._backends.plan import Plan
-from fusile._graph.growth import SMALLEST_STREAMED, kept_outputs
+from fusile._graph.growth import streamed_among
 from fusile._graph.node import EXPONENTIAL, TRACKED, Node, mode
-from fusile._graph.program import Outline, Program
+from fusile._graph.program import Outline
 from fusile._graph.sources import Several, is_leaf, results
 from fusile._graph.stabilise.traits import traits_of
 from fusile._runtime import plans
 from fusile._runtime.devices import device_for
 from fusile._runtime.fingerprints import UNREFERENCED
 from fusile._runtime.form_saving import FormSaver
-from fusile._runtime.liveness import survey
+from fusile._runtime.liveness import liveness
 
 # The budget's clock ticks once for each op, and once for this many bytes of new arrays.
 BYTES_PER_TICK = 1 << 17
 
 
-class Job:
-    """Its lists of numbers are positions among a fingerprint's nodes."""
+class Survey:
+    """The part of a job that no size changes. Its numbers are as a `Job`'s."""
 
     def __init__(
         self, nodes: list[Node], pending: list[Node], counts: Sequence[int], required: int
     ) -> None:
-        """The first `required` nodes have to be stored. `nodes` gains any others that it reads."""
-        self.roots = required or 1
-        self.outline: Any = Outline(nodes[: self.roots])
-        outline, roots = self.outline, nodes[:required]
+        """The first `required` nodes have to be stored. `counts` are those of references."""
+        self.required, self.roots = required, required or 1
+        outline, numbers = Outline(nodes[: self.roots]), dict(zip(nodes, range(len(nodes))))
+        self.pattern = outline.pattern(numbers)
         references = {node: n - UNREFERENCED for node, n in zip(pending, counts)}
-        held, uses, overwritten = survey(list(outline.position), references)
-        asked = set(roots)
-        kept = [node for node in held if node not in asked and type(node.attrs) is not Several]
-        groups = [node for node in held if type(node.attrs) is Several]
+        held, uses, overwritten = liveness(list(outline.position), references)
+        others = [x for x in held if numbers[x] >= required]
+        self.held = [numbers[x] for x in others if type(x.attrs) is not Several]
+        self.groups = [numbers[x] for x in held if type(x.attrs) is Several]
         tracked = [x for x in outline.position if x.flags & TRACKED and x.inputs and not is_leaf(x)]
-        guarded = [*roots, *_losing_inputs(outline, kept, bool(required))]
+        self.tracked = [numbers[x] for x in tracked]
+        self.overwritable = {numbers[x]: uses[x] for x in overwritten}
+        self.positions = {numbers[x]: outline.position[x] for x in overwritten}
+        # For each input that may be dead: its number, and its count of references if it is.
+        self.uses = {k: (numbers[x], uses[x]) for k, x in enumerate(outline.inputs) if x in uses}
+
+
+class Job:
+    """Its lists of numbers are places among a fingerprint's nodes."""
+
+    def __init__(self, survey: Survey, nodes: list[Node]) -> None:
+        """`nodes` gains any others that it reads."""
+        required, self.roots = survey.required, survey.roots
+        self.groups, self.tracked = survey.groups, survey.tracked
+        self.outline: Any = survey.pattern.outline(nodes)
+        outline, roots = self.outline, nodes[:required]
+        streamed = streamed_among([nodes[k] for k in survey.held])
+        kept = [k for k in survey.held if nodes[k] not in streamed]
+        self.stored = [*range(required), *kept]
+        self.guarded = [*range(required), *[k for k in kept if _loses_form(nodes[k], required)]]
+        guarded = [nodes[k] for k in self.guarded]
         self.form_saver, extras = FormSaver.of(guarded)
-        optional = kept + [part for group in groups for part in results(group)]
+        self.extras = slice(required, required + len(extras))
+        optional = [nodes[k] for k in kept] + [x for k in self.groups for x in results(nodes[k])]
         self._bare = outline.structure(roots, optional)
         self._bare_counts = len(outline.inputs), len(outline.scalars)
-        self._full = outline.structure(roots + extras, optional) if extras else self._bare
+        full = outline.structure(roots + extras, optional) if extras else self._bare
         self._device = device_for(outline)
         self._plans: dict[tuple[int, ...], Plan] = {}
-        self.plan = self._plans[()] = plans.plan_for(self._full, self._device)
+        self.plan = self._plans[()] = plans.plan_for(full, self._device)
 
-        known = len(nodes)
-        numbers = dict(zip(nodes, range(known)))
+        known, numbers = len(nodes), dict(zip(nodes, range(len(nodes))))
         nodes += [x for x in outline.inputs + outline.scalars if x not in numbers]
         numbers.update(zip(nodes[known:], range(known, len(nodes))))
-
-        def numbered(some: Sequence[Node]) -> list[int]:
-            return [numbers[x] for x in some]
-
-        self.inputs, self.scalars = numbered(outline.inputs), numbered(outline.scalars)
-        self.stored = numbered([*roots, *compress(kept, self.plan.kept)])
-        self.ticks = sum(nodes[k].nbytes // BYTES_PER_TICK for k in self.stored)
-        self.nbytes = sum(nodes[k].nbytes for k in self.stored)
-        self.groups, self.tracked = numbered(groups), numbered(tracked)
-        self.guarded, self.extras = numbered(guarded), slice(required, required + len(extras))
-        self.overwritable = {numbers[x]: uses[x] for x in overwritten}
-        self._positions = {numbers[x]: outline.position[x] for x in overwritten}
-        # Each is a position among the plan's inputs, then among the nodes, and a count.
-        spare = () if self.form_saver.may_recompute else self.plan.reusable
-        reusable = [(k, outline.inputs[k]) for k in spare]
-        self.reusable = [(k, numbers[x], uses[x]) for k, x in reusable if x in uses]
+        self.inputs = list(map(numbers.__getitem__, outline.inputs))
+        self.scalars = list(map(numbers.__getitem__, outline.scalars))
+        sizes = [nodes[k].nbytes for k in self.stored]
+        self.nbytes, self.ticks = sum(sizes), sum([n // BYTES_PER_TICK for n in sizes])
+        # A value that is held but not stored still needs its inputs.
+        is_whole = len(kept) == len(survey.held)
+        self.overwritable, self._positions = (
+            survey.overwritable if is_whole else {},
+            survey.positions,
+        )
+        # Each is a place among the plan's inputs, then among the nodes, and a count.
+        spare = self.plan.reusable if is_whole and not self.form_saver.may_recompute else ()
+        self.reusable = [(k, *survey.uses[k]) for k in spare if k in survey.uses]
         # Saving a stable form may look behind an input.
         looks_behind = any(x.flags & EXPONENTIAL for x in guarded) and any(
             x.flags & EXPONENTIAL and x.inputs for x in outline.inputs
@@ -81,17 +97,11 @@ class Job:
         return self._plans[dead], self.inputs[:inputs], self.scalars[:scalars]
 
 
-def _losing_inputs(outline: Outline, kept: list[Node], is_read: bool) -> list[Node]:
-    """The exponentials among `kept` that will be stored, and then have no history."""
-
-    def is_losing(node: Node) -> bool:
-        if not node.flags & TRACKED:
-            return True
-        traits = traits_of(node)  # `backward()` releases it later, and a read must change nothing
-        return is_read and (traits is None or traits.is_concentrated)
-
-    found = [x for x in kept if x.flags & (EXPONENTIAL | mode.watching) == EXPONENTIAL]
-    found = list(filter(is_losing, found))
-    if all(node.size < SMALLEST_STREAMED for node in found):
-        return found
-    return list(compress(found, kept_outputs(Program.of(outline.structure([], found)))))
+def _loses_form(node: Node, required: int) -> bool:
+    """Whether it is an exponential that has no history once it is stored."""
+    if node.flags & (EXPONENTIAL | mode.watching) != EXPONENTIAL:
+        return False
+    if not node.flags & TRACKED:
+        return True
+    traits = traits_of(node)  # `backward()` releases it later, and a read must change nothing
+    return bool(required) and (traits is None or traits.is_concentrated)

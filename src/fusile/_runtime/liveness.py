@@ -18,14 +18,14 @@ _COSTLY = (Kind.REDUCE, Kind.MATMUL, Kind.COMPOSITE, Kind.HOST, Kind.RESULT)
 _FREE = (EXPAND, PERMUTE, RESHAPE)
 
 
-class Survey(NamedTuple):
+class Liveness(NamedTuple):
     kept: list[Node]  # the pending nodes that are worth keeping
     # The inputs that may turn out to be dead, each with the count at which nothing else holds it.
     uses: dict[Node, int]
     overwritten: list[Node]  # those of them that a write lands in
 
 
-def survey(order: Sequence[Node], references: dict[Node, int]) -> Survey:
+def liveness(order: Sequence[Node], references: dict[Node, int]) -> Liveness:
     """`references` has the count of each pending node."""
     pending = [node for node in order if node in references]
     followed = [x.inputs[:1] if x.op.kind is Kind.ALIAS else x.inputs for x in pending]
@@ -51,7 +51,7 @@ def survey(order: Sequence[Node], references: dict[Node, int]) -> Survey:
             kept.append(node)
     free = {} if has_history else {x: n for x, n in uses.items() if x.buffer and x not in held}
     bases = dict.fromkeys(map(under_reshapes, overwritten))
-    return Survey(kept[::-1], free, [x for x in bases if x in free])
+    return Liveness(kept[::-1], free, [x for x in bases if x in free])
 
 
 def references_at(nodes: list[Node], k: int) -> int:

@@ -1,50 +1,82 @@
 """The cache of plans, by graph structure, and the one place where plans are run."""
 
-import functools
 import gc
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from fusile._backends.memory import Buffer
-from fusile._backends.plan import Plan
+from fusile._backends.plan import GenericPlan, Plan
 from fusile._backends.reference import ReferencePlan
 from fusile._base import locks, settings
+from fusile._base.caches import RecentCache
 from fusile._base.devices import CPU
 from fusile._base.dtypes import int64
 from fusile._base.errors import Site
 from fusile._graph.failures import Failure
 from fusile._graph.node import Node, mode
-from fusile._graph.program import Outline, Program, Structure
+from fusile._graph.program import Outline, Structure
 from fusile._runtime.devices import device_for
 from fusile._runtime.sections import LONGEST_WHOLE, SectionedPlan
 
-CACHED_NODES = 200_000  # the plans that were used least recently go when there are more
-CACHED_PLANS = 1024
+# The most nodes that the caches hold: for each structure, and for each with its own sizes.
+CACHED_NODES, CACHED_SIZED_NODES = 200_000, 50_000
+CLASSES_PER_GRAPH = 64
 
-_plans: OrderedDict[tuple[str, Structure, str], Plan] = OrderedDict()
+_plans = RecentCache(CACHED_SIZED_NODES)
+_classes = RecentCache(CACHED_NODES)  # each class of sizes, with its generic plan
 
 
 def plan_for(structure: Structure, device: str, whole: bool = False) -> Plan:
     key = (settings.backend, structure, device)
     with locks.graph:
-        plan = _plans.get(key)
-        if plan is not None:
-            _plans.move_to_end(key)
-            return plan
-        settings.log(f"planning a new graph of {len(structure.entries)} nodes")
-        with _without_collecting():
-            program, is_long = Program.of(structure), len(structure.entries) > LONGEST_WHOLE
-            _plans[key] = plan = (
-                SectionedPlan(program, functools.partial(plan_for, device=device, whole=True))
-                if is_long and not whole
-                else _make_plan(program, device)
-            )
-        nodes = sum([len(cached[1].entries) for cached in dict.keys(_plans)])  # with no hashing
-        while len(_plans) > 1 and (nodes > CACHED_NODES or len(_plans) > CACHED_PLANS):
-            nodes -= len(_plans.popitem(last=False)[0][1].entries)
+        if (plan := _plans.get(key)) is None:
+            if len(structure.entries) > LONGEST_WHOLE and not whole:
+                with _without_collecting():
+                    plan = SectionedPlan(structure, lambda part: plan_for(part, device, True))
+            elif settings.backend == "reference":
+                plan = ReferencePlan(structure)
+            else:
+                plan = _bound(structure, device)
+            _plans.put(key, plan, len(structure.entries))
         return plan
+
+
+def forget() -> None:
+    _plans.clear()
+    _classes.clear()
+
+
+def _bound(structure: Structure, device: str) -> Plan:
+    shapes = structure.all_shapes()
+    key = (*structure[:3], tuple(map(len, shapes)), device)
+    classes = _classes.get(key) or []
+    for sizes, generic in classes:
+        if (symbols := sizes.symbols(shapes)) is not None:
+            return generic.bind(structure, symbols)
+    settings.log(f"planning a new graph of {len(structure.entries)} nodes")
+    with _without_collecting():
+        sizes, generic = _generic_plan(structure, device)
+    classes = [(sizes, generic), *classes[: CLASSES_PER_GRAPH - 1]]
+    _classes.put(key, classes, len(classes) * len(structure.entries))
+    symbols = sizes.symbols(shapes)
+    assert symbols is not None, "a graph is not in its own class of sizes"
+    return generic.bind(structure, symbols)
+
+
+def _generic_plan(structure: Structure, device: str) -> tuple[Any, GenericPlan]:
+    # These imports keep the compiler out of `import fusile`.
+    from fusile._compiler import thresholds
+    from fusile._compiler.sizes import SizeClass, Symbolic
+
+    symbolic = Symbolic(structure, thresholds.CPU if device is CPU else thresholds.GPU)
+    if device is not CPU:
+        from fusile._backends.cuda.plan import CudaGenericPlan
+
+        return SizeClass(symbolic), CudaGenericPlan(symbolic, device)
+    from fusile._backends.cpu.plan import CpuGenericPlan
+
+    return SizeClass(symbolic), CpuGenericPlan(symbolic)
 
 
 @contextmanager
@@ -59,28 +91,16 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def _make_plan(program: Program, device: str) -> Plan:
-    if settings.backend == "reference":
-        return ReferencePlan(program)
-    if device is not CPU:
-        from fusile._backends.cuda.plan import CudaPlan
-
-        return CudaPlan(program, device)
-    from fusile._backends.cpu.plan import CpuPlan  # keeps the compiler out of `import fusile`
-
-    return CpuPlan(program)
-
-
 def sites(outline: Outline) -> list[Site | None]:
     """The user's line for each position. A node inside an op takes that of its consumer."""
     found: list[Site | None] = [None] * len(outline.entries)
     for node, position in outline.position.items():
         found[position] = found[position] or node.site
     for position in reversed(range(len(found))):
-        for source in outline.entries[position][4:]:
+        for source in outline.entries[position][3:]:
             found[source] = found[source] or found[position]
     for position, entry in enumerate(outline.entries):
-        found[position] = next(filter(None, [found[k] for k in (position, *entry[4:])]), None)
+        found[position] = next(filter(None, [found[k] for k in (position, *entry[3:])]), None)
     return found
 
 
@@ -129,7 +149,7 @@ def repeat(
     for done, addresses in enumerate(turns.tolist(), 1):
         found: list[Buffer] = []
         run(plan, outline, found, [memory.within(None, at) for at in addresses[:count]], scalars)
-        for at, buffer, node in zip(addresses[count:], found, plan.program.required):
+        for at, buffer, node in zip(addresses[count:], found, plan.program.outputs):
             memory.copy(at, buffer.address, node.nbytes)
         if may_stop and not found[-1].item(int64):
             return done

@@ -5,15 +5,14 @@ each place, so each turn of the loop is cut in the same way.
 """
 
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import compress
+from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._graph.failures import Failure
-from fusile._graph.growth import kept_outputs, streamed_nodes
+from fusile._graph.growth import streamed_nodes
 from fusile._graph.movement import EXPAND
 from fusile._graph.node import Kind, Node, topological
 from fusile._graph.program import Outline, Program, Structure
@@ -32,12 +31,10 @@ class _Section(NamedTuple):
     positions: list[int]  # of its nodes, in the whole program
 
 
-class SectionedPlan:
-    reusable: Collection[int] = ()
-
-    def __init__(self, program: Program, plan_for: Callable[[Structure], Plan]) -> None:
-        self.program, self.kept = program, kept_outputs(program)
-        self._outputs = program.required + list(compress(program.optional, self.kept))
+class SectionedPlan(Plan):
+    def __init__(self, structure: Structure, plan_for: Callable[[Structure], Plan]) -> None:
+        self.structure, self._program = structure, Program.of(structure)
+        self._outputs = self._program.outputs
         order = topological(self._outputs, lambda node: node.inputs)
         home = _homes(order, streamed_nodes(order))
         count = max(home.values(), default=0) + 2  # the last has results that have no home
@@ -76,7 +73,7 @@ class SectionedPlan:
         around: Any = None,
         dead: Sequence[int] = (),
     ) -> None:
-        values = dict(zip([*self.program.inputs, *self.program.scalars], [*inputs, *scalars]))
+        values = dict(zip([*self._program.inputs, *self._program.scalars], [*inputs, *scalars]))
         for section in self._sections:
             found: list[Buffer] = []
             arrays, numbers = ([values[x] for x in xs] for xs in (section.inputs, section.scalars))

@@ -50,9 +50,7 @@ def _starts(node: Node) -> Sequence[Node]:
 def start_numbers(body: Structure) -> frozenset[int]:
     """Which of a body's numbers say where a window starts. They choose variables, so are code."""
     program = Program.of(body)
-    starts = {
-        x for node in topological(program.required, lambda x: x.inputs) for x in _starts(node)
-    }
+    starts = {x for node in topological(program.outputs, lambda x: x.inputs) for x in _starts(node)}
     return frozenset(k for k, x in enumerate(program.scalars) if x in starts)
 
 
@@ -135,7 +133,7 @@ def _routine(
 ) -> Routine | None:
     """Its given values are the body's numbers, then the first step, the stride and the count."""
     program = Program.of(body)
-    order = topological([*program.inputs, *program.required], lambda x: x.inputs)
+    order = topological([*program.inputs, *program.outputs], lambda x: x.inputs)
     if not _is_small(order):
         return None
     for k, start in starts:
@@ -154,7 +152,7 @@ def _routine(
         known[x] = elements.numbered([code.given(k, x.dtype)], ())
     first, stride, count = [code.given(len(program.scalars) + k, int64) for k in range(3)]
     inputs = [(code.array(x.dtype, key=("in", k)), x) for k, x in enumerate(program.inputs)]
-    outputs = [(code.array(x.dtype, key=("out", k)), x) for k, x in enumerate(program.required)]
+    outputs = [(code.array(x.dtype, key=("out", k)), x) for k, x in enumerate(program.outputs)]
     state = [
         [code.variable(x.dtype, code.load(place)) for place in places(array, x)]
         for array, x in inputs[:carries]
@@ -175,7 +173,7 @@ def _routine(
             if node not in known:
                 known[node] = np.asarray(elements.of(node, [known[x] for x in node.inputs]))
         stacks = [places(array, x, step) for array, x in outputs[carries:]]
-        for x, targets in zip(program.required, state + stacks):
+        for x, targets in zip(program.outputs, state + stacks):
             for target, k in zip(targets, np.broadcast_to(known[x], x.shape).flat):
                 code.store(target, elements.values[k])
         code.store(done, code.op("add", turn, 1))
@@ -204,7 +202,7 @@ def as_one_kernel(
         ]
         blanks = [
             empty((1, x.size * (1 if k < carries else length)), x.dtype)
-            for k, x in enumerate(program.required)
+            for k, x in enumerate(program.outputs)
         ]
         operands = [*[numbers[k] for k in routine.givens], *inputs, *blanks]
         types = [(x.shape, x.dtype) for x in blanks]

@@ -75,7 +75,7 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
         x, weight = _operands(op, input, weight, rank, groups, transposed=False)
         steps, gaps = per_axis(op, "stride", stride, rank), per_axis(op, "dilation", dilation, rank)
         widths = _widths(op, padding, weight.shape[2:], steps, gaps)
-        geometry = Geometry(x.shape, weight.shape, tuple(zip(steps, gaps)), widths, groups)
+        geometry = Geometry.of(x.shape, weight.shape, tuple(zip(steps, gaps)), widths, groups)
         if min(geometry.results[2:]) < 1:
             message = (
                 f"a kernel of size {weight.shape[2:]} and dilation {gaps} does not fit in the "
@@ -124,7 +124,7 @@ def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
             raise error(ValueError, op, f"shape {input.shape} would give the size {lengths}")
         shape = as_shape(op, (len(x), weight.shape[1] * groups, *lengths))
         strides_dilations, widths = tuple(zip(steps, gaps)), tuple(zip(margins, margins))
-        geometry = Geometry(shape, weight.shape, strides_dilations, widths, groups)
+        geometry = Geometry.of(shape, weight.shape, strides_dilations, widths, groups)
         if geometry.results != x.shape:  # the output padding has room for more windows
             x = extended(x, [(0, extra // step) for extra, step in zip(extras, steps)])
         return _finished(op, transposed_convolved(x, weight, geometry), bias, input)

@@ -1,10 +1,9 @@
 """The machine code for each loop: from memory, else from the disk, else from LLVM."""
 
-import hashlib
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from fusile._backends import disk_cache
 from fusile._backends.cpu import native
@@ -18,48 +17,66 @@ from fusile._compiler.ir import Code, Loop, Matmul, Points
 
 DRIVER = "the driver"
 LOADED = 4096  # the code that was used least recently goes when there is more, unless a plan has it
-_EXPORTS = {True: ["run", "work"], False: ["kernel"]}
+
 
 Wanted: TypeAlias = Code | str
 
 compiled = 0  # how many times this process has run LLVM
-_loaded: OrderedDict[Wanted, native.Loaded] = OrderedDict()
+_keys: OrderedDict[Wanted, str] = OrderedDict()
+_loaded: OrderedDict[str, native.Loaded] = OrderedDict()  # by key
 
 
-def load(wanted: Iterable[Wanted]) -> dict[Wanted, native.Loaded]:
-    found = {code: _loaded.pop(code, None) for code in dict.fromkeys(wanted)}
-    objects = _objects([code for code, loaded in found.items() if loaded is None])
-    ready = {
-        code: loaded or native.Loaded(objects[code], *_EXPORTS[code is DRIVER])
-        for code, loaded in found.items()
-    }
-    _loaded.update(ready)
-    with suppress(KeyError):  # another thread may be doing the same
-        while len(_loaded) > LOADED:
-            _loaded.popitem(last=False)
-    return ready
-
-
-def _objects(codes: list[Wanted]) -> dict[Wanted, bytes]:
+def load(wanted: Iterable[Wanted]) -> dict[Wanted, tuple[str, native.Loaded]]:
+    """The machine code for each, with the key under which a later process can `find` it."""
     global compiled
-    objects: dict[Wanted, bytes] = {}
-    keys: dict[Wanted, str] = {}  # of those that are not on the disk
+    keys = {code: _keys.pop(code, "") for code in dict.fromkeys(wanted)}
+    ready, missing = dict[str, native.Loaded](), dict[str, Wanted]()
 
     def sources() -> Iterator[tuple[str, bool]]:
-        for code in codes:
-            source = source_of(code)
-            key = hashlib.sha256(f"{native.toolchain()}\n{host()}\n{source}".encode()).hexdigest()
-            if (stored := disk_cache.fetch(key)) is not None:
-                objects[code] = stored
-            else:
-                keys[code] = key
+        for code, key in keys.items():
+            if not (loaded := key and find(key, code is DRIVER)):
+                source = source_of(code)
+                keys[code] = key = disk_cache.key(maker(), source)
+                loaded = find(key, code is DRIVER)
+            if loaded:
+                ready[key] = loaded
+            elif key not in missing:
+                missing[key] = code
                 settings.log(f"compiling {_described(code)}")
                 yield source, isinstance(code, Points)
 
-    for made, (code, key) in zip(native.compile_objects(sources(), host()), keys.items()):
-        objects[code], compiled = made, compiled + 1
+    for made, (key, code) in zip(native.compile_objects(sources(), host()), missing.items()):
         disk_cache.keep(key, made)
-    return objects
+        ready[key], compiled = _linked(made, code is DRIVER), compiled + 1
+    _remember(_keys, keys)
+    _remember(_loaded, ready)
+    return {code: (key, ready[key]) for code, key in keys.items()}
+
+
+def maker() -> str:
+    """What machine code depends on, besides its source."""
+    return f"{native.toolchain()}\n{host()}"
+
+
+def find(key: str, is_driver: bool = False) -> native.Loaded | None:
+    """Code that was compiled before, by this process or another."""
+    loaded = _loaded.pop(key, None)
+    if loaded is None and (stored := disk_cache.fetch(key)) is not None:
+        loaded = _linked(stored, is_driver)
+    if loaded is not None:
+        _remember(_loaded, {key: loaded})
+    return loaded
+
+
+def _linked(machine_code: bytes, is_driver: bool) -> native.Loaded:
+    return native.Loaded(machine_code, *(["run", "work"] if is_driver else ["kernel"]))
+
+
+def _remember(cache: OrderedDict[Any, Any], items: dict[Any, Any]) -> None:
+    cache.update(items)
+    with suppress(KeyError):  # another thread may be doing the same
+        while len(cache) > LOADED:
+            cache.popitem(last=False)
 
 
 def source_of(code: Wanted) -> str:

@@ -1,23 +1,24 @@
 """A compiled program: runs of kernels, each replayed in one native call, and library calls."""
 
 import ctypes
-import itertools
-import sys
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusile._backends import reference
-from fusile._backends.cpu import code, matmul, pool, tables
-from fusile._backends.frames import Frame, Frames, address_of
+from fusile._backends.cpu import matmul, pool, tables
+from fusile._backends.cpu.generic import generic_for
+from fusile._backends.frames import Frame, address_of
 from fusile._backends.memory import Buffer, Host
-from fusile._compiler import ir
-from fusile._compiler.schedule import schedule
-from fusile._compiler.stage import Slab
+from fusile._backends.plan import Plan
+from fusile._compiler import thresholds
+from fusile._compiler.pairs import library_call
+from fusile._compiler.sizes import Symbolic
 from fusile._graph.indexing import BadIndex
-from fusile._graph.program import Program
+from fusile._graph.node import Node
+from fusile._graph.program import Structure
 from fusile._graph.sources import Several
 
 INTERRUPTIBLE_WORK = 200_000_000  # in cycles; longer runs leave this thread free to see Ctrl-C
@@ -27,52 +28,57 @@ _PAGE = 4096
 
 
 class _Segment(NamedTuple):
-    table: Any
+    """A run of kernels."""
+
     address: int
     kernels: int
     work: int
     may_be_cancelled: bool
+    starts: Sequence[int] = ()  # of each kernel, in words
 
 
-class CpuPlan:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.schedule = plan = schedule(program)
-        self.kept, self._count = plan.kept, len(plan.steps)
-        self._frames = Frames(plan)
-        kernels = [step for step in plan.steps if isinstance(step, ir.Kernel)]
-        loops = [step.code for kernel in kernels for step in kernel.passes]
-        self._code = code.load([code.DRIVER, *loops, *plan.spare])
-        self._steps: list[_Segment | ir.HostCall] = []
-        self.reusable: Collection[int] = self._frames.reusable
-        # An input that is half overwritten would be neither old nor new.
-        cut = plan.point_of_no_return
-        for part, may_be_cancelled in (plan.steps[:cut], True), (plan.steps[cut:], False):
-            for kind, steps in itertools.groupby(part, type):
-                run: list[Any] = list(steps)
-                self._steps += (
-                    run if kind is ir.HostCall else [self._segment(run, may_be_cancelled)]
-                )
-        self._threads = pool.threads_for(max((kernel.tasks for kernel in kernels), default=1))
-        scratch = _whole_pages(plan.scratch_bytes)
-        multiplies = any(isinstance(loop, ir.Matmul) for loop in self._code)
-        each = scratch + _whole_pages(matmul.WORKSPACE_BYTES if multiplies else 0)
-        temporaries = _whole_pages(plan.temporary_bytes)
+class _LibraryCall(NamedTuple):
+    node: Node
+    reads: list[tuple[int, int]]  # each a slot of the frame, and an offset
+    writes: list[tuple[int, int]]
+
+
+class CpuGenericPlan:
+    def __init__(self, symbolic: Symbolic) -> None:
+        self.generic = generic_for(symbolic)
+        steps = self.generic.tables.steps
+        starts = [k for own, *_ in steps if type(own) is list for k in own]
+        self.tasks = np.array(starts, np.int64) + tables.TASKS  # the words that count them
+        self.count = len(starts) + sum(type(own) is int for own, *_ in steps)
+
+    def bind(self, structure: Structure, symbols: Sequence[int]) -> Plan:
+        return CpuPlan(self, structure, symbols)
+
+
+class CpuPlan(Plan):
+    def __init__(self, parent: CpuGenericPlan, structure: Structure, symbols: Sequence[int]):
+        self.structure, self.machine, self._parent = structure, thresholds.CPU, parent
+        found, self._frames, self._count = (
+            parent.generic.tables,
+            parent.generic.frames,
+            parent.count,
+        )
+        self._words, sizes = parent.generic.filled(symbols)
+        self.reusable, self._sizes = self._frames.reusable, [sizes[k] for k in found.results]
+        self._steps: list[_Segment | _LibraryCall] = []
+        address = self._words.__array_interface__["data"][0]
+        for own, a, b in found.steps:
+            if type(own) is list:
+                self._steps.append(_Segment(address + 8 * own[0], len(own), sizes[a], b, own))
+            else:
+                places = ([(slot, sizes[k]) for slot, k in some] for some in (a, b))
+                self._steps.append(_LibraryCall(library_call(structure, own), *places))
+        self._threads = pool.threads_for(max(self._words[parent.tasks].tolist(), default=1))
+        temporaries, scratch = [_whole_pages(sizes[k]) for k in found.memory]
+        each = scratch + _whole_pages(matmul.WORKSPACE_BYTES if found.multiplies else 0)
         self.memory_bytes = temporaries + self._threads * each
         self._layout = (temporaries, each, scratch)
         self._spare: list[tuple[Any, Buffer]] = []  # a frame with its memory
-
-    def _function(self, loop: ir.Code) -> int:
-        return self._code[loop].addresses["kernel"]
-
-    def _segment(self, kernels: Sequence[ir.Kernel], may_be_cancelled: bool = False) -> _Segment:
-        words = [w for x in kernels for w in tables.encode(x, self._function, self._frames.locate)]
-        table = np.array(words, np.int64)
-        work = sum(x.work for x in kernels)
-        return _Segment(table, table.ctypes.data, len(kernels), work, may_be_cancelled)
-
-    def schedules(self) -> list[tuple[ir.Schedule, Sequence[int]]]:
-        return [(self.schedule, range(sys.maxsize))]
 
     def run(
         self,
@@ -85,10 +91,10 @@ class CpuPlan:
         frames = self._frames
         if dead:
             old = {frames.reusable[k]: inputs[k] for k in dead}
-            sizes = enumerate(frames.sizes, len(inputs))
+            sizes = enumerate(self._sizes, len(inputs))
             buffers = [*inputs, *[old.get(k) or Buffer(size) for k, size in sizes]]
         else:
-            buffers = [*inputs, *map(Buffer, frames.sizes)]
+            buffers = [*inputs, *map(Buffer, self._sizes)]
         try:
             frame, memory = spare = self._spare.pop()
             frames.refill(frame, map(address_of, buffers), scalars)
@@ -101,8 +107,7 @@ class CpuPlan:
                 for step in self._steps:
                     self._run_step(step, frame, memory)
             else:
-                for part in self.schedule.steps:
-                    single = part if isinstance(part, ir.HostCall) else self._segment([part])
+                for single in [x for step in self._steps for x in _one_by_one(step)]:
                     with around():
                         self._run_step(single, frame, memory)
         finally:
@@ -140,7 +145,7 @@ class CpuPlan:
                     return start + done
         return len(turns)
 
-    def _run_step(self, step: _Segment | ir.HostCall, frame: Any, memory: Buffer) -> None:
+    def _run_step(self, step: _Segment | _LibraryCall, frame: Any, memory: Buffer) -> None:
         if type(step) is not _Segment:
             return self._call_library(step, frame, memory)  # type: ignore[arg-type]
         if step.work < INTERRUPTIBLE_WORK:
@@ -175,27 +180,31 @@ class CpuPlan:
                     continue
             raise
 
-    def _call_library(self, call: ir.HostCall, frame: Any, memory: Buffer) -> None:
-        def address(slab: Slab) -> int:
-            slot, offset = self._frames.locate(slab)
+    def _call_library(self, call: _LibraryCall, frame: Any, memory: Buffer) -> None:
+        def address(place: tuple[int, int]) -> int:
+            slot, offset = place
             return (ctypes.addressof(frame) if slot == Frame.ITSELF else frame[slot]) + offset
 
-        def array(slab: Slab, shape: tuple[int, ...]) -> Any:
-            return memory.array(shape, slab.dtype, address(slab) - memory.address, writable=True)
+        def array(at: int, shape: tuple[int, ...], dtype: Any) -> Any:
+            return memory.array(shape, dtype, at - memory.address, writable=True)
 
-        node = call.node
+        node, reads, writes = call.node, [*map(address, call.reads)], [*map(address, call.writes)]
         if node.op.in_place is not None:
-            node.op.in_place(node, Host, [*map(address, call.reads)], [*map(address, call.writes)])
-            frame[_FINISHED] += 1
-            return
-        values = reference.compute(
-            node, *[array(s, x.shape) for s, x in zip(call.reads, node.inputs)]
-        )
-        is_several = isinstance(node.attrs, Several)
-        shapes = [shape for shape, _ in node.attrs[0]] if is_several else [node.shape]
-        for slab, shape, value in zip(call.writes, shapes, values if is_several else [values]):
-            np.copyto(array(slab, shape), value, "unsafe")
+            node.op.in_place(node, Host, reads, writes)
+        else:
+            operands = [array(at, x.shape, x.dtype) for at, x in zip(reads, node.inputs)]
+            values, is_several = reference.compute(node, *operands), type(node.attrs) is Several
+            types = node.attrs[0] if is_several else [(node.shape, node.dtype)]
+            for at, own, value in zip(writes, types, values if is_several else [values]):
+                np.copyto(array(at, *own), value, "unsafe")
         frame[_FINISHED] += 1
+
+
+def _one_by_one(step: _Segment | _LibraryCall) -> list[Any]:
+    if isinstance(step, _LibraryCall):
+        return [step]
+    first = step.address - 8 * step.starts[0]
+    return [_Segment(first + 8 * start, 1, step.work, False) for start in step.starts]
 
 
 _CANCELLED, _FINISHED, _STATUS = map(int, [Frame.CANCELLED, Frame.FINISHED, Frame.STATUS])

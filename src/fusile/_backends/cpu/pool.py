@@ -21,7 +21,7 @@ def _never_freed(x: Any) -> Any:
 
 @functools.cache
 def _driver() -> tuple[Any, Any]:
-    loaded = _never_freed(code.load([code.DRIVER])[code.DRIVER])
+    loaded = _never_freed(code.load([code.DRIVER])[code.DRIVER][1])
     run = ctypes.CFUNCTYPE(None, _WORD, _WORD, _POINTER, _WORD)(loaded.addresses["run"])
     return run, ctypes.CFUNCTYPE(None, _WORD, _WORD)(loaded.addresses["work"])
 

@@ -8,6 +8,7 @@ frame     see `frames.py`
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from fusile._backends.frames import Frame
 from fusile._compiler import ir
@@ -21,14 +22,14 @@ SCRATCH = ir.COORDINATES  # one more coordinate: where the thread's scratch star
 
 def encode(
     kernel: ir.Kernel,
-    function: Callable[[ir.Code], int],
+    function: Callable[[ir.Code], Any],
     locate: Callable[[Slab], tuple[int, int]],
-) -> list[int]:
+) -> list[Any]:
     """`locate` gives a slab's frame slot, and its offset from the address in that slot."""
-    grid = kernel.grid + [ir.GridAxis(1, 1, 1)] * (ir.GRID_AXES - len(kernel.grid))
-    words = [0, kernel.tasks, len(kernel.passes)]
+    grid = kernel.grid + [ir.GridAxis(1, 1, 1, 1)] * (ir.GRID_AXES - len(kernel.grid))
+    words: list[Any] = [0, kernel.tasks, len(kernel.passes)]
     for axis in grid:
-        words += [*axis, axis.tasks]
+        words += axis
     for step in kernel.passes:
         arguments, terms = [], []
         for k, (constant, slab, own) in enumerate(step.arguments):

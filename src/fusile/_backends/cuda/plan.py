@@ -3,8 +3,7 @@
 import ctypes
 import functools
 import itertools
-import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,15 @@ import numpy as np
 from fusile._backends import reference
 from fusile._backends.cuda.gpu import Gpu, Operand, gpu
 from fusile._backends.cuda.kernels import Launch, launch_of
-from fusile._backends.frames import Frame, Frames
+from fusile._backends.frames import Frame, Frames, Places
+from fusile._backends.plan import Plan
 from fusile._base.dtypes import uint8
-from fusile._compiler import ir
-from fusile._compiler.schedule import schedule
+from fusile._compiler import ir, thresholds
+from fusile._compiler.binding import Binder
+from fusile._compiler.sizes import Symbolic
 from fusile._compiler.stage import Role, Slab
-from fusile._compiler.thresholds import GPU
 from fusile._graph.indexing import BadIndex
-from fusile._graph.program import Program
+from fusile._graph.program import Structure
 from fusile._graph.sources import Several
 
 _GRAPHS = 8  # for each run of launches
@@ -28,7 +28,7 @@ _GRAPHS = 8  # for each run of launches
 class _Product:
     """cuBLAS is column-major, so it is asked for the transpose: bᵀ @ aᵀ."""
 
-    def __init__(self, step: ir.Pass, frames: Frames) -> None:
+    def __init__(self, step: ir.Pass, places: Places) -> None:
         assert isinstance(step.code, ir.Matmul)
         numbers = [x.constant for x in step.arguments]
         self._dtype, (*self._batches, rows, columns, terms) = step.code.dtype, numbers[:5]
@@ -38,7 +38,7 @@ class _Product:
         for start, (down, across) in ((11, (4, 3)), (5, (2, 4)), (17, (2, 3))):
             strides, slab = numbers[start + 1 : start + 6], step.arguments[start].slab
             assert slab
-            slot, offset = frames.locate(slab)
+            slot, offset = places.locate(slab)
             is_transposed = strides[across] != 1
             self._places.append((slot, offset + numbers[start]))
             self._operands.append(
@@ -65,10 +65,10 @@ class _Product:
 class _Segment:
     """Kernels read addresses from the frame, so only cuBLAS's tell one graph from another."""
 
-    def __init__(self, device: Gpu, kernels: Sequence[ir.Kernel], frames: Frames) -> None:
+    def __init__(self, device: Gpu, kernels: Sequence[ir.Kernel], places: Places) -> None:
         self._device = device
         self._steps: list[Any] = [
-            _Product(x.passes[0], frames) if x.is_library_product else launch_of(x, frames.locate)
+            _Product(x.passes[0], places) if x.is_library_product else launch_of(x, places.locate)
             for x in kernels
         ]
         self._products = [x for x in self._steps if type(x) is _Product]
@@ -114,20 +114,26 @@ def _observed(device: Gpu, work: Callable[[], None], around: Any) -> None:
         device.wait()
 
 
-class CudaPlan:
-    reusable: Collection[int] = ()
+class CudaGenericPlan:
+    def __init__(self, symbolic: Symbolic, device: str) -> None:
+        self._binder, self._device = Binder(symbolic, thresholds.GPU), device
 
-    def __init__(self, program: Program, device: str) -> None:
-        self.program, self._gpu = program, gpu(device)
-        self.schedule = plan = schedule(program, GPU)
-        self.kept, self._frames = plan.kept, Frames(plan)
+    def bind(self, structure: Structure, symbols: Sequence[int]) -> Plan:
+        return CudaPlan(structure, self._binder(structure, symbols), self._device)
+
+
+class CudaPlan(Plan):
+    def __init__(self, structure: Structure, plan: ir.Schedule, device: str) -> None:
+        self.structure, self.machine, self._gpu = structure, thresholds.GPU, gpu(device)
+        self._schedule, self._places = plan, Places(plan)
+        self._frames = Frames(self._places.slots)
         self._steps: list[Any] = []
         with self._gpu:
             self._frame = self._gpu.allocate(self._frames.nbytes)
             for kind, steps in itertools.groupby(plan.steps, type):
                 run: list[Any] = list(steps)
                 self._steps += (
-                    run if kind is ir.HostCall else [_Segment(self._gpu, run, self._frames)]
+                    run if kind is ir.HostCall else [_Segment(self._gpu, run, self._places)]
                 )
         self._spilled = max(
             (x.spilled_bytes for x in self._steps if type(x) is _Segment), default=0
@@ -135,9 +141,6 @@ class CudaPlan:
         kernels = [step for step in plan.steps if isinstance(step, ir.Kernel)]
         slabs = [x.slab for kernel in kernels for step in kernel.passes for x in step.arguments]
         self._can_fail = any(slab and slab.role is Role.STATUS for slab in slabs)
-
-    def schedules(self) -> list[tuple[ir.Schedule, Sequence[int]]]:
-        return [(self.schedule, range(sys.maxsize))]
 
     def run(
         self,
@@ -148,13 +151,13 @@ class CudaPlan:
         dead: Sequence[int] = (),
     ) -> None:
         """It returns once the work is queued, unless it has indices to check."""
-        device, plan = self._gpu, self.schedule
+        device, plan = self._gpu, self._schedule
         buffers = [
             x if x.device is device.device else device.copy_of(x, slab.nbytes)
             for x, slab in zip(inputs, plan.inputs)
         ]
         with device:
-            buffers += map(device.allocate, self._frames.sizes)
+            buffers += map(device.allocate, self._places.sizes)
             memory, spilled = device.allocate(plan.temporary_bytes), device.allocate(self._spilled)
             frame = self._frames.make((memory.address, spilled.address, 0, 0), buffers, scalars)
             frame[Frame.ITSELF] = self._frame.address
@@ -181,7 +184,7 @@ class CudaPlan:
         device, node = self._gpu, call.node
 
         def address(slab: Slab) -> int:
-            slot, offset = self._frames.locate(slab)
+            slot, offset = self._places.locate(slab)
             return frame[slot] + offset
 
         reads, writes = list(map(address, call.reads)), list(map(address, call.writes))

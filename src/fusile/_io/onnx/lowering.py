@@ -200,7 +200,8 @@ def _running_product(b: Builder, x: str, shape: Sequence[int], dtype: DType, axi
 
 
 def _convolution(b: Builder, node: Node) -> str:
-    at, (first, second) = node.attrs, [b[x] for x in node.inputs]
+    op: Any = node.op
+    at, (first, second) = op.geometry(node, node.inputs), [b[x] for x in node.inputs]
     if node.dtype is not float32:  # all that runtimes have
         return _formula(b, node)
     (steps, gaps), (before, after) = zip(*at.strides_dilations), zip(*at.padding)

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from fusile._base.devices import CPU
-from fusile._graph.growth import kept_outputs
+from fusile._graph.growth import streamed_among
 from fusile._graph.node import EXPONENTIAL, SPENT, TRACKED, Node
-from fusile._graph.program import Outline, Program
 from fusile._graph.sources import placeholder
 from fusile._graph.stabilise.saved_forms import SavedForm
 from fusile._graph.stabilise.structure import is_scalar
@@ -41,7 +40,7 @@ def current_nodes(tensors: Sequence[Tensor]) -> list[Node]:
             pending.append(node)
     if pending:
         large = [x for x in pending if x.nbytes >= LARGEST_STORED and not is_scalar(x)]
-        if large and not all(kept_outputs(Program.of(Outline([]).structure([], large)))):
+        if large and not streamed_among(large).isdisjoint(large):
             raise Untraceable("an input is better streamed than stored")
         evaluate(dict.fromkeys(pending))
     return nodes

@@ -90,7 +90,9 @@ class Replay:
         self._signatures = [source.signature for source in trace.sources]
         self._stand_ins = with_saved_forms([source.first for source in trace.sources])
         self._outline = outline = Outline([*self._stand_ins, *self._required])
-        hash(tuple(outline.entries))  # which pins any live number that is part of the structure
+        hash(
+            outline.structure(self._required)
+        )  # which pins any live number that is part of the structure
         self._constants = [node.buffer for node in outline.inputs[len(self._stand_ins) :]]
         if None in self._constants or any(x.op is EXAMPLE for x in outline.position):
             trace.refuse("a tensor is used outside the vmap or scan that made it")
