@@ -83,7 +83,7 @@ def test_a_branch_that_is_seldom_taken_leaves_the_other_calls_replayed(capsys):
 
 
 def test_traces_that_keep_going_out_of_date_become_rare():
-    function, x = fs.jit(lambda n: x[:n].sum()), fs.ones(200)
+    function, x = fs.jit(lambda n: x * len(range(n))), fs.ones(())
     assert [float(function(n)) for n in range(200)] == list(range(200))
     assert function.replay_info().traces <= 12 and "out of date" in function.replay_info().why_plain
 

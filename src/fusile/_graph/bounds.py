@@ -20,7 +20,7 @@ def bounds(node: Node, stored: Callable[[Node], Bounds | None], depth: int = _DE
     if op is IOTA:
         return 0, node.size - 1
     if op is LITERAL or (op is SCALAR and not node.flags & SYMBOLIC):
-        return (value := int(literal_value(node) if op is LITERAL else node.attrs)), value
+        return (value := int(literal_value(node)) if op is LITERAL else node.attrs), value
     is_passed_on = op is CAST or op.kind in (Kind.MOVE, Kind.ALIAS)
     operands = inputs[:1] if is_passed_on else inputs[1:] if op is WHERE else inputs
     is_known = is_passed_on or op in (WHERE, MINIMUM, MAXIMUM, ADD, SUBTRACT)

@@ -110,8 +110,8 @@ def _quotient(symbols: Symbols, a: Any, b: Any) -> Any:
             break
         step = symbols.polynomial(dict([part]))
         whole, rest = whole + step, rest - step * b
-    if not isinstance(rest, Dim) and not isinstance(b, Dim):
-        return whole + rest // b
+    if not isinstance(rest, Dim) and not (rest and isinstance(b, Dim)):
+        return whole + (rest and rest // b)
     if is_provably_at_least(rest, 0) and is_provably_at_least(b - rest, 1):
         return whole
     if isinstance(b, Dim):

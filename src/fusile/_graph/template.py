@@ -1,5 +1,6 @@
 """A piece of graph that can be built again on other inputs."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -63,6 +64,19 @@ class Template:
             node.site, node.traits = site, traits
             nodes.append(redirect(values[len(nodes)], node) if len(nodes) in values else node)
         return [nodes[k] for k in self._key[1]]
+
+    def with_shapes(self, change: Callable[[Any], Any]) -> "Template":
+        entries = tuple([x._replace(shape=change(x.shape)) for x in self._key[0]])
+        return self._with_entries(entries)
+
+    def taken_apart(self) -> tuple[Callable[..., "Template"], tuple[Any, ...]]:
+        """A function and its arguments, which build it again. `jit` changes the sizes in those."""
+        return self._with_entries, self._key[:1]
+
+    def _with_entries(self, entries: tuple[_Entry, ...]) -> "Template":
+        twin = copy.copy(self)
+        twin._key, twin._hash = (entries, self._key[1]), None
+        return twin
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Template) and self._key == other._key

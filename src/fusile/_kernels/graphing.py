@@ -125,7 +125,7 @@ class Graphing:
         return stabilised(PRIMITIVES[x.op](*args))
 
     def _checked(self, mask: Node | None, index: Node, length: Node, wraps: bool) -> Node:
-        if index is self._point and type(length.attrs) is int and index.size <= length.attrs:
+        if index is self._point and isinstance(length.attrs, int) and index.size <= length.attrs:
             return index
         if mask:
             index, length = (

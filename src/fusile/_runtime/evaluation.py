@@ -64,6 +64,8 @@ def account(node: Node, budget: int = BUDGET) -> None:
     if node.born > now:
         node.born = now
     elif now - node.born > budget and not node.flags & SYMBOLIC:
+        if mode.trace is not None and mode.trace.jit is not None:  # its sizes may be symbolic
+            return
         _evaluate([node], 0)
 
 
@@ -78,6 +80,8 @@ def forget_plans() -> None:
 def evaluate(nodes: Iterable[Node]) -> None:
     required = []
     for node in nodes:
+        if mode.trace is not None and mode.trace.jit is not None and not node.flags & SYMBOLIC:
+            mode.trace.jit.pin_behind(node)
         if node.buffer is None and not _borrow_buffer(node):
             required.append(node)
             if node.flags & SYMBOLIC:

@@ -1,6 +1,7 @@
 """Saves the stable forms of values as they are evaluated. See `stabilise/saved_forms.py`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from fusile._backends.memory import Buffer
 from fusile._base.dtypes import bool_
@@ -23,6 +24,10 @@ class FormSaver:
         found = ((k, save_plan(x)) for k, x in enumerate(nodes) if x.flags & EXPONENTIAL)
         each = {k: plan for k, plan in found if plan}
         return cls(each), [x for plan in each.values() for x in plan.extras]
+
+    def taken_apart(self) -> tuple[Callable[..., "FormSaver"], tuple[Any, ...]]:
+        """A function and its arguments, which build it again. `jit` changes the sizes in those."""
+        return lambda *each: FormSaver(dict(each)), tuple(self._each.items())
 
     def outcome(self, extras: Iterator[Buffer]) -> tuple[dict[int, SavedForm], list[int]]:
         """The forms saved from the computed extras, and the nodes that were out of range."""

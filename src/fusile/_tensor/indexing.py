@@ -32,7 +32,7 @@ from fusile._graph.sources import DATA, scalar
 from fusile._runtime.evaluation import evaluate, from_array, to_array, to_number
 from fusile._tensor.checks import check
 from fusile._tensor.functions.callers import caller, is_shuffling
-from fusile._tensor.live import Live, LiveArray, current, derive, plain
+from fusile._tensor.live import Live, LiveArray, current, derive, live_size
 from fusile._tensor.operands import as_node, assign, fit_number, fitted
 from fusile._tensor.storage import (
     TensorBase,
@@ -43,6 +43,7 @@ from fusile._tensor.storage import (
     wrap,
     write,
 )
+from fusile._tensor.tracing import jit_trace
 from fusile._tensor.views import Cut, Offset, Strided
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def safe_index(index: Node, length: int, wraps: bool = True) -> Node:
         return index
     if not length:
         raise error(IndexError, "index", "cannot pick from an axis of length 0")
-    least, (low, high) = -length * wraps, bounds(index, partial(_stored_bounds, index.size))
+    least, (low, high) = -length if wraps else 0, bounds(index, partial(_stored_bounds, index.size))
     if low < least or high >= length:
         if index.flags & SYMBOLIC or mode.trace is not None:
             check(index := CHECK_INDEX(index, scalar(length, int64), scalar(-least, int64)))
@@ -78,6 +79,8 @@ def safe_index(index: Node, length: int, wraps: bool = True) -> Node:
 
 def _stored_bounds(used: int, values: Node) -> Bounds | None:
     """Unless only a small part of them is `used`, which is then quicker to compute."""
+    if jit_trace() is not None:  # where an array that is a constant at one size may be an input
+        return None
     if values.buffer.device is not CPU or not 0 < values.size <= max(2 * used, _QUICKLY_SEARCHED):
         return None
     return int((array := to_array(values)).min()), int(array.max())
@@ -136,7 +139,7 @@ def _parse(key: Any, ndim: int) -> tuple[list[Any], bool]:
         problem = "more than one ellipsis" if ellipses > 1 else f"{used} indices"
         raise error(IndexError, "index", f"got {problem} for a tensor with {ndim} dimensions")
     if advanced and mode.trace is not None:
-        items = [item.pinned() if type(item) is Live else item for item in items]
+        items = [live_size(item) if type(item) is Live else item for item in items]
     rest = [_ALL] * (ndim - used)
     if not ellipses:
         return items + rest, advanced
@@ -153,15 +156,18 @@ def _parts(item: slice) -> tuple[Any, Any, Any]:
 def _stretch(item: Any, length: int) -> tuple[Any, int] | None:
     """The live start and the fixed length of what an index or a slice takes, if it has those."""
     start, stop, step = _parts(item) if type(item) is slice else (item, None, None)
-    if type(start) is not Live or step is not None or not -length <= start < length:
+    if step is not None:
         return None
-    start = derive(operator.index, start)
+    if type(start := derive(operator.index, start)) is not Live or not -length <= start < length:
+        return None
     start += length * (start < 0)
     if type(item) is not slice:
         return start, 1
     stop = length if stop is None else derive(operator.index, stop)
     stop += length * (stop < 0)
-    return (start, plain((stop if stop <= length else length) - start)) if start < stop else None
+    return (
+        (start, live_size((stop if stop <= length else length) - start)) if start < stop else None
+    )
 
 
 def _offset(tensor: Tensor, key: list[Any]) -> tuple[Tensor, list[Any]]:
@@ -169,14 +175,15 @@ def _offset(tensor: Tensor, key: list[Any]) -> tuple[Tensor, list[Any]]:
     rest, axis = [], 0
     for item in key:
         shape = tensor.shape
-        is_unrolled = item is None or (axis == len(shape) - 1 and shape[axis] <= TINY_AXIS)
-        if not is_unrolled and (found := _stretch(item, shape[axis])):
+        is_live_start = type(item.start if type(item) is slice else item) is Live
+        is_offset = is_live_start and (axis < len(shape) - 1 or shape[axis] > TINY_AXIS)
+        if is_offset and (found := _stretch(item, shape[axis])):
             part = (*shape[:axis], found[1], *shape[axis + 1 :])
             tensor, item = (
                 view_of(tensor, Offset(part, axis, found[0])),
                 _ALL if type(item) is slice else 0,
             )
-        rest.append(plain(item))
+        rest.append(live_size(item) if type(item) is Live else item)
         axis += item is not None
     return tensor, rest
 
@@ -185,7 +192,7 @@ def _view(tensor: Tensor, key: list[Any]) -> Tensor:
     if mode.trace is not None:
         tensor, key = _offset(tensor, key)
     for item, length in zip([item for item in key if item is not None], tensor.shape):
-        if type(item) is int and not -length <= item < length:
+        if type(item) is not slice and not -length <= item < length:
             raise out_of_range(item, length)
     step, replacing = last_strided(tensor)
     composed = step.indexed(key)
@@ -219,13 +226,13 @@ def _picks(tensor: Tensor, items: list[Any]) -> _Picks:
     for place, item in enumerate(items):
         if item is Ellipsis:
             continue
-        if type(item) is int or type(item) is _Array:
+        if item is not None and type(item) is not slice:
             places.append(place)
             first_axis = view_axis if first_axis is None else first_axis
         if type(item) is not _Array:
             basic.append(item)
             source_axis += item is not None
-            view_axis += type(item) is not int
+            view_axis += item is None or type(item) is slice
             continue
         lengths = tensor.shape[source_axis : source_axis + item.span]
         if item.node.dtype is bool_:

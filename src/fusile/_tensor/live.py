@@ -1,21 +1,25 @@
-"""Stand-ins for the Python numbers and the arrays that `jit` fetches anew at each call."""
+"""Stand-ins for the numbers, sizes and arrays that `jit` fetches anew at each call."""
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fusile._base.dtypes import DType
+from fusile._graph.dims import Dim, maximum, minimum
 from fusile._graph.node import SYMBOLIC, Node
 from fusile._graph.sources import scalar
+
+_T = TypeVar("_T")
 
 
 def derive(function: Callable[..., Any], *operands: Any) -> Any:
     """`function(*operands)`. If any is live, `jit` calls it anew each time, so it must be pure."""
-    trace = next((x.trace for x in operands if type(x) is Live and x.trace.is_open), None)
+    trace = next((x.trace for x in operands if is_live(x) and x.trace.is_open), None)
     return function(*map(current, operands)) if trace is None else trace.derive(function, operands)
 
 
@@ -39,8 +43,6 @@ class Live:
     Whatever needs the number itself, such as a branch or a shape, pins it: the trace is then
     reused only while that outcome is the same.
     """
-
-    __slots__ = ("name", "trace", "value")
 
     def __init__(self, trace: Any, value: Any, name: str) -> None:
         self.trace, self.value, self.name = trace, value, name
@@ -92,6 +94,98 @@ class Live:
     __round__, __divmod__ = _pinned(round), _pinned(divmod)
 
 
+def _compared(relation: Callable[[Any, Any], bool], test: Callable[[Any, Any], bool]) -> Any:
+    """`test(sizes, a - b)` answers `relation(a, b)` for the `Sizes` of a trace."""
+    general = _derived(relation, decides=True)
+
+    def method(self: LiveSize, other: Any) -> Any:
+        if type(other) is not int and type(other) is not LiveSize:
+            return general(self, other)
+        difference = self - other
+        return (
+            relation(difference, 0) if type(difference) is int else test(self.symbols, difference)
+        )
+
+    return method
+
+
+def _dividing(method: Any, swap: bool = False) -> Any:
+    """A polynomial division may cancel a divisor that could be zero."""
+
+    def checked(self: LiveSize, other: Any) -> Any:
+        divisor = self if swap else other
+        if type(divisor) is LiveSize and type(other) in (int, LiveSize) and not divisor:
+            raise ZeroDivisionError("integer division or modulo by zero")
+        return method(self, other)
+
+    return checked
+
+
+class LiveSize(Dim, Live):
+    """An integer that is a polynomial of the lengths that vary. Shapes may hold these.
+
+    Comparing it makes a guard, and whatever needs the number itself pins it. Its hash does not,
+    so that caches can hold shapes: in a set or as a key, it equals only itself.
+    """
+
+    symbols: Any  # the trace's `Sizes`
+    counted: tuple[Any, ...] | None = None  # the shape, if this is `x.size`, which can be called
+
+    trace = property(lambda self: self.symbols.trace)
+    name = property(lambda self: self.symbols.name_of(self))
+
+    def pinned(self) -> int:
+        self.symbols.is_zero(self - self.value)
+        return self.value
+
+    def with_number(self, function: Callable[[Any, Any], Any], other: Any, swap: bool) -> Any:
+        return _derived(function, swap)(self, other)
+
+    def counting(self, shape: tuple[Any, ...]) -> LiveSize:
+        """A twin of this size that stands for `x.size`, where `x` has that shape."""
+        if shape not in self._results:  # which keeps it alive, as every dim is
+            twin = self._results[shape] = LiveSize(self.symbols, self.terms, self.value)
+            twin.counted = shape
+        return self._results[shape]
+
+    def __pow__(self, other: Any, *modulus: Any) -> Any:
+        if type(other) is int and 0 <= other <= 4 and not modulus:
+            return math.prod([self] * other)
+        return _derived(pow if modulus else operator.pow)(self, other, *modulus)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    __floordiv__, __mod__ = _dividing(Dim.__floordiv__), _dividing(Dim.__mod__)
+    __rfloordiv__, __rmod__ = _dividing(Dim.__rfloordiv__, True), _dividing(Dim.__rmod__, True)
+    __eq__ = _compared(operator.eq, lambda sizes, x: sizes.is_zero(x))
+    __ne__ = _compared(operator.ne, lambda sizes, x: not sizes.is_zero(x))
+    __ge__ = _compared(operator.ge, lambda sizes, x: sizes.is_not_negative(x))
+    __gt__ = _compared(operator.gt, lambda sizes, x: sizes.is_not_negative(x - 1))
+    __le__ = _compared(operator.le, lambda sizes, x: sizes.is_not_negative(-x))
+    __lt__ = _compared(operator.lt, lambda sizes, x: not sizes.is_not_negative(x))
+    __hash__, __repr__ = object.__hash__, Live.__repr__
+
+
+def smaller(a: Any, b: Any) -> Any:
+    """`min` of two sizes. For symbolic ones it is a formula, where `min` would make a guard."""
+    return min(a, b) if (order := _ordered(a, b)) is None else order[0]
+
+
+def larger(a: Any, b: Any) -> Any:
+    """`max` of two sizes, without a guard."""
+    return max(a, b) if (order := _ordered(a, b)) is None else order[1]
+
+
+def _ordered(a: Any, b: Any) -> tuple[Any, Any] | None:
+    """The smaller and the larger, if they are sizes whose difference is symbolic."""
+    if type(difference := b - a) is not LiveSize:
+        return None
+    if difference.symbols.proves(difference):
+        return a, b
+    return (b, a) if difference.symbols.proves(-difference) else (minimum(a, b), maximum(a, b))
+
+
 class LiveArray:
     """An array of NumPy's or of another library's. As an operand it becomes an input.
 
@@ -112,7 +206,8 @@ class LiveArray:
 
     def __getattr__(self, name: str) -> Any:
         if name in ("shape", "ndim", "dtype"):
-            return plain(self.trace.fetch(operator.attrgetter(name), self))
+            found = self.trace.fetch(operator.attrgetter(name), self)
+            return tuple(map(live_size, found)) if name == "shape" else plain(found)
         if name in ("__array_interface__", "__array_struct__"):
             raise AttributeError(name)
         return getattr(self.pinned(), name)
@@ -125,21 +220,47 @@ class LiveArray:
     __index__, __repr__ = _pinned(operator.index), _pinned(repr)
 
 
+LIVE = Live, LiveSize, LiveArray
+
+
+def is_live(x: Any) -> bool:
+    """Whether it is a live number, which may be a size."""
+    return type(x) is Live or type(x) is LiveSize
+
+
 def live_scalar(number: Any, dtype: DType) -> Node:
     """A number that `dtype` can hold, as a node that has no value if the number is live."""
-    if type(number) is not Live or not number.trace.is_open:
+    if not is_live(number) or not number.trace.is_open:
         return scalar(current(number), dtype)
     node = scalar(number, dtype)
-    node.flags = SYMBOLIC
+    if type(number) is Live:  # a size is known, as it is in a concrete trace: reading it pins it
+        node.flags = SYMBOLIC
     return node
 
 
+def live_size(number: Any) -> Any:
+    """An integer as a size. A live one is symbolic if it has been seen to vary, or else pinned."""
+    is_whole = is_live(number) and isinstance(number.value, int | np.integer)
+    if not is_whole or not number.trace.is_open:
+        return operator.index(number)
+    return number + 0 if type(number) is LiveSize else number.trace.sizes.size_of(number)
+
+
+def distinct(items: Iterable[_T]) -> list[_T]:
+    """Sizes or shapes without repeats. A set alone would tell equal symbolic ones apart."""
+    found: list[_T] = []
+    for item in dict.fromkeys(items):
+        if item not in found:
+            found.append(item)
+    return found
+
+
 def current(number: Any) -> Any:
-    return number.value if type(number) is Live else number
+    return number.value if is_live(number) else number
 
 
 def plain(number: Any) -> Any:
     """An ordinary Python value, which pins a live one, or those in a tuple."""
     if type(number) is tuple:
         return tuple(map(plain, number))
-    return number.pinned() if type(number) is Live else number
+    return number.pinned() if is_live(number) else number

@@ -30,7 +30,7 @@ from fusile._graph.node import Node, Shape, mode
 from fusile._graph.sources import SCALAR, scalar
 from fusile._runtime.evaluation import from_array
 from fusile._tensor.assembling import stacked
-from fusile._tensor.live import Live, LiveArray, current, live_scalar
+from fusile._tensor.live import LIVE, LiveSize, current, distinct, is_live, live_scalar, live_size
 from fusile._tensor.storage import TensorBase, hold, read, wrap, write
 from fusile._tensor.tracing import fetch
 
@@ -80,18 +80,18 @@ def fit_number(op: str, value: Any, dtype: DType) -> Any:
     low, high = INTEGER_RANGE[dtype]
     if not low - 1 < value < high + 1:
         raise error(OverflowError, op, f"{value} does not fit in {dtype}")
-    return int(value)
+    return value if type(value) is LiveSize else int(value)
 
 
 def number_node(op: str, value: Any, dtype: DType) -> Node:
-    if type(value) is float and dtype is float32 and -FLOAT32_MAX < value < FLOAT32_MAX:
-        return Node(SCALAR, (), (), dtype, value)  # the usual case comes first, for speed
+    if type(value) in (float, int) and dtype is float32 and -FLOAT32_MAX < value < FLOAT32_MAX:
+        return Node(SCALAR, (), (), dtype, float(value))  # the usual case comes first, for speed
     if dtype in HALVES:
         return cast(number_node(op, value, float32), dtype)
     if dtype in COMPLEXES:
         both = (value.real, value.imag) if number_kind(value) is complex else (value, 0.0)
         return paired(*[number_node(op, part, dtypes.real_type(dtype)) for part in both])
-    if type(value) is Live and value.trace.is_open:
+    if is_live(value) and value.trace.is_open:
         return live_scalar(value, dtype)
     return scalar(fit_number(op, current(value), dtype), dtype)
 
@@ -112,7 +112,7 @@ def _holds(wanted: type | tuple[type, ...], items: Any) -> bool:
 
 def _stacked(op: str, items: Sequence[Any], dtype: DType | None) -> Node:
     nodes = promoted(op, *items) if dtype is None else [as_node(op, x, dtype) for x in items]
-    if len({x.shape for x in nodes}) > 1:
+    if len(distinct([x.shape for x in nodes])) > 1:
         raise error(ValueError, op, f"the items have different shapes: {[x.shape for x in nodes]}")
     return stacked(nodes, 0)
 
@@ -131,7 +131,7 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
     is_nest = untyped and not isinstance(x, range)
     if is_nest and _holds(TensorBase, x):
         return _stacked(op, x, dtype)
-    if mode.trace is not None and _holds((Live, LiveArray), x if is_nest else [x]):
+    if mode.trace is not None and _holds(LIVE, x if is_nest else [x]):
         return read(fetch(_snapshot, op, x, dtype))
     try:
         array = np.asarray(x, dtype if untyped and dtype in INTEGER_RANGE else None)
@@ -245,6 +245,19 @@ def as_int(op: str, value: Any, what: str) -> int:
         raise error(TypeError, op, f"{what} must be an integer, got {value!r}") from None
 
 
+def as_size(op: str, value: Any, what: str) -> int:
+    """`as_int` for a length, a position or a count, which may stay symbolic while `jit` traces."""
+    if type(value) is int:
+        return value
+    is_whole = is_live(value) and number_kind(value) is int
+    return live_size(value) if is_whole else as_int(op, value, what)
+
+
+def is_several(x: Any) -> bool:
+    """Whether an argument is a sequence or an array of numbers, and not just one."""
+    return isinstance(x, tuple | list | range) or (not number_kind(x) and bool(np.ndim(x)))
+
+
 class AxisError(ValueError, IndexError):
     """An axis that the tensor does not have."""
 
@@ -269,8 +282,7 @@ def as_axes(op: str, axes: Any, ndim: int) -> tuple[int, ...]:
 
 
 def as_shape(op: str, shape: Any) -> Shape:
-    sizes = shape if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
-    found = tuple([as_int(op, n, "a size") for n in sizes])
+    found = tuple([as_size(op, n, "a size") for n in (shape if is_several(shape) else (shape,))])
     if any(n < 0 for n in found) or math.prod(n or 1 for n in found) >= 1 << 60:
         raise error(ValueError, op, f"{found} is not a possible shape")
     return found

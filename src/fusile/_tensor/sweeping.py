@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from fusile._graph.node import HISTORY, SYMBOLIC, Node, mode, topological
 from fusile._graph.sources import detach, is_leaf
 from fusile._runtime.evaluation import evaluate
+from fusile._tensor.tracing import jit_trace
 from fusile._tensor.views import Detached
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ _watched = _Watched()
 
 def sweep() -> None:
     old, young, mode.allocated, mode.results = _watched.old, mode.results, 0, []
+    if jit_trace() is not None:  # whose tensors hold no memory, and may have symbolic sizes
+        return
     _watched.old = [x for x in young if x() is not None]
     for reference in old:
         tensor = None  # or it would count as a name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,12 +15,40 @@ from fusile._base.dtypes import int64
 from fusile._base.errors import error
 from fusile._graph.indexing import gather, scatter, start_of, update, window
 from fusile._graph.movement import expand, inverse, move_axis, permute, reshape
-from fusile._graph.node import Node, Shape
+from fusile._graph.node import Node, Shape, mode
 from fusile._graph.sources import detach, iota
-from fusile._tensor.live import live_scalar
+from fusile._tensor.live import larger, live_scalar, live_size, smaller
 
 Strides: TypeAlias = tuple[int, ...]
 Steps: TypeAlias = tuple[tuple[int, int], ...]
+
+
+# What is taken of one axis: its start, how many elements, and the step between them.
+Span: TypeAlias = tuple[int, int, int]
+
+_ALL = slice(None)
+
+
+def sliced(item: slice, length: int) -> Span:
+    """What a slice takes of an axis. Its ends and the length may be symbolic."""
+    if mode.trace is None:
+        taken = range(length)[item]
+        return taken.start, len(taken), taken.step
+    step = 1 if item.step is None else operator.index(item.step)
+    # A slice that is cut short has another graph, so a replay needs a guard on that in any case.
+    is_guarded = mode.trace.jit is not None and mode.trace.jit.is_for_replay
+    least, most = (min, max) if is_guarded else (smaller, larger)
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def place(end: Any, default: int) -> int:
+        if end is None:
+            return default
+        return least(end, high) if (end := live_size(end)) >= 0 else most(end + length, low)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    start, stop = place(item.start, first), place(item.stop, last)
+    reach = stop - start if step > 0 else start - stop
+    return start, most((reach + abs(step) - 1) // abs(step), 0), step
 
 
 class Strided:
@@ -31,7 +60,7 @@ class Strided:
     __slots__ = ("_known_window", "axes", "ranges", "shape", "source")
 
     def __init__(
-        self, source: Shape, ranges: tuple[range, ...], axes: tuple[int | None, ...], shape: Shape
+        self, source: Shape, ranges: tuple[Span, ...], axes: tuple[int | None, ...], shape: Shape
     ) -> None:
         self.source, self.shape = source, shape
         self.ranges = ranges  # what is taken of each source axis
@@ -45,7 +74,7 @@ class Strided:
     @staticmethod
     @lru_cache(1024)
     def whole(shape: Shape) -> Strided:
-        return Strided(shape, tuple(map(range, shape)), tuple(range(len(shape))), shape)
+        return Strided(shape, tuple([(0, n, 1) for n in shape]), tuple(range(len(shape))), shape)
 
     @staticmethod
     def row(shape: Shape, index: int) -> Strided:
@@ -60,21 +89,26 @@ class Strided:
         axes = tuple([None if n == 1 else next(others) for n in shape])
         return Strided(self.source, self.ranges, axes, shape)
 
-    def indexed(self, key: Sequence[int | slice | None]) -> Strided | None:
+    def indexed(self, key: Sequence[Any]) -> Strided | None:
         """`key` covers each axis, with integers in range. None if a new axis would be emptied."""
         ranges, axes, shape = list(self.ranges), [], []
         remaining = iter(self.axes)
         for item in key:
             axis = None if item is None else next(remaining)
-            taken: Any = range(1) if axis is None else ranges[axis]
-            taken = taken if item is None else taken[item]
-            if isinstance(taken, range):
-                if axis is None and not taken:
+            start, count, step = (0, 1, 1) if axis is None else ranges[axis]
+            if type(item) is slice and item != _ALL:
+                first, count, pace = sliced(item, count)
+                if axis is None and not count:
                     return None
-                axes.append(axis)
-                shape.append(len(taken))
+                start, step = start + first * step, step * pace
+            elif item is not None and type(item) is not slice:
+                if axis is not None:
+                    ranges[axis] = start + (item + count if item < 0 else item) * step, 1, 1
+                continue
+            axes.append(axis)
+            shape.append(count)
             if axis is not None:
-                ranges[axis] = taken if isinstance(taken, range) else range(taken, taken + 1)
+                ranges[axis] = start, count, step
         return Strided(self.source, tuple(ranges), tuple(axes), tuple(shape))
 
     def _window(self) -> tuple[Shape, Steps, list[Node], Shape]:
@@ -97,12 +131,13 @@ class Strided:
 
     def of_array(self, array: Any) -> Any:
         sizes, _, _, order = self._window()
-        key = [slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in self.ranges]
+        ends = [(start, start + count * step, step) for start, count, step in self.ranges]
+        key = [slice(start, stop if stop >= 0 else None, step) for start, stop, step in ends]
         key = [taken if n else slice(0) for taken, n in zip(key, sizes)]
         return array[(*key, ...)].transpose(order).reshape(self.shape, copy=False)
 
     def strides(self, source: Strides, shape: Shape) -> Strides:
-        return tuple(0 if a is None else source[a] * self.ranges[a].step for a in self.axes)
+        return tuple(0 if a is None else source[a] * self.ranges[a][2] for a in self.axes)
 
 
 class Cut(Strided):
@@ -115,11 +150,10 @@ class Cut(Strided):
         self._known_window = None
 
     @property
-    def ranges(self) -> tuple[range, ...]:  # type: ignore[override]
+    def ranges(self) -> tuple[Span, ...]:  # type: ignore[override]
         ranges, item = list(Strided.whole(self.source).ranges), self.item
-        ranges[self.axis] = (
-            ranges[self.axis][item] if type(item) is slice else range(item, item + 1)
-        )
+        length = self.source[self.axis]
+        ranges[self.axis] = sliced(item, length) if isinstance(item, slice) else (item, 1, 1)
         return tuple(ranges)
 
     @property
@@ -135,15 +169,16 @@ class Cut(Strided):
 
 @lru_cache(4096)
 def _geometry(
-    source: Shape, ranges: tuple[range, ...], axes: tuple[int | None, ...]
+    source: Shape, ranges: tuple[Span, ...], axes: tuple[int | None, ...]
 ) -> tuple[Shape, Steps, Steps, Shape]:
     """A window's sizes, its steps and their starts, and then the order of its axes."""
-    parts = [(a, taken) for a, taken in enumerate(ranges) if taken != range(source[a])]
-    steps = tuple([(a, taken.step if len(taken) > 1 else 1) for a, taken in parts])
-    sizes = tuple(map(len, ranges))
+    sizes = tuple([count for _, count, _ in ranges])
+    paces = [step if step != 1 and count not in (0, 1) else 1 for _, count, step in ranges]
+    parts = [a for a, step in enumerate(paces) if step != 1 or sizes[a] != source[a]]
+    steps = tuple([(a, paces[a]) for a in parts])
     moved = iter([a for a in axes if a is not None and sizes[a] != 1])
     order = tuple([a if n == 1 else next(moved) for a, n in enumerate(sizes)])
-    return sizes, steps, tuple([(a, taken.start if taken else 0) for a, taken in parts]), order
+    return sizes, steps, tuple([(a, ranges[a][0] if sizes[a] else 0) for a in parts]), order
 
 
 @dataclass(slots=True)

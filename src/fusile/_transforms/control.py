@@ -15,7 +15,7 @@ from fusile._tensor.checks import check
 from fusile._tensor.examples import Examples
 from fusile._tensor.functions.creation import arange
 from fusile._tensor.indexing import shielding
-from fusile._tensor.operands import as_int, as_node, number_kind, promoted
+from fusile._tensor.operands import as_node, as_size, number_kind, promoted
 from fusile._tensor.storage import hold, wrap
 from fusile._tensor.tensor import Tensor
 from fusile._tensor.tracing import follow
@@ -170,7 +170,7 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Tensor, Any], Any], in
             return follow(body_fun)(i, value)
 
     if number_kind(lower) and number_kind(upper):
-        steps = arange(as_int(op, lower, "lower"), as_int(op, upper, "upper"))
+        steps = arange(as_size(op, lower, "lower"), as_size(op, upper, "upper"))
         return scan_as(op, lambda value, i: (step(i, value), None), init, steps)[0]
     start, stop = bounds = [hold(x) for x in promoted(op, lower, upper)]
     if any(x.shape or x.dtype.kind not in "iu" for x in bounds):

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -63,6 +63,17 @@ _FIRST_TURNS, _MOST_TURNS = 16, 1024  # of a `while_loop`, that are made ready a
 _LEAST_SCALAR_TURNS = 2  # a conditional is a loop of one turn, and gains nothing
 
 
+class Steps(NamedTuple):
+    """The steps of a loop. Their number may be symbolic while `jit` traces."""
+
+    number: int
+    is_reversed: bool = False
+
+    @property
+    def positions(self) -> range:
+        return range(self.number)[:: -1 if self.is_reversed else 1]
+
+
 class Body:
     """The attrs of a loop. Its inputs are the carries, the arrays it walks along, and constants.
 
@@ -75,12 +86,13 @@ class Body:
         graph: Template,
         inputs: tuple[tuple[Shape, DType, bool], ...],
         counts: tuple[int, int],
-        steps: range,
+        steps: Steps,
         saved: tuple[int, ...] | None,
     ) -> None:
         """Each input is a shape, a dtype, and whether it is a Python number."""
         self.graph, self.steps, self.saved = graph, steps, saved
         self.carries, self.arrays = counts
+        self._arguments = graph, inputs, counts, steps, saved
         with changed_mode(recording=SYMBOLIC):
             self._inputs = [
                 scalar(0, dtype) if is_number else placeholder(shape, dtype)
@@ -100,6 +112,10 @@ class Body:
     def __hash__(self) -> int:
         return self._hash
 
+    def taken_apart(self) -> tuple[Callable[..., "Body"], tuple[Any, ...]]:
+        """A function and its arguments, which build it again. `jit` changes the sizes in those."""
+        return Body, self._arguments
+
     def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         first, second = self.carries, self.carries + self.arrays
         return list(items[:first]), list(items[first:second]), list(items[second:])
@@ -107,20 +123,20 @@ class Body:
     def run(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         """On addresses in the memory of one device."""
         (scalars, state, walked, constants), count = self._given(memory, inputs), self.carries
-        if not self.steps:
+        if not (steps := self.steps.positions):
             for target, (at, x) in zip(outputs, state):
                 memory.copy(target, at, x.nbytes)
             return
         if whole := self._as_one_kernel(memory, scalars, may_stop=False):
             addresses = [at for at, _ in state + walked + constants] + list(outputs)
-            numbers = [*scalars, self.steps.start, self.steps.step, len(self.steps)]
+            numbers = [*scalars, steps.start, steps.step, len(steps)]
             plan = plans.plan_for(whole[1], CPU)
             plans.repeat(plan, whole[0], memory, np.array([addresses], np.int64), numbers)
             return
         # The carries go back and forth between their results and a spare set.
         spare = [memory.allocate(x.nbytes) for _, x in state]
         pair = np.array([outputs[:count], [buffer.address for buffer in spare]], np.int64)
-        new = pair[np.arange(len(self.steps))[::-1] % 2]
+        new = pair[np.arange(len(steps))[::-1] % 2]
         old = np.concatenate([np.array([[at for at, _ in state]], np.int64), new[:-1]])
         stacks = list(zip(outputs, self.outputs))[count:]
         columns = old, self._along(walked), self._along(constants, 0), new, self._along(stacks)
@@ -153,7 +169,7 @@ class Body:
     ) -> tuple[Outline, Structure] | None:
         """The inspection tools look at the body's own ops, so they get those."""
         is_compiled = memory.device is CPU and settings.backend == "cpu" and mode.observer is None
-        if not is_compiled or not (may_stop or len(self.steps) >= _LEAST_SCALAR_TURNS):
+        if not is_compiled or not (may_stop or self.steps.number >= _LEAST_SCALAR_TURNS):
             return None
         starts = tuple([(k, scalars[k]) for k in start_numbers(self._structure)])
         return _one_kernel(self, starts, may_stop)
@@ -167,7 +183,7 @@ class Body:
     def _along(self, arrays: list[tuple[int, Node]], pace: int = 1) -> Any:
         """The address of each array's entry, for each step."""
         sizes = np.array([pace * x.nbytes for _, x in arrays], np.int64)
-        return np.array([at for at, _ in arrays], np.int64) + np.outer(self.steps, sizes)
+        return np.array([at for at, _ in arrays], np.int64) + np.outer(self.steps.positions, sizes)
 
 
 _remembered_body = functools.lru_cache(256)(Body)
@@ -175,7 +191,7 @@ _remembered_body = functools.lru_cache(256)(Body)
 
 @functools.lru_cache(256)
 def _one_kernel(body: Body, starts: Starts, may_stop: bool) -> tuple[Outline, Structure] | None:
-    turns = _MOST_TURNS if may_stop else len(body.steps)
+    turns = _MOST_TURNS if may_stop else body.steps.number
     return as_one_kernel(body._structure, starts, body.carries, body.arrays, turns, may_stop)
 
 
@@ -191,7 +207,7 @@ def _run_conditional(node: Node, memory: Any, inputs: list[int], outputs: list[i
     """One step of a loop that has only constants, if the first input says so."""
     if memory.within(None, inputs[0]).item(bool_):
         kinds = tuple([(x.shape, x.dtype, x.op is SCALAR) for x in node.inputs[1:]])
-        body = _remembered_body(node.attrs[1], kinds, (0, 0), range(1), None)
+        body = _remembered_body(node.attrs[1], kinds, (0, 0), Steps(1), None)
         body.run(memory, inputs[1:], outputs)
 
 
@@ -220,7 +236,7 @@ def body_for(
     graph: Template,
     inputs: list[Node],
     counts: tuple[int, int],
-    steps: range,
+    steps: Steps,
     saved: tuple[int, ...] | None,
     varying: set[Node],
 ) -> Body:
@@ -231,7 +247,7 @@ def body_for(
 
 
 def close_loop(
-    initial: Sequence[Node], carries: list[Node], outputs: list[Node], owner: Any, steps: range
+    initial: Sequence[Node], carries: list[Node], outputs: list[Node], owner: Any, steps: Steps
 ) -> list[Node]:
     """Repeat the graph that leads from `carries` and the examples of `owner` to `outputs`."""
     order = symbolic_order(outputs, owner)
@@ -253,7 +269,7 @@ def close_loop(
         graph, carries + picks + graph.captured, (count, len(picks)), steps, saved, varying
     )
     types = [(x.shape, x.dtype) for x in carries]
-    types += [((len(steps), *x.shape), x.dtype) for x in stacked]
+    types += [((steps.number, *x.shape), x.dtype) for x in stacked]
     found = results(several(LOOP, inputs, types, body))
     stacks = dict(zip(stacked, found[count:]))
     return found[:count] + [stacks.get(x) or x.inputs[0] for x in entries[count:]]
@@ -274,7 +290,7 @@ def _too_large_to_hoist(nodes: list[Node], varying: set[Node]) -> set[Node]:
     )
 
 
-def looped(step: Step, initial: Sequence[Node], steps: range) -> list[Node]:
+def looped(step: Step, initial: Sequence[Node], steps: Steps) -> list[Node]:
     owner, carries = object(), stand_ins(initial)
     outputs = step(carries, functools.partial(example, owner=owner))
     return close_loop(initial, carries, outputs, owner, steps)
@@ -327,7 +343,8 @@ def _pullback(g: dict[int, Node], node: Node, inputs: Sequence[Node], wanted: An
     outputs += [x + cast(parts[k], x.dtype) for x, k in zip(totals, summed)]
     outputs += [parts[k] for k in of_arrays]
     outputs += [x for pairs in products.values() for pair in pairs for x in pair]
-    each = iter(close_loop(start, carries, outputs, owner, body.steps[::-1]))
+    backwards = Steps(body.steps.number, not body.steps.is_reversed)
+    each = iter(close_loop(start, carries, outputs, owner, backwards))
     found = dict(zip(of_carries + summed + of_arrays, each))
     found |= {k: cast(found[k], inputs[k].dtype) for k in summed}
     for k, pairs in products.items():

@@ -10,6 +10,7 @@ from fusile._graph.movement import expand, move_axis
 from fusile._graph.node import Node
 from fusile._tensor.checks import check
 from fusile._tensor.examples import Examples
+from fusile._tensor.live import distinct
 from fusile._tensor.operands import as_axis, as_node
 from fusile._tensor.storage import hold
 from fusile._tensor.tracing import follow
@@ -31,7 +32,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         leaves, layout = trees.flatten(args)
         axes = trees.flatten_like("vmap", "in_axes", in_axes, layout, spread=True)
         batches = {k: _leading(leaves[k], a) for k, a in enumerate(axes) if a is not None}
-        sizes = list(dict.fromkeys(x.shape[0] for x in batches.values()))
+        sizes = distinct(x.shape[0] for x in batches.values())
         if len(sizes) != 1:
             raise error(ValueError, "vmap", f"the mapped axes must have one size, got {sizes}")
         scope = Examples("vmap", sizes[0])

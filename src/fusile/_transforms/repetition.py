@@ -17,7 +17,7 @@ from fusile._graph.sources import bundle, literal, placeholder, results, several
 from fusile._graph.template import Template
 from fusile._runtime.evaluation import to_number
 from fusile._transforms.linearisation import Linearisation
-from fusile._transforms.loop import body_for, looped, on_arrays, stand_ins, varying_nodes
+from fusile._transforms.loop import Steps, body_for, looped, on_arrays, stand_ins, varying_nodes
 
 
 def close_while(
@@ -35,7 +35,7 @@ def close_while(
     carries, outputs = [*old, count, placeholder((), int64)], [*new, count + 1, cast(later, int64)]
     varying, is_inside = varying_nodes(carries, outputs, None)
     graph = Template(carries, outputs, is_inside)
-    body = body_for(graph, [*carries, *graph.captured], (len(carries), 0), range(0), None, varying)
+    body = body_for(graph, [*carries, *graph.captured], (len(carries), 0), Steps(0), None, varying)
     inputs = [*initial, literal(0, int64), cast(first, int64), *graph.captured]
     return results(several(WHILE, inputs, [(x.shape, x.dtype) for x in carries], body))[:-2]
 
@@ -54,7 +54,7 @@ def _pullback(g: dict[int, Node], node: Node, inputs: Sequence[Node], wanted: An
     def forward(variables: list[Node]) -> list[Node]:
         replaced = dict(zip(places, variables))
         initial, _, constants = body.split([replaced.get(k, x) for k, x in enumerate(inputs)])
-        steps = range(to_number(turns))
+        steps = Steps(to_number(turns))
         return looped(lambda carries, _: body.graph([*carries, *constants]), initial, steps)
 
     linear = Linearisation(forward, [inputs[k] for k in places])

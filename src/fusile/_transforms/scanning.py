@@ -9,13 +9,14 @@ from fusile._graph.movement import reshape
 from fusile._graph.node import Node
 from fusile._tensor.checks import check
 from fusile._tensor.examples import Examples
-from fusile._tensor.operands import as_axis, as_int, as_node
+from fusile._tensor.live import distinct
+from fusile._tensor.operands import as_axis, as_node, as_size
 from fusile._tensor.storage import hold, read, wrap
 from fusile._tensor.tracing import follow
 from fusile._transforms import trees
 from fusile._transforms.carries import Carries, Crossing
 from fusile._transforms.host_random import without_host_draws
-from fusile._transforms.loop import close_loop
+from fusile._transforms.loop import Steps, close_loop
 
 
 def scan(
@@ -51,7 +52,7 @@ def scan_as(
         return result[0], ([as_node(op, y) for y in ys], layout)
 
     ys, y_layout = carries.trace(scope, step)
-    stacked, steps = Crossing(ys), range(scope.size)[:: -1 if reverse else 1]
+    stacked, steps = Crossing(ys), Steps(scope.size, bool(reverse))
     found = close_loop(carries.start, carries.old, carries.new + stacked.parted(ys), scope, steps)
     if scope.checks:
         check(*found)
@@ -62,8 +63,8 @@ def scan_as(
 def _length(arrays: Sequence[Node], length: Any) -> int:
     if not all(x.shape for x in arrays):
         raise error(ValueError, "scan", "xs needs an axis to walk along, got a tensor of rank 0")
-    stated = [] if length is None else [as_int("scan", length, "length")]
-    lengths = list(dict.fromkeys(stated + [x.shape[0] for x in arrays]))
+    stated = [] if length is None else [as_size("scan", length, "length")]
+    lengths = distinct(stated + [x.shape[0] for x in arrays])
     if len(lengths) != 1 or lengths[0] < 0:
         raise error(ValueError, "scan", f"xs and length must give one length, got {lengths}")
     return lengths[0]
@@ -80,7 +81,7 @@ def associative_scan(
     op, (leaves, layout) = "associative_scan", trees.flatten(elems)
     arrays = [as_node(op, x) for x in leaves]
     axes = [as_axis(op, axis, x.ndim) for x in arrays]
-    if len(lengths := {x.shape[a] for x, a in zip(arrays, axes)}) != 1:
+    if len(lengths := distinct(x.shape[a] for x, a in zip(arrays, axes))) != 1:
         raise error(ValueError, op, f"the tensors must have one length, got {sorted(lengths)}")
 
     def part(nodes: list[Node], start: int, count: int, step: int = 2) -> list[Node]:

@@ -39,17 +39,18 @@ def scaled_dot_product_attention(
     """
     op = "scaled_dot_product_attention"
     query, key, value = (as_tensor(op, x) for x in (query, key, value))
-    shapes = f"a query, key and value of shapes {query.shape}, {key.shape} and {value.shape}"
+    shapes, given = "a query, key and value of shapes {}, {} and {}", (query, key, value)
     if (
         min(query.ndim, key.ndim, value.ndim) < (3 if enable_gqa else 2)
         or query.shape[-1] != key.shape[-1]
         or key.shape[-2] != value.shape[-2]
     ):
-        raise error(ValueError, op, f"{shapes} do not fit")
+        raise error(ValueError, op, f"{shapes} do not fit".format(*[x.shape for x in given]))
     if enable_gqa:
         heads = query.shape[-3]
         if any(not x.shape[-3] or heads % x.shape[-3] for x in (key, value)):
-            raise error(ValueError, op, f"the heads do not divide into groups, for {shapes}")
+            message = f"the heads do not divide into groups, for {shapes}"
+            raise error(ValueError, op, message.format(*[x.shape for x in given]))
         key, value = (fs.repeat(x, heads // x.shape[-3], axis=-3) for x in (key, value))
     bias = None if attn_mask is None else _as_bias(op, attn_mask, query.dtype, hidden=False)
     if bias is None and not is_causal:

@@ -47,7 +47,7 @@ def _normalised(
 def _track(running: Tensor | None, seen: Tensor, correction: float, momentum: Any) -> None:
     if running is not None:
         with fs.no_grad():
-            seen = (seen if len(seen) == 1 else fs.mean(seen, 0)).reshape(running.shape)
+            seen = (seen if seen.shape[0] == 1 else fs.mean(seen, 0)).reshape(running.shape)
             running[...] = widened(running) * (1 - momentum) + seen * (momentum * correction)
 
 

@@ -13,7 +13,7 @@ from fusile._base.dtypes import FLOATS, HALVES, INTEGERS
 from fusile._base.errors import error
 from fusile._graph.node import SYMBOLIC, mode
 from fusile._tensor.indexing import safe_index
-from fusile._tensor.operands import as_int, as_tensor
+from fusile._tensor.operands import as_size, as_tensor
 from fusile._tensor.storage import read, wrap
 
 Sizes: TypeAlias = int | Sequence[int]  # one for each axis, or one for all
@@ -23,10 +23,10 @@ def per_axis(op: str, name: str, sizes: Any, rank: int, least: float = 1) -> tup
     """`rank` integers, none below `least`."""
     is_several = isinstance(sizes, tuple | list) or (isinstance(sizes, np.ndarray) and sizes.ndim)
     given = sizes if is_several else (sizes,)
-    found = tuple([as_int(op, n, name) for n in given])
+    found = tuple([as_size(op, n, name) for n in given])
     if len(found) not in (1, rank):
         raise error(ValueError, op, f"{name} must be one integer or {rank}, got {sizes}")
-    if min(found) < least:
+    if any(n < least for n in found):
         raise error(ValueError, op, f"{name} must be at least {least}, got {sizes}")
     return found if len(found) == rank else found * rank
 

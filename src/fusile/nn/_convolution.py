@@ -76,7 +76,7 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
         steps, gaps = per_axis(op, "stride", stride, rank), per_axis(op, "dilation", dilation, rank)
         widths = _widths(op, padding, weight.shape[2:], steps, gaps)
         geometry = Geometry.of(x.shape, weight.shape, tuple(zip(steps, gaps)), widths, groups)
-        if min(geometry.results[2:]) < 1:
+        if any(n < 1 for n in geometry.results[2:]):
             message = (
                 f"a kernel of size {weight.shape[2:]} and dilation {gaps} does not fit in the "
                 f"padded size {geometry.padded[2:]}"
@@ -120,9 +120,9 @@ def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
             raise error(ValueError, op, message)
         least = _least_lengths(x, weight.shape[2:], steps, margins, gaps)
         lengths = tuple([n + extra for n, extra in zip(least, extras)])
-        if min(lengths + x.shape[2:]) < 1:
+        if any(n < 1 for n in lengths + x.shape[2:]):
             raise error(ValueError, op, f"shape {input.shape} would give the size {lengths}")
-        shape = as_shape(op, (len(x), weight.shape[1] * groups, *lengths))
+        shape = as_shape(op, (x.shape[0], weight.shape[1] * groups, *lengths))
         strides_dilations, widths = tuple(zip(steps, gaps)), tuple(zip(margins, margins))
         geometry = Geometry.of(shape, weight.shape, strides_dilations, widths, groups)
         if geometry.results != x.shape:  # the output padding has room for more windows

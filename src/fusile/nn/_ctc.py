@@ -58,7 +58,7 @@ def _log_likelihoods(
     scores: Tensor, labels: Tensor, durations: Tensor, lengths: Tensor, blank: int
 ) -> Tensor:
     """The forward algorithm, whose states are the labels with a blank around each."""
-    frames, (batch, width) = len(scores), labels.shape
+    frames, (batch, width) = scores.shape[0], labels.shape
     states = fs.full((batch, 2 * width + 1), blank, dtype=fs.int64)
     states[:, 1::2] = labels
     may_skip = states != _shifted(states, 2, blank)  # the blank between two different labels

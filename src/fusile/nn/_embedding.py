@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-import numpy as np
-
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
-from fusile._tensor.operands import as_int, as_shape, as_tensor
+from fusile._tensor.operands import as_int, as_shape, as_size, as_tensor
 from fusile.nn import init
 from fusile.nn._checks import check_choice, is_readable, narrowed, positions, widened
 from fusile.nn._distances import lengths
@@ -22,7 +20,7 @@ _MODES = "mean", "sum", "max"
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """Labels as int64 rows with a single 1. By default the largest label is the last class."""
-    labels, count = as_tensor("one_hot", tensor), as_int("one_hot", num_classes, "num_classes")
+    labels, count = as_tensor("one_hot", tensor), as_size("one_hot", num_classes, "num_classes")
     if count < -1 or (count == -1 and not labels.size):
         message = f"labels of shape {labels.shape} need a number of classes, got {count}"
         raise error(ValueError, "one_hot", message)
@@ -61,7 +59,10 @@ def embedding(
     """
     op = "embedding"
     weight = _table(op, weight)
-    index, padding = positions(op, input, len(weight)), _padding_row(op, padding_idx, len(weight))
+    index, padding = (
+        positions(op, input, weight.shape[0]),
+        _padding_row(op, padding_idx, weight.shape[0]),
+    )
     if max_norm is not None:
         with fs.no_grad():
             rows = weight[index]
@@ -69,7 +70,7 @@ def embedding(
             weight[index] = fs.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
     rows = fs.take(weight, index, 0)
     if scale_grad_by_freq:
-        counts = fs.index_add(fs.zeros(len(weight), dtype=fs.int64), 0, index, 1)
+        counts = fs.index_add(fs.zeros(weight.shape[0], dtype=fs.int64), 0, index, 1)
         fixed = fs.stop_gradient(rows)
         rows = fixed + narrowed(widened(rows - fixed) / counts[index][..., None], rows)
     if padding is not None:
@@ -80,14 +81,15 @@ def embedding(
 def _bags(op: str, index: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[Tensor, int]:
     """The bag of each flattened index, or -1 for none, and the number of bags."""
     if index.ndim == 2 and offsets is None:
-        return fs.repeat(fs.arange(len(index)), index.shape[1]), len(index)
-    if index.ndim != 1 or offsets is None or len(np.shape(offsets)) != 1:
+        return fs.repeat(fs.arange(index.shape[0]), index.shape[1]), index.shape[0]
+    if index.ndim != 1 or offsets is None or (offsets := as_tensor(op, offsets)).ndim != 1:
         message = f"expected a matrix, or a vector and a vector of offsets, got shape {index.shape}"
         raise error(ValueError, op, message)
-    starts, count = positions(op, offsets, len(index) + 1), len(offsets) - bool(has_end)
+    starts = positions(op, offsets, index.shape[0] + 1)
+    count = starts.shape[0] - int(bool(has_end))
     if is_readable(starts) and ((listed := starts.tolist())[:1] > [0] or listed != sorted(listed)):
         raise error(ValueError, op, f"offsets must start at 0 and never fall, got {starts}")
-    bags = fs.searchsorted(starts, fs.arange(len(index)), side="right") - 1
+    bags = fs.searchsorted(starts, fs.arange(index.shape[0]), side="right") - 1
     return fs.where(bags < count, bags, -1), count
 
 
@@ -119,7 +121,7 @@ def embedding_bag(
             message = f"per_sample_weights need the mode 'sum' and the shape {index.shape}"
             raise error(ValueError, op, message)
         rows = rows * factors.flatten()[:, None]
-    if (padding := _padding_row(op, padding_idx, len(weight))) is not None:
+    if (padding := _padding_row(op, padding_idx, weight.shape[0])) is not None:
         bags = fs.where(index.flatten() == padding, -1, bags)
 
     def totals(values: Any, dtype: Any, *shape: int) -> Tensor:
@@ -127,7 +129,7 @@ def embedding_bag(
         return fs.index_add(fs.zeros((count + 1, *shape), dtype=dtype), 0, bags, values)[:-1]
 
     sizes = totals(1, fs.int64, 1)
-    if mode == "max" and len(rows):
+    if mode == "max" and rows.shape[0]:
         members = (bags == fs.arange(count)[:, None])[..., None]
         return fs.where(sizes > 0, fs.max(fs.where(members, rows, -fs.inf), 1), 0)
     sums = totals(wide := widened(rows), wide.dtype, rows.shape[1])

@@ -71,7 +71,7 @@ def grid_sample(
     input, grid = floats(op, input), floats(op, grid)
     rank = input.ndim - 2
     fits = rank in (2, 3) and grid.ndim == input.ndim and all(input.shape[2:])
-    if not fits or (len(grid), grid.shape[-1]) != (len(input), rank):
+    if not fits or (grid.shape[0], grid.shape[-1]) != (input.shape[0], rank):
         raise error(ValueError, op, f"a grid of shape {grid.shape} does not fit {input.shape}")
     check_choice(op, "mode", mode, ["bilinear", "nearest"] + ["bicubic"] * (rank == 2))
     check_choice(op, "padding_mode", padding_mode, ["zeros", "border", "reflection"])

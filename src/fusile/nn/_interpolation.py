@@ -9,7 +9,7 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
-from fusile._tensor.live import plain
+from fusile._tensor.live import derive, plain
 from fusile._tensor.operands import as_tensor
 from fusile.nn._checks import Sizes, check_choice, floats, narrowed, per_axis, widened
 from fusile.nn._module import Module
@@ -40,7 +40,7 @@ def neighbours(places: Tensor, is_cubic: bool) -> tuple[Tensor, Tensor]:
 
 def _nearest(x: Tensor, axis: int, count: int, step: float, shift: float) -> Tensor:
     length = x.shape[axis]
-    if count % length == 0 and step == length / count:
+    if count % length == 0 and step == 1 / (count // length):
         return fs.repeat(x, count // length, axis)
     places = (fs.arange(count, dtype=fs.float32) + shift) * step
     return fs.take(x, fs.minimum(places.long(), length - 1), axis)
@@ -48,9 +48,9 @@ def _nearest(x: Tensor, axis: int, count: int, step: float, shift: float) -> Ten
 
 def _smoothing(length: int, centres: Tensor, step: float, is_cubic: bool) -> tuple[Tensor, Tensor]:
     """Like `neighbours`, with the kernel stretched so that shrinking skips no element."""
-    stretch = max(step, 1.0)
+    stretch = derive(max, step, 1.0)
     reach = stretch * (2 if is_cubic else 1)
-    taps = fs.floor(centres - reach + 0.5) + fs.arange(2 * math.ceil(reach) + 1)[:, None]
+    taps = fs.floor(centres - reach + 0.5) + fs.arange(2 * derive(math.ceil, reach) + 1)[:, None]
     distances = abs(taps + 0.5 - centres) / stretch
     weights = cubic(fs.minimum(distances, 2), -0.5) if is_cubic else fs.relu(1 - distances)
     weights = fs.where((taps >= 0) & (taps < length), weights, 0)
@@ -88,10 +88,13 @@ def _resized(
     else:
         is_several = isinstance(scale_factor, Sequence) or getattr(scale_factor, "ndim", 0) > 0
         given: Any = scale_factor if is_several else [scale_factor] * rank
-        factors = [float(plain(factor)) for factor in given]
-        if len(factors) != rank or not all(1 <= n * f < math.inf for n, f in zip(lengths, factors)):
+        factors: list[Any] = [float(plain(factor)) for factor in given]
+        factors = [int(f) if f.is_integer() else f for f in factors]  # which keeps sizes exact
+        if len(factors) != rank or not all(
+            f < math.inf and n * f >= 1 for n, f in zip(lengths, factors)
+        ):
             raise error(ValueError, op, f"cannot scale size {lengths} by {scale_factor}")
-        counts = tuple([math.floor(n * factor) for n, factor in zip(lengths, factors)])
+        counts = tuple([derive(math.floor, n * factor) for n, factor in zip(lengths, factors)])
         if not recompute:
             return counts, [1 / factor for factor in factors]
     return counts, [n / count for n, count in zip(lengths, counts)]

@@ -9,7 +9,10 @@ from typing import ClassVar
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
-from fusile._tensor.operands import as_int, as_tensor
+from fusile._tensor.functions.joining import padded
+from fusile._tensor.live import larger, smaller
+from fusile._tensor.operands import as_node, as_size, as_tensor
+from fusile._tensor.storage import read, wrap
 from fusile.nn._checks import Sizes, check_choice, per_axis
 from fusile.nn._module import Module
 
@@ -29,14 +32,14 @@ def pad(
     if not isinstance(pad, tuple | list) or len(pad) % 2 or len(pad) > 2 * x.ndim:
         message = f"expected two widths for each of some axes of shape {x.shape}, got {pad}"
         raise error(ValueError, "pad", message)
-    if value and mode != "constant":
+    if mode != "constant" and value:
         raise error(ValueError, "pad", f"a value needs the mode 'constant', got {mode!r}")
-    given = [as_int("pad", n, "a width") for n in pad]
+    given = [as_size("pad", n, "a width") for n in pad]
     widths = list(zip(given[::2], given[1::2]))[::-1]
     for length, pair in zip(x.shape[x.ndim - len(widths) :], widths):
-        left = length + sum(min(n, 0) for n in pair)
-        widest = {"reflect": length - 1, "circular": left}.get(mode, math.inf)
-        if left < 0 or max(pair) > max(widest, 0):
+        left = length + sum(smaller(n, 0) for n in pair)
+        widest = {"reflect": length - 1, "circular": left}.get(mode)
+        if left < 0 or (widest is not None and larger(*pair) > larger(widest, 0)):
             raise error(ValueError, "pad", f"{mode} padding {pad} is too wide for shape {x.shape}")
     if mode == "circular":  # it wraps round what is left, where the others read the whole input
         return extended(_cropped(x, widths), widths, mode)
@@ -47,16 +50,18 @@ def extended(
     x: Tensor, widths: Sequence[tuple[int, int]], mode: str = "constant", value: float = 0
 ) -> Tensor:
     """Pads the last axes, in their own order, by those widths that are positive."""
-    pairs = [(0, 0)] * (x.ndim - len(widths)) + [(max(a, 0), max(b, 0)) for a, b in widths]
-    return (
-        fs.pad(x, pairs, _MODES[mode], constant_values=value) if any(map(any, pairs)) else x.copy()
-    )
+    first = x.ndim - len(widths)
+    pairs = [(0, 0)] * first + [(larger(a, 0), larger(b, 0)) for a, b in widths]
+    if mode != "constant":
+        return fs.pad(x, pairs, _MODES[mode])
+    # Widths such as `n % 2` are zero for some sizes, which should not need another graph.
+    return wrap(padded(read(x), pairs, as_node("pad", value, x.dtype), range(first, x.ndim)))
 
 
 def _cropped(x: Tensor, widths: Sequence[tuple[int, int]]) -> Tensor:
-    if all(min(pair) >= 0 for pair in widths):
+    if all(n >= 0 for pair in widths for n in pair):
         return x
-    return x[..., *[slice(max(-a, 0), b if b < 0 else None) for a, b in widths]].copy()
+    return x[..., *[slice(larger(-a, 0), b if b < 0 else None) for a, b in widths]].copy()
 
 
 class _Pad(Module):

@@ -148,7 +148,7 @@ def _adaptive_avg_pool(op: str, rank: int) -> Callable[..., Any]:
 
 def averaged_to(op: str, x: Tensor, rank: int, output_size: Any) -> Tensor:
     cut = adapted(op, x.shape[-rank:], output_size)
-    if cut.sizes == cut.lengths and not cut.is_padded:
+    if all(m == 1 for m in cut.places):
         return fs.mean(x, tuple(range(-rank, 0)), keepdims=True)
     return _average(x, cut, cut.counts())
 

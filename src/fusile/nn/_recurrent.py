@@ -20,7 +20,7 @@ def _over_time(
     step: Callable[[State, State], tuple[State, Tensor]], state: State, xs: State, reverse: bool
 ) -> tuple[State, Tensor]:
     """A few steps cost less Python unrolled than traced."""
-    if len(xs[0]) >= _SHORTEST_SCAN:
+    if xs[0].shape[0] >= _SHORTEST_SCAN:
         return fs.scan(step, state, xs, reverse=reverse)
     order, outputs = -1 if reverse else 1, []
     for x in list(zip(*map(fs.unstack, xs)))[::order]:
@@ -126,7 +126,7 @@ class _Layers(Recurrent):
             input = self._checked(input, 2, 3)
             swapped = self.batch_first and input.ndim == 3
             steps = fs.swapaxes(input, 0, 1) if swapped else input
-            if not len(steps):
+            if not steps.shape[0]:
                 raise self._error(ValueError, f"an input of shape {input.shape} has no steps")
             steps, state = self._run(steps, self._start_for(steps, hx))
             output = fs.swapaxes(steps, 0, 1) if swapped else steps

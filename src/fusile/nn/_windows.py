@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import fusile as fs
@@ -19,6 +20,7 @@ class Windows:
 
     lengths: tuple[int, ...]
     sizes: tuple[int, ...]
+    places: Sequence[int]  # how many there are along each axis
     is_padded: bool  # whether any window has elements from outside the tensor, which are `fill`
 
     def __call__(self, x: Tensor, fill: Any) -> Tensor:
@@ -54,23 +56,23 @@ class Sliding(Windows):
         self.steps = per_axis(op, "stride", stride, rank)
         self.margins = per_axis(op, "padding", padding, rank, 0)
         self.gaps = per_axis(op, "dilation", dilation, rank)
-        self.places: list[int] = []
+        self.places = []
         self.widths: list[tuple[int, int]] = []
         for n, size, step, margin, gap in zip(
             lengths, self.sizes, self.steps, self.margins, self.gaps
         ):
             span = (size - 1) * gap + 1
-            last = (n + 2 * margin - span + (step - 1 if ceil_mode else 0)) // step
-            if ceil_mode and last * step >= n + margin:  # it would start beyond the tensor
-                last -= 1
+            # No window may start beyond the tensor. The widths are the same for every length.
+            after = min(margin + step - 1, span - 1) if ceil_mode else margin
+            last = (n + margin + after - span) // step
             if last < 0 or not n:
                 message = (
                     f"a kernel of size {self.sizes} and dilation {self.gaps} does not fit in size "
                     f"{lengths} with padding {self.margins}"
                 )
                 raise error(ValueError, op, message)
-            self.places.append(last + 1)
-            self.widths.append((margin, max(last * step + span - n - margin, 0)))
+            self.places = [*self.places, last + 1]
+            self.widths.append((margin, after))
         self.is_padded = any(map(any, self.widths))
 
     def __call__(self, x: Tensor, fill: Any) -> Tensor:
@@ -87,6 +89,21 @@ class Sliding(Windows):
         return fs.sum(parts, self.within)
 
 
+class Even(Windows):
+    """A given number of windows along each axis, whose length is a multiple of that number."""
+
+    is_padded = False
+
+    def __init__(self, lengths: tuple[int, ...], places: tuple[int, ...]) -> None:
+        self.lengths, self.places = lengths, places
+        self.sizes = tuple([n // m for n, m in zip(lengths, places)])
+
+    def __call__(self, x: Tensor, fill: Any) -> Tensor:
+        lead = x.ndim - len(self.sizes)
+        x = x.reshape(*x.shape[:lead], *[n for pair in zip(self.places, self.sizes) for n in pair])
+        return x.permute(*range(lead), *range(lead + 1, x.ndim, 2), *range(lead, x.ndim, 2))
+
+
 class Uneven(Windows):
     """A given number of windows along each axis, each rounded outwards to whole elements."""
 
@@ -94,10 +111,9 @@ class Uneven(Windows):
 
     def __init__(self, lengths: tuple[int, ...], places: tuple[int, ...]) -> None:
         rank, self.lengths, self._picks = len(lengths), lengths, []
-        # The widest window is the one that starts latest within its first element.
-        self.sizes = tuple(
-            -(-(n + m - math.gcd(n, m)) // m) if m else 1 for n, m in zip(lengths, places)
-        )
+        self.places = places
+        # At the latest, a window starts (m - 1) / m of the way through its first element.
+        self.sizes = tuple((n + 2 * m - 2) // m if m else 1 for n, m in zip(lengths, places))
         for axis, (n, m, size) in enumerate(zip(lengths, places, self.sizes)):
             place = fs.arange(m).reshape(m, *[1] * (rank - axis - 1))
             picks = place * n // m + fs.arange(size).reshape(size, *[1] * (2 * rank - axis - 1))
@@ -113,7 +129,5 @@ def adapted(op: str, lengths: tuple[int, ...], output_size: Any) -> Windows:
     if len(given) != len(lengths) or 0 in lengths:
         raise error(ValueError, op, f"cannot pool size {lengths} to size {output_size}")
     places = as_shape(op, [n if m is None else m for n, m in zip(lengths, given)])
-    if any(not m or n % m for n, m in zip(lengths, places)):
-        return Uneven(lengths, places)
-    sizes = [n // m for n, m in zip(lengths, places)]
-    return Sliding(op, lengths, sizes, sizes, 0)
+    is_even = all(places) and not sum([n % m for n, m in zip(lengths, places)])
+    return (Even if is_even else Uneven)(lengths, places)

@@ -91,4 +91,4 @@ class GaussianProcess(nn.Module):
         return mean, fs.relu(prior - fs.sum(cross**2, axis=0))
 
     def _factor(self, x: Tensor) -> Tensor:
-        return fs.linalg.cholesky(self.kernel(x, x) + fs.exp(self.log_noise) * fs.eye(len(x)))
+        return fs.linalg.cholesky(self.kernel(x, x) + fs.exp(self.log_noise) * fs.eye(x.shape[0]))

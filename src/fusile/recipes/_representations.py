@@ -108,9 +108,9 @@ def nt_xent_loss(
     From SimCLR (Chen et al., 2020).
     """
     positive("nt_xent_loss", temperature=temperature)
-    z, row = directions(fs.concat([x, y])), fs.arange(2 * len(x))
+    z, row = directions(fs.concat([x, y])), fs.arange(2 * x.shape[0])
     rivals = fs.where(row[:, None] != row, fs.exp(z @ z.T / temperature), 0)
-    partner = fs.sum(z * fs.roll(z, len(x), axis=0), axis=1) / temperature
+    partner = fs.sum(z * fs.roll(z, x.shape[0], axis=0), axis=1) / temperature
     return reduced("nt_xent_loss", fs.log(fs.sum(rivals, axis=1)) - partner, reduction)
 
 

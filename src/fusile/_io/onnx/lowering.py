@@ -256,12 +256,12 @@ def _searchsorted(b: Builder, node: Node) -> str:
 def _scan(b: Builder, node: Node) -> list[str]:
     types, body = node.attrs
     initial, arrays, constants = body.split(node.inputs)
-    if not body.steps:
+    if not body.steps.number:
         stacks = [b.constant(np.empty(*kind), kind[1]) for kind in types[len(initial) :]]
         return [b[x] for x in initial] + stacks
     given = [placeholder(x.shape, x.dtype) for x in initial]
     given += [placeholder(x.shape[1:], x.dtype) for x in arrays]
-    walked = [b[x] for x in arrays] or [b.range(len(body.steps))]  # Scan needs one to count by
+    walked = [b[x] for x in arrays] or [b.range(body.steps.number)]  # Scan needs one to count by
     counter = [] if arrays else [placeholder((), int64)]
     b.names |= {x: b.fresh("step") for x in given + counter}
     outputs = body.graph(given + constants)
@@ -273,7 +273,7 @@ def _scan(b: Builder, node: Node) -> list[str]:
         [value_info(b[x], x.dtype, [None] * x.ndim) for x in given + counter],
         [value_info(name, x.dtype, [None] * x.ndim) for name, x in zip(names, outputs)],
     )
-    backwards = int(body.steps.step < 0)
+    backwards = int(body.steps.is_reversed)
     return b.several(
         "Scan",
         len(outputs),

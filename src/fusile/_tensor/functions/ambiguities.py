@@ -27,7 +27,8 @@ def has_axis(x: Any = None, axis: Any = None, /, **options: Any) -> bool:
 def _keeps_rows(x: Any, axis: Any) -> bool:
     """Whether an op along `axis` works on each of several rows, of which [0] would keep one."""
     shape: tuple[int, ...] = getattr(x, "shape", ())
-    return type(axis) is int and len(shape) > 1 and axis % len(shape) > 0 and shape[0] > 1
+    is_inner = type(axis) is int and len(shape) > 1 and axis % len(shape) > 0
+    return is_inner and shape[0] not in (0, 1)
 
 
 def compares_two(op: str) -> Callable[..., bool]:

@@ -10,6 +10,7 @@ from fusile._graph.elementwise import EQUAL, broadcast_shapes, cast, is_finite, 
 from fusile._graph.node import Node
 from fusile._tensor.functions.arguments import Function, Operand, named, widened
 from fusile._tensor.functions.contraction import Term, contract
+from fusile._tensor.live import distinct
 from fusile._tensor.operands import as_node, deliver, promoted
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 def _product(op: str, subscripts: str, a: Node, b: Node) -> Node:
     left, right, output = subscripts.split()
-    lengths = set(zip(left + right, a.shape + b.shape))
+    lengths = distinct(zip(left + right, a.shape + b.shape))
     if (a.ndim, b.ndim, len(lengths)) != (len(left), len(right), len(set(left + right))):
         wanted = " and ".join(f"({', '.join(labels)})" for labels in (left, right))
         raise error(ValueError, op, f"expected shapes {wanted}, got {a.shape} and {b.shape}")

@@ -32,9 +32,17 @@ from fusile._runtime.devices import gpu, opened
 from fusile._tensor.functions.arguments import Function, Operand, named, placed
 from fusile._tensor.functions.escapes import check_copy, would_lose
 from fusile._tensor.gradients import plain, set_requires_grad
-from fusile._tensor.live import LiveArray
+from fusile._tensor.live import LiveArray, derive, is_live, larger, live_size, smaller
 from fusile._tensor.live import plain as pinned
-from fusile._tensor.operands import as_int, as_node, as_shape, fit_number, fitted, number_kind
+from fusile._tensor.operands import (
+    as_node,
+    as_shape,
+    as_size,
+    fit_number,
+    fitted,
+    number_kind,
+    number_node,
+)
 from fusile._tensor.storage import TensorBase, device_of, sharing, wrap
 from fusile._tensor.tracing import fetch
 
@@ -204,6 +212,8 @@ def full_like(
 
 def _bound(value: Any) -> Any:
     """A Python number: the length of a range depends on it, so it cannot stay lazy."""
+    if is_live(value) and number_kind(value) is int:
+        return live_size(value)
     value = pinned(value)
     if isinstance(value, TensorBase) and would_lose(value, TRACKED | mode.watching):
         message = "its bounds get no gradient; write start + step * fs.arange(n), or detach() them"
@@ -218,7 +228,11 @@ def _bound(value: Any) -> Any:
 
 
 def _wrapped(value: int) -> Node:
-    return scalar((value + 2**63) % 2**64 - 2**63, int64)
+    return scalar((value + 2**63) % 2**64 - 2**63 if type(value) is int else value, int64)
+
+
+def _float_count(steps: float) -> int:
+    return math.ceil(min(max(steps, 0), 2**63))
 
 
 def arange(
@@ -237,8 +251,11 @@ def arange(
         raise error(ValueError, "arange", "the step is zero")
     whole = not any(isinstance(x, float) for x in (start, stop, step))
     dtype = chosen("arange", dtype, int64 if whole else float32)
-    count = -((start - stop) // step) if whole else (stop - start) / step
-    (length,) = as_shape("arange", math.ceil(min(max(count, 0), 2**63)))
+    if whole:
+        count = larger(-((start - stop) // step), 0)
+    else:
+        count = derive(_float_count, (stop - start) / step)
+    (length,) = as_shape("arange", count)
     node = iota(length)
     if dtype in INTEGERS and length:
         for end in (start, start + (length - 1) * step):
@@ -247,7 +264,8 @@ def arange(
         node = node if step == 1 else node * _wrapped(step)
         node = node if start == 0 else node + _wrapped(start)
     elif (start, step) != (0, 1):
-        node = cast(node, float64) * scalar(float(step), float64) + scalar(float(start), float64)
+        pace, first = (number_node("arange", x, float64) for x in (step, start))
+        node = cast(node, float64) * pace + first
     return created("arange", cast(node, dtype), device, requires_grad)
 
 
@@ -263,7 +281,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`."""
-    (num,) = as_shape("linspace", as_int("linspace", num, "num"))
+    (num,) = as_shape("linspace", as_size("linspace", num, "num"))
     kinds = [
         x.dtype if isinstance(x, TensorBase) else OF_NUMBERS[number_kind(x) or float]
         for x in (start, stop)
@@ -274,7 +292,7 @@ def linspace(
     if first.shape or last.shape:
         message = f"the ends must be numbers, got shapes {first.shape} and {last.shape}"
         raise error(ValueError, "linspace", message)
-    gaps = scalar(float(max(num - bool(endpoint), 1)), wide)
+    gaps = number_node("linspace", larger(num - int(bool(endpoint)), 1), wide)
     index = cast(iota(num), wide)
     node = where(EQUAL(index, 0), first, first + index * ((last - first) / gaps))
     node = where(EQUAL(index, gaps), last, node)
@@ -284,7 +302,7 @@ def linspace(
 
 def diagonal_offsets(op: str, rows: int, columns: int, k: Any) -> tuple[Node, Node]:
     """The column where each row meets diagonal `k`, and each element's own column."""
-    k = min(max(as_int(op, k, "k"), -rows), columns)
+    k = smaller(larger(as_size(op, k, "k"), -rows), columns)
     return reshape(iota(rows), (rows, 1)) + scalar(k, int64), iota(columns)
 
 

@@ -288,7 +288,7 @@ def clip(
     broadcast_shapes("clip", node.shape, *[limit.shape for limit in limits])
     for (bound, upper), limit in zip(given, limits):
         beyond = limit < node if upper else node < limit
-        if node.dtype in FLOATS and not (type(bound) in (int, float) and bound == bound):
+        if node.dtype in FLOATS and not (number_kind(bound) and bound == bound):
             beyond = beyond | is_nan(limit)
         node = where(beyond, limit, node)
     return deliver("clip", node, out)

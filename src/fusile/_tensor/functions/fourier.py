@@ -23,7 +23,7 @@ from fusile._tensor.functions.arguments import (
 )
 from fusile._tensor.functions.creation import chosen, created
 from fusile._tensor.functions.joining import roll
-from fusile._tensor.operands import as_axes, as_int, as_node, as_tensor
+from fusile._tensor.operands import as_axes, as_node, as_size, as_tensor
 from fusile._tensor.storage import wrap
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def _along(op: str, name: str, x: Node, length: Any, axis: int, norm: str) -> No
         raise error(TypeError, op, f"expected real numbers, got {x.dtype}")
     if length is None:
         length = 2 * (x.shape[axis] - 1) if name == "irfft" else x.shape[axis]
-    if (length := as_int(op, length, "a length")) < 1:
+    if (length := as_size(op, length, "a length")) < 1:
         raise error(ValueError, op, f"a transform needs at least one point, got {length}")
     transform = Transform(name, length, axis, norm)
     x = x if name == "rfft" else cast(x, complex_type(x.dtype))
@@ -105,7 +105,7 @@ fft2, ifft2, rfft2, irfft2 = (_on_axes(name, "2", (-2, -1)) for name in _NAMES)
 
 
 def _frequencies(op: str, n: int, d: float, is_half: bool, dtype: Any, device: Any) -> Tensor:
-    if (n := as_int(op, n, "n")) < 1:
+    if (n := as_size(op, n, "n")) < 1:
         raise error(ValueError, op, f"a transform needs at least one point, got {n}")
     if (dtype := chosen(op, dtype, float32)) not in FLOATS:
         raise error(TypeError, op, f"dtype must be a float type, got {dtype}")

@@ -11,9 +11,11 @@ from fusile._base.dtypes import INTEGERS, int64
 from fusile._base.errors import error
 from fusile._graph import indexing
 from fusile._graph.assembly import Layout
+from fusile._graph.elementwise import MAXIMUM, MINIMUM, REMAINDER
 from fusile._graph.indexing import narrow, start_of, update
 from fusile._graph.movement import expand, move_axis, reshape
 from fusile._graph.node import HISTORY, Node, mode
+from fusile._graph.sources import iota, scalar
 from fusile._runtime.evaluation import from_array, to_array
 from fusile._tensor.assembling import (
     Part,
@@ -26,12 +28,14 @@ from fusile._tensor.assembling import (
 from fusile._tensor.functions.arguments import Axes, Operand
 from fusile._tensor.functions.manipulation import as_sizes
 from fusile._tensor.functions.picking import flat, taken
+from fusile._tensor.live import distinct, larger
 from fusile._tensor.operands import (
     as_axis,
-    as_int,
     as_node,
     as_shape,
+    as_size,
     deliver,
+    is_several,
     number_kind,
     promoted,
 )
@@ -62,7 +66,7 @@ def _parts(op: str, arrays: Iterable[Operand], keeps_tensors: bool = False) -> l
 def joined(op: str, parts: Sequence[Part], axis: Any) -> Node:
     axis = as_axis(op, axis, parts[0].ndim)
     shapes = list(dict.fromkeys([x.shape for x in parts]))
-    if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
+    if len(distinct([(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes])) > 1:
         raise error(ValueError, op, f"shapes {shapes} may differ only along axis {axis}")
     return concatenated(parts, axis)
 
@@ -82,7 +86,7 @@ def stack(arrays: Iterable[Operand], /, axis: int = 0, *, out: Tensor | None = N
     if isinstance(arrays, list | tuple) and (rows := gathered(arrays)):
         return deliver("stack", move_axis(rows, 0, as_axis("stack", axis, rows.ndim)), out)
     parts = _parts("stack", arrays, keeps_tensors=True)
-    shape, *others = dict.fromkeys([x.shape for x in parts])
+    shape, *others = distinct([x.shape for x in parts])
     if others:
         raise error(ValueError, "stack", f"the tensors have different shapes: {[shape, *others]}")
     axis = as_axis("stack", axis, len(shape) + 1)
@@ -154,10 +158,11 @@ def repeat(x: Operand, repeats: Operand, /, axis: int | None = None) -> Tensor:
     """Repeat each element along `axis`. Counts that are a tensor are evaluated at the call."""
     node = as_node("repeat", x)
     node, axis = (flat(node), 0) if axis is None else (node, as_axis("repeat", axis, node.ndim))
-    if number_kind(repeats) is None:
-        counts = to_array(as_node("repeat", repeats))
-    else:
-        counts = np.asarray(as_int("repeat", repeats, "a count"))
+    if number_kind(repeats) is not None:
+        if (count := as_size("repeat", repeats, "a count")) < 0:
+            raise error(ValueError, "repeat", f"got the negative count {count}")
+        return wrap(_repeated("repeat", node, axis, count, whole=False))
+    counts = to_array(as_node("repeat", repeats))
     if counts.size and counts.dtype not in INTEGERS:
         raise error(TypeError, "repeat", f"counts must be integers, got {counts.dtype}")
     counts = counts.astype(int64)
@@ -193,23 +198,34 @@ def roll(x: Operand, /, shift: Any, axis: Axes = None) -> Tensor:
 
 
 def _pad_widths(pad_width: Any, ndim: int) -> list[list[int]]:
+    sizes: list[Any] = []
+
+    def numbered(x: Any) -> Any:
+        """NumPy would pin a symbolic width, so it is given the width's place among `sizes`."""
+        if is_several(x):
+            return [numbered(item) for item in x]
+        sizes.append(as_size("pad", x, "a width"))
+        return len(sizes) - 1
+
+    places = numbered(pad_width)
     try:
-        widths = np.broadcast_to(pad_width, (ndim, 2))
+        rows = np.broadcast_to(places, (ndim, 2)).tolist()
     except ValueError:
         message = f"expected a (before, after) pair for each of {ndim} axes, got {pad_width}"
         raise error(ValueError, "pad", message) from None
-    if widths.dtype not in INTEGERS:
-        raise error(TypeError, "pad", f"widths must be integers, got {pad_width}")
-    if (widths < 0).any():
+    if any(n < 0 for n in sizes):
         raise error(ValueError, "pad", f"widths must not be negative, got {pad_width}")
-    return widths.tolist()
+    return [[sizes[before], sizes[after]] for before, after in rows]
 
 
-def padded(x: Node, widths: Sequence[Sequence[int]], fill: Node) -> Node:
+def padded(
+    x: Node, widths: Sequence[Sequence[int]], fill: Node, axes: Sequence[int] | None = None
+) -> Node:
+    """Naming the `axes` that may be padded gives the same graph when their widths are zero."""
     shape = as_shape("pad", [n + sum(width) for n, width in zip(x.shape, widths)])
     if not x.size and not x.flags & HISTORY:
         return expand(fill, shape)
-    axes = [a for a, width in enumerate(widths) if any(width)]
+    axes = [a for a, width in enumerate(widths) if any(width)] if axes is None else axes
     starts = [start_of(shape, a, widths[a][0]) for a in axes]
     return update(expand(fill, shape), x, [(a, 1) for a in axes], starts, "set")
 
@@ -234,6 +250,17 @@ def pad(
                 raise error(
                     ValueError, "pad", f"axis {axis} is empty, so {mode!r} cannot extend it"
                 )
-            sources = np.pad(np.arange(length), width, mode)  # type: ignore[call-overload]
-            node = taken(node, from_array(sources, int64), axis)
+            node = taken(node, _pad_sources(length, width[0], width[1], mode), axis)
     return wrap(node)
+
+
+def _pad_sources(length: int, before: int, after: int, mode: str) -> Node:
+    """Where each element of a padded axis comes from."""
+    places = iota(before + length + after) - scalar(before, int64)
+    if mode == "edge":
+        return MINIMUM(MAXIMUM(places, 0), scalar(length - 1, int64))
+    if mode == "wrap":
+        return REMAINDER(places, scalar(length, int64))
+    period = 2 * length if mode == "symmetric" else larger(2 * length - 2, 1)
+    phase = REMAINDER(places, scalar(period, int64))
+    return MINIMUM(phase, scalar(period - int(mode == "symmetric"), int64) - phase)

@@ -13,6 +13,7 @@ from fusile._runtime.evaluation import evaluate
 from fusile._tensor.functions.arguments import Operand
 from fusile._tensor.operands import as_node
 from fusile._tensor.storage import TensorBase, base_of, read, wrap
+from fusile._tensor.tracing import jit_trace
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -29,6 +30,8 @@ def _tensors_in(tree: Any) -> Iterator[Any]:
 def eval(*tensors: Any) -> None:
     """Compute these tensors together. They may be nested in lists, tuples and dictionaries."""
     nodes = dict.fromkeys(read(base_of(x)) for x in _tensors_in(tensors))
+    if jit_trace() is not None:  # whose recording is computed as a whole
+        return
     evaluate([node for node in nodes if not node.flags & SYMBOLIC])
     for device in in_use and in_use & {node.device for node in nodes}:
         gpu(device).wait()

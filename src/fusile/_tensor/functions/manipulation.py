@@ -6,15 +6,22 @@ import math
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fusile._base.errors import error
 from fusile._graph import elementwise, movement
 from fusile._graph.node import Shape
 from fusile._tensor import storage
 from fusile._tensor.functions.arguments import Axes, Operand
 from fusile._tensor.indexing import getitem, slices_along
-from fusile._tensor.operands import as_axes, as_axis, as_int, as_shape, as_tensor
+from fusile._tensor.live import smaller
+from fusile._tensor.operands import (
+    as_axes,
+    as_axis,
+    as_int,
+    as_shape,
+    as_size,
+    as_tensor,
+    is_several,
+)
 from fusile._tensor.storage import permuted, read, reshaped, wrap
 from fusile._tensor.tracing import note_layout
 from fusile._tensor.views import dense_strides, view_strides
@@ -36,8 +43,7 @@ def is_contiguous(x: Tensor) -> bool:
 
 def as_sizes(op: str, shape: Any) -> list[int]:
     """A shape that may still have -1 in it."""
-    sizes = shape if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
-    return [as_int(op, n, "a size") for n in sizes]
+    return [as_size(op, n, "a size") for n in (shape if is_several(shape) else (shape,))]
 
 
 def resolved_shape(op: str, x: Tensor, shape: Any) -> Shape:
@@ -45,7 +51,7 @@ def resolved_shape(op: str, x: Tensor, shape: Any) -> Shape:
     sizes, size = given.copy(), x.size
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0:
         sizes[sizes.index(-1)] = size // known
-    if math.prod(sizes) != size or (sizes and min(sizes) < 0):
+    if math.prod(sizes) != size or any(n < 0 for n in sizes):
         raise error(ValueError, op, f"cannot reshape {x.shape} to {tuple(given)}")
     return tuple(sizes) if size else as_shape(op, sizes)
 
@@ -190,14 +196,14 @@ def cut(x: Tensor, axis: int, cuts: Any) -> list[Tensor]:
 def _split(op: str, x: Operand, parts: Any, axis: int, evenly: bool) -> list[Tensor]:
     x = as_tensor(op, x)
     axis = as_axis(op, axis, x.ndim)
-    if isinstance(parts, tuple | list | range) or np.ndim(parts):
-        return cut(x, axis, [as_int(op, at, "a position") for at in parts])
+    if is_several(parts):
+        return cut(x, axis, [as_size(op, at, "a position") for at in parts])
     count = _count(op, parts)
     length, longer = divmod(x.shape[axis], count)
     if evenly and longer:
         message = f"axis {axis} of {x.shape} has no {count} equal parts; array_split allows that"
         raise error(ValueError, op, message)
-    return cut(x, axis, [k * length + min(k, longer) for k in range(1, count)])
+    return cut(x, axis, [k * length + smaller(k, longer) for k in range(1, count)])
 
 
 def split(x: Operand, /, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
@@ -215,5 +221,6 @@ def chunk(x: Operand, /, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     x, count = as_tensor("chunk", x), _count("chunk", chunks)
     axis = as_axis("chunk", axis, x.ndim)
     length = -(-x.shape[axis] // count)
-    cuts = range(length, x.shape[axis], length) if length else [0] * (count - 1)
+    count = min(count, x.shape[axis]) if length else count
+    cuts = [k * length for k in range(1, count) if not length or k * length < x.shape[axis]]
     return tuple(cut(x, axis, cuts))

@@ -20,6 +20,7 @@ from fusile._tensor.functions.joining import padded
 from fusile._tensor.functions.manipulation import swapaxes
 from fusile._tensor.functions.statistics import accumulated
 from fusile._tensor.indexing import getitem, shielding
+from fusile._tensor.live import larger, smaller
 from fusile._tensor.operands import as_axes, as_int, as_node, as_shape, as_tensor, deliver, promoted
 from fusile._tensor.storage import permuted, read, read_only, view_of, wrap
 from fusile._tensor.views import Diagonal
@@ -98,7 +99,7 @@ def _diagonal(op: str, x: Operand, offset: int, axis1: int, axis2: int) -> Tenso
     axes = as_axes(op, (axis1, axis2), x.ndim)
     x = permuted(x, [*(a for a in range(x.ndim) if a not in axes), *axes])
     row, column = max(-offset, 0), max(offset, 0)
-    n = max(min(x.shape[-2] - row, x.shape[-1] - column), 0)
+    n = larger(smaller(x.shape[-2] - row, x.shape[-1] - column), 0)
     square = getitem(x, (..., slice(row, row + n), slice(column, column + n)))
     return view_of(square, Diagonal(square.shape[:-1]))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from fusile._tensor.functions import manipulation, norms, picking
 from fusile._tensor.functions.arguments import Axes, Function, Operand, named, unpacked
 from fusile._tensor.functions.data_types import astype
 from fusile._tensor.indexing import shielding
-from fusile._tensor.operands import as_axis, as_node, as_shape
+from fusile._tensor.operands import as_axis, as_node, as_shape, is_several
 from fusile._tensor.storage import TensorBase, read, wrap
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ def maker(make: Function) -> Function:
 
 def numel(self: Tensor) -> int:
     """The number of elements."""
-    return int(self.size)
+    return math.prod(self.shape)
 
 
 def dim(self: Tensor) -> int:
@@ -205,10 +206,12 @@ def split(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[
     """Views of parts of this length, the last perhaps shorter, or of parts of these lengths."""
     axis = as_axis("split", dim, self.ndim)
     sizes, length = as_shape("split", split_size), self.shape[axis]
-    if isinstance(split_size, Sequence) or np.ndim(split_size):
+    if isinstance(split_size, Sequence) or is_several(split_size):
         fits, cuts = sum(sizes) == length, list(itertools.accumulate(sizes[:-1]))
     else:
-        fits, cuts = sizes[0] > 0 or not length, list(range(sizes[0], length, sizes[0] or 1))
+        fits, cuts = sizes[0] > 0 or not length, []
+        while fits and (at := sizes[0] * (len(cuts) + 1)) < length:
+            cuts.append(at)
     if not fits:
         message = f"cannot cut axis {axis} of {self.shape} into parts of length {split_size}"
         raise error(ValueError, "split", message)

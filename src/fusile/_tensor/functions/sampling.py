@@ -54,7 +54,7 @@ from fusile._tensor.functions.arguments import (
 )
 from fusile._tensor.functions.creation import chosen, created
 from fusile._tensor.functions.picking import taken
-from fusile._tensor.live import Live
+from fusile._tensor.live import is_live
 from fusile._tensor.operands import (
     as_axis,
     as_int,
@@ -76,7 +76,7 @@ _WORD = 2**32 - 1
 
 def _whole(op: str, value: Any, what: str) -> Any:
     """An integer, which stays live under `jit`."""
-    return value if type(value) is Live and number_kind(value) is int else as_int(op, value, what)
+    return value if is_live(value) and number_kind(value) is int else as_int(op, value, what)
 
 
 def _float_dtype(op: str, dtype: Any, default: DType = float32) -> DType:

@@ -11,7 +11,7 @@ from fusile._graph.node import Node
 from fusile._graph.stabilise.ranking import for_picking, tie_break
 from fusile._tensor.functions.arguments import Operand
 from fusile._tensor.functions.picking import taken_along, with_axis
-from fusile._tensor.operands import as_int, as_node
+from fusile._tensor.operands import as_node, as_size
 from fusile._tensor.storage import wrap
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def sort(
 def topk(x: Operand, /, k: int, axis: int = -1, largest: bool = True) -> Ranked:
     """The `k` largest or smallest elements along `axis`, in order, and their positions."""
     node, axis = _operand("topk", x, axis)
-    if not 0 <= (k := as_int("topk", k, "k")) <= node.shape[axis]:
+    if not 0 <= (k := as_size("topk", k, "k")) <= node.shape[axis]:
         raise error(ValueError, "topk", f"cannot take {k} from an axis of {node.shape[axis]}")
     order = _order(node, axis, largest, k)
     return Ranked(wrap(taken_along(node, order, axis)), wrap(order))

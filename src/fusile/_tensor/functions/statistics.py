@@ -46,7 +46,7 @@ from fusile._graph.reductions import (
     Reduction,
     identity,
 )
-from fusile._graph.sources import detach, scalar
+from fusile._graph.sources import detach
 from fusile._graph.stabilise.ranking import first_exact_extreme
 from fusile._graph.stabilise.rewrites import shares
 from fusile._tensor.functions.arguments import (
@@ -62,6 +62,7 @@ from fusile._tensor.functions.arguments import (
 from fusile._tensor.functions.formulas import Formula
 from fusile._tensor.functions.joining import joined
 from fusile._tensor.functions.picking import flat
+from fusile._tensor.live import larger
 from fusile._tensor.operands import as_axis, as_int, as_node, deliver, number_node, promoted
 from fusile._tensor.storage import wrap
 
@@ -171,7 +172,7 @@ def _averaged(op: str, x: Operand, dtype: Any) -> tuple[Node, DType]:
 
 
 def _mean(x: Node, axes: Sequence[int]) -> Node:
-    return SUM(x, axes) / scalar(float(_count(x, axes)), x.dtype)
+    return SUM(x, axes) / number_node("mean", _count(x, axes), x.dtype)
 
 
 def mean(
@@ -205,7 +206,7 @@ def _spread(name: str, root: bool, doc: str) -> Function:
             raise error(TypeError, name, "got both correction and ddof")
         node, dtype = _averaged(name, x, dtype)
         axes = reduced_axes(name, node, axis)
-        freedom = builtins.max(_count(node, axes) - (ddof if correction is None else correction), 0)
+        freedom = larger(_count(node, axes) - (ddof if correction is None else correction), 0)
         centred = node - _mean(node, axes)
         dtype, total = real_type(dtype), SUM(squared_size(centred), axes)
         node = total / number_node(name, freedom, total.dtype)

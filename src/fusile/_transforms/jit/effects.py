@@ -4,6 +4,7 @@ Whatever the call made and left within reach is made anew at each replay, so tha
 fresh, and alias each other as much, as they would without `jit`.
 """
 
+import dataclasses
 import types
 import weakref
 from collections import Counter, defaultdict, deque
@@ -13,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusile._graph.node import Node
-from fusile._tensor.functions.sizes import Size
-from fusile._tensor.live import Live, LiveArray
+from fusile._tensor.functions.sizes import Size, size_of
+from fusile._tensor.live import LIVE, LiveSize
 from fusile._tensor.storage import base_of, is_leaf, owner_of, read, view_through
 from fusile._tensor.tensor import Tensor
 from fusile._tensor.tracing import cells_of
-from fusile._tensor.views import Offset, Step
+from fusile._tensor.views import Step, Strided
 from fusile._transforms.jit.python.kinds import UNIQUE, VALUES, container_type, is_number
 from fusile._transforms.jit.python.layers import Layer, layer_of
 from fusile._transforms.jit.python.objects import IMMUTABLE_TYPE
@@ -57,7 +58,9 @@ class Effects:
     def _name_of(self, x: Any) -> str:
         """The name of a value in the script's second part."""
         script, kind = self._script, type(x)
-        if kind is Live or kind is LiveArray:
+        if kind is LiveSize and x.counted is not None:
+            return script.call(size_of, self._state.name_of(x.counted))
+        if kind in LIVE:
             return self._trace.name_of(x)
         if (known := self._state.outside(x)) is not None:
             self.kept.add(id(x))
@@ -158,10 +161,15 @@ class Effects:
         return outputs
 
     def _step(self, step: Step) -> str:
-        if type(step) is not Offset:
+        kind: type
+        if isinstance(step, Strided):
+            kind, names = Strided, ["source", "ranges", "axes", "shape"]
+        else:
+            kind, names = type(step), [x.name for x in dataclasses.fields(step)]
+        parts = tuple([getattr(step, name) for name in names])
+        if not _has_live_numbers(parts):
             return self._script.constant(step)
-        parts = map(self._trace.name_of, (step.shape, step.axis, step.start))
-        return f"{self._script.constant(Offset)}({', '.join(parts)})"
+        return f"{self._script.constant(kind)}(*{self._state.name_of(parts)})"
 
     def _place_references(self) -> None:
         """Define each weak reference. It is dead unless something else leads to its object."""
@@ -174,6 +182,10 @@ class Effects:
             if name.startswith("e"):  # which the script makes only later
                 self._trace.refuse(f"it leaves behind a weak reference to a {type(x).__name__}")
             self._script.define(f"w{k}", f"{self._script.constant(weakref.ref)}({name})")
+
+
+def _has_live_numbers(x: Any) -> bool:
+    return any(map(_has_live_numbers, x)) if type(x) is tuple else type(x) in LIVE
 
 
 def _set_cell(tensor: Tensor, key: str, value: Any) -> None:

@@ -2,7 +2,7 @@
 
 import types
 from collections import UserDict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar, cast
@@ -17,8 +17,10 @@ from fusile._transforms.jit.effects import Effects
 from fusile._transforms.jit.inputs import Untraceable
 from fusile._transforms.jit.python.kinds import is_array
 from fusile._transforms.jit.replay import Miss, Refusal, Replay
+from fusile._transforms.jit.sizes import History
 from fusile._transforms.jit.trace import Trace
 
+_T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 KINDS_OF_CALL = 256  # that one function remembers
@@ -26,6 +28,10 @@ RECORDINGS_PER_KIND = 16
 # A trace costs many plain runs. After this many calls that fit no recording, the function is traced
 # only when their number doubles, until some recording has been used often enough to pay for itself.
 FREE_TRACES, PAYING_USES = 8, 32
+# A trace for other sizes does not count among those, unless it pins one. Or whether a call runs as
+# plain code would depend on the order in which sizes come.
+FREE_CLASSES = 64
+SYMBOLIC_FAILURES = 2  # after so many, a function's traces are all concrete
 _ITEMS_LOOKED_AT = 8  # of each container, to tell kinds of call apart
 
 
@@ -51,9 +57,20 @@ class ReplayInfo(NamedTuple):
 
 
 @dataclass
+class _Family:
+    """The kinds of call that differ only in their sizes, and the recordings that may serve any."""
+
+    recordings: list[Replay | Refusal] = field(default_factory=list)
+    history: History = field(default_factory=History)
+    classes: int = 0  # how many traces were for other sizes, and pinned none
+    failures: int = 0  # of symbolic traces, where a concrete one worked
+
+
+@dataclass
 class _Kind:
     """The recordings for calls whose arguments look alike, the latest to be used first."""
 
+    family: _Family
     recordings: list[Replay | Refusal] = field(default_factory=list)
     misses: int = 0
     has_run_plain: bool = False
@@ -64,6 +81,7 @@ class Jitted(Wrapper):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._kinds: dict[Hashable, _Kind] = {}
+        self._families: dict[Hashable, _Family] = {}
         self._replays = self._plain_runs = self._traces = 0
         self._why_plain: str | None = None
         self._why_traced: str | None = None
@@ -102,20 +120,20 @@ class Jitted(Wrapper):
         key = [mode.recording, mode.strict, settings.backend, tuple(kwargs)]
         _add_shapes(key, (*args, *kwargs.values()) if kwargs else args, 3)
         if (kind := self._kinds.get(found := tuple(key))) is None:
-            with locks.graph:
-                if len(self._kinds) >= KINDS_OF_CALL:
-                    del self._kinds[next(iter(self._kinds))]
-                kind = self._kinds[found] = _Kind()
+            ranks = *key[:4], *[len(x) if type(x) is tuple else x for x in key[4:]]
+            family = _kept(self._families, ranks, _Family())
+            kind = _kept(self._kinds, found, _Kind(family))
         return kind
 
     def _replayed(self, kind: _Kind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result, unless it raises `Untraceable`, in which case nothing has changed."""
-        change = None
-        for recording in kind.recordings:
+        change, family = None, kind.family
+        for recording in _candidates(kind):
             if type(result := recording.run(self._function, args, kwargs)) is not Miss:
-                if change is not None:
-                    others = [x for x in kind.recordings if x is not recording]
-                    kind.recordings = [recording, *others]
+                if change is not None or not kind.recordings:
+                    kind.recordings = _led_by(recording, kind.recordings)
+                    if recording.is_general:
+                        family.recordings = _led_by(recording, family.recordings)
                 recording.uses += 1
                 if recording.uses == PAYING_USES:
                     kind.misses = 0
@@ -129,24 +147,61 @@ class Jitted(Wrapper):
         settings.log(
             f"jit traces {self._name}" + f" again: {self._why_traced}" * bool(self._traces)
         )
-        self._traces += 1
-        recording = _record(kind, Trace(self._function, args, kwargs, True, kind.has_run_plain))
-        kind.recordings = [recording, *kind.recordings[: RECORDINGS_PER_KIND - 1]]
+        recording = self._recorded(kind, args, kwargs)
+        kind.recordings = _led_by(recording, kind.recordings)
+        if recording.is_general:
+            family.recordings = _led_by(recording, family.recordings)
         if type(result := recording.run(self._function, args, kwargs)) is Miss:
             raise Untraceable(f"its trace was out of date at once: {result.reason}")
         return result
 
-
-def _record(kind: _Kind, trace: Trace) -> Replay | Refusal:
-    kind.last_refusal = None
-    with trace:
+    def _recorded(self, kind: _Kind, args: Any, kwargs: Any) -> Replay | Refusal:
+        """A recording with symbols for the sizes that have changed, or failing that, with none."""
+        family, call = kind.family, (self._function, args, kwargs, True, kind.has_run_plain)
+        trace = Trace(*call, family.history if family.failures < SYMBOLIC_FAILURES else None)
+        sizes, general = trace.sizes, None
         try:
-            return Replay(trace, Effects(trace, trace.run()))
-        except Untraceable as refusal:
-            if refusal.is_lasting:
-                return Refusal(trace, str(refusal))
-            kind.last_refusal = str(refusal)
-            raise
+            if type(general := self._record(kind, trace)) is Replay or not sizes.atoms:
+                if sizes.has_varied and not sizes.has_pins and family.classes < FREE_CLASSES:
+                    family.classes, kind.misses = family.classes + 1, kind.misses - 1
+                return general
+        except (Exception, Untraceable):
+            if not sizes.atoms:
+                raise
+        concrete = self._record(kind, Trace(*call))
+        if isinstance(concrete, Replay):
+            family.failures += 1
+        elif isinstance(general, Refusal) and general.reason == concrete.reason:
+            return general
+        return concrete
+
+    def _record(self, kind: _Kind, trace: Trace) -> Replay | Refusal:
+        self._traces, kind.last_refusal = self._traces + 1, None
+        with trace:
+            try:
+                return Replay(trace, Effects(trace, trace.run()))
+            except Untraceable as refusal:
+                if refusal.is_lasting:
+                    return Refusal(trace, str(refusal))
+                kind.last_refusal = str(refusal)
+                raise
+
+
+def _kept(table: dict[Hashable, _T], key: Hashable, new: _T) -> _T:
+    """The entry for a key, which is `new` if there is none. The oldest makes room."""
+    with locks.graph:
+        if key not in table and len(table) >= KINDS_OF_CALL:
+            del table[next(iter(table))]
+        return table.setdefault(key, new)
+
+
+def _candidates(kind: _Kind) -> Iterator[Replay | Refusal]:
+    yield from (own := kind.recordings)
+    yield from (x for x in kind.family.recordings if x not in own)
+
+
+def _led_by(first: Replay | Refusal, recordings: list[Replay | Refusal]) -> list[Replay | Refusal]:
+    return [first, *[x for x in recordings if x is not first]][:RECORDINGS_PER_KIND]
 
 
 def _add_shapes(key: list[Any], items: Iterable[Any], depth: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fusile._base.devices import CPU
 from fusile._graph.growth import streamed_among
-from fusile._graph.node import EXPONENTIAL, SPENT, TRACKED, Node
+from fusile._graph.node import EXPONENTIAL, SPENT, TRACKED, Node, Shape
 from fusile._graph.sources import placeholder
 from fusile._graph.stabilise.saved_forms import SavedForm
 from fusile._graph.stabilise.structure import is_scalar
@@ -88,16 +88,19 @@ def difference(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
     return "changed requires_grad" if old[2] != new[2] else "came from another formula"
 
 
-def stand_in(node: Node, owner: Tensor) -> Node:
-    """A node with the same signature and no value. `owner` collects its gradient."""
-    new = placeholder(node.shape, node.dtype, node.flags & (SPENT | EXPONENTIAL), node.device)
+def stand_in(node: Node, shape: Shape, owner: Tensor) -> Node:
+    """A node like this one, with no value and perhaps symbolic sizes. `owner` has its gradient."""
+    new = placeholder(shape, node.dtype, node.flags & (SPENT | EXPONENTIAL), node.device)
     if node.flags & EXPONENTIAL:
         new.traits = node.traits
-        if node.saved_form:
-            operands = [
-                placeholder(x.shape, x.dtype, 0, x.device) for x in node.saved_form.operands
-            ]
-            new.saved_form = SavedForm(node.saved_form.recipe, operands)
+        if form := node.saved_form:
+            sizes = dict(zip(node.shape, shape))
+
+            def alike(lengths: Shape) -> Shape:  # a guess, which each replay checks
+                return tuple([sizes.get(n, n) for n in lengths])
+
+            operands = [placeholder(alike(x.shape), x.dtype, 0, x.device) for x in form.operands]
+            new.saved_form = SavedForm(form.recipe.with_shapes(alike), operands)
     return as_leaf(owner, new) if node.flags & TRACKED else new
 
 

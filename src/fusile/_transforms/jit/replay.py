@@ -3,6 +3,7 @@
 import functools
 import weakref
 from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fusile._backends.memory import Buffer
@@ -11,7 +12,16 @@ from fusile._base import locks
 from fusile._base.devices import in_use
 from fusile._base.dtypes import FLOATS
 from fusile._graph.batching import EXAMPLE
-from fusile._graph.node import EXPONENTIAL, SPENT, SYMBOLIC, TRACKED, Kind, Node, mode, topological
+from fusile._graph.node import (
+    EXPONENTIAL,
+    SPENT,
+    TRACKED,
+    Kind,
+    Node,
+    Shape,
+    mode,
+    topological,
+)
 from fusile._graph.ordering import take_turn
 from fusile._graph.program import Outline
 from fusile._graph.sources import VARIABLE, data, scalar
@@ -23,7 +33,7 @@ from fusile._runtime.evaluation import account, evaluate, settle
 from fusile._runtime.form_saving import FormSaver
 from fusile._runtime.jobs import BYTES_PER_TICK
 from fusile._runtime.liveness import under_reshapes
-from fusile._tensor.live import Live
+from fusile._tensor.live import is_live
 from fusile._tensor.operands import FLOAT32_MAX, fit_number
 from fusile._tensor.storage import hold, is_sole_owner, repoint, write
 from fusile._tensor.tensor import Tensor
@@ -37,8 +47,12 @@ from fusile._transforms.jit.inputs import (
     signature,
     with_saved_forms,
 )
+from fusile._transforms.jit.resizing import Resizer, hides_sizes
 from fusile._transforms.jit.rules import pin_rules
+from fusile._transforms.jit.sizes import shape_of
 from fusile._transforms.jit.trace import Trace
+
+SIZES_REMEMBERED = 64  # by each recording that has symbolic sizes
 
 _Running = Generator[Any, Any, None]  # a script
 
@@ -62,45 +76,68 @@ class Refusal:
     """Stands for the calls that would be refused as a trace was, so that they need no trace."""
 
     def __init__(self, trace: Trace, reason: str) -> None:
-        self._script, self._reason, self.uses = trace.script.compile([]), reason, 0
+        script, self.is_general = trace.script, bool(trace.sizes.atoms)
+        for x in trace.sources if self.is_general else ():
+            shapes = script.call(shape_of, x.name), trace.python.state.name_of(x.first.shape)
+            script.require(" == ".join(shapes), f"the shape of {x.label} changed")
+        self._script, self.reason, self.uses = script.compile([]), reason, 0
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Miss:
         if type(found := _first_part(self._script(function, args, kwargs))) is Miss:
             return found
-        raise Untraceable(self._reason)
+        raise Untraceable(self.reason)
 
 
 def _is_inside(node: Node) -> bool:
-    return bool(node.flags & SYMBOLIC or (node.flags & TRACKED and node.buffer is None))
+    return node.buffer is None
+
+
+@dataclass
+class _Bound:
+    """What a recording needs for one set of values of its symbols."""
+
+    symbols: tuple[int, ...]
+    signatures: list[tuple[Any, ...]]
+    shapes: list[Shape]  # of the outputs
+    nbytes: int
+    form_saver: FormSaver
+    plans: dict[tuple[int, ...], Plan] = field(default_factory=dict)  # by the donated inputs
+    graph: Template | None = None
 
 
 class Replay:
-    """Make it while the trace is open, since looking at the graph may add guards."""
+    """Make it while the trace is open, since looking at the graph may add guards.
+
+    It `is_general` if it has symbolic sizes.
+    """
 
     def __init__(self, trace: Trace, effects: Effects) -> None:
         self.uses, self._has_draws, self._outputs = 0, trace.has_draws, effects.outputs
         self._nodes = [output.node for output in effects.outputs]
         self._is_lazy = any(x.node.flags & TRACKED and not x.is_leaf for x in effects.outputs)
-        self._form_saver, self._extras = FormSaver.of([] if self._is_lazy else self._nodes)
+        form_saver, self._extras = FormSaver.of([] if self._is_lazy else self._nodes)
         self._ordered, self._checks = trace.ordered, trace.checks
         used = set(topological([*self._nodes, *self._ordered], _computed_from))
         unused = [x for x in self._checks if x not in used]
         self._required = self._nodes + self._extras + unused + self._ordered
         self._labels = [source.label for source in trace.sources]
-        self._signatures = [source.signature for source in trace.sources]
         self._stand_ins = with_saved_forms([source.first for source in trace.sources])
         self._outline = outline = Outline([*self._stand_ins, *self._required])
-        hash(
-            outline.structure(self._required)
-        )  # which pins any live number that is part of the structure
+        hash(outline.structure(self._required))  # which pins any live number that is part of it
         self._constants = [node.buffer for node in outline.inputs[len(self._stand_ins) :]]
         if None in self._constants or any(x.op is EXAMPLE for x in outline.position):
             trace.refuse("a tensor is used outside the vmap or scan that made it")
         if self._is_lazy:
             pin_rules(trace, self._nodes)
-        self._nbytes = sum(x.nbytes for x in self._nodes)
-        self._ticks = len(outline.entries) + self._nbytes // BYTES_PER_TICK
-        self._plans: dict[tuple[int, ...], Plan] = {}
+        self._sizes, self.is_general = trace.sizes, bool(trace.sizes.atoms)
+        if self.is_general and hides_sizes([x.attrs for x in outline.originals if x.inputs]):
+            trace.refuse("an op keeps a symbolic size where a replay cannot change it")
+        signatures = [source.signature for source in trace.sources]
+        shapes, nbytes = [x.shape for x in self._nodes], sum(x.nbytes for x in self._nodes)
+        self._bind = Resizer(trace.sizes, (signatures, shapes, nbytes, form_saver))
+        self._bound: dict[tuple[int, ...], _Bound] = {}
+        self._structures: dict[tuple[int, ...], Resizer] = {}  # by the donated inputs
+        self._may_recompute = form_saver.may_recompute
         self._written = [x.source for x in effects.outputs if x.source is not None]
         # A proxy is contiguous. That shows if what may be a view of it is written to, or kept.
         self._contiguous = [
@@ -110,14 +147,14 @@ class Replay:
             and (k in self._written or id(source.proxy) in effects.kept)
         ]
         self._has_arrays = trace.python.state.has_arrays
-        self._changed = set() if self._form_saver.may_recompute else set(self._written)
+        self._changed = set() if self._may_recompute else set(self._written)
         self._overwritten = self._overwritten_sources()
         self._live = _live_scalars([*self._required, *self._checks])
         numbers = {x: _fitted(trace, x) for x in [*outline.scalars, *self._live]}
         self._positions = list(map({x: k for k, x in enumerate(numbers)}.__getitem__, self._live))
         self._scalar_count = len(outline.scalars)
         trace.python.state.require_distinct()
-        inputs = [x.name for x in trace.sources], list(numbers.values())
+        inputs = [x.name for x in trace.sources], list(numbers.values()), trace.sizes.symbol_names
         self._script = trace.script.compile(inputs, effects.result)
 
     def _overwritten_sources(self) -> list[int]:
@@ -135,20 +172,30 @@ class Replay:
         with locks.draws:
             return self._run(script, *found)
 
-    def _run(self, script: _Running, tensors: list[Tensor], numbers: list[Any]) -> Any:
+    def _bound_to(self, symbols: tuple[int, ...]) -> _Bound:
+        with locks.graph:
+            if len(self._bound) >= SIZES_REMEMBERED:
+                del self._bound[next(iter(self._bound))]
+            self._bound[symbols] = bound = _Bound(symbols, *self._bind(symbols))
+        return bound
+
+    def _run(
+        self, script: _Running, tensors: list[Tensor], numbers: list[Any], symbols: list[int]
+    ) -> Any:
         nodes = current_nodes(tensors)
-        if (found := list(map(signature, nodes))) != self._signatures:
-            changes = zip(self._labels, self._signatures, found)
+        bound = self._bound.get(key := tuple(symbols)) or self._bound_to(key)
+        if (found := list(map(signature, nodes))) != bound.signatures:
+            changes = zip(self._labels, bound.signatures, found)
             return Miss(next(f"{x} {difference(a, b)}" for x, a, b in changes if a != b))
         if self._written:
             check_apart(tensors, self._written, self._has_arrays)
         if self._contiguous and not all(is_dense(tensors[k]) for k in self._contiguous):
             raise Untraceable("it writes to or keeps a reshape of an input that is not contiguous")
         nodes = with_saved_forms(nodes)
-        mode.clock += self._ticks
-        mode.allocated += self._nbytes
+        mode.clock += len(self._outline.entries) + bound.nbytes // BYTES_PER_TICK
+        mode.allocated += bound.nbytes
         try:
-            outputs = self._values(script, tensors, nodes, numbers)
+            outputs = self._values(bound, script, tensors, nodes, numbers)
         except (IndexError, ValueError) as problem:  # see `_graph/failures.py`
             if self._ordered:  # other processes have seen part of the call, so it cannot run again
                 raise
@@ -163,32 +210,41 @@ class Replay:
         return result
 
     def _values(
-        self, script: _Running, tensors: list[Tensor], nodes: list[Node], numbers: list[Any]
+        self,
+        bound: _Bound,
+        script: _Running,
+        tensors: list[Tensor],
+        nodes: list[Node],
+        numbers: list[Any],
     ) -> list[Node]:
         """The outputs. `nodes` may be emptied, so that the old values can be overwritten."""
         if self._is_lazy:  # a result needs its history
-            return self._rebuilt(nodes, numbers, [])
+            return self._rebuilt(bound, nodes, numbers, [])
         inputs = [node.buffer for node in nodes] + self._constants
-        if not self._form_saver.may_recompute:
+        if not self._may_recompute:
             nodes.clear()
-        plan = self._plan(tensors)
+        plan = self._plan(bound, tensors)
         dead = [k for k in plan.reusable if k in self._changed and is_sole_owner(tensors[k], 1)]
         buffers: list[Buffer] = []
         try:
             plans.run(plan, self._outline, buffers, inputs, numbers[: self._scalar_count], dead)
         except KeyboardInterrupt:
-            if buffers and not self._form_saver.may_recompute:  # an input may be overwritten by now
-                self._apply(script, tensors, self._computed(buffers) or [])
+            if buffers and not self._may_recompute:  # an input may be overwritten by now
+                self._apply(script, tensors, self._computed(bound, buffers) or [])
             raise
-        if (outputs := self._computed(buffers)) is None:  # out of range: plain code saves its form
-            outputs = self._rebuilt(nodes, numbers, buffers[len(buffers) - len(self._ordered) :])
+        if (outputs := self._computed(bound, buffers)) is None:  # plain code saves such a form
+            done = buffers[len(buffers) - len(self._ordered) :]
+            outputs = self._rebuilt(bound, nodes, numbers, done)
             evaluate(dict.fromkeys(outputs))
         return outputs
 
-    def _rebuilt(self, nodes: list[Node], numbers: list[Any], done: list[Buffer]) -> list[Node]:
+    def _rebuilt(
+        self, bound: _Bound, nodes: list[Node], numbers: list[Any], done: list[Buffer]
+    ) -> list[Node]:
         """The outputs as pending nodes. `done` has the ordered nodes' values, if they have run."""
         scalars = [scalar(numbers[k], x.dtype) for k, x in zip(self._positions, self._live)]
-        built = self._graph([*nodes, *scalars, *self._graph.captured])
+        bound.graph = graph = bound.graph or self._graph(bound.symbols)
+        built = graph([*nodes, *scalars, *graph.captured])
         count, end = len(self._nodes), len(self._nodes) + len(self._ordered)
         for k, node in enumerate(built[count:end]):
             take_turn(node)
@@ -200,32 +256,32 @@ class Replay:
         return built[:count]
 
     @functools.cached_property
-    def _graph(self) -> Template:
+    def _graph(self) -> Resizer:
         outputs = [*self._nodes, *self._ordered, *self._checks]
-        return Template([*self._stand_ins, *self._live], outputs, _is_inside)
+        return Resizer(self._sizes, Template([*self._stand_ins, *self._live], outputs, _is_inside))
 
-    def _plan(self, tensors: list[Tensor]) -> Plan:
+    def _plan(self, bound: _Bound, tensors: list[Tensor]) -> Plan:
         dead = tuple([k for k in self._overwritten if is_sole_owner(tensors[k], 1)])
-        if dead not in self._plans:
-            donated = [self._outline.inputs[k] for k in dead]
-            structure = self._outline.structure(self._required, (), donated)
-            self._plans[dead] = plans.plan_for(structure, device_for(self._outline))
-        return self._plans[dead]
+        if dead not in bound.plans:
+            if dead not in self._structures:
+                donated = [self._outline.inputs[k] for k in dead]
+                structure = self._outline.structure(self._required, (), donated)
+                self._structures[dead] = Resizer(self._sizes, structure)
+            structure = self._structures[dead](bound.symbols)
+            bound.plans[dead] = plans.plan_for(structure, device_for(self._outline))
+        return bound.plans[dead]
 
-    def _computed(self, buffers: list[Buffer]) -> list[Node] | None:
+    def _computed(self, bound: _Bound, buffers: list[Buffer]) -> list[Node] | None:
         """The outputs, unless one is too near the end of its range to stand for its formula."""
-        saved_forms, unsafe = self._form_saver.outcome(iter(buffers[len(self._nodes) :]))
+        saved_forms, unsafe = bound.form_saver.outcome(iter(buffers[len(self._nodes) :]))
         if unsafe:
             return None
         outputs = []
         for k, (output, buffer) in enumerate(zip(self._outputs, buffers)):
             traced = output.node
-            node = data(
-                moved(buffer, traced) if in_use else buffer,
-                traced.shape,
-                traced.dtype,
-                traced.device,
-            )
+            node = data(buffer, bound.shapes[k], traced.dtype, traced.device)
+            if in_use:
+                node.buffer = moved(buffer, node)
             if output.is_leaf:
                 node.op, node.flags = VARIABLE, TRACKED
             elif traced.flags & (SPENT | EXPONENTIAL):
@@ -257,14 +313,14 @@ def _computed_from(node: Node) -> Sequence[Node]:
 
 
 def _live_scalars(outputs: Sequence[Node]) -> list[Node]:
-    found = topological(outputs, lambda x: x.inputs if x.flags & SYMBOLIC else ())
-    return [x for x in found if type(x.attrs) is Live]
+    found = topological(outputs, lambda x: x.inputs if _is_inside(x) else ())
+    return [x for x in found if is_live(x.attrs)]
 
 
 def _fitted(trace: Trace, node: Node) -> str:
     """The script's name for what a kernel receives as this scalar."""
     script = trace.script
-    if type(node.attrs) is not Live:
+    if not is_live(node.attrs):
         return script.constant(node.attrs)
     names = [script.constant("jit"), trace.name_of(node.attrs), script.constant(node.dtype)]
     if type(value := node.attrs.value) is float and node.dtype in FLOATS:  # which saves a call

@@ -9,7 +9,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from fusile._graph.node import SYMBOLIC, TRACKED, Node, topological
-from fusile._tensor.live import Live, LiveArray
+from fusile._tensor.live import Live, LiveArray, LiveSize
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.custom import CUSTOM
 from fusile._transforms.jit.python.layers import runs_directly
@@ -35,6 +35,8 @@ def _pinned(trace: Trace, rule: Any) -> bool:
         if id(x := waiting.pop()) in met:
             continue
         met[id(x)], kind = x, type(x)
+        if kind is LiveSize:
+            return False
         if kind is Live:
             x.pinned()
         elif (known := trace.python.state.outside(x)) is not None:

@@ -6,6 +6,7 @@ effects. It yields the inputs, or the reason why a guard failed. The second is s
 tensors, redoes the function's writes, and yields its result.
 """
 
+import enum
 import functools
 import keyword
 import operator
@@ -20,10 +21,21 @@ MISSING: Any = object()  # what a lookup gives for a key that is not there
 _SYMBOLS: dict[Any, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
 _SYMBOLS |= {operator.truediv: "/", operator.pow: "**", operator.mod: "%", operator.eq: "=="}
 _SYMBOLS |= {operator.ne: "!=", operator.lt: "<", operator.le: "<=", operator.ge: ">="}
+_SYMBOLS |= {operator.floordiv: "//"}
 
 _IMMUTABLE = int, float, str, np.generic, np.dtype
 
+PACKERS: dict[type, Any] = {tuple: lambda *x: x, list: lambda *x: list(x), slice: slice}
+
 Compiled: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Generator[Any, Any, None]]
+
+
+class Origin(enum.Flag):
+    """What a variable's value may change with."""
+
+    NOTHING = 0
+    SIZES = enum.auto()  # the symbolic ones
+    OUTSIDE = enum.auto()  # anything else that the function reads
 
 
 class Script:
@@ -38,6 +50,11 @@ class Script:
         self._globals: dict[str, Any] = {"MISSING": MISSING}
         # What each variable of the first part is in the call that is being traced.
         self.values: dict[str, Any] = {"function": function, "args": args, "kwargs": kwargs}
+        self.calls: dict[str, tuple[Any, tuple[str, ...]]] = {}  # the function and its operands
+        self.origins: dict[str, Origin] = {}
+
+    def origin(self, name: str) -> Origin:
+        return Origin.NOTHING if name in self._globals else self.origins.get(name, Origin.OUTSIDE)
 
     def constant(self, value: Any) -> str:
         key = (type(value), repr(value)) if type(value) in (int, float, str) else id(value)
@@ -59,7 +76,16 @@ class Script:
 
     def call(self, function: Callable[..., Any], *names: str) -> str:
         value = function(*[self.values[name] for name in names])
-        return self.let(self._call_of(function, names), value)
+        return self._noted(self.let(self._call_of(function, names), value), function, names)
+
+    def _noted(self, name: str, function: Any, operands: tuple[str, ...]) -> str:
+        if name not in self.calls:
+            self.calls[name] = function, operands
+            origin = functools.reduce(operator.or_, map(self.origin, operands), Origin.NOTHING)
+            # A function of constants alone is called because it looks something up.
+            is_lookup = not origin and function not in PACKERS.values()
+            self.origins[name] = Origin.OUTSIDE if is_lookup else origin
+        return name
 
     def _call_of(self, function: Callable[..., Any], names: Sequence[str]) -> str:
         if type(function) is BuiltinFunctionType and function in _SYMBOLS:  # which saves a call
@@ -74,7 +100,10 @@ class Script:
         return name
 
     def item(self, name: str, position: int) -> str:
-        return self.let(f"{name}[{position}]", self.values[name][position])
+        item = self.let(f"{name}[{position}]", self.values[name][position])
+        if Origin.SIZES not in self.origin(name):
+            return item
+        return self._noted(item, operator.getitem, (name, self.constant(position)))
 
     def attribute(self, name: str, attribute: str) -> str:
         """An attribute that is stored, and not computed by any Python code."""

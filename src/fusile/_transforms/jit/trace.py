@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fusile._base.errors import Site, TraceError, describe, user_site
-from fusile._graph.node import Node, changed_mode, mode
+from fusile._graph.node import Node, changed_mode, mode, topological
 from fusile._tensor.examples import Examples
-from fusile._tensor.live import Live, LiveArray, current
+from fusile._tensor.live import LIVE, Live, LiveArray, current, plain
 from fusile._tensor.storage import hold, read, repoint
 from fusile._tensor.sweeping import live_views
 from fusile._tensor.tensor import Tensor
@@ -26,7 +26,9 @@ from fusile._transforms.jit.python.calls import Interpreter
 from fusile._transforms.jit.python.layers import is_interpreter
 from fusile._transforms.jit.python.outside import Entries
 from fusile._transforms.jit.python.state import as_it_is_now
-from fusile._transforms.jit.script import Script
+from fusile._transforms.jit.resizing import resized
+from fusile._transforms.jit.script import Origin, Script
+from fusile._transforms.jit.sizes import History, Sizes
 
 LARGEST_PINNED = 1 << 20  # in bytes, of an array that is compared at each call
 
@@ -47,7 +49,8 @@ class Trace:
     """A call that is to be traced, and what is learnt from it.
 
     A trace that is not `for_replay`, as for `explain`, only wants the graph. It takes numbers and
-    arrays as they are, and simply makes the calls that it cannot step through.
+    arrays as they are, and simply makes the calls that it cannot step through. The sizes that the
+    `history` has seen change are symbolic.
     """
 
     def __init__(
@@ -57,10 +60,12 @@ class Trace:
         kwargs: dict[str, Any],
         is_for_replay: bool = False,
         has_run_plain: bool = False,
+        history: History | None = None,
     ) -> None:
         self.jit, self.is_open, self.is_for_replay = self, True, is_for_replay
         self.has_run_plain = has_run_plain
         self.script = Script(function, args, kwargs)
+        self.sizes = Sizes(self, history)
         self.python = Interpreter(self)
         self.sources: list[Source] = []
         self.ordered: list[Node] = []  # see `_graph/ordering.py`
@@ -72,13 +77,14 @@ class Trace:
         self._cells: dict[int, Entries] = {}
 
     def __enter__(self) -> Trace:
-        self._mode = _scopes()
-        mode.trace = self
+        self._mode = _scopes() | {"results": mode.results}
+        mode.trace, mode.results = self, []
         return self
 
     def __exit__(self, *failure: object) -> None:
         """Traced nodes lead back here, and must not keep the first call's inputs alive."""
         vars(mode).update(self._mode)  # a refusal skips the `with` blocks' exits
+        self.sizes.close()
         vars(self).clear()
         self.is_open = False
 
@@ -163,6 +169,12 @@ class Trace:
             self._state.objects.append(self._cells[id(known)])
         return self._cells[id(known)]
 
+    def pin_behind(self, node: Node) -> None:
+        """Make a node that is about to be evaluated concrete, and all that it is made from."""
+        if self.sizes.atoms:
+            for x in topological([node], lambda x: x.inputs if x.buffer is None else ()):
+                x.shape, x.attrs = resized((x.shape, x.attrs), plain)
+
     def site_of(self, code: CodeType) -> Site | None:
         """The instruction on whose behalf this code makes a call, if it is the interpreter's."""
         return self.python.site if is_interpreter(code) else None
@@ -205,9 +217,11 @@ class Trace:
             except Untraceable as problem:  # which no guard would tell
                 self.refuse(str(problem).replace("an input", label), is_lasting=False)
             proxy = hold(node, object.__new__(type(real)))
-            proxy._node = first = stand_in(node, proxy)
+            proxy._node = first = stand_in(
+                node, self.sizes.shape_for(name, label, node.shape), proxy
+            )
         proxy._trace = self
-        self.sources.append(Source(name, label, real, proxy, first, signature(node)))
+        self.sources.append(Source(name, label, real, proxy, first, signature(first)))
         return proxy
 
     # Numbers and arrays
@@ -222,12 +236,28 @@ class Trace:
         if function is operator.pow:  # the one op whose type depends on its values
             kind = self.script.constant(type(value))
             self.script.require(f"type({name}) is {kind}", "a power changed type")
-        live = Live(self, value, name)
-        return live.pinned() if isinstance(value, complex) else live
+        number = self.number(name, "a number")
+        return plain(number) if isinstance(value, complex) else number
+
+    def may_change(self, name: str) -> bool:
+        """Whether the graph has to serve other values of one of the script's variables."""
+        return self.is_for_replay or Origin.SIZES in self.script.origin(name)
+
+    def number(self, name: str, label: str) -> Any:
+        """What the function sees of a number of the script's.
+
+        An integer that comes from sizes alone is a size too, since a concrete trace would know it.
+        """
+        value = self.script.values[name]
+        if not self.may_change(name):
+            return value
+        self.sizes.labels[name], live = label, Live(self, value, name)
+        is_size = type(value) is int and self.script.origin(name) is Origin.SIZES
+        return self.sizes.size_of(live) if is_size else live
 
     def name_of(self, x: Any) -> str:
         """The script's name for a number or an array."""
-        is_live = type(x) in (Live, LiveArray) and x.trace is self
+        is_live = type(x) in LIVE and x.trace is self
         return x.name if is_live else self.script.constant(current(x))
 
     def pin(self, number: Live) -> None:

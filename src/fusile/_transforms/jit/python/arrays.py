@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile._tensor.live import Live, LiveArray
+from fusile._tensor.live import LIVE, Live, LiveArray, LiveSize
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.python.kinds import is_array, is_number
 from fusile._transforms.jit.python.state import State
@@ -75,9 +75,9 @@ def _is_given_out(function: Any, args: tuple[Any, ...]) -> bool:
 def is_worked_out_by_script(*operands: Any) -> bool:
     """Whether an operator on these is one that `Live` and tensors do not see to themselves."""
     kinds = set(map(type, operands))
-    if not all(k in (Live, LiveArray, bool, complex) or is_number(k) or is_array(k) for k in kinds):
+    if not all(k in (*LIVE, bool, complex) or is_number(k) or is_array(k) for k in kinds):
         return False
-    return LiveArray in kinds or (Live in kinds and not kinds <= {Live, int, float, bool})
+    return not kinds.isdisjoint(LIVE) and not kinds <= {Live, LiveSize, int, float, bool}
 
 
 def operate(state: State, function: Callable[..., Any], a: Any, b: Any, is_in_place: bool) -> Any:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusile._tensor.functions.sizes import Size
-from fusile._tensor.live import Live, LiveArray, plain
+from fusile._tensor.live import LIVE, Live, is_live, plain
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.python import arrays, containers
 from fusile._transforms.jit.python.kinds import CONTAINERS, UNIQUE, VALUES, is_number
@@ -137,8 +137,8 @@ def _pure(function: Any, p: Interpreter, /, *args: Any, **kwargs: Any) -> Any:
         list(x) if isinstance(x, Iterator) and not p.state.is_outside(x) else x for x in args
     )
     kinds = set(map(type, _leaves(p.exposed([*args, *kwargs.values()]))))
-    is_redone = all(k in (Live, LiveArray, slice, np.ndarray) or _is_constant(k) for k in kinds)
-    if is_redone and kinds & {Live, LiveArray}:
+    is_redone = all(k in (*LIVE, slice, np.ndarray) or _is_constant(k) for k in kinds)
+    if is_redone and kinds.intersection(LIVE):
         return p.state.computed(function, *map(as_it_is_now, args), **kwargs)
     return function(*args, **kwargs)
 
@@ -303,7 +303,7 @@ _for_each([dict, OrderedDict], lambda f, p, /, *x, **named: f(containers.as_dict
 
 
 def _sum(p: Interpreter, items: list[Any], start: Any) -> Any:
-    if all(type(x) is Live or is_number(type(x)) for x in items):  # which it adds up with care
+    if all(is_live(x) or is_number(type(x)) for x in items):  # which it adds up with care
         return _pure(sum, p, items, start)
     return functools.reduce(functools.partial(p.operate, "+"), items, start)
 
@@ -331,7 +331,7 @@ def _sorted(p: Interpreter, items: Any, **options: Any) -> list[Any]:
 
 def _extreme(function: Any, p: Interpreter, /, *args: Any, key: Any = None, **default: Any) -> Any:
     items = list(p.iterate(args[0]) if len(args) == 1 else args)
-    if key is None and items and all(type(x) is Live or is_number(type(x)) for x in items):
+    if key is None and items and all(is_live(x) or is_number(type(x)) for x in items):
         return _pure(function, p, items)
     return function(items, key=containers.sort_key(p, key), **default)
 

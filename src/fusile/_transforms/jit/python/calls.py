@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from fusile._base.errors import Site
-from fusile._tensor.live import Live, LiveArray
+from fusile._tensor.functions.sizes import lengths
+from fusile._tensor.live import Live, LiveArray, LiveSize, is_live
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.python import arrays, builtins, containers, frames
 from fusile._transforms.jit.python.kinds import UNIQUE, VALUES, container_type, is_number
@@ -63,6 +64,8 @@ class Interpreter(Objects):
                 self.getattr(function, x) for x in ("func", "args", "keywords")
             ]
             return self.call(inner, *first, *args, **self.entries(keywords) | kwargs)
+        if kind is LiveSize and function.counted is not None:
+            return self.call(lengths, function.counted, *args, **kwargs)
         if kind is _CACHED:
             return self.once_cached(function, *args, **kwargs)
         if kind.__flags__ & IMMUTABLE_TYPE and not issubclass(kind, type | weakref.ref):
@@ -195,7 +198,10 @@ class Interpreter(Objects):
         It refuses a part on which that would run the user's Python, or read state with no guard.
         """
         for x in self._parts(value):
-            if self.trace.is_for_replay and not self._is_inert(x, methods):
+            if type(x) is LiveSize:
+                if "hash" in methods:  # which does not tell its value
+                    self.trace.refuse("it hashes a size that varies")
+            elif self.trace.is_for_replay and not self._is_inert(x, methods):
                 self.trace.refuse(f"it hands a {type(x).__name__} to code that is not followed")
         return value
 
@@ -203,6 +209,8 @@ class Interpreter(Objects):
         waiting, met = [value], {}
         while waiting:
             x = waiting.pop()
+            if type(x) is LiveSize:
+                yield x
             if issubclass(type(x), _ATOMS) or id(x) in met:
                 continue
             met[id(x)], known = x, self.state.outside(x)
@@ -245,4 +253,4 @@ def _is_data(x: Any) -> bool:
         return all(map(_is_data, x))
     if issubclass(kind, Tensor):
         return layer_of(kind) is not Layer.USER
-    return x is None or kind is bool or kind is Live or is_number(kind) or issubclass(kind, VALUES)
+    return x is None or kind is bool or is_live(x) or is_number(kind) or issubclass(kind, VALUES)

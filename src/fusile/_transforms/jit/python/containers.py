@@ -7,7 +7,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from fusile._tensor.live import Live, current, plain
+from fusile._tensor.live import Live, LiveSize, current, is_live, plain
 from fusile._transforms.jit.python.kinds import CONTAINERS
 from fusile._transforms.jit.python.outside import Entries, Items
 from fusile._transforms.jit.script import MISSING
@@ -80,7 +80,8 @@ def call(p: Interpreter, method: Any, x: Any, /, *args: Any, **kwargs: Any) -> A
         p.exposed(x)
     else:
         args = tuple(list(y) if isinstance(y, types.GeneratorType) else y for y in args)
-        p.exposed((x, args), "eq", "hash", "lt", "iter")
+        hashes = [] if isinstance(x, list | tuple | deque) else ["hash"]
+        p.exposed((x, args), "eq", "lt", "iter", *hashes)
     return method(x, *args, **kwargs)
 
 
@@ -98,7 +99,7 @@ def _without_filling(p: Interpreter, known: Items, name: str, *args: Any) -> Any
         return known.seen if name == "__iadd__" else None
     if name == "__len__" and (known.base is list or not known.appended):
         return p.state.computed(known.base.__len__, known.seen) + len(known.appended)
-    if name == "__getitem__" and type(args[0]) in (int, Live):
+    if name == "__getitem__" and type(args[0]) in (int, Live, LiveSize):
         if not known.appended and -len(known.real) <= current(args[0]) < len(known.real):
             return p.state.computed(known.base.__getitem__, known.seen, args[0])
         if known.base is list and -len(known.appended) <= args[0] < 0:
@@ -127,7 +128,7 @@ class _Mapping:
     def _is_by_number(self, key: Any) -> bool:
         """Whether the script can look a live number up, which then need not be pinned."""
         known = self._known
-        return type(key) is Live and known is not None and not (known.is_filled or known.written)
+        return is_live(key) and known is not None and not (known.is_filled or known.written)
 
     def _find(self, key: Any) -> Any:
         if self._is_by_number(key):

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusile._graph.node import mode
-from fusile._tensor.live import Live, LiveArray, plain
+from fusile._tensor.functions.sizes import Size
+from fusile._tensor.live import LIVE, Live, LiveArray, LiveSize, is_live, plain
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.python import arrays
 from fusile._transforms.jit.python.kinds import UNIQUE, VALUES, is_number
@@ -37,13 +38,15 @@ _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "
 IMMUTABLE_TYPE = 1 << 8  # among a class's flags
 _STORED = types.GetSetDescriptorType, types.MemberDescriptorType
 _METHODS = types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType
-_OPERANDS = frozenset([Live, Tensor, int, float])
+_OPERANDS = frozenset([Live, LiveSize, Tensor, int, float])
 _SEARCHES = MISSING, list.__contains__, tuple.__contains__, deque.__contains__  # item by item
 
 
 def type_of(x: Any) -> type:
     """The type that the value has without `jit`."""
-    return type(x.value) if type(x) is Live or type(x) is LiveArray else type(x)
+    if type(x) is LiveSize and x.counted is not None:
+        return Size
+    return type(x.value) if type(x) in LIVE else type(x)
 
 
 def is_python(method: Any) -> bool:
@@ -141,7 +144,7 @@ class Objects(ABC):
 
     def getattr(self, x: Any, name: str) -> Any:
         kind = type(x)
-        if kind is Live or kind is LiveArray:
+        if kind in LIVE:
             return arrays.attribute(self.state, x, name)
         if x is mode:
             return builtins.getattr(x, name)
@@ -220,7 +223,7 @@ class Objects(ABC):
             raise NameError(f"{name!r} is used before it is assigned") from None
 
     def setattr(self, x: Any, name: str, value: Any) -> None:
-        if type(x) is Live or type(x) is LiveArray or x is mode:
+        if type(x) in LIVE or x is mode:
             self.trace.refuse(f"it sets {name} on a {type_of(x).__name__}")
         self.special(x, "setattr", name, value)
 
@@ -281,7 +284,7 @@ class Objects(ABC):
             return function(a, b)
         if arrays.is_worked_out_by_script(a, b) or (is_in_place and kinds[0] is LiveArray):
             return arrays.operate(self.state, function, a, b, is_in_place)
-        if all(kind in (Live, LiveArray, Tensor, bool) or is_number(kind) for kind in kinds):
+        if all(kind in (*LIVE, Tensor, bool) or is_number(kind) for kind in kinds):
             return function(a, b)
         tries = [(a, name, b), (b, _MIRRORED.get(name, f"r{name}"), a)]
         if kinds[0] is not kinds[1] and issubclass(kinds[1], kinds[0]):
@@ -299,14 +302,14 @@ class Objects(ABC):
         raise TypeError(f"unsupported operands for {symbol}")
 
     def truth(self, x: Any) -> bool:
-        if x is None or type(x) is bool or type(x) is Live:
+        if x is None or type(x) is bool or is_live(x):
             return bool(x)
         if type(x) is LiveArray or self.has(x, "bool"):
             return self.special(x, "bool")
         return not self.has(x, "len") or bool(self.special(x, "len"))
 
     def is_same(self, a: Any, b: Any) -> bool:
-        if a is not b and (type(a) is Live or type(b) is Live) and type_of(a) is type_of(b):
+        if a is not b and (is_live(a) or is_live(b)) and type_of(a) is type_of(b):
             return self.state.computed(operator.is_, a, b)
         return a is b
 
@@ -325,6 +328,8 @@ class Objects(ABC):
         """A value as the key of a dictionary or the member of a set."""
         if type(x) is tuple and not self.state.is_outside(x):
             return tuple(map(self.key, x))
+        if is_live(x):
+            return x.pinned()
         return x if issubclass(type(x), (*VALUES, Tensor)) else plain(self.exposed(x, "hash"))
 
     # Iteration

@@ -26,7 +26,7 @@ import numpy as np
 
 from fusile._graph.node import changed_mode
 from fusile._tensor.functions.sizes import Size
-from fusile._tensor.live import Live, LiveArray
+from fusile._tensor.live import LIVE, LiveArray, is_live
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.python.kinds import (
     UNIQUE,
@@ -37,7 +37,7 @@ from fusile._transforms.jit.python.kinds import (
 )
 from fusile._transforms.jit.python.layers import Layer, layer_of, runs_directly
 from fusile._transforms.jit.python.outside import Entries, Items, Outside
-from fusile._transforms.jit.script import MISSING
+from fusile._transforms.jit.script import MISSING, PACKERS
 
 if TYPE_CHECKING:
     from fusile._transforms.jit.trace import Trace
@@ -74,7 +74,7 @@ class State:
 
     def adopt(self, value: Any, label: str) -> Any:
         """What the call sees of something that the engine holds, which no path may have led to."""
-        if id(value) in self._by_seen or type(value) in (Live, LiveArray):
+        if id(value) in self._by_seen or type(value) in LIVE:
             return value
         if type(value) is types.MethodType:
             return types.MethodType(
@@ -90,7 +90,7 @@ class State:
         if known := self._by_real.get(id(real)):
             script.require(f"{name} is {known.name}", f"{label} is no longer {known.label}")
             return known.seen
-        if id(real) in self._own or id(real) in self._by_seen or kind in (Live, LiveArray):
+        if id(real) in self._own or id(real) in self._by_seen or kind in LIVE:
             return real
         if issubclass(kind, Tensor) and self.trace.has_made(real):  # which the engine held
             return real
@@ -103,7 +103,7 @@ class State:
         if not script.is_constant(name):
             script.require(f"type({name}) is {script.constant(kind)}", f"{label} changed type")
         if is_number(kind):
-            return Live(self.trace, real, name) if self.trace.is_for_replay else real
+            return self.trace.number(name, label)
         if kind is Size:
             self.exactly(script.call(Size.__call__, name), label)
             return real
@@ -126,7 +126,7 @@ class State:
             seen = self.trace.proxy(name, label)
         elif is_array(kind):
             self.has_arrays = True
-            seen = LiveArray(self.trace, real, name) if self.trace.is_for_replay else real
+            seen = LiveArray(self.trace, real, name) if self.trace.may_change(name) else real
         elif issubclass(kind, tuple):
             seen = tuple.__new__(kind, self.items(name, label))
         elif kind is frozenset:
@@ -181,18 +181,18 @@ class State:
         if len(real) > MOST_ITEMS and self.trace.is_for_replay:
             self.trace.refuse(f"it reads all of {label}, which has over {MOST_ITEMS} items")
         seen = [self.load(script.item(name, k), f"{label}[{k}]") for k in range(len(real))]
-        return [x.pinned() if are_keys and type(x) is Live else x for x in seen]
+        return [x.pinned() if are_keys and is_live(x) else x for x in seen]
 
     def name_of(self, value: Any) -> str:
         """The name, in the script's first part, of an operand for something that it works out."""
         script, kind = self.script, type(value)
-        if kind is Live or kind is LiveArray:
+        if kind in LIVE:
             return self.trace.name_of(value)
         if known := self.outside(value):
             return known.name
         if kind in (tuple, list, slice):
             parts = (value.start, value.stop, value.step) if kind is slice else value
-            return script.call(_PACKERS[kind], *map(self.name_of, parts))
+            return script.call(PACKERS[kind], *map(self.name_of, parts))
         if kind is np.ndarray:  # the call made it, and may yet change it
             return script.call(np.copy, script.constant(value.copy()))
         if not (is_number(kind) or issubclass(kind, (*UNIQUE, *VALUES, frozenset, Size))):
@@ -217,7 +217,7 @@ class State:
 
     def identity(self, seen: Any) -> Any:
         """What `id` gives."""
-        if type(seen) in (Live, LiveArray) or self.is_outside(seen):
+        if type(seen) in LIVE or self.is_outside(seen):
             return self.computed(id, seen)
         return id(seen)
 
@@ -271,9 +271,6 @@ class State:
         if changing:
             condition = f"len(set(map(id, ({', '.join(changing)},)))) == {len(changing)}"
             self.script.require(condition, "two objects that were different are now the same")
-
-
-_PACKERS: dict[type, Any] = {tuple: lambda *x: x, list: lambda *x: list(x), slice: slice}
 
 
 def as_it_is_now(x: Any) -> Any:
