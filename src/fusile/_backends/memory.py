@@ -118,6 +118,20 @@ class Buffer:
         np.copyto(np.ndarray(array.shape, dtype, buffer._block[0]), array, "unsafe")
         return buffer
 
+    @classmethod
+    def taking(cls, array: Any) -> "Buffer":
+        """The bytes of a writable, contiguous array that nothing else will use again."""
+        buffer = cls.within(np.asarray(array).reshape(-1).view(np.uint8), array.ctypes.data)
+        buffer._shelf = None
+        return buffer
+
+    def given_up(self, shape: Shape, dtype: DType) -> Any:
+        """A writable array that takes over its bytes, or None if they are not its own."""
+        if not hasattr(self, "_shelf"):
+            return None
+        self._shelf = None
+        return self.peek(shape, dtype)
+
     def peek(self, shape: Shape, dtype: DType) -> Any:
         """A NumPy view to be used at once. It is quicker than `array`, and keeps nothing alive."""
         if hasattr(self, "_shelf"):
@@ -141,6 +155,26 @@ class Buffer:
             "version": 3,
         }
         return np.asarray(_Export(self, interface)).view(dtype)
+
+
+class Loan(Buffer):
+    """Bytes that kernels may read but never overwrite, and that `lender` may change later."""
+
+    __slots__ = ("__weakref__", "_nbytes", "lender")
+
+    def __init__(self, lender: Any, address: int, nbytes: int) -> None:
+        self.lender, self.address, self._nbytes = lender, address, nbytes
+
+    def end(self) -> None:
+        """Go on with a copy of the bytes."""
+        if self.lender is not None:
+            copy = Buffer(self._nbytes)
+            ctypes.memmove(copy.address, self.address, self._nbytes)
+            self._block, self.address, self.lender = (copy, copy.address), copy.address, None
+
+    def array(self, shape: Shape, dtype: DType, offset: int = 0, writable: bool = False) -> Any:
+        self.end()  # the view may be kept
+        return super().array(shape, dtype, offset, writable)
 
 
 class Host:

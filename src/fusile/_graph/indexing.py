@@ -196,6 +196,22 @@ def _scatter(node: Node, x: Any, value: Any, *indices: Any) -> Any:
     return x
 
 
+def scatter_in_place(x: Any, value: Any, indices: Any, axes: Sequence[int], mode: str) -> None:
+    """A scatter that sets or adds, on NumPy arrays. It touches only the elements that it picks."""
+    target = _leading(x, axes)
+    picks = tuple([index.ravel() for index in np.broadcast_arrays(*indices)])
+    value = value.reshape(picks[0].size, *target.shape[len(axes) :])
+    with np.errstate(all="ignore"):
+        if mode == "add":
+            flat = np.ravel_multi_index(picks, target.shape[: len(axes)])
+            _, firsts, groups = np.unique(flat, return_index=True, return_inverse=True)
+            picks = tuple([index[firsts] for index in picks])
+            totals = target[picks].astype(widest(x.dtype))
+            np.add.at(totals, groups, value.astype(totals.dtype))
+            value = totals
+        target[picks] = value
+
+
 def _gather_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
     return [lambda total: scatter(total, cast(g, total.dtype), node.attrs, inputs[1:], "add")]
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from fusile._graph.growth import streamed_nodes
 from fusile._graph.node import SYMBOLIC, Node, changed_mode, topological
+from fusile._graph.sources import EMPTY
 from fusile._runtime.evaluation import evaluate
 from fusile._tensor.tensor import Tensor
 
@@ -23,7 +24,7 @@ def _pending() -> list[Node]:
     """Asking the collector is slow, but costs nothing while nobody observes."""
     tensors = [x for x in gc.get_objects() if issubclass(type(x), Tensor)]
     nodes = dict.fromkeys(x._node for x in tensors if getattr(x, "_base", x) is None)
-    return [node for node in nodes if node.buffer is None and not node.flags & SYMBOLIC]
+    return [x for x in nodes if x.buffer is None and x.op is not EMPTY and not x.flags & SYMBOLIC]
 
 
 def _final(nodes: list[Node]) -> list[Node]:

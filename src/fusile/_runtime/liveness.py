@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fusile._backends.memory import Loan
 from fusile._base.dtypes import bool_
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import TRACKED, Kind, Node, mode
@@ -69,8 +70,8 @@ _UNSHARED = _buffer_references(data(object(), (), bool_))
 
 
 def is_unshared(node: Node, others: int = 0) -> bool:
-    """Whether its buffer has only this node and so many other references."""
-    return _buffer_references(node) == _UNSHARED + others
+    """Whether its buffer has only this node and so many other references, and is not borrowed."""
+    return _buffer_references(node) == _UNSHARED + others and type(node.buffer) is not Loan
 
 
 def under_reshapes(node: Node) -> Node:

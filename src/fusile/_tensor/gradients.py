@@ -109,7 +109,7 @@ def set_requires_grad(tensor: Tensor, wanted: bool) -> None:
     """A view that starts to require a gradient stops being a view."""
     if wanted == requires_grad(tensor):
         return
-    node = read(tensor)
+    node = storage.read_fixed(tensor) if tensor._base is None else read(tensor)
     if not wanted and not storage.is_leaf(tensor, node):
         message = "only a leaf can stop requiring a gradient; use detach() for a result"
         raise error(RuntimeError, "requires_grad", message)

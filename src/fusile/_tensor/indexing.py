@@ -42,6 +42,7 @@ from fusile._tensor.storage import (
     view_of,
     wrap,
     write,
+    write_scattered,
 )
 from fusile._tensor.tracing import jit_trace
 from fusile._tensor.views import Cut, Offset, Strided
@@ -301,7 +302,7 @@ def setitem(tensor: Tensor, key: Any, value: Any) -> None:
     view, axes, indices, order = _picks(tensor, items)
     shape = gathered_shape(view.shape, axes, indices)
     node = fitted("setitem", node, tuple(shape[a] for a in order), tensor.dtype)
-    write(view, scatter(read(view), permute(node, inverse(order)), axes, indices, "set"))
+    write_scattered(view, scatter(read(view), permute(node, inverse(order)), axes, indices, "set"))
 
 
 def _write_element(tensor: Tensor, key: Any, number: float) -> bool:

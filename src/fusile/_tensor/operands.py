@@ -30,8 +30,9 @@ from fusile._graph.node import Node, Shape, mode
 from fusile._graph.sources import SCALAR, scalar
 from fusile._runtime.evaluation import from_array
 from fusile._tensor.assembling import stacked
+from fusile._tensor.borrowing import is_worth_borrowing
 from fusile._tensor.live import LIVE, LiveSize, current, distinct, is_live, live_scalar, live_size
-from fusile._tensor.storage import TensorBase, hold, read, wrap, write
+from fusile._tensor.storage import TensorBase, hold, read, sharing, wrap, write
 from fusile._tensor.tracing import fetch
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
     if is_nest and _holds(TensorBase, x):
         return _stacked(op, x, dtype)
     if mode.trace is not None and _holds(LIVE, x if is_nest else [x]):
-        return read(fetch(_snapshot, op, x, dtype))
+        return read(fetch(_as_input, op, x, dtype))
     try:
         array = np.asarray(x, dtype if untyped and dtype in INTEGER_RANGE else None)
     except (ValueError, OverflowError) as failure:
@@ -152,7 +153,13 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
         return from_array(array, dtype)
 
 
-def _snapshot(op: str, x: Any, dtype: DType | None) -> Tensor:
+def _as_input(op: str, x: Any, dtype: DType | None) -> Tensor:
+    """An array as an input of `jit`. A replay borrows a large one, and only ever reads it."""
+    is_ready = (
+        type(x) is np.ndarray and x.dtype in dtypes.ALL and (dtype is None or dtype is x.dtype)
+    )
+    if is_ready and is_worth_borrowing(x) and mode.trace is None:
+        return sharing(x, dtypes.canonical(x.dtype), None)
     return hold(as_node(op, x, dtype))
 
 

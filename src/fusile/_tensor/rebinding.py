@@ -10,6 +10,7 @@ from fusile._base.errors import error
 from fusile._graph.elementwise import cast, on_device
 from fusile._graph.node import HISTORY, mode
 from fusile._tensor import gradients
+from fusile._tensor.borrowing import end_loans
 from fusile._tensor.operands import as_node
 from fusile._tensor.sharing import Link
 from fusile._tensor.storage import (
@@ -21,6 +22,7 @@ from fusile._tensor.storage import (
     hold,
     is_leaf,
     read,
+    read_fixed,
     view_through,
 )
 from fusile._tensor.sweeping import live_views
@@ -38,7 +40,8 @@ def set_data(tensor: Tensor, value: Operand) -> None:
         return
     if mode.trace is not None:
         mode.trace.rebind(tensor)
-    node = gradients.plain(as_node("data", value))
+    node = gradients.plain(read_fixed(value) if view is not None else as_node("data", value))
+    end_loans()
     leaf = is_leaf(tensor, read(tensor))
     if leaf and node.dtype not in INEXACT:
         raise error(TypeError, "data", f"only floats have gradients, got {node.dtype}")
@@ -60,10 +63,10 @@ def share(base: Tensor, other: Tensor) -> None:
     view = detached(other)
     if any(isinstance(step, Expanded) for step in view._view):
         return
-    read(owner := base_of(view))
+    read_fixed(owner := base_of(view))
     if isinstance(link := owner._alias, Link):  # so that no chain of links can grow
         view = view_through(link.view, view._view)
-    base._alias = Link(view, read(base_of(view)))
+    base._alias = Link(view, read_fixed(base_of(view)))
 
 
 def _leave_to_views(base: Tensor) -> None:

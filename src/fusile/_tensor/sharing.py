@@ -1,7 +1,8 @@
 """Elements that a tensor shares with a writable NumPy array, or with another tensor.
 
-Nodes never change, so they cannot use the other's own memory. Instead the tensor looks for changes
-at each read, and each of its writes is copied across.
+A large array is the tensor's only memory, which each op borrows: see `borrowing.py`. If the array
+is small, or the tensor has a history or a form that must stay with one node, the tensor keeps a
+snapshot instead. It looks for changes at each read, and each of its writes is copied across.
 """
 
 import ctypes
@@ -16,20 +17,28 @@ _memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 _LONGEST_COPIED = 1 << 14  # in bytes: up to here, copying is quicker than finding an address
 
 
+def have_same_bytes(array: Any, snapshot: Any) -> bool:
+    """Whether an array has the elements of a contiguous one of its shape, bit for bit."""
+    if array.nbytes <= _LONGEST_COPIED:
+        return array.tobytes() == snapshot.tobytes()
+    now = np.ascontiguousarray(array)
+    return now.nbytes == snapshot.nbytes and not _memcmp(
+        now.ctypes.data, snapshot.ctypes.data, now.nbytes
+    )
+
+
 class Alias:
     """A NumPy array that shows a tensor's elements."""
 
-    __slots__ = ("array", "snapshot")
+    __slots__ = ("array", "copies", "snapshot")
 
     def __init__(self, array: Any, snapshot: Any) -> None:
         self.array = array
-        self.snapshot = snapshot  # read-only and contiguous
+        self.snapshot = snapshot  # the value of the tensor's node, or None if that has none
+        self.copies: Any = None  # see `borrowing.py`
 
     def has_changed(self) -> bool:
-        if self.array.nbytes <= _LONGEST_COPIED:
-            return self.array.tobytes() != self.snapshot.tobytes()
-        now = np.ascontiguousarray(self.array)
-        return bool(_memcmp(now.ctypes.data, self.snapshot.ctypes.data, now.nbytes))
+        return self.snapshot is None or not have_same_bytes(self.array, self.snapshot)
 
     def show(self, snapshot: Any) -> None:
         self.array[...] = self.snapshot = snapshot

@@ -13,16 +13,33 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
+from fusile._backends.memory import Buffer
+from fusile._base import locks
 from fusile._base.devices import CPU
 from fusile._base.dtypes import DType, float32
 from fusile._base.errors import error, user_site
 from fusile._graph.elementwise import on_device
+from fusile._graph.indexing import SCATTER, scatter_in_place
+from fusile._graph.movement import EXPAND
 from fusile._graph.node import EXPONENTIAL, HISTORY, SPENT, TRACKED, Node, Shape, changed_mode, mode
-from fusile._graph.sources import VARIABLE, detach, identity, redirect, scalar, variable
+from fusile._graph.sources import (
+    VARIABLE,
+    data,
+    detach,
+    empty,
+    identity,
+    redirect,
+    scalar,
+    variable,
+)
 from fusile._graph.stabilise.rewrites import ALWAYS_EXAMINED, stabilised
-from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account, from_array, to_array
+from fusile._graph.stabilise.structure import beneath
+from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account, evaluate, from_array, to_array
 from fusile._runtime.liveness import is_unshared
-from fusile._tensor.sharing import Alias, Link
+from fusile._tensor.borrowing import before_holding, borrow, end_loans, is_worth_borrowing
+from fusile._tensor.sharing import Alias, Link, have_same_bytes
 from fusile._tensor.sweeping import BYTES_BETWEEN_SWEEPS, RESULTS_BETWEEN_SWEEPS, sweep
 from fusile._tensor.tracing import decline, note_layout
 from fusile._tensor.views import (
@@ -92,6 +109,8 @@ def device_of(tensor: TensorBase) -> str:
 
 def hold(node: Node, tensor: Any = None) -> Tensor:
     """Make a base that points at `node`, as it is."""
+    if mode.loans:
+        before_holding(node)
     if tensor is None:
         tensor = _new(TensorBase._result_type)
     tensor._node = node
@@ -127,6 +146,8 @@ def is_sole_owner(tensor: Tensor, others: int = 0) -> bool:
     """Whether only the tensor leads to its memory, apart from so many references to the buffer."""
     if tensor._base is not None or _node_references(tensor) != _HELD_ONCE:
         return False
+    if type(tensor._alias) is Alias and _is_lent(tensor):  # ops read the array, and not its node
+        return False
     return tensor._node.buffer is not None and is_unshared(tensor._node, others)
 
 
@@ -149,25 +170,76 @@ def read(tensor: TensorBase) -> Node:
         trace = mode.trace
         if trace is not None and tensor._trace is not trace:
             return trace.read(tensor)
-        if tensor._alias is not None:
-            _follow_alias(tensor, tensor._alias)
-        return tensor._node
-    if tensor._base._alias is not None and (part := _shared_part(tensor)) is not None:
-        return _snapshot(part, tensor.dtype)
+        if tensor._alias is None:
+            return tensor._node
+        return _borrowed(tensor) or read_fixed(tensor)
+    if tensor._base._alias is not None and (node := _borrowed(tensor)):
+        return node
     node = read(tensor._base)
     for step in tensor._view:
         node = step.read(node)
     return node
 
 
-def _shared_part(view: Any) -> Any:
-    """A small view of a shared array, which is then used in place of the whole tensor."""
-    base = view._base
-    is_plain = not base._node.flags and device_of(base) is CPU and mode.trace is None
-    if is_plain and type(base._alias) is Alias and SMALL_PART * view.size <= base.size:
+def read_fixed(tensor: Any) -> Node:
+    """Like `read`, but it borrows nothing, and a base gives one node until its value changes."""
+    base = base_of(tensor)
+    if base._alias is None or (mode.trace is not None and base._trace is not mode.trace):
+        return read(tensor)
+    _follow_alias(base, base._alias)
+    node = base._node
+    for step in () if tensor is base else tensor._view:
+        node = step.read(node)
+    return node
+
+
+def _is_lent(base: Any) -> bool:
+    """Whether the array that a base shares is all there is to its value, and is worth borrowing."""
+    node = base._node
+    return not node.flags and node.device in (None, CPU) and is_worth_borrowing(node)
+
+
+def _shared_part(tensor: Any) -> Any:
+    """What the tensor shows of a shared array, if that can be used in place of the base's node."""
+    base = base_of(tensor)
+    if type(base._alias) is not Alias or mode.trace is not None:
+        return None
+    is_plain = not base._node.flags and device_of(base) is CPU
+    if _is_lent(base) or (is_plain and _is_small_view(tensor)):
         with suppress(ValueError):  # the array's own strides may not allow a reshape
-            return through(view, base._alias.array)
+            return through(tensor, base._alias.array)
     return None
+
+
+def _is_small_view(tensor: Any) -> bool:
+    base = tensor._base
+    return base is not None and SMALL_PART * math.prod(tensor.shape) <= base._node.size
+
+
+def _borrowed(tensor: Any) -> Node | None:
+    base = base_of(tensor)
+    alias, old = base._alias, base._node
+    if type(alias) is Alias and _is_lent(base) and alias.is_abandoned():
+        base._node, base._alias = _taken(alias.array, old), None
+    if (part := _shared_part(tensor)) is None:
+        return None
+    if alias.copies is None:  # type: ignore[union-attr]
+        alias.copies = weakref.WeakValueDictionary()  # type: ignore[union-attr]
+    return borrow(part, old.dtype, old.device, alias.copies)  # type: ignore[union-attr]
+
+
+def _taken(array: Any, like: Node) -> Node:
+    """A node with the memory of an array that nobody else can reach."""
+    node = data(None, like.shape, like.dtype, like.device)
+    node.buffer = Buffer.taking(array) if array.flags.carray else Buffer.copy_of(array, like.dtype)
+    return node
+
+
+def _blank(shape: Shape, dtype: DType, device: str | None) -> Node:
+    """For a base whose value is in a shared array alone."""
+    node = empty(shape, dtype)
+    node.device = device
+    return node
 
 
 def through(tensor: Tensor, array: Any) -> Any:
@@ -201,7 +273,7 @@ def _follow_alias(base: Any, alias: Alias | Link) -> None:
 def _written_through(alias: Alias | Link, dtype: DType) -> Node | None:
     """The shared elements, if they have changed since the tensor last saw them."""
     if isinstance(alias, Link):
-        return read(alias.view) if alias.note(read(base_of(alias.view))) else None
+        return read_fixed(alias.view) if alias.note(read_fixed(base_of(alias.view))) else None
     if not alias.has_changed():
         return None
     node = _snapshot(alias.array, dtype)
@@ -214,6 +286,8 @@ def repoint(base: Tensor, node: Node) -> None:
     if trace is not None and base._trace is not trace:
         trace.write(base, node)
         return
+    if mode.loans:
+        before_holding(node)
     if (alias := base._alias) is not None and (
         node.buffer is None or node.buffer is not base._node.buffer
     ):
@@ -224,19 +298,27 @@ def repoint(base: Tensor, node: Node) -> None:
 def _write_through(alias: Alias | Link, node: Node) -> None:
     if isinstance(alias, Link):
         write(alias.view, detach(node) if node.flags & HISTORY else node)
-        alias.note(base_of(alias.view)._node)
+        alias.note(read_fixed(base_of(alias.view)))
         return
     values = to_array(node)
     if alias.array.flags.writeable:
+        end_loans()
         alias.show(values)
-    elif values.tobytes() != alias.snapshot.tobytes():
+    elif have_same_bytes(alias.array, values):
+        alias.snapshot = values
+    else:
         raise error(ValueError, "write", "the tensor shares a read-only NumPy array")
 
 
-def sharing(array: Any, dtype: DType) -> Tensor:
+def sharing(array: Any, dtype: DType, device: str | None = CPU) -> Tensor:
     """A tensor whose elements are those of `array`."""
     decline("it shares a tensor's elements with an array")
+    if mode.trace is None and is_worth_borrowing(array):
+        tensor = hold(_blank(array.shape, dtype, device))
+        tensor._alias = Alias(array, None)
+        return tensor
     tensor = hold(node := _snapshot(array, dtype))
+    node.device = device
     if mode.trace is None:  # or the array is a constant of the trace
         tensor._alias = Alias(array, to_array(node))
     return tensor
@@ -252,13 +334,27 @@ def shared_array(tensor: Tensor) -> Any:
     if isinstance(base._alias, Link):
         return through(tensor, shared_array(base._alias.view))
     if base._alias is None:
-        snapshot = to_array(base._node)
-        base._alias = Alias(snapshot.copy(), snapshot)
+        base._alias = _new_alias(base)
     return through(tensor, base._alias.array)
 
 
+def _new_alias(base: Tensor) -> Alias:
+    """An array with a base's elements. It takes over their memory, unless something else has it."""
+    evaluate([base._node])
+    if not _is_lent(base):
+        return Alias((snapshot := to_array(base._node)).copy(), snapshot)
+    shape, dtype = base._node.shape, base._node.dtype
+    with locks.graph:
+        array = base._node.buffer.given_up(shape, dtype) if is_sole_owner(base) else None
+        array = to_array(base._node).copy() if array is None else array
+        base._node = _blank(shape, dtype, base._node.device)
+    return Alias(array, None)
+
+
 def values_of(tensor: Tensor) -> Any:
-    """A read-only NumPy array. A view of a computed tensor needs no kernel, but holds all of it."""
+    """A NumPy array to be read at once. A view of a computed tensor needs no kernel."""
+    if base_of(tensor)._alias is not None and (part := _shared_part(tensor)) is not None:
+        return np.asarray(part)
     base = tensor._base
     is_ready = base is not None and base._node.buffer is not None and base._alias is None
     if base is not None and is_ready and mode.trace is None and device_of(base) is CPU:
@@ -281,11 +377,9 @@ def as_leaf(base: Tensor, node: Node) -> Node:
 def write(tensor: Tensor, value: Node) -> None:
     """Replace the tensor's elements. `value` has its shape and dtype."""
     base, view = (tensor, ()) if tensor._base is None else (tensor._base, tensor._view)
-    is_shared = view and base._alias is not None and not value.flags & HISTORY
-    if is_shared and (part := _shared_part(tensor)) is not None and part.flags.writeable:
-        part[...] = to_array(stabilised(value))
+    if base._alias is not None and _write_to_array(tensor, value):
         return
-    old = read(base)
+    old = read(base) if base._alias is None else read_fixed(base)
     history = old.flags and old.flags & (TRACKED | SPENT | mode.watching)
     detached = view and type(view[0]) is Detached
     unseen = history and (detached or not history & mode.recording)
@@ -314,6 +408,37 @@ def write(tensor: Tensor, value: Node) -> None:
         value.site = user_site(3)
         if value.inputs:
             account(value, WRITE_BUDGET if view and not value.flags & HISTORY else BUDGET)
+
+
+def _write_to_array(tensor: Tensor, value: Node) -> bool:
+    """Write only what the tensor shows of a shared array, unless its node has more to keep."""
+    kept = HISTORY if _is_small_view(tensor) else HISTORY | EXPONENTIAL
+    if value.flags & kept or (part := _shared_part(tensor)) is None or not part.flags.writeable:
+        return False
+    values = to_array(beneath(stabilised(value) if value.flags else value, EXPAND))
+    end_loans()
+    part[...] = values
+    return True
+
+
+def write_scattered(tensor: Tensor, scatter: Node) -> None:
+    """Write a scatter into the tensor that it read. The caller must have no more use for either."""
+    if base_of(tensor)._alias is None or not _scatter_to_array(tensor, scatter):
+        write(tensor, scatter)
+
+
+def _scatter_to_array(tensor: Tensor, scatter: Node) -> bool:
+    """Write only the elements of a shared array that are picked, if they are few."""
+    if scatter.op is not SCATTER or scatter.flags & HISTORY or not _is_lent(base_of(tensor)):
+        return False
+    (old, *operands), part = scatter.inputs, _shared_part(tensor)
+    if part is None or not part.flags.writeable or SMALL_PART * operands[0].size > part.size:
+        return False
+    evaluate(operands)
+    value, *indices = map(to_array, operands)
+    end_loans(sparing=old)
+    scatter_in_place(np.asarray(part), value, indices, *scatter.attrs)
+    return True
 
 
 def view_of(tensor: Tensor, step: Step, replacing: bool = False) -> Tensor:

@@ -11,6 +11,7 @@ import numpy as np
 from fusile._backends import dlpack
 from fusile._base.devices import CPU, DLPACK_CUDA
 from fusile._base.dtypes import (
+    ALL,
     COMPLEXES,
     INEXACT,
     INTEGERS,
@@ -132,7 +133,8 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
         if copy is not False:
             node.buffer = gpu(buffer.device).copy_of(buffer, node.nbytes)
         return created("from_dlpack", node, device, False)
-    array = dlpack.to_numpy(x)
+    # DLPack would hide the array's owner, and so whether anything else can still write to it.
+    array = x[...] if type(x) is np.ndarray and x.dtype in ALL else dlpack.to_numpy(x)
     if copy is None:
         copy = not array.flags.writeable or opened("from_dlpack", device or CPU) is not CPU
     return asarray(array, device=device, copy=copy)

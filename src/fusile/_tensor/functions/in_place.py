@@ -11,7 +11,7 @@ from fusile._tensor.functions.arguments import Operand
 from fusile._tensor.functions.data_types import astype
 from fusile._tensor.functions.sampling import Generator, default_generator
 from fusile._tensor.operands import as_node, assign, fitted, number_kind
-from fusile._tensor.storage import TensorBase, read, write
+from fusile._tensor.storage import TensorBase, read, write, write_scattered
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -87,17 +87,20 @@ def index_add_(
     self: Tensor, dim: int, index: Operand, source: Operand, *, alpha: Any = 1
 ) -> Tensor:
     """`index_add`, in place."""
-    return _written("index_add_", self, methods.index_add(self, dim, index, source, alpha=alpha))
+    write_scattered(self, picking.added_at(self, dim, index, source, alpha, wraps=False))
+    return self
 
 
 def scatter_(self: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
     """`scatter`, in place."""
-    return _written("scatter_", self, picking.scatter(self, dim, index, src))
+    write_scattered(self, picking.scattered("scatter", read(self), dim, index, src, "set"))
+    return self
 
 
 def scatter_add_(self: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
     """`scatter_add`, in place."""
-    return _written("scatter_add_", self, picking.scatter_add(self, dim, index, src))
+    write_scattered(self, picking.scattered("scatter_add", read(self), dim, index, src, "add"))
+    return self
 
 
 def zero_(self: Tensor) -> Tensor:

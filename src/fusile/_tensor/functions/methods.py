@@ -189,7 +189,7 @@ def index_select(self: Tensor, dim: int, index: Operand) -> Tensor:
 
 def index_add(self: Tensor, dim: int, index: Operand, source: Operand, *, alpha: Any = 1) -> Tensor:
     """`fs.index_add`, with no negative index."""
-    return picking.added_at(self, dim, index, source, alpha, wraps=False)
+    return wrap(picking.added_at(self, dim, index, source, alpha, wraps=False))
 
 
 def flatten(self: Tensor, /) -> Tensor:

@@ -15,7 +15,7 @@ from fusile._graph.node import Node
 from fusile._tensor.functions.arguments import NUMERIC, Operand, widened, within
 from fusile._tensor.indexing import safe_index
 from fusile._tensor.operands import as_axis, as_node, fitted
-from fusile._tensor.storage import TensorBase, read, wrap, write
+from fusile._tensor.storage import TensorBase, read, wrap, write_scattered
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -93,7 +93,7 @@ def put_along_axis(x: Tensor, indices: Operand, values: Operand, /, axis: int | 
     shape = gathered_shape(node.shape, axes, picks)
     value = fitted(op, as_node(op, values, x.dtype), shape, x.dtype)
     node = reshape(indexing.scatter(node, value, axes, picks, "set"), x.shape)
-    write(x, node)
+    write_scattered(x, node)
 
 
 def index_add(x: Operand, dim: int, index: Operand, source: Operand, *, alpha: Any = 1) -> Tensor:
@@ -101,12 +101,12 @@ def index_add(x: Operand, dim: int, index: Operand, source: Operand, *, alpha: A
 
     Negative indices count from the end, as in `x[index] += source`.
     """
-    return added_at(x, dim, index, source, alpha, wraps=True)
+    return wrap(added_at(x, dim, index, source, alpha, wraps=True))
 
 
 def added_at(
     x: Operand, dim: int, index: Operand, source: Operand, alpha: Any, wraps: bool
-) -> Tensor:
+) -> Node:
     op = "index_add"
     node = within(op, as_node(op, x), NUMERIC)
     axis = as_axis(op, dim, node.ndim)
@@ -119,7 +119,7 @@ def added_at(
     shape = (*node.shape[:axis], *picks.shape, *node.shape[axis + 1 :])
     order = inverse(_in_place_order(node.ndim, axis, picks))
     value = permute(fitted(op, value, shape, node.dtype), order)
-    return wrap(indexing.scatter(node, value, [axis], [picks], "add"))
+    return indexing.scatter(node, value, [axis], [picks], "add")
 
 
 def _places(op: str, x: Node, dim: int, index: Operand) -> list[Node]:
@@ -140,7 +140,8 @@ def gather(self: Tensor, dim: int, index: Operand) -> Tensor:
     return wrap(indexing.gather(node, range(node.ndim), places))
 
 
-def _scattered(op: str, x: Node, dim: int, index: Operand, src: Operand, mode: str) -> Tensor:
+def scattered(op: str, x: Node, dim: int, index: Operand, src: Operand, mode: str) -> Node:
+    x = within(op, x, NUMERIC) if mode == "add" else x
     places, value = _places(op, x, dim, index), as_node(op, src, x.dtype)
     shape = places[dim].shape
     if value.shape and (value.ndim != x.ndim or any(map(operator.lt, value.shape, shape))):
@@ -149,15 +150,14 @@ def _scattered(op: str, x: Node, dim: int, index: Operand, src: Operand, mode: s
         )
     for axis in range(value.ndim):
         value = narrow(value, axis, 0, shape[axis])
-    return wrap(indexing.scatter(x, expand(value, shape), range(x.ndim), places, mode))
+    return indexing.scatter(x, expand(value, shape), range(x.ndim), places, mode)
 
 
 def scatter(self: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
     """A copy with `src`, which may be one number, written where `gather` would read."""
-    return _scattered("scatter", read(self), dim, index, src, "set")
+    return wrap(scattered("scatter", read(self), dim, index, src, "set"))
 
 
 def scatter_add(self: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
     """A copy with `src` added where `gather` would read. Repeated indices all count."""
-    node = within("scatter_add", read(self), NUMERIC)
-    return _scattered("scatter_add", node, dim, index, src, "add")
+    return wrap(scattered("scatter_add", read(self), dim, index, src, "add"))

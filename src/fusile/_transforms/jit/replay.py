@@ -33,6 +33,7 @@ from fusile._runtime.evaluation import account, evaluate, settle
 from fusile._runtime.form_saving import FormSaver
 from fusile._runtime.jobs import BYTES_PER_TICK
 from fusile._runtime.liveness import under_reshapes
+from fusile._tensor.borrowing import before_holding
 from fusile._tensor.live import is_live
 from fusile._tensor.operands import FLOAT32_MAX, fit_number
 from fusile._tensor.storage import hold, is_sole_owner, repoint, write
@@ -299,6 +300,7 @@ class Replay:
             elif (tensor := tensors[output.source])._base is None:
                 repoint(tensor, node)
             elif output.is_leaf:
+                before_holding(node)
                 tensor._node = node
                 tensor._base = tensor._alias = tensor._views = None
             else:
