@@ -24,6 +24,7 @@ from fusile._base.dtypes import (
 )
 from fusile._base.errors import TraceError
 from fusile._base.pickling import publish as _publish
+from fusile._kernels.errors import KernelError
 from fusile._tensor.functions import data_types as _data_types
 from fusile._tensor.functions.blas import addbmm, addmm, addmv, addr, baddbmm, bmm, ger, mm, mv
 from fusile._tensor.functions.creation import (
@@ -225,7 +226,6 @@ _LATE = {
     "_inspect.profile": ["profile"],
     "_io.checkpoints": ["load", "save"],
     "_io.onnx.export": ["export_onnx"],
-    "_kernels.errors": ["KernelError"],
     "_kernels.functions": ["kernel"],
     "_kernels.maps": ["elementwise"],
     "_kernels.reductions": ["reduce"],
@@ -237,7 +237,6 @@ if _typing.TYPE_CHECKING:
     from fusile._inspect.profile import profile
     from fusile._io.checkpoints import load, save
     from fusile._io.onnx.export import export_onnx
-    from fusile._kernels.errors import KernelError
     from fusile._kernels.functions import kernel
     from fusile._kernels.maps import elementwise
     from fusile._kernels.reductions import reduce

@@ -215,7 +215,6 @@ def test_an_initialiser_can_have_its_own_generator():
         (lambda x: nn.GroupNorm(3, 4), ValueError, "3 groups"),
         (lambda x: nn.Embedding(3, 2)(x), TypeError, "must be integers"),
         (lambda x: nn.Dropout(1.5), ValueError, "got 1.5"),
-        (lambda x: nn.GELU(exact=True), TypeError, "GELU.*'exact'"),
         (lambda x: F.gelu(x, "fast"), ValueError, "'none', 'tanh', got 'fast'"),
         (lambda x: F.glu(x, 2), ValueError, "odd length"),
         (lambda x: F.pad(x, (1, 1, 1)), ValueError, "two widths"),

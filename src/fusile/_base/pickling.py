@@ -8,13 +8,43 @@ from types import FunctionType
 from typing import Any, Self
 
 
+class _Home(str):
+    """A class's `__module__`. It reads as the public module, and finds the one with the source.
+
+    Pickles and `repr` use its text. `inspect.getsource` and `typing.get_type_hints` look it up in
+    `sys.modules`, where only the module that defines the class is of any use to them.
+    """
+
+    _defining: str
+
+    def __new__(cls, public: str, defining: str) -> Self:
+        home = super().__new__(cls, public)
+        home._defining = defining
+        return home
+
+    def __hash__(self) -> int:
+        return hash(self._defining)
+
+    def __eq__(self, other: object) -> bool:
+        return other in (str(self), self._defining)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __reduce__(self) -> Any:
+        return str, (str(self),)
+
+
 def publish(module: str) -> None:
     """Make a public module the home of the classes and functions that it exports."""
     names = vars(sys.modules[module])
     for name in names["__all__"]:
         x = names.get(name)
         if isinstance(x, type | FunctionType) and x.__qualname__ == name and "._" in x.__module__:
-            x.__module__ = module
+            line = vars(x).get("__firstlineno__")  # Python 3.13 drops it when the module changes
+            x.__module__ = _Home(module, x.__module__) if isinstance(x, type) else module
+            if line is not None:
+                x.__firstlineno__ = line  # type: ignore[union-attr]
 
 
 class Wrapper:

@@ -8,8 +8,6 @@ from fusile._base.errors import describe, user_site
 class KernelError(SyntaxError, ValueError):
     """A kernel's source is wrong, or uses something that is not supported."""
 
-    __module__ = "fusile"
-
 
 class Refusal(Exception):
     """The same, from code that does not know the place. The translator adds it."""

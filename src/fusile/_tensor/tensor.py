@@ -11,7 +11,6 @@ from fusile._tensor import gradients, indexing, rebinding, storage
 from fusile._tensor.functions import (
     blas,
     conversion,
-    creation,
     data_types,
     elementwise,
     in_place,
@@ -185,19 +184,19 @@ class Tensor(storage.TensorBase):
     cuda = methods.cuda
     copy = clone = methods.copy
     contiguous = methods.contiguous
-    half = methods.converter("half", dtypes.float16)
-    float = methods.converter("float", dtypes.float32)
-    double = methods.converter("double", dtypes.float64)
-    int = methods.converter("int", dtypes.int32)
-    long = methods.converter("long", dtypes.int64)
-    bool = methods.converter("bool", dtypes.bool_)
+    half = methods.as_float16
+    float = methods.as_float32
+    double = methods.as_float64
+    int = methods.as_int32
+    long = methods.as_int64
+    bool = methods.as_bool
 
     # New tensors like this one
-    new_zeros = methods.maker(spellings.zeros)
-    new_ones = methods.maker(spellings.ones)
-    new_empty = methods.maker(spellings.empty)
-    new_full = methods.maker(spellings.full)
-    new_tensor = methods.maker(creation.tensor)
+    new_zeros = spellings.new_zeros
+    new_ones = spellings.new_ones
+    new_empty = spellings.new_empty
+    new_full = spellings.new_full
+    new_tensor = spellings.new_tensor
 
     # Shapes and positions
     reshape = methods.reshape
@@ -240,11 +239,11 @@ class Tensor(storage.TensorBase):
     mv = blas.mv
     ger = blas.ger
     bmm = blas.bmm
-    addmm, addmm_ = blas.addmm, blas.in_place(blas.addmm)
-    addmv, addmv_ = blas.addmv, blas.in_place(blas.addmv)
-    addr, addr_ = blas.addr, blas.in_place(blas.addr)
-    addbmm, addbmm_ = blas.addbmm, blas.in_place(blas.addbmm)
-    baddbmm, baddbmm_ = blas.baddbmm, blas.in_place(blas.baddbmm)
+    addmm, addmm_ = blas.addmm, blas.addmm_
+    addmv, addmv_ = blas.addmv, blas.addmv_
+    addr, addr_ = blas.addr, blas.addr_
+    addbmm, addbmm_ = blas.addbmm, blas.addbmm_
+    baddbmm, baddbmm_ = blas.baddbmm, blas.baddbmm_
     diagonal = spellings.diagonal
     trace = matrices.trace
     tril = spellings.tril

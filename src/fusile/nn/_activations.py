@@ -229,70 +229,162 @@ class PReLU(Module):
         return shown(self, "num_parameters")
 
 
-class ReLU(Wrapper, function=relu): ...
+class ReLU(Wrapper, function=relu):
+    """Zero in place of negatives."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(inplace)
 
 
-class LeakyReLU(Wrapper, function=leaky_relu): ...
+class LeakyReLU(Wrapper, function=leaky_relu):
+    """Negatives are scaled by `negative_slope`."""
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__(negative_slope, inplace)
 
 
-class RReLU(Wrapper, function=rrelu): ...
+class RReLU(Wrapper, function=rrelu):
+    """Negatives are scaled by a uniform draw in training, and otherwise by its mean."""
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(lower, upper, inplace)
 
 
-class Threshold(Wrapper, function=threshold): ...
+class Threshold(Wrapper, function=threshold):
+    """`value` in place of whatever is not above `threshold`."""
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(threshold, value, inplace)
 
 
-class Hardtanh(Wrapper, function=hardtanh): ...
+class Hardtanh(Wrapper, function=hardtanh):
+    """The input limited to a range."""
+
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(min_val, max_val, inplace)
 
 
-class ReLU6(Wrapper, function=relu6): ...
+class ReLU6(Wrapper, function=relu6):
+    """The input limited to the range from 0 to 6."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(inplace)
 
 
-class Hardsigmoid(Wrapper, function=hardsigmoid): ...
+class Hardsigmoid(Wrapper, function=hardsigmoid):
+    """A straight line from 0 at -3 to 1 at 3, and flat beyond."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(inplace)
 
 
-class Hardswish(Wrapper, function=hardswish): ...
+class Hardswish(Wrapper, function=hardswish):
+    """`x * hardsigmoid(x)`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(inplace)
 
 
-class ELU(Wrapper, function=elu): ...
+class ELU(Wrapper, function=elu):
+    """`alpha * (exp(x) - 1)` in place of negatives."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(alpha, inplace)
 
 
-class CELU(Wrapper, function=celu): ...
+class CELU(Wrapper, function=celu):
+    """`alpha * (exp(x / alpha) - 1)` in place of negatives."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(alpha, inplace)
 
 
-class SELU(Wrapper, function=selu): ...
+class SELU(Wrapper, function=selu):
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(inplace)
 
 
-class GELU(Wrapper, function=gelu): ...
+class GELU(Wrapper, function=gelu):
+    """`x` times the normal distribution function of `x`, or with "tanh" an estimate of that."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__(approximate)
 
 
-class SiLU(Wrapper, function=silu): ...
+class SiLU(Wrapper, function=silu):
+    """`x * sigmoid(x)`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(inplace)
 
 
-class Mish(Wrapper, function=mish): ...
+class Mish(Wrapper, function=mish):
+    """`x * tanh(softplus(x))`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(inplace)
 
 
-class Sigmoid(Wrapper, function=sigmoid): ...
+class Sigmoid(Wrapper, function=sigmoid):
+    """`1 / (1 + exp(-x))`."""
+
+    def __init__(self) -> None:
+        super().__init__()
 
 
-class LogSigmoid(Wrapper, function=logsigmoid): ...
+class LogSigmoid(Wrapper, function=logsigmoid):
+    """`log(sigmoid(x))`."""
+
+    def __init__(self) -> None:
+        super().__init__()
 
 
-class Tanh(Wrapper, function=tanh): ...
+class Tanh(Wrapper, function=tanh):
+    """The hyperbolic tangent."""
+
+    def __init__(self) -> None:
+        super().__init__()
 
 
-class Softplus(Wrapper, function=softplus): ...
+class Softplus(Wrapper, function=softplus):
+    """`log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` is above `threshold`."""
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        super().__init__(beta, threshold)
 
 
-class Softsign(Wrapper, function=softsign): ...
+class Softsign(Wrapper, function=softsign):
+    """`x / (1 + abs(x))`."""
+
+    def __init__(self) -> None:
+        super().__init__()
 
 
-class Hardshrink(Wrapper, function=hardshrink): ...
+class Hardshrink(Wrapper, function=hardshrink):
+    """Zero in place of whatever is within `lambd` of it."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__(lambd)
 
 
-class Softshrink(Wrapper, function=softshrink): ...
+class Softshrink(Wrapper, function=softshrink):
+    """Moves each element towards zero by up to `lambd`."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__(lambd)
 
 
-class Tanhshrink(Wrapper, function=tanhshrink): ...
+class Tanhshrink(Wrapper, function=tanhshrink):
+    """`x - tanh(x)`."""
+
+    def __init__(self) -> None:
+        super().__init__()
 
 
-class GLU(Wrapper, function=glu): ...
+class GLU(Wrapper, function=glu):
+    """The first half along `dim` times the sigmoid of the second."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__(dim)

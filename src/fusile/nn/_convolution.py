@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
 from fusile._graph.convolution import Geometry
-from fusile._tensor.functions.arguments import named
 from fusile._tensor.functions.windows import convolved, transposed_convolved
 from fusile._tensor.operands import as_shape
 from fusile.nn._checks import Sizes, check_choice, floats, per_axis, spatial
@@ -59,34 +58,30 @@ def _finished(op: str, y: Tensor, bias: Tensor | None, input: Tensor) -> Tensor:
     return y if y.ndim == input.ndim else y[0]
 
 
-def _convolution(rank: int) -> Callable[..., Tensor]:
+def _convolution(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
     op = f"conv{rank}d"
-
-    def function(
-        input: Tensor,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        stride: Sizes = 1,
-        padding: Sizes | str = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-    ) -> Tensor:
-        input, (groups,) = spatial(op, input, rank), per_axis(op, "groups", groups, 1)
-        x, weight = _operands(op, input, weight, rank, groups, transposed=False)
-        steps, gaps = per_axis(op, "stride", stride, rank), per_axis(op, "dilation", dilation, rank)
-        widths = _widths(op, padding, weight.shape[2:], steps, gaps)
-        geometry = Geometry.of(x.shape, weight.shape, tuple(zip(steps, gaps)), widths, groups)
-        if any(n < 1 for n in geometry.results[2:]):
-            message = (
-                f"a kernel of size {weight.shape[2:]} and dilation {gaps} does not fit in the "
-                f"padded size {geometry.padded[2:]}"
-            )
-            raise error(ValueError, op, message)
-        as_shape(op, geometry.padded)
-        return _finished(op, convolved(x, weight, geometry), bias, input)
-
-    doc = f"Slides filters of shape `(out, in / groups, *size)` over the last {rank} axes."
-    return named(function, op, doc)
+    input, (groups,) = spatial(op, input, rank), per_axis(op, "groups", groups, 1)
+    x, weight = _operands(op, input, weight, rank, groups, transposed=False)
+    steps, gaps = per_axis(op, "stride", stride, rank), per_axis(op, "dilation", dilation, rank)
+    widths = _widths(op, padding, weight.shape[2:], steps, gaps)
+    geometry = Geometry.of(x.shape, weight.shape, tuple(zip(steps, gaps)), widths, groups)
+    if any(n < 1 for n in geometry.results[2:]):
+        message = (
+            f"a kernel of size {weight.shape[2:]} and dilation {gaps} does not fit in the "
+            f"padded size {geometry.padded[2:]}"
+        )
+        raise error(ValueError, op, message)
+    as_shape(op, geometry.padded)
+    return _finished(op, convolved(x, weight, geometry), bias, input)
 
 
 def _least_lengths(x: Tensor, sizes: Ints, steps: Ints, margins: Ints, gaps: Ints) -> list[int]:
@@ -97,45 +92,127 @@ def _least_lengths(x: Tensor, sizes: Ints, steps: Ints, margins: Ints, gaps: Int
     ]
 
 
-def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
+def _transposed_convolution(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes,
+    output_padding: Sizes,
+    groups: int,
+    dilation: Sizes,
+) -> Tensor:
     op = f"conv_transpose{rank}d"
-
-    def function(
-        input: Tensor,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        output_padding: Sizes = 0,
-        groups: int = 1,
-        dilation: Sizes = 1,
-    ) -> Tensor:
-        input, (groups,) = spatial(op, input, rank), per_axis(op, "groups", groups, 1)
-        x, weight = _operands(op, input, weight, rank, groups, transposed=True)
-        steps, gaps = per_axis(op, "stride", stride, rank), per_axis(op, "dilation", dilation, rank)
-        margins = per_axis(op, "padding", padding, rank, 0)
-        extras = per_axis(op, "output_padding", output_padding, rank, 0)
-        if any(extra >= max(step, gap) for extra, step, gap in zip(extras, steps, gaps)):
-            message = f"output_padding {extras} must be below the stride or the dilation"
-            raise error(ValueError, op, message)
-        least = _least_lengths(x, weight.shape[2:], steps, margins, gaps)
-        lengths = tuple([n + extra for n, extra in zip(least, extras)])
-        if any(n < 1 for n in lengths + x.shape[2:]):
-            raise error(ValueError, op, f"shape {input.shape} would give the size {lengths}")
-        shape = as_shape(op, (x.shape[0], weight.shape[1] * groups, *lengths))
-        strides_dilations, widths = tuple(zip(steps, gaps)), tuple(zip(margins, margins))
-        geometry = Geometry.of(shape, weight.shape, strides_dilations, widths, groups)
-        if geometry.results != x.shape:  # the output padding has room for more windows
-            x = extended(x, [(0, extra // step) for extra, step in zip(extras, steps)])
-        return _finished(op, transposed_convolved(x, weight, geometry), bias, input)
-
-    doc = f"The adjoint of `conv{rank}d`, with filters of shape `(in, out / groups, *size)`."
-    return named(function, op, doc)
+    input, (groups,) = spatial(op, input, rank), per_axis(op, "groups", groups, 1)
+    x, weight = _operands(op, input, weight, rank, groups, transposed=True)
+    steps, gaps = per_axis(op, "stride", stride, rank), per_axis(op, "dilation", dilation, rank)
+    margins = per_axis(op, "padding", padding, rank, 0)
+    extras = per_axis(op, "output_padding", output_padding, rank, 0)
+    if any(extra >= max(step, gap) for extra, step, gap in zip(extras, steps, gaps)):
+        message = f"output_padding {extras} must be below the stride or the dilation"
+        raise error(ValueError, op, message)
+    least = _least_lengths(x, weight.shape[2:], steps, margins, gaps)
+    lengths = tuple([n + extra for n, extra in zip(least, extras)])
+    if any(n < 1 for n in lengths + x.shape[2:]):
+        raise error(ValueError, op, f"shape {input.shape} would give the size {lengths}")
+    shape = as_shape(op, (x.shape[0], weight.shape[1] * groups, *lengths))
+    strides_dilations, widths = tuple(zip(steps, gaps)), tuple(zip(margins, margins))
+    geometry = Geometry.of(shape, weight.shape, strides_dilations, widths, groups)
+    if geometry.results != x.shape:  # the output padding has room for more windows
+        x = extended(x, [(0, extra // step) for extra, step in zip(extras, steps)])
+    return _finished(op, transposed_convolved(x, weight, geometry), bias, input)
 
 
-_FORWARD = conv1d, conv2d, conv3d = [_convolution(rank) for rank in (1, 2, 3)]
-_TRANSPOSED = [_transposed_convolution(rank) for rank in (1, 2, 3)]
-conv_transpose1d, conv_transpose2d, conv_transpose3d = _TRANSPOSED
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slides filters of shape `(out, in / groups, *size)` over the last 1 axes."""
+    return _convolution(1, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slides filters of shape `(out, in / groups, *size)` over the last 2 axes."""
+    return _convolution(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slides filters of shape `(out, in / groups, *size)` over the last 3 axes."""
+    return _convolution(3, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The adjoint of `conv1d`, with filters of shape `(in, out / groups, *size)`."""
+    return _transposed_convolution(
+        1, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The adjoint of `conv2d`, with filters of shape `(in, out / groups, *size)`."""
+    return _transposed_convolution(
+        2, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The adjoint of `conv3d`, with filters of shape `(in, out / groups, *size)`."""
+    return _transposed_convolution(
+        3, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+_FORWARD = conv1d, conv2d, conv3d
+_TRANSPOSED = conv_transpose1d, conv_transpose2d, conv_transpose3d
 
 
 class _Filters(Module):
@@ -149,8 +226,7 @@ class _Filters(Module):
     def __init_subclass__(cls, rank: int = 0) -> None:
         super().__init_subclass__()
         if rank:
-            cls._rank, name = rank, "conv_transpose" if cls.transposed else "conv"
-            cls.__doc__ = f"`{name}{rank}d` with a learned weight and bias."
+            cls._rank = rank
 
     def __init__(
         self,
@@ -261,19 +337,25 @@ class _ConvTranspose(_Filters):
         return extras
 
 
-class Conv1d(_Conv, rank=1): ...
+class Conv1d(_Conv, rank=1):
+    """`conv1d` with a learned weight and bias."""
 
 
-class Conv2d(_Conv, rank=2): ...
+class Conv2d(_Conv, rank=2):
+    """`conv2d` with a learned weight and bias."""
 
 
-class Conv3d(_Conv, rank=3): ...
+class Conv3d(_Conv, rank=3):
+    """`conv3d` with a learned weight and bias."""
 
 
-class ConvTranspose1d(_ConvTranspose, rank=1): ...
+class ConvTranspose1d(_ConvTranspose, rank=1):
+    """`conv_transpose1d` with a learned weight and bias."""
 
 
-class ConvTranspose2d(_ConvTranspose, rank=2): ...
+class ConvTranspose2d(_ConvTranspose, rank=2):
+    """`conv_transpose2d` with a learned weight and bias."""
 
 
-class ConvTranspose3d(_ConvTranspose, rank=3): ...
+class ConvTranspose3d(_ConvTranspose, rank=3):
+    """`conv_transpose3d` with a learned weight and bias."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
@@ -73,24 +71,29 @@ def alpha_dropout(
 class _Dropout(Wrapper):
     p: float
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__(p, inplace)
         _check_chance(type(self).__name__, self.p)
 
     def extra_repr(self) -> str:
         return shown(self, "p", "inplace")
 
 
-class Dropout(_Dropout, function=dropout): ...
+class Dropout(_Dropout, function=dropout):
+    """In training, zeroes each element with chance `p`, and scales the rest to keep the mean."""
 
 
-class Dropout1d(_Dropout, function=dropout1d): ...
+class Dropout1d(_Dropout, function=dropout1d):
+    """`dropout` of whole channels, in `(N, C, L)` or `(C, L)`."""
 
 
-class Dropout2d(_Dropout, function=dropout2d): ...
+class Dropout2d(_Dropout, function=dropout2d):
+    """`dropout` of whole channels, in `(N, C, ...)`."""
 
 
-class Dropout3d(_Dropout, function=dropout3d): ...
+class Dropout3d(_Dropout, function=dropout3d):
+    """`dropout` of whole channels, in `(N, C, D, H, W)` or `(C, D, H, W)`."""
 
 
-class AlphaDropout(_Dropout, function=alpha_dropout): ...
+class AlphaDropout(_Dropout, function=alpha_dropout):
+    """Dropout for use with `selu`, which keeps a mean of 0 and a variance of 1."""

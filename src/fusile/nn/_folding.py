@@ -41,7 +41,24 @@ def fold(
     return overlapped(parts, padded, cut.steps, cut.gaps)[..., *inside].copy()
 
 
-class Unfold(Wrapper, function=unfold): ...
+class Unfold(Wrapper, function=unfold):
+    """`(N, C, H, W)` as `(N, C * kernel elements, places)`: the patches that a convolution sees."""
+
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__(kernel_size, dilation, padding, stride)
 
 
-class Fold(Wrapper, function=fold): ...
+class Fold(Wrapper, function=fold):
+    """The adjoint of `unfold`: adds each patch into an image of `output_size`."""
+
+    def __init__(
+        self,
+        output_size: Sizes,
+        kernel_size: Sizes,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        stride: Sizes = 1,
+    ) -> None:
+        super().__init__(output_size, kernel_size, dilation, padding, stride)

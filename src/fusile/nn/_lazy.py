@@ -11,11 +11,10 @@ from fusile._graph.node import mode
 from fusile._tensor.operands import as_tensor
 from fusile._tensor.tracing import decline
 from fusile.nn import _batch_norm, _convolution
-from fusile.nn._checks import spatial
+from fusile.nn._checks import Sizes, spatial
 from fusile.nn._linear import Linear
 from fusile.nn._module import Module
 from fusile.nn._parameter import Uninitialized, UninitializedBuffer, UninitializedParameter
-from fusile.nn._wrapper import show_signature
 
 
 class _Lazy(Module):
@@ -28,10 +27,7 @@ class _Lazy(Module):
         super().__init_subclass__()
         if cls.__module__ == __name__ and len(cls.__bases__) == 2:
             cls._ordinary = cls.__bases__[1]
-            size, *settings = inspect.signature(cls._ordinary).parameters.values()
-            cls._size_name = size.name
-            cls.__doc__ = f"`{cls._ordinary.__name__}`, with `{size.name}` from its first input."
-            show_signature(cls, settings)
+            cls._size_name = next(iter(inspect.signature(cls._ordinary).parameters))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._ordinary.__init__(self, 0, *args, **kwargs)
@@ -75,6 +71,13 @@ class _Lazy(Module):
 
 
 class LazyLinear(_Lazy, Linear):
+    """`Linear`, with `in_features` from its first input."""
+
+    def __init__(
+        self, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__(out_features, bias, device, dtype)
+
     def _size_of(self, x: Tensor) -> int:
         if not x.ndim:
             raise error(ValueError, "LazyLinear", "expected an input with an axis of features")
@@ -82,32 +85,112 @@ class LazyLinear(_Lazy, Linear):
 
 
 class _LazyBatchNorm(_Lazy):
+    def __init__(
+        self,
+        eps: float = 1e-05,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
     def _size_of(self, x: Tensor) -> int:
         return self._ordinary._checked(self, x).shape[1]
 
 
-class LazyConv1d(_Lazy, _convolution.Conv1d): ...
+class _LazyConv(_Lazy):
+    def __init__(
+        self,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(
+            out_channels,
+            kernel_size,
+            stride,
+            padding,
+            dilation,
+            groups,
+            bias,
+            padding_mode,
+            device,
+            dtype,
+        )
 
 
-class LazyConv2d(_Lazy, _convolution.Conv2d): ...
+class LazyConv1d(_LazyConv, _convolution.Conv1d):
+    """`Conv1d`, with `in_channels` from its first input."""
 
 
-class LazyConv3d(_Lazy, _convolution.Conv3d): ...
+class LazyConv2d(_LazyConv, _convolution.Conv2d):
+    """`Conv2d`, with `in_channels` from its first input."""
 
 
-class LazyConvTranspose1d(_Lazy, _convolution.ConvTranspose1d): ...
+class LazyConv3d(_LazyConv, _convolution.Conv3d):
+    """`Conv3d`, with `in_channels` from its first input."""
 
 
-class LazyConvTranspose2d(_Lazy, _convolution.ConvTranspose2d): ...
+class _LazyConvTranspose(_Lazy):
+    def __init__(
+        self,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(
+            out_channels,
+            kernel_size,
+            stride,
+            padding,
+            output_padding,
+            groups,
+            bias,
+            dilation,
+            padding_mode,
+            device,
+            dtype,
+        )
 
 
-class LazyConvTranspose3d(_Lazy, _convolution.ConvTranspose3d): ...
+class LazyConvTranspose1d(_LazyConvTranspose, _convolution.ConvTranspose1d):
+    """`ConvTranspose1d`, with `in_channels` from its first input."""
 
 
-class LazyBatchNorm1d(_LazyBatchNorm, _batch_norm.BatchNorm1d): ...
+class LazyConvTranspose2d(_LazyConvTranspose, _convolution.ConvTranspose2d):
+    """`ConvTranspose2d`, with `in_channels` from its first input."""
 
 
-class LazyBatchNorm2d(_LazyBatchNorm, _batch_norm.BatchNorm2d): ...
+class LazyConvTranspose3d(_LazyConvTranspose, _convolution.ConvTranspose3d):
+    """`ConvTranspose3d`, with `in_channels` from its first input."""
 
 
-class LazyBatchNorm3d(_LazyBatchNorm, _batch_norm.BatchNorm3d): ...
+class LazyBatchNorm1d(_LazyBatchNorm, _batch_norm.BatchNorm1d):
+    """`BatchNorm1d`, with `num_features` from its first input."""
+
+
+class LazyBatchNorm2d(_LazyBatchNorm, _batch_norm.BatchNorm2d):
+    """`BatchNorm2d`, with `num_features` from its first input."""
+
+
+class LazyBatchNorm3d(_LazyBatchNorm, _batch_norm.BatchNorm3d):
+    """`BatchNorm3d`, with `num_features` from its first input."""

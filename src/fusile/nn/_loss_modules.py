@@ -20,7 +20,6 @@ class _Loss(Module):
         super().__init_subclass__()
         if function is not None:
             cls._function = staticmethod(function)
-            cls.__doc__ = f"`nn.functional.{function.__name__}` as a module."
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
@@ -38,6 +37,8 @@ class _Loss(Module):
 
 
 class CrossEntropyLoss(_Loss, function=_losses.cross_entropy):
+    """`nn.functional.cross_entropy` as a module."""
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -55,6 +56,8 @@ class CrossEntropyLoss(_Loss, function=_losses.cross_entropy):
 
 
 class NLLLoss(_Loss, function=_losses.nll_loss):
+    """`nn.functional.nll_loss` as a module."""
+
     def __init__(
         self, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
     ) -> None:
@@ -62,11 +65,15 @@ class NLLLoss(_Loss, function=_losses.nll_loss):
 
 
 class BCELoss(_Loss, function=_losses.binary_cross_entropy):
+    """`nn.functional.binary_cross_entropy` as a module."""
+
     def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
         super().__init__(weight=weight, reduction=reduction)
 
 
 class BCEWithLogitsLoss(_Loss, function=_losses.binary_cross_entropy_with_logits):
+    """`nn.functional.binary_cross_entropy_with_logits` as a module."""
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -78,41 +85,57 @@ class BCEWithLogitsLoss(_Loss, function=_losses.binary_cross_entropy_with_logits
 
 
 class MultiLabelSoftMarginLoss(_Loss, function=_losses.multilabel_soft_margin_loss):
+    """`nn.functional.multilabel_soft_margin_loss` as a module."""
+
     def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
         super().__init__(weight=weight, reduction=reduction)
 
 
 class KLDivLoss(_Loss, function=_losses.kl_div):
+    """`nn.functional.kl_div` as a module."""
+
     def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
         super().__init__(reduction=reduction, log_target=log_target)
 
 
 class L1Loss(_Loss, function=_regression_losses.l1_loss):
+    """`nn.functional.l1_loss` as a module."""
+
     def __init__(self, *, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
 
 
 class MSELoss(_Loss, function=_regression_losses.mse_loss):
+    """`nn.functional.mse_loss` as a module."""
+
     def __init__(self, *, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
 
 
 class HuberLoss(_Loss, function=_regression_losses.huber_loss):
+    """`nn.functional.huber_loss` as a module."""
+
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction, delta=delta)
 
 
 class SmoothL1Loss(_Loss, function=_regression_losses.smooth_l1_loss):
+    """`nn.functional.smooth_l1_loss` as a module."""
+
     def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
         super().__init__(reduction=reduction, beta=beta)
 
 
 class GaussianNLLLoss(_Loss, function=_regression_losses.gaussian_nll_loss):
+    """`nn.functional.gaussian_nll_loss` as a module."""
+
     def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
         super().__init__(full=full, eps=eps, reduction=reduction)
 
 
 class PoissonNLLLoss(_Loss, function=_regression_losses.poisson_nll_loss):
+    """`nn.functional.poisson_nll_loss` as a module."""
+
     def __init__(
         self,
         log_input: bool = True,
@@ -125,6 +148,8 @@ class PoissonNLLLoss(_Loss, function=_regression_losses.poisson_nll_loss):
 
 
 class CTCLoss(_Loss, function=_ctc.ctc_loss):
+    """`nn.functional.ctc_loss` as a module."""
+
     def __init__(
         self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
     ) -> None:
@@ -132,26 +157,36 @@ class CTCLoss(_Loss, function=_ctc.ctc_loss):
 
 
 class MarginRankingLoss(_Loss, function=_margin_losses.margin_ranking_loss):
+    """`nn.functional.margin_ranking_loss` as a module."""
+
     def __init__(self, margin: float = 0.0, *, reduction: str = "mean") -> None:
         super().__init__(margin=margin, reduction=reduction)
 
 
 class HingeEmbeddingLoss(_Loss, function=_margin_losses.hinge_embedding_loss):
+    """`nn.functional.hinge_embedding_loss` as a module."""
+
     def __init__(self, margin: float = 1.0, *, reduction: str = "mean") -> None:
         super().__init__(margin=margin, reduction=reduction)
 
 
 class SoftMarginLoss(_Loss, function=_margin_losses.soft_margin_loss):
+    """`nn.functional.soft_margin_loss` as a module."""
+
     def __init__(self, *, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
 
 
 class CosineEmbeddingLoss(_Loss, function=_margin_losses.cosine_embedding_loss):
+    """`nn.functional.cosine_embedding_loss` as a module."""
+
     def __init__(self, margin: float = 0.0, *, reduction: str = "mean") -> None:
         super().__init__(margin=margin, reduction=reduction)
 
 
 class MultiMarginLoss(_Loss, function=_margin_losses.multi_margin_loss):
+    """`nn.functional.multi_margin_loss` as a module."""
+
     def __init__(
         self,
         p: int = 1,
@@ -164,11 +199,15 @@ class MultiMarginLoss(_Loss, function=_margin_losses.multi_margin_loss):
 
 
 class MultiLabelMarginLoss(_Loss, function=_margin_losses.multilabel_margin_loss):
+    """`nn.functional.multilabel_margin_loss` as a module."""
+
     def __init__(self, *, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
 
 
 class TripletMarginLoss(_Loss, function=_margin_losses.triplet_margin_loss):
+    """`nn.functional.triplet_margin_loss` as a module."""
+
     def __init__(
         self,
         margin: float = 1.0,
@@ -184,6 +223,8 @@ class TripletMarginLoss(_Loss, function=_margin_losses.triplet_margin_loss):
 class TripletMarginWithDistanceLoss(
     _Loss, function=_margin_losses.triplet_margin_with_distance_loss
 ):
+    """`nn.functional.triplet_margin_with_distance_loss` as a module."""
+
     def __init__(
         self,
         *,

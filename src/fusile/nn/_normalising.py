@@ -235,4 +235,10 @@ class GroupNorm(Affine):
         return f"{self.num_groups}, {self.num_channels}, {shown(self, 'eps', 'affine')}"
 
 
-class LocalResponseNorm(Wrapper, function=local_response_norm): ...
+class LocalResponseNorm(Wrapper, function=local_response_norm):
+    """`x / (k + alpha * m) ** beta`, where `m` is the mean square of `size` nearby channels."""
+
+    def __init__(
+        self, size: int, alpha: float = 0.0001, beta: float = 0.75, k: float = 1.0
+    ) -> None:
+        super().__init__(size, alpha, beta, k)

@@ -73,7 +73,6 @@ class _Pad(Module):
         super().__init_subclass__()
         if rank:
             cls._rank, cls._mode = rank, mode
-            cls.__doc__ = f"`pad` in the mode {mode!r}, with one width for all or {2 * rank}."
 
     def __init__(self, padding: Sizes) -> None:
         super().__init__()
@@ -97,46 +96,61 @@ class _ConstantPad(_Pad):
         self.value = value
 
 
-class ConstantPad1d(_ConstantPad, rank=1): ...
+class ConstantPad1d(_ConstantPad, rank=1):
+    """`pad` in the mode 'constant', with one width for all or 2."""
 
 
-class ConstantPad2d(_ConstantPad, rank=2): ...
+class ConstantPad2d(_ConstantPad, rank=2):
+    """`pad` in the mode 'constant', with one width for all or 4."""
 
 
-class ConstantPad3d(_ConstantPad, rank=3): ...
+class ConstantPad3d(_ConstantPad, rank=3):
+    """`pad` in the mode 'constant', with one width for all or 6."""
 
 
-class ZeroPad1d(_Pad, rank=1): ...
+class ZeroPad1d(_Pad, rank=1):
+    """`pad` in the mode 'constant', with one width for all or 2."""
 
 
-class ZeroPad2d(_Pad, rank=2): ...
+class ZeroPad2d(_Pad, rank=2):
+    """`pad` in the mode 'constant', with one width for all or 4."""
 
 
-class ZeroPad3d(_Pad, rank=3): ...
+class ZeroPad3d(_Pad, rank=3):
+    """`pad` in the mode 'constant', with one width for all or 6."""
 
 
-class ReflectionPad1d(_Pad, rank=1, mode="reflect"): ...
+class ReflectionPad1d(_Pad, rank=1, mode="reflect"):
+    """`pad` in the mode 'reflect', with one width for all or 2."""
 
 
-class ReflectionPad2d(_Pad, rank=2, mode="reflect"): ...
+class ReflectionPad2d(_Pad, rank=2, mode="reflect"):
+    """`pad` in the mode 'reflect', with one width for all or 4."""
 
 
-class ReflectionPad3d(_Pad, rank=3, mode="reflect"): ...
+class ReflectionPad3d(_Pad, rank=3, mode="reflect"):
+    """`pad` in the mode 'reflect', with one width for all or 6."""
 
 
-class ReplicationPad1d(_Pad, rank=1, mode="replicate"): ...
+class ReplicationPad1d(_Pad, rank=1, mode="replicate"):
+    """`pad` in the mode 'replicate', with one width for all or 2."""
 
 
-class ReplicationPad2d(_Pad, rank=2, mode="replicate"): ...
+class ReplicationPad2d(_Pad, rank=2, mode="replicate"):
+    """`pad` in the mode 'replicate', with one width for all or 4."""
 
 
-class ReplicationPad3d(_Pad, rank=3, mode="replicate"): ...
+class ReplicationPad3d(_Pad, rank=3, mode="replicate"):
+    """`pad` in the mode 'replicate', with one width for all or 6."""
 
 
-class CircularPad1d(_Pad, rank=1, mode="circular"): ...
+class CircularPad1d(_Pad, rank=1, mode="circular"):
+    """`pad` in the mode 'circular', with one width for all or 2."""
 
 
-class CircularPad2d(_Pad, rank=2, mode="circular"): ...
+class CircularPad2d(_Pad, rank=2, mode="circular"):
+    """`pad` in the mode 'circular', with one width for all or 4."""
 
 
-class CircularPad3d(_Pad, rank=3, mode="circular"): ...
+class CircularPad3d(_Pad, rank=3, mode="circular"):
+    """`pad` in the mode 'circular', with one width for all or 6."""

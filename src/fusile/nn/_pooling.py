@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import fusile as fs
@@ -11,7 +11,6 @@ from fusile import Tensor
 from fusile._base.dtypes import FLOATS, extremes
 from fusile._base.errors import error
 from fusile._graph.sources import redirect
-from fusile._tensor.functions.arguments import named
 from fusile._tensor.operands import as_shape, as_tensor
 from fusile._tensor.storage import read, wrap
 from fusile.nn._checks import Sizes, floats, narrowed, per_axis, positions, spatial, widened
@@ -60,90 +59,71 @@ def _pools(
     return cut
 
 
-def _max_pool(op: str, rank: int) -> Callable[..., Any]:
-    """The maximum of each window. `return_indices` adds where it is in its flattened channel."""
-
-    def function(
-        input: Tensor,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
-        ceil_mode: bool = False,
-        return_indices: bool = False,
-    ) -> Any:
-        x = spatial(op, input, rank)
-        cut = _pools(op, x.shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
-        return _maximum(x, cut, return_indices)
-
-    return function
+def _max_pool(
+    op: str,
+    rank: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+    return_indices: bool,
+) -> Any:
+    x = spatial(op, input, rank)
+    cut = _pools(op, x.shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
+    return _maximum(x, cut, return_indices)
 
 
-def _avg_pool(op: str, rank: int) -> Callable[..., Any]:
-    """The mean of each window, or its sum over `divisor_override`."""
-
-    def function(
-        input: Tensor,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-    ) -> Tensor:
-        x = spatial(op, input, rank)
-        cut = _pools(op, x.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
-        if divisor_override is None:
-            return _average(
-                x, cut, cut.counts_with_padding() if count_include_pad else cut.counts()
-            )
-        if divisor_override == 0:
-            raise error(ValueError, op, "divisor_override must not be 0")
-        return _average(x, cut, divisor_override)
-
-    return function
+def _avg_pool(
+    op: str,
+    rank: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None,
+) -> Tensor:
+    x = spatial(op, input, rank)
+    cut = _pools(op, x.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
+    if divisor_override is None:
+        return _average(x, cut, cut.counts_with_padding() if count_include_pad else cut.counts())
+    if divisor_override == 0:
+        raise error(ValueError, op, "divisor_override must not be 0")
+    return _average(x, cut, divisor_override)
 
 
-def _lp_pool(op: str, rank: int) -> Callable[..., Any]:
-    """`sum(x ** norm_type) ** (1 / norm_type)` over each window, or for inf the largest `|x|`."""
-
-    def function(
-        input: Tensor,
-        norm_type: float,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        ceil_mode: bool = False,
-    ) -> Tensor:
-        x = floats(op, spatial(op, input, rank))
-        if not abs(norm_type) > 0:
-            raise error(ValueError, op, f"norm_type must be a number other than 0, got {norm_type}")
-        cut = _pools(op, x.shape[-rank:], kernel_size, stride, 0, 1, ceil_mode)
-        if abs(norm_type) == math.inf:
-            sign = 1 if norm_type > 0 else -1
-            return sign * _maximum(sign * abs(x), cut, return_indices=False)
-        total = _average(widened(x) ** norm_type, cut, cut.counts()) * math.prod(cut.sizes)
-        return narrowed(fs.where(total == 0, 0, total ** (1 / norm_type)), x)
-
-    return function
+def _lp_pool(
+    op: str,
+    rank: int,
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    ceil_mode: bool,
+) -> Tensor:
+    x = floats(op, spatial(op, input, rank))
+    if not abs(norm_type) > 0:
+        raise error(ValueError, op, f"norm_type must be a number other than 0, got {norm_type}")
+    cut = _pools(op, x.shape[-rank:], kernel_size, stride, 0, 1, ceil_mode)
+    if abs(norm_type) == math.inf:
+        sign = 1 if norm_type > 0 else -1
+        return sign * _maximum(sign * abs(x), cut, return_indices=False)
+    total = _average(widened(x) ** norm_type, cut, cut.counts()) * math.prod(cut.sizes)
+    return narrowed(fs.where(total == 0, 0, total ** (1 / norm_type)), x)
 
 
-def _adaptive_max_pool(op: str, rank: int) -> Callable[..., Any]:
-    """Max pooling with windows that give `output_size`, in which None keeps a length."""
-
-    def function(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-        x = spatial(op, input, rank)
-        return _maximum(x, adapted(op, x.shape[-rank:], output_size), return_indices)
-
-    return function
+def _adaptive_max_pool(
+    op: str, rank: int, input: Tensor, output_size: Any, return_indices: bool
+) -> Any:
+    x = spatial(op, input, rank)
+    return _maximum(x, adapted(op, x.shape[-rank:], output_size), return_indices)
 
 
-def _adaptive_avg_pool(op: str, rank: int) -> Callable[..., Any]:
-    """Average pooling with windows that give `output_size`, in which None keeps a length."""
-
-    def function(input: Tensor, output_size: Any) -> Tensor:
-        return averaged_to(op, spatial(op, input, rank), rank, output_size)
-
-    return function
+def _adaptive_avg_pool(op: str, rank: int, input: Tensor, output_size: Any) -> Tensor:
+    return averaged_to(op, spatial(op, input, rank), rank, output_size)
 
 
 def averaged_to(op: str, x: Tensor, rank: int, output_size: Any) -> Tensor:
@@ -153,47 +133,242 @@ def averaged_to(op: str, x: Tensor, rank: int, output_size: Any) -> Tensor:
     return _average(x, cut, cut.counts())
 
 
-def _max_unpool(op: str, rank: int) -> Callable[..., Any]:
+def _max_unpool(
+    op: str,
+    rank: int,
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    output_size: Sequence[int] | None,
+) -> Tensor:
+    x, indices = spatial(op, input, rank), as_tensor(op, indices)
+    if indices.shape != x.shape:
+        raise error(ValueError, op, f"got indices of shape {indices.shape} for shape {x.shape}")
+    if output_size is None:
+        sizes = per_axis(op, "kernel_size", kernel_size, rank)
+        steps = sizes if stride is None else per_axis(op, "stride", stride, rank)
+        axes = zip(x.shape[-rank:], sizes, steps, per_axis(op, "padding", padding, rank, 0))
+        output_size = [(n - 1) * step + size - 2 * margin for n, size, step, margin in axes]
+    lead, lengths = x.shape[:-rank], as_shape(op, output_size)[-rank:]
+    rows = fs.zeros((*lead, math.prod(per_axis(op, "output_size", lengths, rank))), dtype=x.dtype)
+    places = positions(op, indices.flatten(-rank), rows.shape[-1])
+    fs.put_along_axis(rows, places, x.flatten(-rank))
+    return rows.reshape(lead + lengths)
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window. `return_indices` adds where it is in its flattened channel."""
+    return _max_pool(
+        "max_pool1d", 1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
+    )
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window. `return_indices` adds where it is in its flattened channel."""
+    return _max_pool(
+        "max_pool2d", 2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
+    )
+
+
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window. `return_indices` adds where it is in its flattened channel."""
+    return _max_pool(
+        "max_pool3d", 3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
+    )
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window, or its sum over `divisor_override`."""
+    return _avg_pool(
+        "avg_pool1d",
+        1,
+        input,
+        kernel_size,
+        stride,
+        padding,
+        ceil_mode,
+        count_include_pad,
+        divisor_override,
+    )
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window, or its sum over `divisor_override`."""
+    return _avg_pool(
+        "avg_pool2d",
+        2,
+        input,
+        kernel_size,
+        stride,
+        padding,
+        ceil_mode,
+        count_include_pad,
+        divisor_override,
+    )
+
+
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window, or its sum over `divisor_override`."""
+    return _avg_pool(
+        "avg_pool3d",
+        3,
+        input,
+        kernel_size,
+        stride,
+        padding,
+        ceil_mode,
+        count_include_pad,
+        divisor_override,
+    )
+
+
+def lp_pool1d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`sum(x ** norm_type) ** (1 / norm_type)` over each window, or for inf the largest `|x|`."""
+    return _lp_pool("lp_pool1d", 1, input, norm_type, kernel_size, stride, ceil_mode)
+
+
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`sum(x ** norm_type) ** (1 / norm_type)` over each window, or for inf the largest `|x|`."""
+    return _lp_pool("lp_pool2d", 2, input, norm_type, kernel_size, stride, ceil_mode)
+
+
+def lp_pool3d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`sum(x ** norm_type) ** (1 / norm_type)` over each window, or for inf the largest `|x|`."""
+    return _lp_pool("lp_pool3d", 3, input, norm_type, kernel_size, stride, ceil_mode)
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    """Max pooling with windows that give `output_size`, in which None keeps a length."""
+    return _adaptive_max_pool("adaptive_max_pool1d", 1, input, output_size, return_indices)
+
+
+def adaptive_max_pool2d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    """Max pooling with windows that give `output_size`, in which None keeps a length."""
+    return _adaptive_max_pool("adaptive_max_pool2d", 2, input, output_size, return_indices)
+
+
+def adaptive_max_pool3d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    """Max pooling with windows that give `output_size`, in which None keeps a length."""
+    return _adaptive_max_pool("adaptive_max_pool3d", 3, input, output_size, return_indices)
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
+    """Average pooling with windows that give `output_size`, in which None keeps a length."""
+    return _adaptive_avg_pool("adaptive_avg_pool1d", 1, input, output_size)
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
+    """Average pooling with windows that give `output_size`, in which None keeps a length."""
+    return _adaptive_avg_pool("adaptive_avg_pool2d", 2, input, output_size)
+
+
+def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
+    """Average pooling with windows that give `output_size`, in which None keeps a length."""
+    return _adaptive_avg_pool("adaptive_avg_pool3d", 3, input, output_size)
+
+
+def max_unpool1d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
     """Puts maxima back at the `indices` that max pooling gave, among zeros."""
-
-    def function(
-        input: Tensor,
-        indices: Tensor,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        output_size: Sequence[int] | None = None,
-    ) -> Tensor:
-        x, indices = spatial(op, input, rank), as_tensor(op, indices)
-        if indices.shape != x.shape:
-            raise error(ValueError, op, f"got indices of shape {indices.shape} for shape {x.shape}")
-        if output_size is None:
-            sizes = per_axis(op, "kernel_size", kernel_size, rank)
-            steps = sizes if stride is None else per_axis(op, "stride", stride, rank)
-            axes = zip(x.shape[-rank:], sizes, steps, per_axis(op, "padding", padding, rank, 0))
-            output_size = [(n - 1) * step + size - 2 * margin for n, size, step, margin in axes]
-        lead, lengths = x.shape[:-rank], as_shape(op, output_size)[-rank:]
-        rows = fs.zeros(
-            (*lead, math.prod(per_axis(op, "output_size", lengths, rank))), dtype=x.dtype
-        )
-        places = positions(op, indices.flatten(-rank), rows.shape[-1])
-        fs.put_along_axis(rows, places, x.flatten(-rank))
-        return rows.reshape(lead + lengths)
-
-    return function
+    return _max_unpool("max_unpool1d", 1, input, indices, kernel_size, stride, padding, output_size)
 
 
-def _for_each_rank(make: Callable[[str, int], Callable[..., Any]]) -> list[Callable[..., Any]]:
-    names = {rank: f"{make.__name__[1:]}{rank}d" for rank in (1, 2, 3)}
-    return [named(make(op, rank), op, make.__doc__ or "") for rank, op in names.items()]
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Puts maxima back at the `indices` that max pooling gave, among zeros."""
+    return _max_unpool("max_unpool2d", 2, input, indices, kernel_size, stride, padding, output_size)
 
 
-max_pool1d, max_pool2d, max_pool3d = _for_each_rank(_max_pool)
-avg_pool1d, avg_pool2d, avg_pool3d = _for_each_rank(_avg_pool)
-lp_pool1d, lp_pool2d, lp_pool3d = _for_each_rank(_lp_pool)
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _for_each_rank(_adaptive_max_pool)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _for_each_rank(_adaptive_avg_pool)
-max_unpool1d, max_unpool2d, max_unpool3d = _for_each_rank(_max_unpool)
+def max_unpool3d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Puts maxima back at the `indices` that max pooling gave, among zeros."""
+    return _max_unpool("max_unpool3d", 3, input, indices, kernel_size, stride, padding, output_size)
 
 
 class _Pool(Wrapper):
@@ -237,55 +412,109 @@ class _MaxUnpool(Wrapper):
         return shown(self, "kernel_size", "stride", "padding")
 
 
-class MaxPool1d(_MaxPool, function=max_pool1d): ...
+class MaxPool1d(_MaxPool, function=max_pool1d):
+    """The maximum of each window. `return_indices` adds where it is in its flattened channel."""
 
 
-class MaxPool2d(_MaxPool, function=max_pool2d): ...
+class MaxPool2d(_MaxPool, function=max_pool2d):
+    """The maximum of each window. `return_indices` adds where it is in its flattened channel."""
 
 
-class MaxPool3d(_MaxPool, function=max_pool3d): ...
+class MaxPool3d(_MaxPool, function=max_pool3d):
+    """The maximum of each window. `return_indices` adds where it is in its flattened channel."""
 
 
-class AvgPool1d(_Pool, function=avg_pool1d): ...
+class _AvgPool(_Pool):
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+        )
 
 
-class AvgPool2d(_Pool, function=avg_pool2d): ...
+class AvgPool1d(_AvgPool, function=avg_pool1d):
+    """The mean of each window, or its sum over `divisor_override`."""
 
 
-class AvgPool3d(_Pool, function=avg_pool3d): ...
+class AvgPool2d(_AvgPool, function=avg_pool2d):
+    """The mean of each window, or its sum over `divisor_override`."""
 
 
-class LPPool1d(_Pool, function=lp_pool1d): ...
+class AvgPool3d(_AvgPool, function=avg_pool3d):
+    """The mean of each window, or its sum over `divisor_override`."""
 
 
-class LPPool2d(_Pool, function=lp_pool2d): ...
+class _LPPool(_Pool):
+    def __init__(
+        self,
+        norm_type: float,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(norm_type, kernel_size, stride, ceil_mode)
 
 
-class LPPool3d(_Pool, function=lp_pool3d): ...
+class LPPool1d(_LPPool, function=lp_pool1d):
+    """`sum(x ** norm_type) ** (1 / norm_type)` over each window, or for inf the largest `|x|`."""
 
 
-class AdaptiveMaxPool1d(Wrapper, function=adaptive_max_pool1d): ...
+class LPPool2d(_LPPool, function=lp_pool2d):
+    """`sum(x ** norm_type) ** (1 / norm_type)` over each window, or for inf the largest `|x|`."""
 
 
-class AdaptiveMaxPool2d(Wrapper, function=adaptive_max_pool2d): ...
+class LPPool3d(_LPPool, function=lp_pool3d):
+    """`sum(x ** norm_type) ** (1 / norm_type)` over each window, or for inf the largest `|x|`."""
 
 
-class AdaptiveMaxPool3d(Wrapper, function=adaptive_max_pool3d): ...
+class _AdaptiveMaxPool(Wrapper):
+    def __init__(self, output_size: Any, return_indices: bool = False) -> None:
+        super().__init__(output_size, return_indices)
 
 
-class AdaptiveAvgPool1d(Wrapper, function=adaptive_avg_pool1d): ...
+class AdaptiveMaxPool1d(_AdaptiveMaxPool, function=adaptive_max_pool1d):
+    """Max pooling with windows that give `output_size`, in which None keeps a length."""
 
 
-class AdaptiveAvgPool2d(Wrapper, function=adaptive_avg_pool2d): ...
+class AdaptiveMaxPool2d(_AdaptiveMaxPool, function=adaptive_max_pool2d):
+    """Max pooling with windows that give `output_size`, in which None keeps a length."""
 
 
-class AdaptiveAvgPool3d(Wrapper, function=adaptive_avg_pool3d): ...
+class AdaptiveMaxPool3d(_AdaptiveMaxPool, function=adaptive_max_pool3d):
+    """Max pooling with windows that give `output_size`, in which None keeps a length."""
 
 
-class MaxUnpool1d(_MaxUnpool, function=max_unpool1d): ...
+class _AdaptiveAvgPool(Wrapper):
+    def __init__(self, output_size: Any) -> None:
+        super().__init__(output_size)
 
 
-class MaxUnpool2d(_MaxUnpool, function=max_unpool2d): ...
+class AdaptiveAvgPool1d(_AdaptiveAvgPool, function=adaptive_avg_pool1d):
+    """Average pooling with windows that give `output_size`, in which None keeps a length."""
 
 
-class MaxUnpool3d(_MaxUnpool, function=max_unpool3d): ...
+class AdaptiveAvgPool2d(_AdaptiveAvgPool, function=adaptive_avg_pool2d):
+    """Average pooling with windows that give `output_size`, in which None keeps a length."""
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool, function=adaptive_avg_pool3d):
+    """Average pooling with windows that give `output_size`, in which None keeps a length."""
+
+
+class MaxUnpool1d(_MaxUnpool, function=max_unpool1d):
+    """Puts maxima back at the `indices` that max pooling gave, among zeros."""
+
+
+class MaxUnpool2d(_MaxUnpool, function=max_unpool2d):
+    """Puts maxima back at the `indices` that max pooling gave, among zeros."""
+
+
+class MaxUnpool3d(_MaxUnpool, function=max_unpool3d):
+    """Puts maxima back at the `indices` that max pooling gave, among zeros."""

@@ -81,16 +81,36 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     return parts.swapaxes(1, 2).reshape(x.shape).copy()
 
 
-class Flatten(Wrapper, function=_flatten): ...
+class Flatten(Wrapper, function=_flatten):
+    """Merges the axes from `start_dim` to `end_dim`."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        super().__init__(start_dim, end_dim)
 
 
-class Unflatten(Wrapper, function=_unflatten): ...
+class Unflatten(Wrapper, function=_unflatten):
+    """Splits an axis into several. One of their sizes may be -1."""
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__(dim, unflattened_size)
 
 
-class PixelShuffle(Wrapper, function=pixel_shuffle): ...
+class PixelShuffle(Wrapper, function=pixel_shuffle):
+    """`(..., C * r * r, H, W)` as `(..., C, H * r, W * r)`, where `r` is the factor."""
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__(upscale_factor)
 
 
-class PixelUnshuffle(Wrapper, function=pixel_unshuffle): ...
+class PixelUnshuffle(Wrapper, function=pixel_unshuffle):
+    """The inverse of `pixel_shuffle`."""
+
+    def __init__(self, downscale_factor: int) -> None:
+        super().__init__(downscale_factor)
 
 
-class ChannelShuffle(Wrapper, function=channel_shuffle): ...
+class ChannelShuffle(Wrapper, function=channel_shuffle):
+    """Interleaves the groups of channels."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__(groups)

@@ -56,13 +56,29 @@ def gumbel_softmax(
     return narrowed(sample, logits)
 
 
-class Softmax(Wrapper, function=softmax): ...
+class Softmax(Wrapper, function=softmax):
+    """`exp(input) / sum(exp(input))` along `dim`, after a cast to `dtype` if one is given."""
+
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__(dim)
 
 
-class LogSoftmax(Wrapper, function=log_softmax): ...
+class LogSoftmax(Wrapper, function=log_softmax):
+    """The logarithm of `softmax`, which stays finite where that rounds to zero."""
+
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__(dim)
 
 
-class Softmin(Wrapper, function=softmin): ...
+class Softmin(Wrapper, function=softmin):
+    """`softmax(-input)`."""
+
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__(dim)
 
 
-class Softmax2d(Wrapper, function=_softmax2d): ...
+class Softmax2d(Wrapper, function=_softmax2d):
+    """`softmax` over the channels of each pixel."""
+
+    def __init__(self) -> None:
+        super().__init__()

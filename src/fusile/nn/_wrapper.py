@@ -7,14 +7,14 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from fusile import Tensor
-from fusile._base.errors import error
 from fusile.nn._module import Module
 
 
 class Wrapper(Module):
     """`class A(Wrapper, function=f)` takes the arguments of `f` after the input, as attributes.
 
-    If `f` has a `training` argument, it gets the module's.
+    If `f` has a `training` argument, it gets the module's. Each subclass writes out its own
+    `__init__`, so that editors can show it.
     """
 
     _function: ClassVar[Callable[..., Any]]
@@ -30,16 +30,10 @@ class Wrapper(Module):
         cls._function = staticmethod(function)
         cls._arguments = tuple(x.name for x in arguments if x.kind != x.KEYWORD_ONLY)
         cls._settings = inspect.Signature(settings)
-        cls.__doc__ = cls.__doc__ or function.__doc__
-        if "args" in inspect.signature(cls.__init__).parameters:
-            show_signature(cls, settings)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        try:
-            bound = self._settings.bind(*args, **kwargs)
-        except TypeError as failure:
-            raise error(TypeError, type(self).__name__, str(failure)) from None
+        bound = self._settings.bind(*args, **kwargs)
         bound.apply_defaults()
         for name, value in bound.arguments.items():
             setattr(self, name, value)
@@ -50,18 +44,6 @@ class Wrapper(Module):
     def extra_repr(self) -> str:
         names = [x for x in self._settings.parameters if x != "inplace" or getattr(self, x)]
         return shown(self, *names)
-
-
-def show_signature(kind: Any, settings: list[inspect.Parameter]) -> None:
-    """Give the class an `__init__` of its own, whose signature `help` can show."""
-    inherited = kind.__init__
-
-    def __init__(self: Module, *args: Any, **kwargs: Any) -> None:
-        inherited(self, *args, **kwargs)
-
-    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
-    __init__.__signature__ = inspect.Signature([own, *settings])  # type: ignore[attr-defined]
-    kind.__init__ = __init__
 
 
 def shown(module: Module, *names: str) -> str:

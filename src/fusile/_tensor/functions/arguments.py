@@ -75,9 +75,3 @@ def reduced_axes(op: str, x: Node, axis: Any) -> tuple[int, ...]:
 def unpacked(values: tuple[Any, ...]) -> Any:
     """Sizes or axes, whether they were given one by one or as a single sequence."""
     return values[0] if len(values) == 1 else values
-
-
-def named(function: Function, name: str, doc: str) -> Function:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return function

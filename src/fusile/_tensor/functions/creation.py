@@ -30,7 +30,7 @@ from fusile._graph.movement import expand, reshape
 from fusile._graph.node import TRACKED, Node, Shape, mode
 from fusile._graph.sources import DATA, data, iota, literal, scalar
 from fusile._runtime.devices import gpu, opened
-from fusile._tensor.functions.arguments import Function, Operand, named, placed
+from fusile._tensor.functions.arguments import Operand, placed
 from fusile._tensor.functions.escapes import check_copy, would_lose
 from fusile._tensor.gradients import plain, set_requires_grad
 from fusile._tensor.live import LiveArray, derive, is_live, larger, live_size, smaller
@@ -144,39 +144,73 @@ def _device_like(model: TensorBase | Node) -> str | None:
     return device_of(model) if isinstance(model, TensorBase) else model.device
 
 
-def _constant(name: str, value: int, doc: str) -> Function:
-    def function(
-        shape: Any, *sizes: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
-    ) -> Tensor:
-        if len(sizes) == 1 and dtype is None and isinstance(sizes[0], np.dtype | type | str):
-            dtype, sizes = (
-                sizes[0],
-                (),
-            )  # NumPy's `zeros(shape, dtype)`, not PyTorch's `zeros(m, n)`
-        shape = as_shape(name, (shape, *sizes) if sizes else shape)
-        node = expand(literal(value, chosen(name, dtype, float32)), shape)
-        return created(name, node, device, requires_grad)
-
-    return named(function, name, doc)
-
-
-def _constant_like(name: str, value: int, doc: str) -> Function:
-    def function(
-        x: Operand, /, dtype: Any = None, *, device: Any = None, requires_grad: bool = False
-    ) -> Tensor:
-        model = x if isinstance(x, TensorBase) else as_node(name, x)
-        node = expand(literal(value, chosen(name, dtype, model.dtype)), model.shape)
-        return created(name, node, device or _device_like(model), requires_grad)
-
-    return named(function, name, doc)
+def _constant(
+    name: str,
+    value: int,
+    shape: Any,
+    sizes: tuple[Any, ...],
+    dtype: Any,
+    device: Any,
+    requires_grad: bool,
+) -> Tensor:
+    if len(sizes) == 1 and dtype is None and isinstance(sizes[0], np.dtype | type | str):
+        dtype, sizes = (
+            sizes[0],
+            (),
+        )  # NumPy's `zeros(shape, dtype)`, not PyTorch's `zeros(m, n)`
+    shape = as_shape(name, (shape, *sizes) if sizes else shape)
+    node = expand(literal(value, chosen(name, dtype, float32)), shape)
+    return created(name, node, device, requires_grad)
 
 
-zeros = _constant("zeros", 0, "A tensor of zeros.")
-ones = _constant("ones", 1, "A tensor of ones.")
-empty = _constant("empty", 0, "A tensor to be filled. It starts as zeros, which cost nothing.")
-zeros_like = _constant_like("zeros_like", 0, "Zeros, with the shape and dtype of `x`.")
-ones_like = _constant_like("ones_like", 1, "Ones, with the shape and dtype of `x`.")
-empty_like = _constant_like("empty_like", 0, "`empty`, with the shape and dtype of `x`.")
+def _constant_like(
+    name: str, value: int, x: Operand, dtype: Any, device: Any, requires_grad: bool
+) -> Tensor:
+    model = x if isinstance(x, TensorBase) else as_node(name, x)
+    node = expand(literal(value, chosen(name, dtype, model.dtype)), model.shape)
+    return created(name, node, device or _device_like(model), requires_grad)
+
+
+def zeros(
+    shape: Any, *sizes: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor of zeros."""
+    return _constant("zeros", 0, shape, sizes, dtype, device, requires_grad)
+
+
+def ones(
+    shape: Any, *sizes: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor of ones."""
+    return _constant("ones", 1, shape, sizes, dtype, device, requires_grad)
+
+
+def empty(
+    shape: Any, *sizes: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor to be filled. It starts as zeros, which cost nothing."""
+    return _constant("empty", 0, shape, sizes, dtype, device, requires_grad)
+
+
+def zeros_like(
+    x: Operand, /, dtype: Any = None, *, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """Zeros, with the shape and dtype of `x`."""
+    return _constant_like("zeros_like", 0, x, dtype, device, requires_grad)
+
+
+def ones_like(
+    x: Operand, /, dtype: Any = None, *, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """Ones, with the shape and dtype of `x`."""
+    return _constant_like("ones_like", 1, x, dtype, device, requires_grad)
+
+
+def empty_like(
+    x: Operand, /, dtype: Any = None, *, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """`empty`, with the shape and dtype of `x`."""
+    return _constant_like("empty_like", 0, x, dtype, device, requires_grad)
 
 
 def _filled(op: str, shape: Shape, value: Operand, dtype: DType | None) -> Node:

@@ -1,33 +1,27 @@
-"""Elementwise functions: each row gives a name, a formula, the dtypes it takes and its summary."""
+"""The elementwise functions. Each names its primitive or formula, and the dtypes that it takes."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import ml_dtypes
 
 from fusile._base.dtypes import (
     COMPLEXES,
     FLOATS,
-    HALVES,
     INEXACT,
     INTEGER_RANGE,
-    bool_,
-    float32,
     float64,
-    int64,
     real_type,
-    uint64,
 )
 from fusile._base.errors import error
 from fusile._graph import complexes, special
 from fusile._graph import elementwise as maps
 from fusile._graph.elementwise import broadcast_shapes, cast, is_nan, where
-from fusile._graph.movement import full
 from fusile._graph.node import Node
-from fusile._graph.sources import literal
 from fusile._tensor.functions import formulas
+from fusile._tensor.functions.applying import binary, comparison, pair, unary
 from fusile._tensor.functions.arguments import (
     ANY,
     ARITHMETIC,
@@ -36,20 +30,11 @@ from fusile._tensor.functions.arguments import (
     NUMERIC,
     SHIFTABLE,
     TRUTH,
-    Domain,
-    Function,
     Operand,
-    named,
     widened,
-    within,
 )
 from fusile._tensor.functions.formulas import (
     SIMPLE_POWERS,
-    Formula,
-    float_test,
-    or_logical,
-    rounded_once,
-    to_whole,
     unchanged,
 )
 from fusile._tensor.operands import (
@@ -61,204 +46,389 @@ from fusile._tensor.operands import (
     promoted,
     scalar_dtype,
 )
-from fusile._tensor.storage import TensorBase, read, wrap
+from fusile._tensor.storage import wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
 
-def _unary(name: str, formula: Formula, domain: Domain, doc: str) -> Function:
-    formula = getattr(formula, "of_one", formula)
-
-    def function(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
-        node = read(x) if isinstance(x, TensorBase) else as_node(name, x)
-        if domain.get(node.dtype) is not node.dtype:
-            node = within(name, node, domain)
-        return wrap(formula(node)) if out is None else deliver(name, formula(node), out)
-
-    return named(function, name, doc)
+def abs(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The absolute value."""
+    return unary("abs", formulas.absolute, ANY, x, out)
 
 
-def _pair(op: str, a: Operand, b: Operand, domain: Domain) -> tuple[Node, Node]:
-    """Two operands in their common dtype. The usual cases come first, for speed."""
-    if isinstance(a, TensorBase):
-        if isinstance(b, TensorBase):
-            x, y = read(a), read(b)
-            if x.dtype is y.dtype is domain.get(x.dtype):
-                return x, y
-        elif type(b) is float or type(b) is int:
-            x = read(a)
-            if x.dtype in FLOATS and domain.get(x.dtype) is x.dtype:
-                return x, number_node(op, b, x.dtype)
-    elif (type(a) is float or type(a) is int) and isinstance(b, TensorBase):
-        y = read(b)
-        if y.dtype in FLOATS and domain.get(y.dtype) is y.dtype:
-            return number_node(op, a, y.dtype), y
-    if domain is TRUTH:
-        return as_node(op, a, bool_), as_node(op, b, bool_)
-    x, y = promoted(op, a, b, floating=domain is FLOATING)
-    return within(op, x, domain), within(op, y, domain)
+def negative(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`-x`."""
+    return unary("negative", maps.NEGATIVE, NUMERIC, x, out)
 
 
-def _binary(
-    name: str, formula: Formula, domain: Domain, doc: str, pair: Any = _pair, widens: bool = True
-) -> Function:
-    """If it `widens`, a number or an integer meets a half float in float32, where both fit."""
-    formula = getattr(formula, "of_two", formula)
-
-    def function(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
-        a, b = pair(name, x1, x2, domain)
-        is_widened = widens and (dtype := a.dtype) in HALVES
-        if is_widened:
-            a, b = as_node(name, x1, float32), as_node(name, x2, float32)
-        try:
-            node = formula(a, b)
-        except ValueError:  # it names a primitive, where the user should see this function
-            node = None
-        if node is None:
-            broadcast_shapes(name, a.shape, b.shape)
-            node = formula(a, b)
-        if is_widened:
-            node = cast(node, dtype)
-        return wrap(node) if out is None else deliver(name, node, out)
-
-    return named(function, name, doc)
+def positive(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`+x`, which is a copy."""
+    return unary("positive", unchanged, NUMERIC, x, out)
 
 
-def _comparable(op: str, a: Operand, b: Operand, domain: Domain) -> tuple[Node, Node]:
-    """Operands that are ordered as `a` and `b` are, even if no integer dtype holds both."""
-    if number_kind(a) is int and number_kind(b) is None:
-        y, x = _comparable(op, b, a, domain)
-        return x, y
-    if number_kind(b) is int and number_kind(a) is None:
-        x = as_node(op, a)
-        if x.dtype is bool_:
-            x = cast(x, int64)
-        low, high = INTEGER_RANGE.get(x.dtype, (None, None))
-        if low is None or low <= b <= high:
-            return x, number_node(op, b, x.dtype)
-        return full(x.shape, 0, int64), literal(1 if b > 0 else -1, int64)
-    x, y = _pair(op, a, b, domain)
-    if x.dtype is float64 and number_kind(a) is None and number_kind(b) is None:
-        return _exactly_comparable(op, a, b) or (x, y)
-    return x, y
+def sign(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x / abs(x)`, and 0 for 0."""
+    return unary("sign", formulas.sign, NUMERIC, x, out)
 
 
-def _exactly_comparable(op: str, a: Operand, b: Operand) -> tuple[Node, Node] | None:
-    """A signed integer and a uint64 promote to float64, which would round them."""
-    if getattr(a, "dtype", None) not in INTEGER_RANGE:
-        return None
-    x, y = as_node(op, a), as_node(op, b)
-    if y.dtype not in INTEGER_RANGE:
-        return None
-    broadcast_shapes(op, x.shape, y.shape)
-    negative = (y if x.dtype is uint64 else x) < 0
-    x, y = (where(negative, int(z.dtype is uint64), cast(z, uint64)) for z in (x, y))
-    return x, y
+def square(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x * x`."""
+    return unary("square", formulas.square, ARITHMETIC, x, out)
 
 
-def _comparison(name: str, formula: Formula, relation: str) -> Function:
-    return _binary(name, formula, ANY, f"Whether `x1 {relation} x2`.", _comparable, widens=False)
+def reciprocal(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`1 / x`."""
+    return unary("reciprocal", formulas.reciprocal, FLOATING, x, out)
 
 
-abs = _unary("abs", formulas.absolute, ANY, "The absolute value.")
-negative = _unary("negative", maps.NEGATIVE, NUMERIC, "`-x`.")
-positive = _unary("positive", unchanged, NUMERIC, "`+x`, which is a copy.")
-sign = _unary("sign", formulas.sign, NUMERIC, "`x / abs(x)`, and 0 for 0.")
-square = _unary("square", formulas.square, ARITHMETIC, "`x * x`.")
-reciprocal = _unary("reciprocal", SIMPLE_POWERS[-1], FLOATING, "`1 / x`.")
-sqrt = _unary("sqrt", maps.SQRT, FLOATING, "The square root.")
-rsqrt = _unary("rsqrt", SIMPLE_POWERS[-0.5], FLOATING, "`1 / sqrt(x)`.")
-ceil = _unary("ceil", to_whole(maps.CEIL), ANY, "Round up to a whole number.")
-floor = _unary("floor", to_whole(maps.FLOOR), ANY, "Round down to a whole number.")
-trunc = _unary("trunc", to_whole(maps.TRUNC), ANY, "Round towards zero.")
-real = _unary("real", maps.real, ANY, "A copy of the real part.")
-imag = _unary("imag", maps.imag, ANY, "A copy of the imaginary part, which is zero for a real.")
-conj = _unary("conj", maps.conj, ANY, "The complex conjugate, which is a copy of a real tensor.")
-angle = _unary("angle", complexes.angle, FLOATING, "The angle from the real axis, from -π to π.")
+def sqrt(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The square root."""
+    return unary("sqrt", maps.SQRT, FLOATING, x, out)
 
-exp = _unary("exp", maps.EXP, FLOATING, "e to the power `x`.")
-expm1 = _unary("expm1", maps.EXPM1, FLOATING, "`exp(x) - 1`, accurate near zero.")
-log = _unary("log", maps.LOG, FLOATING, "The natural logarithm.")
-log1p = _unary("log1p", maps.LOG1P, FLOATING, "`log(1 + x)`, accurate near zero.")
-log2 = _unary("log2", maps.LOG2, FLOATING, "The logarithm to base 2.")
-log10 = _unary("log10", maps.LOG10, FLOATING, "The logarithm to base 10.")
-sigmoid = _unary("sigmoid", maps.SIGMOID, FLOATING, "`1 / (1 + exp(-x))`.")
-softplus = _unary("softplus", maps.SOFTPLUS, FLOATING, "`log(1 + exp(x))`.")
-erf = _unary("erf", maps.ERF, FLOATING, "The error function.")
-erfc = _unary("erfc", special.ERFC, FLOATING, "`1 - erf(x)`, accurate for large `x`.")
-lgamma = _unary("lgamma", special.LGAMMA, FLOATING, "The logarithm of the gamma function's size.")
-digamma = _unary("digamma", rounded_once(special.digamma), FLOATING, "The slope of `lgamma`.")
-relu = _unary("relu", formulas.relu, NUMERIC, "Zero in place of negatives. Its slope at 0 is 0.")
 
-sin = _unary("sin", maps.SIN, FLOATING, "The sine of an angle in radians.")
-cos = _unary("cos", maps.COS, FLOATING, "The cosine of an angle in radians.")
-tan = _unary("tan", maps.TAN, FLOATING, "The tangent of an angle in radians.")
-asin = _unary("asin", maps.ASIN, FLOATING, "The inverse sine.")
-acos = _unary("acos", maps.ACOS, FLOATING, "The inverse cosine.")
-atan = _unary("atan", maps.ATAN, FLOATING, "The inverse tangent.")
-sinh = _unary("sinh", maps.SINH, FLOATING, "The hyperbolic sine.")
-cosh = _unary("cosh", maps.COSH, FLOATING, "The hyperbolic cosine.")
-tanh = _unary("tanh", maps.TANH, FLOATING, "The hyperbolic tangent.")
-asinh = _unary("asinh", maps.ASINH, FLOATING, "The inverse hyperbolic sine.")
-acosh = _unary("acosh", maps.ACOSH, FLOATING, "The inverse hyperbolic cosine.")
-atanh = _unary("atanh", maps.ATANH, FLOATING, "The inverse hyperbolic tangent.")
+def rsqrt(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`1 / sqrt(x)`."""
+    return unary("rsqrt", formulas.rsqrt, FLOATING, x, out)
 
-isnan = _unary("isnan", float_test(is_nan, False), ANY, "Whether `x` is NaN.")
-isinf = _unary("isinf", float_test(formulas.is_infinite, False), ANY, "Whether `x` is ±inf.")
-isfinite = _unary("isfinite", float_test(maps.is_finite, True), ANY, "Neither NaN nor ±inf.")
-signbit = _unary("signbit", maps.SIGNBIT, FLOATING, "Whether the sign bit is set, as in -0.0.")
-logical_not = _unary("logical_not", maps.INVERT, TRUTH, "Whether `x` is zero.")
-bitwise_invert = _unary("bitwise_invert", maps.INVERT, BITS, "`~x`.")
 
-add = _binary("add", or_logical(maps.ADD, maps.OR), ANY, "`x1 + x2`.")
-subtract = _binary("subtract", maps.SUBTRACT, NUMERIC, "`x1 - x2`.")
-multiply = _binary("multiply", or_logical(maps.MULTIPLY, maps.AND), ANY, "`x1 * x2`.")
-divide = _binary("divide", maps.DIVIDE, FLOATING, "`x1 / x2`, which is always a float.")
-floor_divide = _binary("floor_divide", maps.FLOOR_DIVIDE, ARITHMETIC, "`x1 // x2`.")
-remainder = _binary("remainder", maps.REMAINDER, ARITHMETIC, "`x1 % x2`, with the sign of `x2`.")
-maximum = _binary("maximum", or_logical(maps.MAXIMUM, maps.OR), ANY, "The larger; NaN wins.")
-minimum = _binary("minimum", or_logical(maps.MINIMUM, maps.AND), ANY, "The smaller; NaN wins.")
-atan2 = _binary("atan2", maps.ATAN2, FLOATING, "The angle of the point `(x2, x1)`.")
-hypot = _binary("hypot", maps.HYPOT, FLOATING, "`sqrt(x1**2 + x2**2)`, without overflow.")
-copysign = _binary("copysign", maps.COPYSIGN, FLOATING, "The size of `x1` with the sign of `x2`.")
-nextafter = _binary(
-    "nextafter", formulas.nextafter, FLOATING, "The next float towards `x2`.", widens=False
-)
-logaddexp = _binary(
-    "logaddexp", rounded_once(formulas.logaddexp), FLOATING, "`log(exp(x1) + exp(x2))`."
-)
-_power = _binary("pow", maps.POWER, ARITHMETIC, "`x1 ** x2`, for any exponent.")
+def ceil(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Round up to a whole number."""
+    return unary("ceil", formulas.ceil, ANY, x, out)
 
-equal = _comparison("equal", maps.EQUAL, "==")
-not_equal = _comparison("not_equal", maps.NOT_EQUAL, "!=")
-less = _comparison("less", maps.LESS, "<")
-less_equal = _comparison("less_equal", maps.LESS_EQUAL, "<=")
-greater = _comparison("greater", lambda a, b: maps.LESS(b, a), ">")
-greater_equal = _comparison("greater_equal", lambda a, b: maps.LESS_EQUAL(b, a), ">=")
 
-logical_and = _binary("logical_and", maps.AND, TRUTH, "Whether both are nonzero.")
-logical_or = _binary("logical_or", maps.OR, TRUTH, "Whether either is nonzero.")
-logical_xor = _binary("logical_xor", maps.XOR, TRUTH, "Whether exactly one is nonzero.")
-bitwise_and = _binary("bitwise_and", maps.AND, BITS, "`x1 & x2`.")
-bitwise_or = _binary("bitwise_or", maps.OR, BITS, "`x1 | x2`.")
-bitwise_xor = _binary("bitwise_xor", maps.XOR, BITS, "`x1 ^ x2`.")
-bitwise_left_shift = _binary("bitwise_left_shift", maps.SHIFT_LEFT, SHIFTABLE, "`x1 << x2`.")
-bitwise_right_shift = _binary("bitwise_right_shift", maps.SHIFT_RIGHT, SHIFTABLE, "`x1 >> x2`.")
+def floor(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Round down to a whole number."""
+    return unary("floor", formulas.floor, ANY, x, out)
+
+
+def trunc(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Round towards zero."""
+    return unary("trunc", formulas.trunc, ANY, x, out)
+
+
+def real(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """A copy of the real part."""
+    return unary("real", maps.real, ANY, x, out)
+
+
+def imag(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """A copy of the imaginary part, which is zero for a real."""
+    return unary("imag", maps.imag, ANY, x, out)
+
+
+def conj(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The complex conjugate, which is a copy of a real tensor."""
+    return unary("conj", maps.conj, ANY, x, out)
+
+
+def angle(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The angle from the real axis, from -π to π."""
+    return unary("angle", complexes.angle, FLOATING, x, out)
+
+
+def exp(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """e to the power `x`."""
+    return unary("exp", maps.EXP, FLOATING, x, out)
+
+
+def expm1(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`exp(x) - 1`, accurate near zero."""
+    return unary("expm1", maps.EXPM1, FLOATING, x, out)
+
+
+def log(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The natural logarithm."""
+    return unary("log", maps.LOG, FLOATING, x, out)
+
+
+def log1p(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`log(1 + x)`, accurate near zero."""
+    return unary("log1p", maps.LOG1P, FLOATING, x, out)
+
+
+def log2(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm to base 2."""
+    return unary("log2", maps.LOG2, FLOATING, x, out)
+
+
+def log10(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm to base 10."""
+    return unary("log10", maps.LOG10, FLOATING, x, out)
+
+
+def sigmoid(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return unary("sigmoid", maps.SIGMOID, FLOATING, x, out)
+
+
+def softplus(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`log(1 + exp(x))`."""
+    return unary("softplus", maps.SOFTPLUS, FLOATING, x, out)
+
+
+def erf(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The error function."""
+    return unary("erf", maps.ERF, FLOATING, x, out)
+
+
+def erfc(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`1 - erf(x)`, accurate for large `x`."""
+    return unary("erfc", special.ERFC, FLOATING, x, out)
+
+
+def lgamma(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of the gamma function's size."""
+    return unary("lgamma", special.LGAMMA, FLOATING, x, out)
+
+
+def digamma(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The derivative of `lgamma`."""
+    return unary("digamma", formulas.digamma, FLOATING, x, out)
+
+
+def relu(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Zero in place of negatives. Its derivative at 0 is 0."""
+    return unary("relu", formulas.relu, NUMERIC, x, out)
+
+
+def sin(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The sine of an angle in radians."""
+    return unary("sin", maps.SIN, FLOATING, x, out)
+
+
+def cos(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The cosine of an angle in radians."""
+    return unary("cos", maps.COS, FLOATING, x, out)
+
+
+def tan(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The tangent of an angle in radians."""
+    return unary("tan", maps.TAN, FLOATING, x, out)
+
+
+def asin(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The inverse sine."""
+    return unary("asin", maps.ASIN, FLOATING, x, out)
+
+
+def acos(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The inverse cosine."""
+    return unary("acos", maps.ACOS, FLOATING, x, out)
+
+
+def atan(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The inverse tangent."""
+    return unary("atan", maps.ATAN, FLOATING, x, out)
+
+
+def sinh(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic sine."""
+    return unary("sinh", maps.SINH, FLOATING, x, out)
+
+
+def cosh(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic cosine."""
+    return unary("cosh", maps.COSH, FLOATING, x, out)
+
+
+def tanh(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic tangent."""
+    return unary("tanh", maps.TANH, FLOATING, x, out)
+
+
+def asinh(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic sine."""
+    return unary("asinh", maps.ASINH, FLOATING, x, out)
+
+
+def acosh(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic cosine."""
+    return unary("acosh", maps.ACOSH, FLOATING, x, out)
+
+
+def atanh(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic tangent."""
+    return unary("atanh", maps.ATANH, FLOATING, x, out)
+
+
+def isnan(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether `x` is NaN."""
+    return unary("isnan", formulas.isnan, ANY, x, out)
+
+
+def isinf(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether `x` is ±inf."""
+    return unary("isinf", formulas.isinf, ANY, x, out)
+
+
+def isfinite(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Neither NaN nor ±inf."""
+    return unary("isfinite", formulas.isfinite, ANY, x, out)
+
+
+def signbit(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether the sign bit is set, as in -0.0."""
+    return unary("signbit", maps.SIGNBIT, FLOATING, x, out)
+
+
+def logical_not(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether `x` is zero."""
+    return unary("logical_not", maps.INVERT, TRUTH, x, out)
+
+
+def bitwise_invert(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`~x`."""
+    return unary("bitwise_invert", maps.INVERT, BITS, x, out)
+
+
+def add(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 + x2`."""
+    return binary("add", formulas.add, ANY, x1, x2, out)
+
+
+def subtract(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 - x2`."""
+    return binary("subtract", maps.SUBTRACT, NUMERIC, x1, x2, out)
+
+
+def multiply(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 * x2`."""
+    return binary("multiply", formulas.multiply, ANY, x1, x2, out)
+
+
+def divide(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 / x2`, which is always a float."""
+    return binary("divide", maps.DIVIDE, FLOATING, x1, x2, out)
+
+
+def floor_divide(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 // x2`."""
+    return binary("floor_divide", maps.FLOOR_DIVIDE, ARITHMETIC, x1, x2, out)
+
+
+def remainder(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 % x2`, with the sign of `x2`."""
+    return binary("remainder", maps.REMAINDER, ARITHMETIC, x1, x2, out)
+
+
+def maximum(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The larger; NaN wins."""
+    return binary("maximum", formulas.maximum, ANY, x1, x2, out)
+
+
+def minimum(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The smaller; NaN wins."""
+    return binary("minimum", formulas.minimum, ANY, x1, x2, out)
+
+
+def atan2(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The angle of the point `(x2, x1)`."""
+    return binary("atan2", maps.ATAN2, FLOATING, x1, x2, out)
+
+
+def hypot(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`sqrt(x1**2 + x2**2)`, without overflow."""
+    return binary("hypot", maps.HYPOT, FLOATING, x1, x2, out)
+
+
+def copysign(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The size of `x1` with the sign of `x2`."""
+    return binary("copysign", maps.COPYSIGN, FLOATING, x1, x2, out)
+
+
+def nextafter(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """The next float towards `x2`."""
+    return binary("nextafter", formulas.nextafter, FLOATING, x1, x2, out, widens=False)
+
+
+def logaddexp(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`log(exp(x1) + exp(x2))`."""
+    return binary("logaddexp", formulas.logaddexp, FLOATING, x1, x2, out)
+
+
+def equal(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether `x1 == x2`."""
+    return comparison("equal", maps.EQUAL, x1, x2, out)
+
+
+def not_equal(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether `x1 != x2`."""
+    return comparison("not_equal", maps.NOT_EQUAL, x1, x2, out)
+
+
+def less(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether `x1 < x2`."""
+    return comparison("less", maps.LESS, x1, x2, out)
+
+
+def less_equal(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether `x1 <= x2`."""
+    return comparison("less_equal", maps.LESS_EQUAL, x1, x2, out)
+
+
+def greater(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether `x1 > x2`."""
+    return comparison("greater", formulas.greater, x1, x2, out)
+
+
+def greater_equal(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether `x1 >= x2`."""
+    return comparison("greater_equal", formulas.greater_equal, x1, x2, out)
+
+
+def logical_and(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether both are nonzero."""
+    return binary("logical_and", maps.AND, TRUTH, x1, x2, out)
+
+
+def logical_or(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether either is nonzero."""
+    return binary("logical_or", maps.OR, TRUTH, x1, x2, out)
+
+
+def logical_xor(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """Whether exactly one is nonzero."""
+    return binary("logical_xor", maps.XOR, TRUTH, x1, x2, out)
+
+
+def bitwise_and(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 & x2`."""
+    return binary("bitwise_and", maps.AND, BITS, x1, x2, out)
+
+
+def bitwise_or(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 | x2`."""
+    return binary("bitwise_or", maps.OR, BITS, x1, x2, out)
+
+
+def bitwise_xor(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 ^ x2`."""
+    return binary("bitwise_xor", maps.XOR, BITS, x1, x2, out)
+
+
+def bitwise_left_shift(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 << x2`."""
+    return binary("bitwise_left_shift", maps.SHIFT_LEFT, SHIFTABLE, x1, x2, out)
+
+
+def bitwise_right_shift(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 >> x2`."""
+    return binary("bitwise_right_shift", maps.SHIFT_RIGHT, SHIFTABLE, x1, x2, out)
 
 
 def pow(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
     """`x1 ** x2`."""
     if number_kind(x2) not in (None, complex):
         zero = 0.0 if number_kind(x2) is float else 0
-        base, _ = _pair("pow", x1, zero if scalar_dtype(x2) is None else x2, ARITHMETIC)
+        base, _ = pair("pow", x1, zero if scalar_dtype(x2) is None else x2, ARITHMETIC)
         if base.dtype not in INEXACT and x2 < 0:
             message = f"cannot raise {base.dtype} to the negative power {x2}; use a float"
             raise error(ValueError, "pow", message)
         for exponent, simple in SIMPLE_POWERS.items():  # a lookup would pin a live number
             if x2 == exponent:
                 return deliver("pow", simple(base), out)
-    return _power(x1, x2, out=out)
+    return binary("pow", maps.POWER, ARITHMETIC, x1, x2, out)
 
 
 def round(x: Operand, /, decimals: int = 0, *, out: Tensor | None = None) -> Tensor:

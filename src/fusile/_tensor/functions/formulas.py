@@ -7,6 +7,7 @@ import ml_dtypes
 
 from fusile._base.dtypes import COMPLEXES, FLOATS, HALVES, INEXACT, SIGNED, bool_
 from fusile._graph import elementwise as maps
+from fusile._graph import special
 from fusile._graph.complexes import direction
 from fusile._graph.elementwise import ABS, COPYSIGN, EQUAL, SQRT, Map, cast, parts, where
 from fusile._graph.movement import full
@@ -66,6 +67,7 @@ def square(x: Node) -> Node:
     return x * x
 
 
+@rounded_once
 def logaddexp(a: Node, b: Node) -> Node:
     """Built without `maximum` and `abs`, whose kinks would spoil second derivatives at a tie."""
     rising = a < b
@@ -96,3 +98,25 @@ SIMPLE_POWERS: dict[float, Formula] = {
     0.5: SQRT,
     -0.5: rounded_once(lambda x: 1 / SQRT(x)),
 }
+
+reciprocal = SIMPLE_POWERS[-1]
+rsqrt = SIMPLE_POWERS[-0.5]
+ceil = to_whole(maps.CEIL)
+floor = to_whole(maps.FLOOR)
+trunc = to_whole(maps.TRUNC)
+digamma = rounded_once(special.digamma)
+isnan = float_test(maps.is_nan, False)
+isinf = float_test(is_infinite, False)
+isfinite = float_test(maps.is_finite, True)
+add = or_logical(maps.ADD, maps.OR)
+multiply = or_logical(maps.MULTIPLY, maps.AND)
+maximum = or_logical(maps.MAXIMUM, maps.OR)
+minimum = or_logical(maps.MINIMUM, maps.AND)
+
+
+def greater(a: Node, b: Node) -> Node:
+    return maps.LESS(b, a)
+
+
+def greater_equal(a: Node, b: Node) -> Node:
+    return maps.LESS_EQUAL(b, a)

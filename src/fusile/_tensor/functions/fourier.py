@@ -15,10 +15,8 @@ from fusile._graph.node import Node
 from fusile._graph.sources import iota, scalar
 from fusile._tensor.functions.arguments import (
     Axes,
-    Function,
     Operand,
     as_floats,
-    named,
     widened,
 )
 from fusile._tensor.functions.creation import chosen, created
@@ -28,6 +26,9 @@ from fusile._tensor.storage import wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
+
+Ints = Sequence[int] | None
+Norm = str | None
 
 
 def _resized(x: Node, axis: int, length: int) -> Node:
@@ -70,38 +71,74 @@ def _transformed(op: str, name: str, x: Operand, s: Any, axes: Any, norm: str | 
     return wrap(node)
 
 
-def _on_one_axis(name: str, doc: str) -> Function:
-    def function(
-        x: Operand, /, n: int | None = None, axis: int = -1, norm: str | None = "backward"
-    ) -> Tensor:
-        return _transformed(name, name, x, [n], [axis], norm)
-
-    return named(function, name, doc)
+def fft(x: Operand, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+    """The Fourier transform of `x`, cut or padded to `n` points."""
+    return _transformed("fft", "fft", x, [n], [axis], norm)
 
 
-def _on_axes(name: str, suffix: str, default: Sequence[int] | None) -> Function:
-    def function(
-        x: Operand,
-        /,
-        s: Sequence[int] | None = None,
-        axes: Sequence[int] | None = default,
-        norm: str | None = "backward",
-    ) -> Tensor:
-        return _transformed(name + suffix, name, x, s, axes, norm)
-
-    which = "all" if default is None else "the last two"
-    return named(function, name + suffix, f"`{name}` over `axes`, or {which}, with lengths `s`.")
+def ifft(x: Operand, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+    """The inverse of `fft`."""
+    return _transformed("ifft", "ifft", x, [n], [axis], norm)
 
 
-fft = _on_one_axis("fft", "The Fourier transform of `x`, cut or padded to `n` points.")
-ifft = _on_one_axis("ifft", "The inverse of `fft`.")
-rfft = _on_one_axis("rfft", "The `n // 2 + 1` frequencies of a real signal that are not negative.")
-irfft = _on_one_axis("irfft", "The inverse of `rfft`: `n` real points, by default an even number.")
-hfft = _on_one_axis("hfft", "The real spectrum of a Hermitian signal, given its first half.")
-ihfft = _on_one_axis("ihfft", "The inverse of `hfft`.")
-_NAMES = "fft", "ifft", "rfft", "irfft"
-fftn, ifftn, rfftn, irfftn = (_on_axes(name, "n", None) for name in _NAMES)
-fft2, ifft2, rfft2, irfft2 = (_on_axes(name, "2", (-2, -1)) for name in _NAMES)
+def rfft(x: Operand, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+    """The `n // 2 + 1` frequencies of a real signal that are not negative."""
+    return _transformed("rfft", "rfft", x, [n], [axis], norm)
+
+
+def irfft(x: Operand, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+    """The inverse of `rfft`: `n` real points, by default an even number."""
+    return _transformed("irfft", "irfft", x, [n], [axis], norm)
+
+
+def hfft(x: Operand, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+    """The real spectrum of a Hermitian signal, given its first half."""
+    return _transformed("hfft", "hfft", x, [n], [axis], norm)
+
+
+def ihfft(x: Operand, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+    """The inverse of `hfft`."""
+    return _transformed("ihfft", "ihfft", x, [n], [axis], norm)
+
+
+def fftn(x: Operand, /, s: Ints = None, axes: Ints = None, norm: Norm = "backward") -> Tensor:
+    """`fft` over `axes`, or all, with lengths `s`."""
+    return _transformed("fftn", "fft", x, s, axes, norm)
+
+
+def ifftn(x: Operand, /, s: Ints = None, axes: Ints = None, norm: Norm = "backward") -> Tensor:
+    """`ifft` over `axes`, or all, with lengths `s`."""
+    return _transformed("ifftn", "ifft", x, s, axes, norm)
+
+
+def rfftn(x: Operand, /, s: Ints = None, axes: Ints = None, norm: Norm = "backward") -> Tensor:
+    """`rfft` over `axes`, or all, with lengths `s`."""
+    return _transformed("rfftn", "rfft", x, s, axes, norm)
+
+
+def irfftn(x: Operand, /, s: Ints = None, axes: Ints = None, norm: Norm = "backward") -> Tensor:
+    """`irfft` over `axes`, or all, with lengths `s`."""
+    return _transformed("irfftn", "irfft", x, s, axes, norm)
+
+
+def fft2(x: Operand, /, s: Ints = None, axes: Ints = (-2, -1), norm: Norm = "backward") -> Tensor:
+    """`fft` over `axes`, or the last two, with lengths `s`."""
+    return _transformed("fft2", "fft", x, s, axes, norm)
+
+
+def ifft2(x: Operand, /, s: Ints = None, axes: Ints = (-2, -1), norm: Norm = "backward") -> Tensor:
+    """`ifft` over `axes`, or the last two, with lengths `s`."""
+    return _transformed("ifft2", "ifft", x, s, axes, norm)
+
+
+def rfft2(x: Operand, /, s: Ints = None, axes: Ints = (-2, -1), norm: Norm = "backward") -> Tensor:
+    """`rfft` over `axes`, or the last two, with lengths `s`."""
+    return _transformed("rfft2", "rfft", x, s, axes, norm)
+
+
+def irfft2(x: Operand, /, s: Ints = None, axes: Ints = (-2, -1), norm: Norm = "backward") -> Tensor:
+    """`irfft` over `axes`, or the last two, with lengths `s`."""
+    return _transformed("irfft2", "irfft", x, s, axes, norm)
 
 
 def _frequencies(op: str, n: int, d: float, is_half: bool, dtype: Any, device: Any) -> Tensor:
@@ -125,14 +162,17 @@ def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None
     return _frequencies("rfftfreq", n, d, True, dtype, device)
 
 
-def _shift(name: str, sign: int, doc: str) -> Function:
-    def function(x: Operand, /, axes: Axes = None) -> Tensor:
-        x = as_tensor(name, x)
-        axes = as_axes(name, axes, x.ndim)
-        return roll(x, tuple([sign * (x.shape[a] // 2) for a in axes]), axes)
-
-    return named(function, name, doc)
+def _shift(name: str, sign: int, x: Operand, axes: Axes) -> Tensor:
+    x = as_tensor(name, x)
+    axes = as_axes(name, axes, x.ndim)
+    return roll(x, tuple([sign * (x.shape[a] // 2) for a in axes]), axes)
 
 
-fftshift = _shift("fftshift", 1, "Move frequency zero to the middle of some axes, or of all.")
-ifftshift = _shift("ifftshift", -1, "The inverse of `fftshift`.")
+def fftshift(x: Operand, /, axes: Axes = None) -> Tensor:
+    """Move frequency zero to the middle of some axes, or of all."""
+    return _shift("fftshift", 1, x, axes)
+
+
+def ifftshift(x: Operand, /, axes: Axes = None) -> Tensor:
+    """The inverse of `fftshift`."""
+    return _shift("ifftshift", -1, x, axes)

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusile._base.dtypes import DType, bool_
+from fusile._base import dtypes
+from fusile._base.dtypes import bool_
 from fusile._base.errors import error
 from fusile._graph.elementwise import broadcast_shapes, where
 from fusile._runtime.devices import opened
 from fusile._tensor import gradients, storage
 from fusile._tensor.functions import manipulation, norms, picking
-from fusile._tensor.functions.arguments import Axes, Function, Operand, named, unpacked
+from fusile._tensor.functions.arguments import Axes, Operand, unpacked
 from fusile._tensor.functions.data_types import astype
 from fusile._tensor.indexing import shielding
 from fusile._tensor.operands import as_axis, as_node, as_shape, is_several
@@ -80,22 +81,39 @@ def cuda(self: Tensor, device: int = 0, non_blocking: bool = False) -> Tensor:
     return to(self, f"cuda:{device}")
 
 
-def converter(name: str, dtype: DType) -> Function:
-    return named(lambda self: astype(self, dtype, copy=False), name, f"The tensor as {dtype}.")
+def as_float16(self: Tensor) -> Tensor:
+    """The tensor as float16."""
+    return astype(self, dtypes.float16, copy=False)
+
+
+def as_float32(self: Tensor) -> Tensor:
+    """The tensor as float32."""
+    return astype(self, dtypes.float32, copy=False)
+
+
+def as_float64(self: Tensor) -> Tensor:
+    """The tensor as float64."""
+    return astype(self, dtypes.float64, copy=False)
+
+
+def as_int32(self: Tensor) -> Tensor:
+    """The tensor as int32."""
+    return astype(self, dtypes.int32, copy=False)
+
+
+def as_int64(self: Tensor) -> Tensor:
+    """The tensor as int64."""
+    return astype(self, dtypes.int64, copy=False)
+
+
+def as_bool(self: Tensor) -> Tensor:
+    """The tensor as bool."""
+    return astype(self, dtypes.bool_, copy=False)
 
 
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     """`to(other)`."""
     return to(self, other)
-
-
-def maker(make: Function) -> Function:
-    def method(self: Tensor, *args: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
-        dtype, device = self.dtype if dtype is None else dtype, device or storage.device_of(self)
-        return make(*args, dtype=dtype, device=device, **rest)
-
-    doc = f"`fs.{make.__name__}`, by default with this tensor's dtype and device."
-    return named(method, f"new_{make.__name__}", doc)
 
 
 def numel(self: Tensor) -> int:

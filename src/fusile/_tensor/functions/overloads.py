@@ -7,13 +7,44 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from fusile._base.errors import error
 
+_P = ParamSpec("_P")
+_Q = ParamSpec("_Q")
 _T = TypeVar("_T")
+_R = TypeVar("_R", covariant=True)
 _SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
 _FLAGS = ("keepdims", "descending", "unbiased")
+
+
+# Type checkers take this name as true. Jedi, which cannot follow a `ParamSpec`, takes it as it is,
+# and so finds the plain function, with its signature and docstring, through `_standing_for`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+
+    class Plain(Protocol[_P, _R]):
+        __name__: str
+
+        def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R: ...
+
+    class Overloaded(Protocol[_P, _R]):
+        """A function with its own parameters `_P`, which takes PyTorch's as well."""
+
+        __name__: str
+
+        @overload
+        def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R: ...
+        @overload
+        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+        @overload
+        def __get__(self, tensor: None, owner: type, /) -> Self: ...
+        @overload
+        def __get__(
+            self: Overloaded[Concatenate[Any, _Q], _T], tensor: object, owner: type, /
+        ) -> Overloaded[_Q, _T]: ...
 
 
 class Parameters:
@@ -65,11 +96,11 @@ def _translated(op: str, names: str, function: Callable[..., Any]) -> Callable[.
 
 
 def overloaded(
-    function: Callable[..., _T],
+    function: Plain[_P, _T],
     names: str,
     form: Callable[..., Any] | None = None,
     when: Callable[..., bool] | None = None,
-) -> Callable[..., _T]:
+) -> Overloaded[_P, _T]:
     """`function`, which also takes PyTorch's parameters, such as "input dim * dtype".
 
     A call is PyTorch's if `function` has no place for its arguments, or if `when` holds of
@@ -88,8 +119,13 @@ def overloaded(
             return pytorch(args, options)
         return function(*args, **options)
 
-    functools.update_wrapper(either, function)
     spelling = f"PyTorch's `{op}({', '.join(names.split())})` works too"
     meaning = f": {form.__doc__[0].lower()}{form.__doc__[1:]}" if form and form.__doc__ else "."
-    either.__doc__ = f"{inspect.getdoc(function)}\n\n{spelling}{meaning}"
-    return either
+    doc = f"{inspect.getdoc(function)}\n\n{spelling}{meaning}"
+    return _standing_for(function, either, doc)  # type: ignore[arg-type]
+
+
+def _standing_for(function: _T, wrapper: Any, doc: str) -> _T:
+    functools.update_wrapper(wrapper, function)  # type: ignore[arg-type]
+    wrapper.__doc__ = doc
+    return wrapper

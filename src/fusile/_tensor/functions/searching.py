@@ -21,11 +21,15 @@ if TYPE_CHECKING:
 
 
 @overload
-def where(condition: Operand, /) -> tuple[Tensor, ...]: ...
+def where(condition: Operand, /) -> tuple[Tensor, ...]:
+    """The positions where the condition holds, as `nonzero` gives them."""
+
+
 @overload
-def where(
-    condition: Operand, x1: Operand, x2: Operand, /, *, out: Tensor | None = None
-) -> Tensor: ...
+def where(condition: Operand, x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1` where the condition holds, else `x2`."""
+
+
 def where(
     condition: Operand, x1: Operand = None, x2: Operand = None, /, *, out: Tensor | None = None
 ) -> Tensor | tuple[Tensor, ...]:

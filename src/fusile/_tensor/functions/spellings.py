@@ -29,31 +29,34 @@ from fusile._tensor.functions import (
 from fusile._tensor.functions import pytorch_forms as forms
 from fusile._tensor.functions.arguments import Function, Operand, unpacked
 from fusile._tensor.functions.overloads import overloaded
+from fusile._tensor.storage import device_of
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
 _ALONG = "input dim"
 _REDUCING = "input dim keepdim"
+_SPREAD = "input dim unbiased keepdim"
 _SORTING = "input dim descending"
 
 
-def _extreme(value: Function, position: Function, of_two: Function) -> Any:
+def _extreme(value: Function, position: Function, of_two: Function) -> tuple[str, Any, Any]:
     form, test = forms.extreme(value, position, of_two), ambiguities.compares_two(value.__name__)
-    return overloaded(value, "input dim_or_other keepdim * dim other", form, test)
+    return "input dim_or_other keepdim * dim other", form, test
 
 
 # Reductions
-sum, prod, mean = (
-    overloaded(f, _REDUCING, forms.accumulation(f))
-    for f in (statistics.sum, statistics.prod, statistics.mean)
+sum = overloaded(statistics.sum, _REDUCING, forms.accumulation(statistics.sum))
+prod = overloaded(statistics.prod, _REDUCING, forms.accumulation(statistics.prod))
+mean = overloaded(statistics.mean, _REDUCING, forms.accumulation(statistics.mean))
+var = overloaded(
+    statistics.var, _SPREAD, forms.spread(statistics.var), ambiguities.has_flag_or_list
 )
-var, std = (
-    overloaded(f, "input dim unbiased keepdim", forms.spread(f), ambiguities.has_flag_or_list)
-    for f in (statistics.var, statistics.std)
+std = overloaded(
+    statistics.std, _SPREAD, forms.spread(statistics.std), ambiguities.has_flag_or_list
 )
-max = _extreme(statistics.max, statistics.argmax, elementwise.maximum)
-min = _extreme(statistics.min, statistics.argmin, elementwise.minimum)
+max = overloaded(statistics.max, *_extreme(statistics.max, statistics.argmax, elementwise.maximum))
+min = overloaded(statistics.min, *_extreme(statistics.min, statistics.argmin, elementwise.minimum))
 amax = overloaded(statistics.amax, _REDUCING, forms.reduction(statistics.amax))
 amin = overloaded(statistics.amin, _REDUCING, forms.reduction(statistics.amin))
 argmax = overloaded(statistics.argmax, _REDUCING)
@@ -134,15 +137,20 @@ arange = overloaded(creation.arange, "start end step", forms.arange)
 linspace = overloaded(creation.linspace, "start end steps")
 
 # Fourier transforms
-fft, ifft, rfft, irfft, hfft, ihfft = (
-    overloaded(getattr(fourier, name), "input n dim norm")
-    for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
-)
-fft2, ifft2, rfft2, irfft2, fftn, ifftn, rfftn, irfftn = (
-    overloaded(getattr(fourier, name + suffix), "input s dim norm")
-    for suffix in "2n"
-    for name in ("fft", "ifft", "rfft", "irfft")
-)
+fft = overloaded(fourier.fft, "input n dim norm")
+ifft = overloaded(fourier.ifft, "input n dim norm")
+rfft = overloaded(fourier.rfft, "input n dim norm")
+irfft = overloaded(fourier.irfft, "input n dim norm")
+hfft = overloaded(fourier.hfft, "input n dim norm")
+ihfft = overloaded(fourier.ihfft, "input n dim norm")
+fft2 = overloaded(fourier.fft2, "input s dim norm")
+ifft2 = overloaded(fourier.ifft2, "input s dim norm")
+rfft2 = overloaded(fourier.rfft2, "input s dim norm")
+irfft2 = overloaded(fourier.irfft2, "input s dim norm")
+fftn = overloaded(fourier.fftn, "input s dim norm")
+ifftn = overloaded(fourier.ifftn, "input s dim norm")
+rfftn = overloaded(fourier.rfftn, "input s dim norm")
+irfftn = overloaded(fourier.irfftn, "input s dim norm")
 fftshift = overloaded(fourier.fftshift, _ALONG)
 ifftshift = overloaded(fourier.ifftshift, _ALONG)
 
@@ -162,3 +170,42 @@ def repeat_method(self: Tensor, /, *args: Operand, **options: Any) -> Tensor:
     if not options and ambiguities.tiles(self, *args):
         return forms.repeat(self, unpacked(args))
     return repeat(self, *args, **options)
+
+
+def _like(x: Tensor, dtype: Any, device: Any) -> dict[str, Any]:
+    return {"dtype": x.dtype if dtype is None else dtype, "device": device or device_of(x)}
+
+
+def new_zeros(
+    self: Tensor, *args: Any, dtype: Any = None, device: Any = None, **rest: Any
+) -> Tensor:
+    """`fs.zeros`, by default with this tensor's dtype and device."""
+    return zeros(*args, **_like(self, dtype, device), **rest)
+
+
+def new_ones(
+    self: Tensor, *args: Any, dtype: Any = None, device: Any = None, **rest: Any
+) -> Tensor:
+    """`fs.ones`, by default with this tensor's dtype and device."""
+    return ones(*args, **_like(self, dtype, device), **rest)
+
+
+def new_empty(
+    self: Tensor, *args: Any, dtype: Any = None, device: Any = None, **rest: Any
+) -> Tensor:
+    """`fs.empty`, by default with this tensor's dtype and device."""
+    return empty(*args, **_like(self, dtype, device), **rest)
+
+
+def new_full(
+    self: Tensor, *args: Any, dtype: Any = None, device: Any = None, **rest: Any
+) -> Tensor:
+    """`fs.full`, by default with this tensor's dtype and device."""
+    return full(*args, **_like(self, dtype, device), **rest)
+
+
+def new_tensor(
+    self: Tensor, data: Any, *, dtype: Any = None, device: Any = None, **rest: Any
+) -> Tensor:
+    """`fs.tensor`, by default with this tensor's dtype and device."""
+    return creation.tensor(data, **_like(self, dtype, device), **rest)

@@ -52,10 +52,8 @@ from fusile._graph.stabilise.rewrites import shares
 from fusile._tensor.functions.arguments import (
     FLOATING,
     Axes,
-    Function,
     Operand,
     as_floats,
-    named,
     reduced_axes,
     widened,
 )
@@ -91,36 +89,35 @@ def accumulated(op: str, reduction: Reduction, x: Node, axes: Sequence[int], dty
     return cast(reduction(cast(x, int64), axes), bool_) if x.dtype is bool_ else reduction(x, axes)
 
 
-def _accumulation(name: str, reduction: Reduction, doc: str) -> Function:
-    def function(
-        x: Operand,
-        /,
-        axis: Axes = None,
-        *,
-        dtype: Any = None,
-        keepdims: bool = False,
-        out: Tensor | None = None,
-    ) -> Tensor:
-        node = as_node(name, x)
-        axes = reduced_axes(name, node, axis)
-        return _finish(name, accumulated(name, reduction, node, axes, dtype), axes, keepdims, out)
-
-    return named(function, name, doc)
+def _accumulation(
+    name: str,
+    reduction: Reduction,
+    x: Operand,
+    axis: Axes,
+    dtype: Any,
+    keepdims: bool,
+    out: Tensor | None,
+) -> Tensor:
+    node = as_node(name, x)
+    axes = reduced_axes(name, node, axis)
+    return _finish(name, accumulated(name, reduction, node, axes, dtype), axes, keepdims, out)
 
 
-def _reduction(name: str, formula: Formula, doc: str, picks: bool = False) -> Function:
+def _reduction(
+    name: str,
+    formula: Formula,
+    picks: bool,
+    x: Operand,
+    axis: Axes,
+    keepdims: bool,
+    out: Tensor | None,
+) -> Tensor:
     """A reduction that `picks` one of the elements needs at least one."""
-
-    def function(
-        x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
-    ) -> Tensor:
-        node = as_node(name, x)
-        axes = reduced_axes(name, node, axis)
-        if picks and 0 in node.shape and not _count(node, axes):
-            raise error(ValueError, name, f"axes {axes} of shape {node.shape} have no elements")
-        return _finish(name, formula(node, axes), axes, keepdims, out)
-
-    return named(function, name, doc)
+    node = as_node(name, x)
+    axes = reduced_axes(name, node, axis)
+    if picks and 0 in node.shape and not _count(node, axes):
+        raise error(ValueError, name, f"axes {axes} of shape {node.shape} have no elements")
+    return _finish(name, formula(node, axes), axes, keepdims, out)
 
 
 def _count(x: Node, axes: Sequence[int]) -> int:
@@ -141,24 +138,116 @@ def _logsumexp(x: Node, axes: Sequence[int]) -> Node:
         return cast(LOG(SUM(EXP(shifted), axes), attrs=FLAT_AT_ZERO) + top, x.dtype)
 
 
-sum = _accumulation("sum", SUM, "The sum over some axes, or over all.")
-prod = _accumulation("prod", PROD, "The product over some axes, or over all.")
-max = _reduction("max", MAX, "The largest element. NaN wins, and ties share the gradient.", True)
-min = _reduction("min", MIN, "The smallest element. NaN wins, and ties share the gradient.", True)
-amax = _reduction("amax", MAX, "`max`, which gives only the values with `dim` too.", True)
-amin = _reduction("amin", MIN, "`min`, which gives only the values with `dim` too.", True)
-argmax = _reduction(
-    "argmax", lambda x, axes: first_exact_extreme(MAX, x, axes), "Where the first maximum is.", True
-)
-argmin = _reduction(
-    "argmin", lambda x, axes: first_exact_extreme(MIN, x, axes), "Where the first minimum is.", True
-)
-any = _reduction("any", lambda x, axes: MAX(cast(x, bool_), axes), "Whether any is nonzero.")
-all = _reduction("all", lambda x, axes: MIN(cast(x, bool_), axes), "Whether all are nonzero.")
-count_nonzero = _reduction(
-    "count_nonzero", lambda x, axes: SUM(cast(cast(x, bool_), int64), axes), "How many are nonzero."
-)
-logsumexp = _reduction("logsumexp", _logsumexp, "`log(sum(exp(x)))`, without overflow.")
+def sum(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The sum over some axes, or over all."""
+    return _accumulation("sum", SUM, x, axis, dtype, keepdims, out)
+
+
+def prod(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The product over some axes, or over all."""
+    return _accumulation("prod", PROD, x, axis, dtype, keepdims, out)
+
+
+def max(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """The largest element. NaN wins, and ties share the gradient."""
+    return _reduction("max", MAX, True, x, axis, keepdims, out)
+
+
+def min(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """The smallest element. NaN wins, and ties share the gradient."""
+    return _reduction("min", MIN, True, x, axis, keepdims, out)
+
+
+def amax(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """`max`, which gives only the values with `dim` too."""
+    return _reduction("amax", MAX, True, x, axis, keepdims, out)
+
+
+def amin(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """`min`, which gives only the values with `dim` too."""
+    return _reduction("amin", MIN, True, x, axis, keepdims, out)
+
+
+def argmax(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """Where the first maximum is."""
+    return _reduction(
+        "argmax", lambda x, axes: first_exact_extreme(MAX, x, axes), True, x, axis, keepdims, out
+    )
+
+
+def argmin(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """Where the first minimum is."""
+    return _reduction(
+        "argmin", lambda x, axes: first_exact_extreme(MIN, x, axes), True, x, axis, keepdims, out
+    )
+
+
+def any(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """Whether any is nonzero."""
+    return _reduction(
+        "any", lambda x, axes: MAX(cast(x, bool_), axes), False, x, axis, keepdims, out
+    )
+
+
+def all(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """Whether all are nonzero."""
+    return _reduction(
+        "all", lambda x, axes: MIN(cast(x, bool_), axes), False, x, axis, keepdims, out
+    )
+
+
+def count_nonzero(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """How many are nonzero."""
+    return _reduction(
+        "count_nonzero",
+        lambda x, axes: SUM(cast(cast(x, bool_), int64), axes),
+        False,
+        x,
+        axis,
+        keepdims,
+        out,
+    )
+
+
+def logsumexp(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """`log(sum(exp(x)))`, without overflow."""
+    return _reduction("logsumexp", _logsumexp, False, x, axis, keepdims, out)
 
 
 def _averaged(op: str, x: Operand, dtype: Any) -> tuple[Node, DType]:
@@ -190,86 +279,156 @@ def mean(
     return _finish("mean", cast(_mean(node, axes), dtype), axes, keepdims, out)
 
 
-def _spread(name: str, root: bool, doc: str) -> Function:
-    def function(
-        x: Operand,
-        /,
-        axis: Axes = None,
-        *,
-        correction: float | None = None,
-        ddof: float = 0,
-        dtype: Any = None,
-        keepdims: bool = False,
-        out: Tensor | None = None,
-    ) -> Tensor:
-        if correction is not None and ddof:
-            raise error(TypeError, name, "got both correction and ddof")
-        node, dtype = _averaged(name, x, dtype)
-        axes = reduced_axes(name, node, axis)
-        freedom = larger(_count(node, axes) - (ddof if correction is None else correction), 0)
-        centred = node - _mean(node, axes)
-        dtype, total = real_type(dtype), SUM(squared_size(centred), axes)
-        node = total / number_node(name, freedom, total.dtype)
-        if root:
-            node = SQRT(node, attrs=None if mode.strict else FLAT_AT_ZERO)
-        return _finish(name, cast(node, dtype), axes, keepdims, out)
-
-    return named(function, name, doc)
+def _spread(
+    name: str,
+    root: bool,
+    x: Operand,
+    axis: Axes,
+    correction: float | None,
+    ddof: float,
+    dtype: Any,
+    keepdims: bool,
+    out: Tensor | None,
+) -> Tensor:
+    if correction is not None and ddof:
+        raise error(TypeError, name, "got both correction and ddof")
+    node, dtype = _averaged(name, x, dtype)
+    axes = reduced_axes(name, node, axis)
+    freedom = larger(_count(node, axes) - (ddof if correction is None else correction), 0)
+    centred = node - _mean(node, axes)
+    dtype, total = real_type(dtype), SUM(squared_size(centred), axes)
+    node = total / number_node(name, freedom, total.dtype)
+    if root:
+        node = SQRT(node, attrs=None if mode.strict else FLAT_AT_ZERO)
+    return _finish(name, cast(node, dtype), axes, keepdims, out)
 
 
-var = _spread("var", False, "The variance, dividing by the count less `correction` (or `ddof`).")
-std = _spread("std", True, "The standard deviation: the square root of `var`.")
+def var(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float | None = None,
+    ddof: float = 0,
+    dtype: Any = None,
+    keepdims: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The variance, dividing by the count less `correction` (or `ddof`)."""
+    return _spread("var", False, x, axis, correction, ddof, dtype, keepdims, out)
 
 
-def _normaliser(name: str, logarithmic: bool, doc: str) -> Function:
-    def function(x: Operand, /, axis: Axes = -1, *, out: Tensor | None = None) -> Tensor:
-        node = as_floats(name, x)
-        axes = reduced_axes(name, node, axis)
-        shifted, _ = _shifted(widened(node), axes)
-        with without_forms():
-            weights = EXP(shifted)
-            total = SUM(weights, axes)
-            total = where(EQUAL(total, 0), 1, total)
-        result = shifted - LOG(total) if logarithmic else shares(weights, total, 0)
-        return deliver(name, cast(result, node.dtype), out)
-
-    return named(function, name, doc)
-
-
-softmax = _normaliser("softmax", False, "`exp(x) / sum(exp(x))`. A row of -inf gives zeros.")
-log_softmax = _normaliser("log_softmax", True, "`x - logsumexp(x)`. A row of -inf stays -inf.")
+def std(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float | None = None,
+    ddof: float = 0,
+    dtype: Any = None,
+    keepdims: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The standard deviation: the square root of `var`."""
+    return _spread("std", True, x, axis, correction, ddof, dtype, keepdims, out)
 
 
-def _running(name: str, reduction: Reduction, flattens: bool, doc: str) -> Function:
-    def function(
-        x: Operand,
-        /,
-        axis: int | None = None,
-        *,
-        dtype: Any = None,
-        include_initial: bool = False,
-        out: Tensor | None = None,
-    ) -> Tensor:
-        node = as_node(name, x)
-        if axis is None:
-            if node.ndim > 1 and not flattens:
-                raise error(ValueError, name, f"a tensor of shape {node.shape} needs an axis")
-            node, axis = flat(node), 0
-        axis = as_axis(name, axis, node.ndim)
-        node = accumulated(name, reduction, node, [axis], dtype)
-        if include_initial:
-            shape = (*node.shape[:axis], 1, *node.shape[axis + 1 :])
-            start = full(shape, identity(reduction.combine.name, node.dtype), node.dtype)
-            node = concat([start, node], axis)
-        return deliver(name, node, out)
-
-    return named(function, name, doc)
+def _normaliser(name: str, logarithmic: bool, x: Operand, axis: Axes, out: Tensor | None) -> Tensor:
+    node = as_floats(name, x)
+    axes = reduced_axes(name, node, axis)
+    shifted, _ = _shifted(widened(node), axes)
+    with without_forms():
+        weights = EXP(shifted)
+        total = SUM(weights, axes)
+        total = where(EQUAL(total, 0), 1, total)
+    result = shifted - LOG(total) if logarithmic else shares(weights, total, 0)
+    return deliver(name, cast(result, node.dtype), out)
 
 
-cumulative_sum = _running("cumulative_sum", CUMULATIVE_SUM, False, "Running sums along an axis.")
-cumulative_prod = _running("cumulative_prod", CUMULATIVE_PROD, False, "Running products.")
-cumsum = _running("cumsum", CUMULATIVE_SUM, True, "Running sums, by default of all elements.")
-cumprod = _running("cumprod", CUMULATIVE_PROD, True, "Running products, by default of all.")
+def softmax(x: Operand, /, axis: Axes = -1, *, out: Tensor | None = None) -> Tensor:
+    """`exp(x) / sum(exp(x))`. A row of -inf gives zeros."""
+    return _normaliser("softmax", False, x, axis, out)
+
+
+def log_softmax(x: Operand, /, axis: Axes = -1, *, out: Tensor | None = None) -> Tensor:
+    """`x - logsumexp(x)`. A row of -inf stays -inf."""
+    return _normaliser("log_softmax", True, x, axis, out)
+
+
+def _running(
+    name: str,
+    reduction: Reduction,
+    flattens: bool,
+    x: Operand,
+    axis: int | None,
+    dtype: Any,
+    include_initial: bool,
+    out: Tensor | None,
+) -> Tensor:
+    node = as_node(name, x)
+    if axis is None:
+        if node.ndim > 1 and not flattens:
+            raise error(ValueError, name, f"a tensor of shape {node.shape} needs an axis")
+        node, axis = flat(node), 0
+    axis = as_axis(name, axis, node.ndim)
+    node = accumulated(name, reduction, node, [axis], dtype)
+    if include_initial:
+        shape = (*node.shape[:axis], 1, *node.shape[axis + 1 :])
+        start = full(shape, identity(reduction.combine.name, node.dtype), node.dtype)
+        node = concat([start, node], axis)
+    return deliver(name, node, out)
+
+
+def cumulative_sum(
+    x: Operand,
+    /,
+    axis: int | None = None,
+    *,
+    dtype: Any = None,
+    include_initial: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Running sums along an axis."""
+    return _running("cumulative_sum", CUMULATIVE_SUM, False, x, axis, dtype, include_initial, out)
+
+
+def cumulative_prod(
+    x: Operand,
+    /,
+    axis: int | None = None,
+    *,
+    dtype: Any = None,
+    include_initial: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Running products."""
+    return _running("cumulative_prod", CUMULATIVE_PROD, False, x, axis, dtype, include_initial, out)
+
+
+def cumsum(
+    x: Operand,
+    /,
+    axis: int | None = None,
+    *,
+    dtype: Any = None,
+    include_initial: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Running sums, by default of all elements."""
+    return _running("cumsum", CUMULATIVE_SUM, True, x, axis, dtype, include_initial, out)
+
+
+def cumprod(
+    x: Operand,
+    /,
+    axis: int | None = None,
+    *,
+    dtype: Any = None,
+    include_initial: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Running products, by default of all."""
+    return _running("cumprod", CUMULATIVE_PROD, True, x, axis, dtype, include_initial, out)
 
 
 def diff(

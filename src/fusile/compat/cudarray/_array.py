@@ -93,7 +93,7 @@ class _Truths(ndarray):
 
     T = property(keeping_truths(ndarray.transpose))
 
-    def __invert__(self) -> Any:
+    def __invert__(self) -> Any:  # type: ignore[override]
         return self == 0
 
 

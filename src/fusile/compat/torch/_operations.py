@@ -130,5 +130,6 @@ for _symbol, _name in (_OPERATORS | {x: x for x in _COMPARISONS}).items():
     _add_operators(_symbol, _name, OPS[_name].function)
 for _name, _bitwise in pointwise.BITWISE.items():
     _add_operators(_name, _name, _bitwise)
-for _name, _unary in {"neg": fs.negative, "abs": fs.abs, "invert": _invert}.items():
+_UNARY: dict[str, Any] = {"neg": fs.negative, "abs": fs.abs, "invert": _invert}
+for _name, _unary in _UNARY.items():
     setattr(Value, f"__{_name}__", _giving(_name, _unary))

@@ -15,7 +15,8 @@ _EPSILON = 1e-12
 def _binary_cross_entropy(input: Tensor, target: Tensor, weight: Any, reduction: str) -> Tensor:
     terms = (target - 1) * fs.log(1 - input + _EPSILON) - target * fs.log(input + _EPSILON)
     terms = terms if weight is None else terms * weight
-    return {"mean": fs.mean, "sum": fs.sum, "none": fs.positive}[reduction](terms)
+    reductions: dict[str, Any] = {"mean": fs.mean, "sum": fs.sum, "none": fs.positive}
+    return reductions[reduction](terms)
 
 
 _AVERAGE = {"size_average": True}
