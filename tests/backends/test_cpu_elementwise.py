@@ -52,12 +52,11 @@ EXACT = [
     ("count_ones leading_zeros", 1, INTEGERS),
     ("random_bits", 2, {uint64}),
 ]
-APPROXIMATE = [
-    ("cbrt erfc", 1, REAL),
-    ("exp expm1 log log1p log2 log10 tanh sigmoid softplus erf", 1, REAL),
-    ("sin cos tan sinh cosh asin acos atan asinh acosh atanh", 1, REAL),
-    ("pow scaled_exp atan2 hypot", 2, REAL),
-]
+TESTED_ELSEWHERE = {"check_index", "exp_of_negative", "bitcast", "transfer", "lgamma", "cast"}
+TESTED_ELSEWHERE |= {"complex", "real", "imag", "where"}
+# Any other is a function of floats, with one VJP for each operand, that is right to a tolerance.
+LISTED = TESTED_ELSEWHERE | {name for names, _, _ in EXACT for name in names.split()} - {"pow"}
+APPROXIMATE = [(name, len(op.vjps), REAL) for name, op in MAPS.items() if name not in LISTED]
 
 
 def cases(table: list[tuple[str, int, set[DType]]]) -> Iterator[tuple[str, list[DType]]]:
@@ -72,14 +71,6 @@ CASTS = [
     *itertools.permutations(sorted(REALS - HALVES, key=str), 2),
     *(pair for half in sorted(HALVES, key=str) for pair in ((half, float32), (float32, half))),
 ]
-
-
-TESTED_ELSEWHERE = {"check_index", "exp_of_negative", "bitcast", "transfer", "lgamma"}
-TESTED_ELSEWHERE |= {"complex", "real", "imag"}  # which no kernel sees
-
-
-def test_every_primitive_is_listed() -> None:
-    assert {name for name, _ in EVERY_CASE} | {"cast"} == set(MAPS) - TESTED_ELSEWHERE
 
 
 @pytest.mark.parametrize("target", TARGETS)

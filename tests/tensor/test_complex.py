@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
+from support.cpu_harness import MAPS
 from support.op_samples import Sample
 from support.op_table import OPS
 from support.replays import replayed
@@ -16,10 +17,15 @@ from fusile._base import settings
 STEP = 1e-6
 # These have no meaning for complex numbers. NumPy orders them by their real parts, as `sort` does.
 REFUSED = """
-    ceil floor trunc sigmoid softplus erf relu signbit floor_divide remainder maximum minimum atan2
-    hypot copysign nextafter logaddexp less less_equal greater greater_equal clip max min argmax
-    amax amin argmin astype logsumexp softmax log_softmax erfc lgamma digamma
+    relu logaddexp greater greater_equal clip max min argmax amax amin argmin astype logsumexp
+    softmax log_softmax digamma
 """.split()
+# A function that is one elementwise primitive refuses them unless that has a rule, as these must.
+TAKEN = """
+    add subtract multiply divide negative abs round equal not_equal real imag sqrt pow exp expm1
+    log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh where
+""".split()
+REFUSED += [k for k, op in MAPS.items() if op.on_complex is None and k not in TAKEN]
 # The phase of each vector is arbitrary, so they are tested apart.
 UP_TO_PHASE = ["linalg.eig", "linalg.eigh", "linalg.svd"]
 

@@ -30,7 +30,7 @@ from fusile._graph.elementwise import (
     where,
 )
 from fusile._graph.movement import all_batched, expand
-from fusile._graph.node import Kind, Node, Primitive, Shape, without_forms
+from fusile._graph.node import PRIMITIVES, Kind, Node, Primitive, Shape, without_forms
 from fusile._graph.reductions import CUMULATIVE_PROD, CUMULATIVE_SUM, PROD, SUM, Reduction
 from fusile._graph.sources import detach
 
@@ -127,11 +127,7 @@ def _product(op: Reduction) -> Callable[..., Node]:
 
 for _op in maps.ADD, maps.SUBTRACT, maps.NEGATIVE, maps.ROUND, maps.SHIELD:
     _op.on_complex = _on_each_part(_op)
-for _op in (
-    *(maps.SQRT, maps.POWER, maps.LOG, maps.LOG2, maps.LOG10),
-    *(SIN, COS, maps.TAN, maps.ASIN, maps.ACOS, maps.ATAN),
-    *(maps.SINH, maps.COSH, maps.TANH, maps.ASINH, maps.ACOSH, maps.ATANH),
-):
+for _op in [x for x in PRIMITIVES.values() if isinstance(x, Map) and x.holomorphic]:
     _op.on_complex = _map_on_host(_op)
 maps.EXPM1.on_complex = _map_on_host(maps.EXPM1, _expm1)
 maps.LOG1P.on_complex = _map_on_host(maps.LOG1P, _log1p)

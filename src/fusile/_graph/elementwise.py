@@ -1,4 +1,4 @@
-"""The elementwise primitives: one record each, with its reference, derivatives and cost.
+"""The elementwise primitives: one record each, with its reference, derivatives, cost and code.
 
 Operands broadcast and share one dtype. Half floats only pass through `cast` and `where`:
 any other primitive computes them in float32 and rounds the result. Nor does any other take
@@ -8,7 +8,7 @@ complex numbers, apart from the three that join and split them.
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -28,10 +28,20 @@ from fusile._base.dtypes import (
 )
 from fusile._base.errors import error
 from fusile._graph.movement import pad_batched, zeros_like
-from fusile._graph.node import EXPONENTIAL, SHAPES_REMEMBERED, Kind, Node, Primitive, Shape, mode
-from fusile._graph.sources import detach, literal
+from fusile._graph.node import (
+    EXPONENTIAL,
+    SHAPES_REMEMBERED,
+    Kind,
+    Node,
+    Primitive,
+    Shape,
+    mode,
+    topological,
+)
+from fusile._graph.sources import LITERAL, detach, literal, literal_value, placeholder
 from fusile._graph.threefry import threefry
 
+_T = TypeVar("_T")
 _INDIRECT = HALVES | COMPLEXES
 
 
@@ -57,8 +67,16 @@ def broadcast_shapes(op: str, *shapes: Shape) -> Shape:
 class Map(Primitive):
     """An elementwise primitive. Call it with nodes and Python numbers to build a node.
 
-    Each of `vjps` is `vjp(g, y, *inputs)`: one input's cotangent, given the cotangent `g`
-    of the result `y`.
+    function     computes it with NumPy, and is the reference for every back end
+    vjps         one `vjp(g, y, *inputs)` for each input: its cotangent, given that of the result y
+    cost         per element, in additions: the compiler weighs recomputing against storing by it
+    result       the result's dtype, if it is not that of the operands
+    c            the C library's function for floats, which the CPU and CUDA can call
+    onnx         the ONNX op
+    formula      the same in other primitives, for any target that has no other code for it
+    holomorphic  `function` and `vjps` hold for complex numbers too
+
+    A back end's own table of code comes before all of these.
     """
 
     def __init__(
@@ -68,6 +86,10 @@ class Map(Primitive):
         *vjps: Callable[..., Node | None] | None,
         cost: int = 1,
         result: DType | None = None,
+        c: str | None = None,
+        onnx: str | None = None,
+        formula: Callable[..., Node] | None = None,
+        holomorphic: bool = False,
     ) -> None:
         def reference(node: Node, *arrays: Any) -> Any:
             return function(*arrays)
@@ -75,6 +97,7 @@ class Map(Primitive):
         super().__init__(name, Kind.MAP, reference, self._pullback, self._batch, cost)
         self.vjps = vjps
         self.result = result
+        self.c, self.onnx, self.formula, self.holomorphic = c, onnx, formula, holomorphic
 
     def __call__(self, *operands: Any, attrs: Any = None) -> Node:
         if len(operands) == 1:
@@ -106,6 +129,30 @@ class Map(Primitive):
         if self.marks:
             node.flags |= self.marks & mode.recording
         return node
+
+    def by_formula(
+        self,
+        operands: Sequence[_T],
+        dtype: DType,
+        constant: Callable[[Any, DType], _T],
+        apply: Callable[[str, list[_T], DType, DType], _T],
+    ) -> _T:
+        """Writes `formula` in a target's own terms, for operands of `dtype`.
+
+        `constant(number, dtype)` and `apply(name, operands, operand_dtype, result_dtype)` give
+        the target's value for a literal and for another primitive.
+        """
+        if self.formula is None:
+            raise NotImplementedError(f"this target has no code for {self.name} of {dtype}")
+        values = {placeholder((), dtype): x for x in operands}
+        root = self.formula(*values)
+        for node in topological([root], lambda x: x.inputs):
+            if node.op is LITERAL:
+                values[node] = constant(literal_value(node), node.dtype)
+            elif node.inputs:
+                given = [values[x] for x in node.inputs]
+                values[node] = apply(node.op.name, given, node.inputs[-1].dtype, node.dtype)
+        return values[root]
 
     def _indirectly(self, operands: Sequence[Node], attrs: Any) -> Node:
         if operands[0].dtype in COMPLEXES:
@@ -279,15 +326,23 @@ IMAG = Map("imag", np.imag, lambda g, y, x: paired(literal(0, g.dtype), g))
 TRANSFER = Map("transfer", np.asarray, lambda g, y, x: on_device(g, x.device), cost=0)
 TRANSFER.places = True
 
-ADD = Map("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g)
-SUBTRACT = Map("subtract", np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g)
+ADD = Map("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g, onnx="Add")
+SUBTRACT = Map("subtract", np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g, onnx="Sub")
 MULTIPLY = Map(
     "multiply",
     np.multiply,
     lambda g, y, a, b: (g + g if a is b else g) * b,
     lambda g, y, a, b: None if a is b else g * a,
+    onnx="Mul",
 )
-DIVIDE = Map("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b * y), cost=6)
+DIVIDE = Map(
+    "divide",
+    np.divide,
+    lambda g, y, a, b: g / b,
+    lambda g, y, a, b: -(g / b * y),
+    cost=6,
+    onnx="Div",
+)
 FLOOR_DIVIDE: Map = Map("floor_divide", np.floor_divide, cost=60)
 REMAINDER = Map(
     "remainder",
@@ -302,6 +357,9 @@ POWER: Map = Map(
     lambda g, y, a, b: g * b * POWER(a, where(EQUAL(b, 0), 1, b - 1)),
     lambda g, y, a, b: g * y * LOG(where(EQUAL(a, 0), 1, a)),
     cost=100,
+    c="pow",
+    onnx="Pow",
+    holomorphic=True,
 )
 MAXIMUM = Map(
     "maximum",
@@ -309,6 +367,7 @@ MAXIMUM = Map(
     lambda g, y, a, b: _share(g, ~(a < b), a, b),
     lambda g, y, a, b: _share(g, ~(b < a), a, b),
     cost=2,
+    onnx="Max",
 )
 MINIMUM = Map(
     "minimum",
@@ -316,25 +375,60 @@ MINIMUM = Map(
     lambda g, y, a, b: _share(g, ~(a > b), a, b),
     lambda g, y, a, b: _share(g, ~(b > a), a, b),
     cost=2,
+    onnx="Min",
 )
 NEGATIVE = Map("negative", np.negative, lambda g, y, x: -g)
-ABS = Map("abs", np.abs, lambda g, y, x: g * sign(x))
-COPYSIGN = Map("copysign", np.copysign, lambda g, y, a, b: g * sign(a) * sign(y), None)
-NEXTAFTER = Map("nextafter", np.nextafter, lambda g, y, a, b: g, None, cost=LIBRARY_COST)
-FLOOR = Map("floor", np.floor)
-CEIL = Map("ceil", np.ceil)
-TRUNC = Map("trunc", np.trunc)
-ROUND = Map("round", np.rint)
+ABS = Map("abs", np.abs, lambda g, y, x: g * sign(x), c="fabs", onnx="Abs")
+COPYSIGN = Map(
+    "copysign", np.copysign, lambda g, y, a, b: g * sign(a) * sign(y), None, c="copysign"
+)
+NEXTAFTER = Map(
+    "nextafter", np.nextafter, lambda g, y, a, b: g, None, cost=LIBRARY_COST, c="nextafter"
+)
+FLOOR = Map("floor", np.floor, c="floor", onnx="Floor")
+CEIL = Map("ceil", np.ceil, c="ceil", onnx="Ceil")
+TRUNC = Map("trunc", np.trunc, c="trunc")
+ROUND = Map("round", np.rint, c="rint", onnx="Round")
 
-SQRT = Map("sqrt", np.sqrt, cost=9)  # its derivative is in `stabilise/roots.py`
-EXP = Map("exp", np.exp, lambda g, y, x: g * y, cost=14)
-EXP_OF_NEGATIVE = Map("exp_of_negative", np.exp, cost=10)  # the compiler's, where x ≤ 0 is certain
-EXPM1 = Map("expm1", np.expm1, lambda g, y, x: g * EXP(x), cost=18)
-LOG: Map = Map("log", np.log, lambda g, y, x: g / _steep(x, y), cost=22)
-LOG1P = Map("log1p", np.log1p, lambda g, y, x: g / (1 + x), cost=30)
-LOG2 = Map("log2", np.log2, lambda g, y, x: g / (x * math.log(2)), cost=24)
-LOG10 = Map("log10", np.log10, lambda g, y, x: g / (x * math.log(10)), cost=24)
-TANH = Map("tanh", np.tanh, lambda g, y, x: g * (1 - y * y), cost=24)
+SQRT = Map(
+    "sqrt", np.sqrt, cost=9, c="sqrt", onnx="Sqrt", holomorphic=True
+)  # its derivative is in `stabilise/roots.py`
+EXP = Map("exp", np.exp, lambda g, y, x: g * y, cost=14, c="exp", onnx="Exp")
+EXP_OF_NEGATIVE = Map(
+    "exp_of_negative", np.exp, cost=10, c="exp"
+)  # the compiler's, where x ≤ 0 is certain
+EXPM1 = Map("expm1", np.expm1, lambda g, y, x: g * EXP(x), cost=18, c="expm1")
+LOG: Map = Map(
+    "log", np.log, lambda g, y, x: g / _steep(x, y), cost=22, c="log", onnx="Log", holomorphic=True
+)
+LOG1P = Map("log1p", np.log1p, lambda g, y, x: g / (1 + x), cost=30, c="log1p")
+LOG2 = Map(
+    "log2",
+    np.log2,
+    lambda g, y, x: g / (x * math.log(2)),
+    cost=24,
+    c="log2",
+    formula=lambda x: LOG(x) / math.log(2),
+    holomorphic=True,
+)
+LOG10 = Map(
+    "log10",
+    np.log10,
+    lambda g, y, x: g / (x * math.log(10)),
+    cost=24,
+    c="log10",
+    formula=lambda x: LOG(x) / math.log(10),
+    holomorphic=True,
+)
+TANH = Map(
+    "tanh",
+    np.tanh,
+    lambda g, y, x: g * (1 - y * y),
+    cost=24,
+    c="tanh",
+    onnx="Tanh",
+    holomorphic=True,
+)
 SIGMOID: Map = Map(
     "sigmoid",
     lambda x: np.exp(-np.logaddexp(0, -x.astype(float64))),
@@ -352,24 +446,85 @@ ERF = Map(
     np.vectorize(math.erf, otypes=[float]),
     lambda g, y, x: g * (2 / math.sqrt(math.pi)) * EXP(-(x * x)),
     cost=32,
+    c="erf",
+    onnx="Erf",
 )
-SIN: Map = Map("sin", np.sin, lambda g, y, x: g * COS(x), cost=30)
-COS: Map = Map("cos", np.cos, lambda g, y, x: -g * SIN(x), cost=30)
-TAN = Map("tan", np.tan, lambda g, y, x: g * (1 + y * y), cost=40)
-ASIN = Map("asin", np.arcsin, lambda g, y, x: g / SQRT((1 - x) * (1 + x)), cost=LIBRARY_COST)
-ACOS = Map("acos", np.arccos, lambda g, y, x: -g / SQRT((1 - x) * (1 + x)), cost=LIBRARY_COST)
-ATAN = Map("atan", np.arctan, lambda g, y, x: g / (1 + x * x), cost=LIBRARY_COST)
-SINH: Map = Map("sinh", np.sinh, lambda g, y, x: g * COSH(x), cost=30)
-COSH: Map = Map("cosh", np.cosh, lambda g, y, x: g * SINH(x), cost=30)
-ASINH = Map("asinh", np.arcsinh, lambda g, y, x: g / _root_of_one_plus_square(x), cost=LIBRARY_COST)
-ACOSH = Map("acosh", np.arccosh, lambda g, y, x: g / (SQRT(x - 1) * SQRT(x + 1)), cost=LIBRARY_COST)
-ATANH = Map("atanh", np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)), cost=40)
+SIN: Map = Map(
+    "sin", np.sin, lambda g, y, x: g * COS(x), cost=30, c="sin", onnx="Sin", holomorphic=True
+)
+COS: Map = Map(
+    "cos", np.cos, lambda g, y, x: -g * SIN(x), cost=30, c="cos", onnx="Cos", holomorphic=True
+)
+TAN = Map(
+    "tan", np.tan, lambda g, y, x: g * (1 + y * y), cost=40, c="tan", onnx="Tan", holomorphic=True
+)
+ASIN = Map(
+    "asin",
+    np.arcsin,
+    lambda g, y, x: g / SQRT((1 - x) * (1 + x)),
+    cost=LIBRARY_COST,
+    c="asin",
+    onnx="Asin",
+    holomorphic=True,
+)
+ACOS = Map(
+    "acos",
+    np.arccos,
+    lambda g, y, x: -g / SQRT((1 - x) * (1 + x)),
+    cost=LIBRARY_COST,
+    c="acos",
+    onnx="Acos",
+    holomorphic=True,
+)
+ATAN = Map(
+    "atan",
+    np.arctan,
+    lambda g, y, x: g / (1 + x * x),
+    cost=LIBRARY_COST,
+    c="atan",
+    onnx="Atan",
+    holomorphic=True,
+)
+SINH: Map = Map(
+    "sinh", np.sinh, lambda g, y, x: g * COSH(x), cost=30, c="sinh", onnx="Sinh", holomorphic=True
+)
+COSH: Map = Map(
+    "cosh", np.cosh, lambda g, y, x: g * SINH(x), cost=30, c="cosh", onnx="Cosh", holomorphic=True
+)
+ASINH = Map(
+    "asinh",
+    np.arcsinh,
+    lambda g, y, x: g / _root_of_one_plus_square(x),
+    cost=LIBRARY_COST,
+    c="asinh",
+    onnx="Asinh",
+    holomorphic=True,
+)
+ACOSH = Map(
+    "acosh",
+    np.arccosh,
+    lambda g, y, x: g / (SQRT(x - 1) * SQRT(x + 1)),
+    cost=LIBRARY_COST,
+    c="acosh",
+    onnx="Acosh",
+    holomorphic=True,
+)
+ATANH = Map(
+    "atanh",
+    np.arctanh,
+    lambda g, y, x: g / ((1 - x) * (1 + x)),
+    cost=40,
+    c="atanh",
+    onnx="Atanh",
+    holomorphic=True,
+)
 HYPOT: Map = Map(
     "hypot",
     np.hypot,
     lambda g, y, a, b: g * (a / where(EQUAL(y, 0), math.inf, y)),
     lambda g, y, a, b: g * (b / where(EQUAL(y, 0), math.inf, y)),
     cost=LIBRARY_COST,
+    c="hypot",
 )
 ATAN2 = Map(
     "atan2",
@@ -377,17 +532,18 @@ ATAN2 = Map(
     lambda g, y, a, b: g * b / (a * a + b * b),
     lambda g, y, a, b: -g * a / (a * a + b * b),
     cost=LIBRARY_COST,
+    c="atan2",
 )
 
-EQUAL: Map = Map("equal", np.equal, result=bool_)
-NOT_EQUAL = Map("not_equal", np.not_equal, result=bool_)
-LESS = Map("less", np.less, result=bool_)
-LESS_EQUAL = Map("less_equal", np.less_equal, result=bool_)
+EQUAL: Map = Map("equal", np.equal, result=bool_, onnx="Equal")
+NOT_EQUAL = Map("not_equal", np.not_equal, result=bool_, formula=lambda a, b: ~EQUAL(a, b))
+LESS = Map("less", np.less, result=bool_, onnx="Less")
+LESS_EQUAL = Map("less_equal", np.less_equal, result=bool_, onnx="LessOrEqual")
 SIGNBIT = Map("signbit", np.signbit, result=bool_)
-AND = Map("and", np.bitwise_and)
-OR = Map("or", np.bitwise_or)
-XOR = Map("xor", np.bitwise_xor)
-INVERT = Map("invert", np.invert)
+AND = Map("and", np.bitwise_and, onnx="BitwiseAnd")
+OR = Map("or", np.bitwise_or, onnx="BitwiseOr")
+XOR = Map("xor", np.bitwise_xor, onnx="BitwiseXor")
+INVERT = Map("invert", np.invert, onnx="BitwiseNot")
 SHIFT_LEFT = Map("shift_left", np.left_shift)
 SHIFT_RIGHT = Map("shift_right", np.right_shift)
 

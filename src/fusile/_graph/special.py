@@ -64,24 +64,28 @@ def _ignoring_nan(name: str, function: Any, plain: Map) -> Map:
 
         return of
 
-    return Map(name, function, vjp(0), vjp(1), cost=2)
+    return Map(name, function, vjp(0), vjp(1), cost=2, c=name)
 
 
 FMAX = _ignoring_nan("fmax", np.fmax, MAXIMUM)
 FMIN = _ignoring_nan("fmin", np.fmin, MINIMUM)
-FMOD = Map("fmod", np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: g * (y - a) / b, cost=60)
-CBRT = Map("cbrt", np.cbrt, lambda g, y, x: g / (3 * y * y), cost=LIBRARY_COST)
+FMOD = Map(
+    "fmod", np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: g * (y - a) / b, cost=60, c="fmod"
+)
+CBRT = Map("cbrt", np.cbrt, lambda g, y, x: g / (3 * y * y), cost=LIBRARY_COST, c="cbrt")
 ERFC = Map(
     "erfc",
     np.vectorize(math.erfc, otypes=[float]),
     lambda g, y, x: g * (-2 / math.sqrt(math.pi)) * EXP(-(x * x)),
     cost=LIBRARY_COST,
+    c="erfc",
 )
 LGAMMA = Map(
     "lgamma",
     np.vectorize(_log_gamma, otypes=[float]),
     lambda g, y, x: g * digamma(x),
     cost=LIBRARY_COST,
+    c="lgamma",
 )
 TRUNCATE_DIVIDE = Map("truncate_divide", _truncate_divide, cost=20)
 COUNT_ONES = Map("count_ones", lambda x: np.bitwise_count(_unsigned(x)), cost=6)

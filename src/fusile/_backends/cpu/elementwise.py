@@ -1,4 +1,8 @@
-"""The CPU form of every elementwise primitive, with the meaning of its NumPy reference."""
+"""The CPU's code for elementwise primitives, with the meaning of their NumPy references.
+
+One that is in no table here calls the C function that its record names, a lane at a time, or
+else follows its record's formula.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -17,6 +21,7 @@ from fusile._backends.cpu.vector_math.floats import (
     to_bits,
 )
 from fusile._base.dtypes import FLOATS, SIGNED, DType, bool_, float32, float64, uint32, uint64
+from fusile._graph.node import PRIMITIVES
 from fusile._graph.threefry import threefry
 
 _Forms = dict[str, Callable[..., Value]]
@@ -30,7 +35,12 @@ def emit(name: str, operands: Sequence[Value], dtype: DType) -> Value:
         return operands[0].convert(name, dtype)
     given = operands[-1].dtype
     forms = _FLOAT if given in FLOATS else _BOOL if given is bool_ else _INTEGER
-    return forms[name](*operands)
+    if name in forms:
+        return forms[name](*operands)
+    op, code = PRIMITIVES[name], operands[0].code
+    if op.c and given in FLOATS:
+        return call_library(op.c, *operands)
+    return op.by_formula(operands, given, code.constant, lambda name, x, _, to: emit(name, x, to))
 
 
 def _identity(x: Value) -> Value:
@@ -138,7 +148,6 @@ def _random_bits(key: Value, counter: Value) -> Value:
 
 
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
-_FROM_LIBRARY = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "hypot", "nextafter")
 
 _ANY: _Forms = {
     "second": lambda a, b: b.code.splat(b, max(a.lanes, b.lanes)),
@@ -155,7 +164,6 @@ _ANY: _Forms = {
 _FLOAT: _Forms = {
     **_ANY,
     **{name: partial(round_whole, mode) for name, mode in _ROUNDINGS.items()},
-    **{name: partial(call_library, name) for name in _FROM_LIBRARY},
     "divide": operator.truediv,
     "floor_divide": lambda a, b: _float_divmod(a, b)[0],
     "remainder": lambda a, b: _float_divmod(a, b)[1],
@@ -166,7 +174,6 @@ _FLOAT: _Forms = {
     "signbit": lambda x: to_bits(x) < 0,
     "fmax": partial(_extreme_of_numbers, at_least),
     "fmin": partial(_extreme_of_numbers, at_most),
-    **{name: partial(call_library, name) for name in ("fmod", "cbrt", "erfc", "lgamma")},
     "shield": _shield,
     "sqrt": lambda x: x.code.intrinsic("sqrt", x),
     "exp": exponential.exp,

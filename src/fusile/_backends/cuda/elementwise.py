@@ -1,4 +1,4 @@
-"""Each elementwise primitive as a C expression."""
+"""Each elementwise primitive as a C expression: from a table here, or else from its record."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, DType, bool_, float32, float64
+from fusile._graph.node import PRIMITIVES
 from fusile._graph.threefry import threefry
 
-_SAME_NAME = """sqrt exp expm1 log log1p log2 log10 tanh sigmoid softplus erf erfc sin cos tan asin
-acos atan sinh cosh asinh acosh atanh cbrt lgamma floor ceil trunc signbit"""
 _ANY = {
     "where": "{0} ? {1} : {2}",
     "second": "{1}",
@@ -23,29 +22,15 @@ _ANY = {
 }
 _FLOAT = {
     **_ANY,
-    **{name: f"{name}({{0}})" for name in _SAME_NAME.split()},
-    **{
-        name: f"{name}({{0}}, {{1}})"
-        for name in (
-            "pow",
-            "atan2",
-            "hypot",
-            "copysign",
-            "nextafter",
-            "fmod",
-            "fmax",
-            "fmin",
-            "scaled_exp",
-        )
-    },
     "add": "{0} + {1}",
     "subtract": "{0} - {1}",
     "multiply": "{0} * {1}",
     "divide": "{0} / {1}",
     "negative": "-{0}",
-    "abs": "fabs({0})",
-    "round": "rint({0})",
-    "exp_of_negative": "exp({0})",
+    "signbit": "signbit({0})",
+    "sigmoid": "sigmoid({0})",
+    "softplus": "softplus({0})",
+    "scaled_exp": "scaled_exp({0}, {1})",
     "floor_divide": "float_quotient({0}, {1})",
     "remainder": "float_rest({0}, {1})",
     "shield": "{0} == 0 && {1} != {1} ? 0 : {1}",
@@ -109,8 +94,14 @@ def expression(name: str, operands: Sequence[str], given: DType, dtype: DType) -
         wide = [_cast(x, given, float32) for x in operands]
         return _cast(expression(name, wide, float32, float32), float32, dtype)
     forms = _FLOAT if given in FLOATS else _BOOL if given is bool_ else _INTEGER
-    bits = 8 * given.itemsize
-    return f"{c_type(dtype)}({forms[name].format(*operands, U=f'u{max(bits, 32)}', bits=bits)})"
+    bits, op = 8 * given.itemsize, PRIMITIVES[name]
+    if name in forms:
+        text = forms[name].format(*operands, U=f"u{max(bits, 32)}", bits=bits)
+    elif op.c and given in FLOATS:
+        text = f"{op.c}({', '.join(operands)})"
+    else:
+        text = op.by_formula(operands, given, literal, expression)
+    return f"{c_type(dtype)}({text})"
 
 
 def _cast(x: str, source: DType, dtype: DType) -> str:

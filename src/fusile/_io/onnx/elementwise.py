@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from fusile._base import dtypes
 from fusile._base.dtypes import FLOATS, DType, bool_, float32, int32, int64
 from fusile._graph.elementwise import LESS_EQUAL
-from fusile._graph.node import Node
+from fusile._graph.node import PRIMITIVES, Node
 from fusile._graph.sources import LITERAL, SCALAR, literal_value
 from fusile._io.onnx.builder import Builder, Inexpressible, number_in
 
@@ -162,27 +163,11 @@ def _shift(direction: str) -> Callable[..., str]:
     return rule
 
 
-_SAME_NAME = (
-    "abs floor ceil round sqrt exp log tanh erf sin cos tan asin acos atan sinh cosh asinh acosh "
-    "atanh equal less"
-)
 _LOGIC = {"and": "And", "or": "Or", "xor": "Xor", "invert": "Not"}
-RULES: dict[str, str | Callable[..., str]] = {
-    **{name: name.capitalize() for name in _SAME_NAME.split()},
-    **{name: f"Bitwise{op}" for name, op in _LOGIC.items()},
-    "add": "Add",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "pow": "Pow",
-    "maximum": "Max",
-    "minimum": "Min",
+# For the primitives whose records have neither an ONNX op nor a formula.
+_RULES: dict[str, Callable[..., str]] = {
     "negative": lambda b, x: b.Sub(0, x) if b.dtype.kind == "u" else b.Neg(x),
-    "less_equal": "LessOrEqual",
-    "not_equal": lambda b, x, y: b.Not(b.Equal(x, y)),
     "trunc": lambda b, x: b.Mul(b.Sign(x), b.Floor(b.Abs(x))),
-    "log2": lambda b, x: b.Div(b.Log(x), math.log(2)),
-    "log10": lambda b, x: b.Div(b.Log(x), math.log(10)),
     "log1p": _log1p,
     "expm1": _expm1,
     "sigmoid": _sigmoid,
@@ -201,18 +186,23 @@ RULES: dict[str, str | Callable[..., str]] = {
 
 
 def lower(b: Builder, node: Node) -> str:
-    name, dtype = node.op.name, node.inputs[-1].dtype
-    inputs, wide = [b[x] for x in node.inputs], widened(dtype, name != "where")
-    if name == "cast" and dtype in FLOATS and node.dtype in dtypes.INTEGERS:
-        return _saturated(b, inputs[0], dtype, node.dtype)
-    if name == "cast":
-        return b.cast(inputs[0], dtype, node.dtype)
+    name, dtype, inputs = node.op.name, node.inputs[-1].dtype, [b[x] for x in node.inputs]
     if name == "check_index":
         return _checked_index(b, *inputs)
     if name == "pow" and dtype not in FLOATS:
         return _power(b, node)
     if name == "where" and dtype is float32 and _is_relu(*node.inputs):
         return b.Relu(inputs[2])  # which runtimes fuse into a convolution
+    return _apply(b, name, inputs, dtype, node.dtype)
+
+
+def _apply(b: Builder, name: str, inputs: list[str], dtype: DType, result: DType) -> str:
+    """`dtype` is that of the last input."""
+    op, wide = PRIMITIVES[name], widened(dtype, name != "where")
+    if name == "cast" and dtype in FLOATS and result in dtypes.INTEGERS:
+        return _saturated(b, inputs[0], dtype, result)
+    if name == "cast":
+        return b.cast(inputs[0], dtype, result)
     if name == "where":
         branches = [b.cast(x, dtype, wide) for x in inputs[1:]]
         return b.cast(b.Where(inputs[0], *branches), wide, dtype)
@@ -220,11 +210,13 @@ def lower(b: Builder, node: Node) -> str:
         return b.one(_LOGIC[name], *inputs)
     if name == "random_bits":
         raise Inexpressible("each run would draw the same numbers; for dropout, call model.eval()")
-    if name not in RULES:
+    if name in _RULES or op.onnx:
+        inputs = [b.cast(x, dtype, wide) for x in inputs]
+        y = _RULES[name](_Typed(b, wide), *inputs) if name in _RULES else b.one(op.onnx, *inputs)
+        return y if op.result is bool_ else b.cast(y, wide, dtype)
+    if op.formula is None:
         raise Inexpressible
-    rule, inputs = RULES[name], [b.cast(x, dtype, wide) for x in inputs]
-    result = b.one(rule, *inputs) if isinstance(rule, str) else rule(_Typed(b, wide), *inputs)
-    return result if getattr(node.op, "result", None) is bool_ else b.cast(result, wide, dtype)
+    return op.by_formula(inputs, dtype, b.constant, partial(_apply, b))
 
 
 def _is_relu(condition: Node, taken: Node, x: Node) -> bool:
