@@ -52,7 +52,7 @@ def canonical(dtype: Any, op: str = "dtype") -> DType:
 
 
 def real_type(dtype: DType) -> DType:
-    """That of its real part."""
+    """The dtype of the real part of a number of this dtype."""
     return float32 if dtype is complex64 else float64 if dtype is complex128 else dtype
 
 
@@ -94,7 +94,7 @@ def computed_in(dtype: DType) -> DType:
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
-    """The least and the greatest value."""
+    """The least and the greatest value of a dtype."""
     if dtype in INEXACT:
         return -np.inf, np.inf
     return (False, True) if dtype is bool_ else INTEGER_RANGE[dtype]

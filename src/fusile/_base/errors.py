@@ -22,7 +22,10 @@ _is_ours: dict[str, bool] = {}  # by file
 
 
 def user_site(depth: int = 2) -> Site:
-    """The innermost call that is not fusile's own. So many frames, with this one, surely are."""
+    """The innermost call on the stack that is not fusile's own.
+
+    `depth` frames, counting this one, are known to be fusile's, and are skipped.
+    """
     frame = sys._getframe(depth)
     while True:
         code = frame.f_code
@@ -36,7 +39,7 @@ def user_site(depth: int = 2) -> Site:
 
 
 def locate(site: Site) -> tuple[str, int]:
-    """The file and the line."""
+    """The file and the line number of a site."""
     code, offset = site[:2]
     lines = (line for start, end, line in code.co_lines() if start <= offset < end)
     return code.co_filename, next(lines, None) or code.co_firstlineno

@@ -32,6 +32,7 @@ class _Home(str):
         return not self == other
 
     def __reduce__(self) -> Any:
+        """Pickles by name if that finds this object, as for a function, and else by `_recipe`."""
         return str, (str(self),)
 
 
@@ -48,7 +49,7 @@ def publish(module: str) -> None:
 
 
 class Wrapper:
-    """What a decorator puts in place of a function."""
+    """The base of objects that a decorator returns. It has the function's name, and pickles."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())

@@ -30,7 +30,7 @@ def _threads() -> int:
 
 
 def _choice(variable: str, *names: str) -> str:
-    """The first is the default."""
+    """The value of an environment variable that must be one of `names`, by default the first."""
     name = os.environ.get(variable, "").strip() or names[0]
     if name not in names:
         raise ValueError(f"{variable} must be {' or '.join(map(repr, names))}, got {name!r}")

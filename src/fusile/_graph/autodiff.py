@@ -39,7 +39,7 @@ def watching() -> Iterator[int]:
 
 
 def record(outputs: Sequence[Node], flags: int) -> Tape:
-    """The history of `outputs` that carries any of `flags`."""
+    """The tape of `outputs`: the nodes behind them that have any of `flags`, inputs first."""
     tape = _history(outputs, flags)
     if turns and len(ordered := in_turn([node for node, _ in tape])) > 1:
         return _history([*ordered, *outputs], flags)
@@ -47,7 +47,7 @@ def record(outputs: Sequence[Node], flags: int) -> Tape:
 
 
 def with_detours(tape: Tape, outputs: Sequence[Node], flags: int) -> Tape:
-    """The tape of `outputs`, led through each hook that stabilising has gone around."""
+    """The tape again, through the formulas as written wherever a rewrite skipped a hook."""
     ways = detours([node for node, _ in tape])
     if not ways:
         return tape
@@ -91,11 +91,12 @@ class _Share(NamedTuple):
 
 
 def _repaired(value: Node, origin: Node | None) -> Node:
+    """The cotangent `value`, with 0 for each NaN at which `origin` is 0. See `_Share`."""
     return value if origin is None or origin is value else SHIELD.of_two(origin, value)
 
 
 def _summed(terms: list[Node], patches: list[Patch]) -> Node:
-    """Several parts of a half type are added in float32, or the total would stop growing."""
+    """The sum of the parts of a cotangent. Half floats are added in float32, so as not to stall."""
     dtype = terms[0].dtype
     if dtype in HALVES and len(terms) + len(patches) > 2:
         return cast(_summed([cast(x, float32) for x in terms], patches), dtype)
@@ -136,6 +137,7 @@ class _Cotangent:
             self.patches.append(part)
 
     def total(self, node: Node) -> _Share:
+        """The sum of the parts, as the cotangent of `node`."""
         shares = self.shares
         if in_use and node.device:  # a number on the CPU may have been used on a GPU
             shares = [
@@ -150,7 +152,7 @@ class _Cotangent:
         return _Share(value, value if self.shielded else None)
 
     def pass_through(self, node: Node) -> None:
-        """The node's hooks."""
+        """Replaces the cotangent by what the hooks of `node` make of it."""
         value = self.total(node).repaired()
         for hook in list(node.hooks):
             value = hook(value)
@@ -200,6 +202,7 @@ def backpropagate(
 
 
 def _add(pending: Pending, x: Node, part: Any, origin: Node | None, shielded: bool = False) -> None:
+    """Adds `part` to the pending cotangent of `x`."""
     total = pending[x]
     is_plain = origin is None and type(part) is Node and not shielded and not in_use
     if is_plain and (total is None or (type(total) is Node and x.dtype not in HALVES)):
@@ -211,12 +214,14 @@ def _add(pending: Pending, x: Node, part: Any, origin: Node | None, shielded: bo
 
 
 def _placed(gradient: Node, forward: Node) -> Node:
+    """Gives a gradient the user's line of its forward node, for errors and profiles."""
     if gradient.site is None and forward.site:
         gradient.site = forward.site[0], forward.site[1], True
     return gradient
 
 
 def _send(node: Node, inputs: Sequence[Node], g: Any, shielded: bool, pending: Pending) -> None:
+    """Applies the VJP of `node` to its cotangent `g`, and adds the results to its inputs'."""
     wanted = [x in pending for x in inputs]
     if True not in wanted:
         return
@@ -232,6 +237,7 @@ def _send(node: Node, inputs: Sequence[Node], g: Any, shielded: bool, pending: P
 def _send_elementwise(
     node: Node, inputs: Sequence[Node], g: Node, origin: Node | None, pending: Pending
 ) -> None:
+    """`_send` for an elementwise node, which also sums over what was broadcast."""
     op: Any = node.op
     restarts = op is SHIELD or (op is WHERE and node.attrs == SHIELDED)
     if restarts or (origin is not None and any(x.dtype is not node.dtype for x in inputs)):

@@ -22,6 +22,7 @@ EXAMPLE = Primitive("example", Kind.MOVE, NotImplemented)
 
 
 def example(x: Node, owner: Any) -> Node:
+    """A symbolic node for any one row of `x`, on which the transform `owner` traces."""
     node = Node(EXAMPLE, (x,), x.shape[1:], x.dtype, owner)
     node.flags |= SYMBOLIC
     return node
@@ -61,4 +62,5 @@ def batch(outputs: Sequence[Node], owner: Any) -> list[Node | None]:
 
 
 def batch_all(outputs: Sequence[Node], owner: Any, size: int) -> list[Node]:
+    """`batch`, with any output that is the same for all examples repeated `size` times."""
     return [new or expand(x, (size, *x.shape)) for x, new in zip(outputs, batch(outputs, owner))]

@@ -13,7 +13,10 @@ _DEPTH = 8
 
 
 def bounds(node: Node, stored: Callable[[Node], Bounds | None], depth: int = _DEPTH) -> Bounds:
-    """Of an integer node. `stored` gives those of a node that has its value, if that is cheap."""
+    """The least and the greatest value that the elements of an integer node may have.
+
+    `stored` gives those of a node that is already computed, if that is cheap.
+    """
     widest, op, inputs = INTEGER_RANGE[node.dtype], node.op, node.inputs
     if node.buffer is not None:
         return stored(node) or widest

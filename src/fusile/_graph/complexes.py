@@ -36,7 +36,7 @@ from fusile._graph.sources import detach
 
 
 def holomorphic(pullback: Any) -> Callable[..., Sequence[Any]]:
-    """A rule for real numbers, which a function with a complex derivative needs conjugated."""
+    """A VJP for complex numbers, from the real one of a function that is holomorphic."""
 
     def conjugated(g: Node, *others: Any) -> Sequence[Any]:
         return [x and conj(x) for x in pullback(conj(g), *others)]
@@ -98,6 +98,8 @@ def _on_each_part(op: Map) -> Callable[..., Node]:
 
 
 def _map_on_host(op: Map, function: Any = None) -> Callable[..., Node]:
+    """A builder of nodes that compute `op` of complex numbers with NumPy, between kernels."""
+
     def build(*operands: Node) -> Node:
         shape = broadcast_shapes(op.name, *[x.shape for x in operands])
         return Node(twin, tuple([expand(x, shape) for x in operands]), shape, operands[0].dtype)

@@ -46,7 +46,7 @@ def only_if(condition: Node, outputs: Sequence[Node], operands: Sequence[Node]) 
 
 
 def _too_large_to_store(operands: Sequence[Node]) -> set[Node]:
-    """The streamed nodes behind `operands`, and what is made from those element by element."""
+    """The nodes behind `operands` that must be recomputed, as they are never stored."""
 
     def is_large(node: Node) -> bool:
         return node.buffer is None and node.size >= SMALLEST_STREAMED and node.op is not EXAMPLE

@@ -1,4 +1,4 @@
-"""Gradients for the intermediate results that stabilising has led around.
+"""Gradients for intermediate results that a stabilising rewrite skipped.
 
 `log(sigmoid(x))` is built from `x`, so no gradient reaches the sigmoid. Until its history is
 released, a rewritten node therefore remembers the node that it replaced, as `written`. A backward
@@ -11,11 +11,11 @@ from fusile._graph.node import BYPASSED, EXPONENTIAL, TRACKED, Node, topological
 
 
 class Detour(tuple[Node]):
-    """On a tape, in place of a node's inputs: the node whose gradient stands for its own."""
+    """A tape entry's inputs, when its cotangent goes unchanged to the node that it replaced."""
 
 
 def _behind(node: Node) -> list[Node]:
-    """The nodes that a rewrite may pass on its way back from this one."""
+    """The inputs of `node` that a rewrite may have skipped, or the node that it replaced."""
     if node.written:
         return [node.written]
     both = EXPONENTIAL | TRACKED
@@ -23,7 +23,7 @@ def _behind(node: Node) -> list[Node]:
 
 
 def detours(nodes: Iterable[Node]) -> dict[Node, Detour]:
-    """For the rewritten nodes, among these or behind them, that lead around a hook."""
+    """A `Detour` for each rewritten node, among these or behind them, that skips a hook."""
     order = topological([x for x in nodes if x.written], _behind)
     if not any(x.hooks for x in order):
         return {}
@@ -35,12 +35,12 @@ def detours(nodes: Iterable[Node]) -> dict[Node, Detour]:
 
 
 def bypass(nodes: Sequence[Node]) -> None:
-    """Mark these nodes, and those behind them, as led around with no way back."""
+    """Marks these nodes and those behind them as skipped, so that asking for a gradient raises."""
     for node in topological(nodes, _behind):
         node.flags |= BYPASSED
 
 
 def forget_written(nodes: Iterable[Node]) -> None:
-    """For nodes that are about to be copied, since a copy has no `written`."""
+    """Marks what these nodes replaced as skipped, since copies will not remember it."""
     if originals := [x.written for x in nodes if x.written]:
         bypass(originals)

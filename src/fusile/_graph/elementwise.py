@@ -155,6 +155,7 @@ class Map(Primitive):
         return values[root]
 
     def _indirectly(self, operands: Sequence[Node], attrs: Any) -> Node:
+        """Builds the node for half floats, through float32, or for complex numbers."""
         if operands[0].dtype in COMPLEXES:
             return self.of_complex(*operands)
         wide = self(*[cast(x, float32) for x in operands], attrs=attrs)
@@ -172,6 +173,7 @@ class Map(Primitive):
 
 
 def cast(x: Node, dtype: DType) -> Node:
+    """`x` in another dtype. Half floats go by way of float32."""
     if x.dtype is dtype:
         return x
     if dtype in COMPLEXES:
@@ -210,7 +212,7 @@ def squared_size(x: Node) -> Node:
 
 
 def on_device(x: Node, device: str | None) -> Node:
-    """A node that has no device counts as being on the CPU."""
+    """`x`, moved to `device` if it is elsewhere. None counts as the CPU."""
     if (x.device or CPU) is (device or CPU):
         return x
     return Node(TRANSFER, (x,), x.shape, x.dtype, device or CPU)
@@ -281,12 +283,12 @@ def _random_bits(key: Any, counter: Any) -> Any:
 
 
 def _share(g: Node, wins: Node, a: Node, b: Node) -> Node:
-    """A tie splits the gradient evenly."""
+    """One operand's cotangent in a maximum or a minimum: `g` where it wins, and half in a tie."""
     return where(EQUAL(a, b), g * 0.5, where(wins, g, 0))
 
 
 def _steep(x: Node, node: Node) -> Node:
-    """`x` as the divisor in the derivative of `node`."""
+    """`x` as the divisor in the derivative of `node`: infinite at 0, if that is `FLAT_AT_ZERO`."""
     return where(EQUAL(x, 0), math.inf, x) if node.attrs == FLAT_AT_ZERO else x
 
 
@@ -303,6 +305,7 @@ def _scale_vjp(g: Node, y: Node, s: Node, m: Node) -> Node:
 
 
 def _stray(g: Node, r: Node) -> Node:
+    """Where the cotangent `r` is NaN only because a cotangent `g` of 0 met an infinity."""
     return EQUAL(g, 0) & is_nan(r)
 
 

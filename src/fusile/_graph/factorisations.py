@@ -60,7 +60,10 @@ def _unused(g_vectors: Node, g_values: Node, is_partial: bool) -> Node:
 
 
 def _without_gradient(unused: Node, shape: Shape) -> Node:
-    """The pairs of vectors that may turn into each other freely, even if their values are equal."""
+    """A mask of the pairs of vectors whose rotation into each other changes no output.
+
+    Those pairs are left out of the gradient, which would divide by the gap between their values.
+    """
     return on_diagonal(shape) | (unused & transpose(unused))
 
 

@@ -7,7 +7,7 @@ from fusile._base.errors import Site, error
 
 
 class Failure(Exception):
-    """From a back end, which knows a node's position in the program but not the user's line."""
+    """An error in a back end, with the node's position in the program in place of a line."""
 
     def __init__(self, position: Any, kind: type[Exception], op: str, message: str) -> None:
         super().__init__(position, kind, op, message)

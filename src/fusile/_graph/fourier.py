@@ -23,7 +23,7 @@ class Transform(NamedTuple):
 
     @property
     def lengths(self) -> tuple[int, int]:
-        """Of the operand and the result."""
+        """The lengths of the operand and of the result, along the transformed axis."""
         whole, half = self.length, self.length // 2 + 1
         return {"rfft": (whole, half), "irfft": (half, whole)}.get(self.name, (whole, whole))
 
@@ -34,7 +34,7 @@ class Transform(NamedTuple):
 
 
 def _weighted(spectrum: Node, transform: Transform, mirrored: float) -> Node:
-    """The frequencies that stand for their mirror images too get the weight `mirrored`."""
+    """Half a spectrum, with each frequency that has a mirror image scaled by `mirrored`."""
     k = positions(spectrum.shape, transform.axis)
     is_single = cast(EQUAL(k, 0) | EQUAL(2 * k, transform.length), real_type(spectrum.dtype))
     return paired(*[x * (mirrored + (1 - mirrored) * is_single) for x in parts(spectrum)])

@@ -137,7 +137,7 @@ class BadIndex(Failure):
 
 
 def out_of_range(index: int, length: int) -> Exception:
-    """The same error, for an index that is known at the call."""
+    """The `IndexError` that a kernel would report, for an index that is known at the call."""
     return BadIndex(None, index, length).at(None)
 
 
@@ -231,7 +231,7 @@ def _scatter_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) 
 
 
 def _batch_indices(indices: Sequence[Node], batched: Sequence[bool], size: int) -> list[Node]:
-    """Each example's own position, then the indices."""
+    """The indices of a batched gather or scatter: one for the batch axis, then the others."""
     ndim = max(index.ndim - marked for index, marked in zip(indices, batched))
     lined_up = [pad_batched(i, ndim) if marked else i for i, marked in zip(indices, batched)]
     return [pad_batched(iota(size), ndim), *lined_up]

@@ -77,7 +77,7 @@ class LapackOp(Primitive):
             raise Failure(node.site, LinAlgError, op, message) from None
 
     def _first_failure(self, arrays: Sequence[Any], options: Sequence[Any]) -> tuple[int, ...]:
-        """Only the first operand can be at fault."""
+        """The index, in the first operand's stack, of the first matrix that LAPACK refuses."""
         others = [np.zeros(x.shape[-2:], x.dtype) for x in arrays[1:]]
         for place in np.ndindex(arrays[0].shape[:-2]):
             try:
@@ -88,7 +88,7 @@ class LapackOp(Primitive):
 
 
 def finite(a: Any) -> Any:
-    """LAPACK's iterations may never end on NaN or inf."""
+    """`a`, unless it has a NaN or an infinity, on which LAPACK's iterations may never end."""
     if not np.isfinite(a).all():
         raise np.linalg.LinAlgError
     return a

@@ -82,7 +82,7 @@ def pad_batched(x: Node, ndim: int) -> Node:
 
 
 def all_batched(inputs: Sequence[Node], batched: Sequence[bool]) -> list[Node]:
-    """Repeat the inputs that have no batch axis."""
+    """The inputs of a batching rule, each with a batch axis: those without are broadcast."""
     size = batch_size(inputs, batched)
     return [x if marked else expand(x, (size, *x.shape)) for x, marked in zip(inputs, batched)]
 

@@ -31,7 +31,7 @@ NEVER = 1 << 62  # on the clock
 
 
 class Mode(threading.local):
-    """What the current thread is in the middle of."""
+    """Per-thread state: which gradients are recorded, whether it is tracing, and so on."""
 
     def __init__(self) -> None:
         self.recording = SYMBOLIC | TRACKED | SPENT | EXPONENTIAL  # the flags that are inherited
@@ -68,7 +68,7 @@ class changed_mode:
 
 
 def without_forms() -> AbstractContextManager[None]:
-    """A mode for graphs that are built as written, such as gradients."""
+    """A mode in which new nodes are not stabilised, as for gradients."""
     return changed_mode(recording=mode.recording & ~EXPONENTIAL)
 
 
@@ -233,7 +233,7 @@ class Node:
 
 
 def _common_device(op: Primitive, inputs: Sequence[Node]) -> str:
-    """Single numbers and indices on the CPU can meet tensors on a GPU."""
+    """The device of an op's result. Only numbers and indices may come from the CPU to a GPU."""
     found = []
     for x in inputs:
         if (

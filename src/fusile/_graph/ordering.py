@@ -16,9 +16,10 @@ _count = itertools.count()
 
 
 def take_turn(node: Node) -> None:
+    """Records that `node` comes after every ordered node that was made before it."""
     turns[node] = next(_count)
 
 
 def in_turn(nodes: Iterable[Node]) -> list[Node]:
-    """The ordered ones among them."""
+    """The ordered nodes among `nodes`, in the order in which they were made."""
     return sorted([x for x in nodes if x.op.is_ordered], key=turns.__getitem__)

@@ -26,7 +26,7 @@ from fusile._graph.sources import iota
 
 
 def identity(combine: str, dtype: DType) -> Any:
-    """The value that combining with changes nothing."""
+    """The identity element of a reduction that combines by this primitive, such as 0 for add."""
     least, greatest = extremes(dtype)
     return {"add": 0, "multiply": 1, "maximum": least, "minimum": greatest}[combine]
 
@@ -82,13 +82,13 @@ def _is_extreme(x: Node, extreme: Node) -> Node:
 
 
 def _extreme_vjp(g: Node, y: Node, x: Node) -> Node:
-    """Ties share the gradient evenly."""
+    """The VJP of a maximum or a minimum, in which ties share the gradient evenly."""
     hit = _is_extreme(x, y)
     return where(hit, g / SUM(cast(hit, x.dtype), y.attrs), 0)
 
 
 def _product_vjp(g: Node, y: Node, x: Node) -> Node:
-    """The product of all the others, without a division, so that zeros are no trouble."""
+    """The VJP of a product. It multiplies the other factors, so a zero needs no division."""
     order = [a for a in range(x.ndim) if a not in y.attrs] + list(y.attrs)
     moved, last = permute(x, order), x.ndim - len(y.attrs)
     rows = reshape(moved, (*moved.shape[:last], math.prod(moved.shape[last:])))
@@ -103,7 +103,7 @@ def _running_sum_vjp(g: Node, y: Node, x: Node) -> Node:
 
 
 def _running_product_vjp(g: Node, y: Node, x: Node) -> Node:
-    """Solves r[i] = g[i] + x[i + 1] r[i + 1] by doubling, again without a division."""
+    """The VJP of `cumprod`: r[i] = g[i] + x[i + 1] r[i + 1], solved by doubling."""
     (axis,), reach = y.attrs, 1
     factor = shift(x, axis, -1, 0)
     while reach < x.shape[axis]:

@@ -53,7 +53,7 @@ class Block(NamedTuple):
 
 
 class Exit(NamedTuple):
-    """Leaves a block."""
+    """A jump to the end of the enclosing block that has this label."""
 
     label: int
 
@@ -63,7 +63,10 @@ Body: TypeAlias = tuple[Statement, ...]
 
 
 class Array(NamedTuple):
-    """Either the caller's, under `key`, or a local one. A variable is a local of length 1."""
+    """An array of a routine: the caller's, if it has a `key`, and otherwise a local one.
+
+    A variable is a local array of length 1.
+    """
 
     dtype: DType
     length: int = 1
@@ -80,7 +83,10 @@ def statements(body: Body) -> Iterator[Statement]:
 
 
 class Routine:
-    """It runs once for each point, and leaves that point's results in the variables `results`."""
+    """Scalar code that runs once for each point of a shape.
+
+    It leaves that point's results in the variables whose numbers are in `results`.
+    """
 
     def __init__(self, name: str, arrays: Sequence[Array], body: Body, results: Sequence[int]):
         self.name, self.arrays, self.body, self.results = name, tuple(arrays), body, tuple(results)
@@ -146,7 +152,7 @@ class _Interpreter:
         self.outputs = results + list(written.values())
 
     def _run(self, body: Body) -> int | None:
-        """Returns the label of the block that it leaves, if any."""
+        """Runs the statements. Returns the label of the block that they jump out of, if any."""
         values, left = self._values, None
         for x in body:
             if type(x) is Let:
@@ -183,7 +189,7 @@ class _Interpreter:
 
 
 def apply(name: str, dtype: DType, *numbers: Any) -> Any:
-    """An elementwise primitive, by NumPy."""
+    """Computes the elementwise primitive `name` with NumPy."""
     op = PRIMITIVES[name]
     with np.errstate(all="ignore"):
         return np.asarray(op.reference(Node(op, (), (), dtype), *map(np.asarray, numbers)), dtype)

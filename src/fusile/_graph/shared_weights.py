@@ -1,4 +1,4 @@
-"""The gradient of a matrix that many products use, as in a recurrent net, is best one product."""
+"""Turns the gradient of a weight that many products share, as in an RNN, into one product."""
 
 from fusile._graph.elementwise import ADD
 from fusile._graph.indexing import concat
@@ -12,7 +12,7 @@ THIN = 128  # a product with more terms than this is efficient by itself
 
 
 def terms_of(total: Node) -> list[Node]:
-    """Of a sum of matrices that has been built from left to right, last first."""
+    """The terms of a sum of matrices that was built from left to right, last first."""
     terms, is_transposed = [], False
     while (total := unaliased(total)).ndim == 2 and total.inputs:
         if total.op is PERMUTE:
@@ -40,7 +40,7 @@ def factors(node: Node) -> tuple[Node, Node] | None:
 
 
 def with_products_joined(total: Node) -> Node:
-    """The same value."""
+    """The same sum, with its thin terms `a.T @ b` concatenated into one product."""
     summed = total.inputs[0] if total.op is PERMUTE and total.inputs else total
     if summed.op is not ADD or len(terms := terms_of(total)) < FEWEST_JOINED:
         return total

@@ -25,7 +25,7 @@ def places_of(lengths: Shape, sizes: Shape, strides_dilations: StridesDilations)
 def slide(
     x: Node, sizes: Shape, strides_dilations: StridesDilations, places: Shape | None = None
 ) -> Node:
-    """[..., *lengths] becomes [..., *sizes, *places]. Each window must fit."""
+    """The sliding windows of `x`: [..., *lengths] becomes [..., *sizes, *places]."""
     lead = x.ndim - len(sizes)
     places = places or places_of(x.shape[lead:], sizes, strides_dilations)
     return Node(SLIDE, (x,), (*x.shape[:lead], *sizes, *places), x.dtype, strides_dilations)

@@ -53,7 +53,7 @@ def _substitute(a: Any, b: Any, upper: bool) -> Any:
 
 
 def _system_vjp(gb: Node, x: Node, a: Node, b: Node) -> list[Node]:
-    """`gb` solves the transposed system for the cotangent of `x`."""
+    """The cotangents of `a` and `b` in `x = solve(a, b)`, given `gb = solve(a.T, g)`."""
     left, right = transpose(gb), transpose(x)
     if math.prod(a.shape[:-2]) == 1:  # one product, not one for each batch and then a sum
         ga = reshape(matmul(transpose(as_rows(left)), as_rows(right)), a.shape)
@@ -77,7 +77,7 @@ def _product(*factors: Node) -> Node:
 
 
 def _pinv_vjp(g: Node, p: Node, a: Node, rtol: Node) -> list[Node | None]:
-    """For changes that keep the rank. It has no trouble with repeated singular values."""
+    """The VJP of `p = pinv(a)` at constant rank. Repeated singular values do no harm."""
     pt, gt = adjoint(p), adjoint(g)
     left, right = matmul(gt, matmul(p, pt)), matmul(pt, matmul(p, gt))
     left, right = left - matmul(a, matmul(p, left)), right - matmul(right, matmul(p, a))
@@ -85,7 +85,7 @@ def _pinv_vjp(g: Node, p: Node, a: Node, rtol: Node) -> list[Node | None]:
 
 
 def _cofactors(a: Any) -> Any:
-    """The derivative of the determinant, which a singular matrix has too."""
+    """The matrix of cofactors, which is the determinant's gradient even where that is 0."""
     wide = a.astype(np.result_type(a, np.float64))
     try:
         return np.linalg.det(wide)[..., None, None] * np.linalg.inv(wide).mT

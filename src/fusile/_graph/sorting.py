@@ -43,7 +43,7 @@ def _batch_sort(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> 
 
 
 def searchsorted(ordered: Node, values: Node, side: str) -> Node:
-    """The leading axes of `ordered`, if it has any, are also those of `values`."""
+    """Where each of `values` belongs in a sorted row. Any leading axes are common to both."""
     inputs = tuple(cast(x, computed_in(x.dtype)) for x in (ordered, values))
     return Node(SEARCHSORTED, inputs, values.shape, int64, side)
 

@@ -43,18 +43,23 @@ def data(buffer: Any, shape: Shape, dtype: DType, device: str | None = None) -> 
 
 
 def placeholder(shape: Shape, dtype: DType, flags: int = 0, device: str | None = None) -> Node:
+    """A node that has a type and no value, on which a function is traced."""
     node = Node(PLACEHOLDER, (), shape, dtype)
     node.flags, node.device = flags | SYMBOLIC, device
     return node
 
 
 def scalar(value: Any, dtype: DType) -> Node:
-    """A Python number that `dtype` can hold. Half floats are made by a cast."""
+    """A node for a Python number that `dtype` can hold, which a kernel takes as an argument.
+
+    Half floats are made by a cast.
+    """
     return Node(SCALAR, (), (), dtype, value)
 
 
 def literal(value: Any, dtype: DType) -> Node:
     # Bytes, because -0.0 == 0.0 and nan != nan would confuse the plan cache.
+    """A node for a constant, which becomes part of a kernel's code."""
     return Node(LITERAL, (), (), dtype, dtype.type(value).tobytes())
 
 
@@ -63,7 +68,7 @@ def iota(length: int) -> Node:
 
 
 def empty(shape: Shape, dtype: DType) -> Node:
-    """Memory that is about to be filled."""
+    """A node with arbitrary elements, all of which are about to be overwritten."""
     return Node(EMPTY, (), shape, dtype)
 
 
@@ -140,7 +145,7 @@ class Several(tuple[tuple[tuple[Shape, DType], ...], Any]):
 
 
 def result_dtypes(attrs: Any) -> tuple[DType, ...] | None:
-    """Of a node with these attrs, if it has several results."""
+    """The dtypes of the results of a node with these attrs, or None if it has only one."""
     return tuple([dtype for _, dtype in attrs[0]]) if type(attrs) is Several else None
 
 
@@ -154,12 +159,12 @@ _BUNDLE = Primitive("bundle", Kind.ALIAS, _unavailable)
 
 
 def bundle(nodes: Sequence[Node]) -> Node:
-    """For a batching rule whose several results do not come from one node."""
+    """Makes separate nodes the several results of one, as a batching rule may have to return."""
     return Node(_BUNDLE, tuple(nodes), (), float32)
 
 
 def unaliased(node: Node) -> Node:
-    """Less what only passes a value on, with all of its history."""
+    """The node beneath any aliases that pass on both its value and all of its history."""
     while (node.op is IDENTITY or (node.op is VARIABLE and not is_leaf(node))) and node.inputs:
         if node.hooks or (node.flags ^ node.inputs[0].flags) & HISTORY & mode.recording:
             break

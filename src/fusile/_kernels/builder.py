@@ -160,7 +160,7 @@ class Builder:
 
     @contextmanager
     def block(self, repeats: bool = False) -> Iterator[int]:
-        """Gives the label by which to leave it."""
+        """Collects the statements inside it into a block. Gives the label for an `Exit`."""
         label = self.fresh()
         with self.into([]) as body:
             yield label

@@ -10,7 +10,7 @@ class KernelError(SyntaxError, ValueError):
 
 
 class Refusal(Exception):
-    """The same, from code that does not know the place. The translator adds it."""
+    """A fault in a kernel's source. The translator adds the place, and raises `KernelError`."""
 
 
 class Position(NamedTuple):

@@ -71,7 +71,10 @@ class kernel(Wrapper):
 
 
 class _Translations:
-    """A function's routine for each kind of call, while what it reads from `outside` holds."""
+    """A Python function's routines, one for each kind of call.
+
+    They are valid while the globals and closure variables in `outside` keep their values.
+    """
 
     def __init__(self, definition: Definition) -> None:
         self._definition, self.outside = definition, Surroundings()
@@ -79,7 +82,7 @@ class _Translations:
         self._routines: dict[Hashable, tuple[Routine, bool]] = {}
 
     def routine(self, kinds: Any, real: DType) -> tuple[Routine, bool]:
-        """And whether it returns a tuple."""
+        """The routine for these kinds of argument, and whether the function returns a tuple."""
         if kinds not in self._routines:
             self._routines[kinds] = self._translated(kinds, real)
         return self._routines[kinds]

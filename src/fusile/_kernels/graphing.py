@@ -33,7 +33,10 @@ def _both(mask: Node | None, condition: Node) -> Node:
 
 
 class Graphing:
-    """`arrays` has the caller's arrays, flat, and is kept up to date."""
+    """Turns a routine into nodes, by running it on whole arrays with a mask for each branch.
+
+    `arrays` has the caller's arrays, flattened. Each store replaces its entry.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class Graphing:
         self.results = [self._element(end, k, 0) for k in routine.results]
 
     def _run(self, body: Body, start: _Path) -> _Path | None:
-        """None if no point reaches the end."""
+        """The path after running the statements from `start`, or None if no point gets there."""
         values, path = self._values, start
         for x in body:
             after: _Path | None = path
@@ -92,7 +95,10 @@ class Graphing:
         return end._replace(mask=path.mask) if end and self._exits() == exits else end
 
     def _merged(self, condition: Node, a: _Path, b: _Path, whole: _Path | None) -> _Path:
-        """`whole` is the path that the two make up, if that is known."""
+        """Joins two paths, with the variables of `a` where `condition` holds and else of `b`.
+
+        `whole` is the path that they were split from, if together they still cover it.
+        """
         variables = {}
         for key in a.variables | b.variables:
             x, y = self._element(a, *key), self._element(b, *key)

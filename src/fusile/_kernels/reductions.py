@@ -151,7 +151,7 @@ class Reduce(Rebuilt):
         return translator, results
 
     def _translated(self, types: Types, numbers: tuple[str, ...]) -> _Routines:
-        """`numbers` names the inputs that are the same for every element."""
+        """The reduction's routines. `numbers` names the inputs that are plain numbers."""
         inputs = [x for x in self._parameters if not x.is_output]
         shared = [x for x in inputs if x.name in numbers]
         dtype = types.of(self._outputs[0])
@@ -198,7 +198,7 @@ def _recognised(combine: Routine, dtype: DType) -> Any:
     (node,), _ = running.run(combine, (), pair | others)
 
     def bare(x: Node) -> Node:
-        """Without the casts that C's promotions add."""
+        """`x`, without the casts that C's promotions add."""
         while x.op is maps.CAST and {x.dtype, x.inputs[0].dtype} <= {
             dtype,
             c_types.promoted(dtype),

@@ -25,14 +25,14 @@ def coordinate(axis: int) -> Hashable:
 
 
 def extent(axis: int, name: str | None = None) -> Hashable:
-    """The key for the length of an axis of an operand, or else of the points."""
+    """The key of a given value: the length of an axis of the operand `name`, or of the points."""
     return "extent", axis, name
 
 
 def run(
     routine: Routine, shape: Shape, operands: Mapping[Hashable, Node]
 ) -> tuple[list[Node], dict[Hashable, Node]]:
-    """The results, and the new value of each array that it writes."""
+    """Applies a routine over `shape`. Gives its results, and each written array's new value."""
     for x in operands.values():
         if x.dtype in COMPLEXES:
             raise error(TypeError, routine.name, f"a kernel takes real numbers, got {x.dtype}")
@@ -65,7 +65,11 @@ def run(
 def _launched(
     routine: Routine, shape: Shape, given: Sequence[Node], arrays: dict[int, Node]
 ) -> list[Node]:
-    """On the CPU atomics land in one order: each task adds into its own copy, or there is one."""
+    """The results of a routine as one node, with the points divided among tasks.
+
+    On the CPU atomics must land in one order, so each task adds into its own copy of the array, or
+    there is only one task.
+    """
     points = math.prod(shape)
     work = points * routine.cost * (_LOOP_TURNS if routine.loops else 1)
     tasks = min(_MOST_TASKS, points, work // _TASK_WORK)

@@ -38,7 +38,7 @@ def _without_comments(text: str) -> str:
 
 
 def parse(kernel: str, *lists: str) -> list[Parameter]:
-    """The inputs, and perhaps the outputs."""
+    """The parameters in a kernel's list of inputs and, if there is one, its list of outputs."""
     found: list[Parameter] = []
     for text, part in zip(lists, ("inputs", "outputs")):
         if not isinstance(text, str):
@@ -59,7 +59,7 @@ def parse(kernel: str, *lists: str) -> list[Parameter]:
 
 
 def _parameter(words: list[str], is_output: bool, is_c: bool) -> Parameter | str:
-    """Or what is wrong."""
+    """The parameter that these words declare, or a message that says what is wrong."""
     name, is_pointer = words[-1], words.count("*") == 1
     spelling = [
         x for x in words[:-1] if x not in ("raw", "const", "__restrict__", "*" * is_pointer)
@@ -82,7 +82,7 @@ def letters_of(parameters: Sequence[Parameter]) -> list[str]:
 
 
 class Types(NamedTuple):
-    """All that a translation depends on."""
+    """The dtypes and ranks of one call's arguments, for which a kernel is translated."""
 
     letters: tuple[tuple[str, DType], ...]
     ranks: tuple[int, ...]  # of the raw parameters
@@ -93,7 +93,7 @@ class Types(NamedTuple):
 
 
 class Binding:
-    """`nodes` has the value of each parameter that was given one, by name."""
+    """The arguments of one call, matched to a kernel's parameters. `nodes` has them by name."""
 
     def __init__(self, kernel: str, parameters: Sequence[Parameter], args: Sequence[Any]) -> None:
         inputs = sum(not x.is_output or x.is_pointer for x in parameters)

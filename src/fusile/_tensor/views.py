@@ -173,9 +173,9 @@ def _geometry(
 ) -> tuple[Shape, Steps, Steps, Shape]:
     """A window's sizes, its steps and their starts, and then the order of its axes."""
     sizes = tuple([count for _, count, _ in ranges])
-    paces = [step if step != 1 and count not in (0, 1) else 1 for _, count, step in ranges]
-    parts = [a for a, step in enumerate(paces) if step != 1 or sizes[a] != source[a]]
-    steps = tuple([(a, paces[a]) for a in parts])
+    strides = [step if step != 1 and count not in (0, 1) else 1 for _, count, step in ranges]
+    parts = [a for a, step in enumerate(strides) if step != 1 or sizes[a] != source[a]]
+    steps = tuple([(a, strides[a]) for a in parts])
     moved = iter([a for a in axes if a is not None and sizes[a] != 1])
     order = tuple([a if n == 1 else next(moved) for a, n in enumerate(sizes)])
     return sizes, steps, tuple([(a, ranges[a][0] if sizes[a] else 0) for a in parts]), order

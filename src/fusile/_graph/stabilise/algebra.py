@@ -61,6 +61,7 @@ class Form(NamedTuple):
         return part.dtype
 
     def both(self, shape: Shape | None = None) -> tuple[Node, Node]:
+        """s and m as nodes, with constants for None, and broadcast to `shape` if it is given."""
         s, m = self.s or literal(1, self.dtype), self.m or literal(0, self.dtype)
         return (s, m) if shape is None else (expand(s, shape), expand(m, shape))
 
@@ -86,7 +87,10 @@ class Form(NamedTuple):
         return self._replace(s=-self.both()[0])
 
     def folded(self, near: float = 1) -> "Form":
-        """With s at ±1, unless it is 0, not finite, or within a factor of `near` of ±1."""
+        """The same number, with the magnitude of s moved into m.
+
+        An s that is 0, not finite, or within a factor of `near` of ±1 stays as it is.
+        """
         if self.s is None or self.spread == UNIT:
             return self
         size = maps.LOG(ABS(detach(self.s)))
@@ -94,10 +98,11 @@ class Form(NamedTuple):
         return Form(maps.SCALED_EXP(self.s, -step), _plus(self.m, step), SLIGHT)
 
     def tamed(self) -> "Form":
+        """The same number, folded only if s may be far from 1."""
         return self.folded(NEAR) if self.spread > SLIGHT else self
 
     def invertible(self) -> "Form":
-        """With an s whose reciprocal is finite, as that of a subnormal number is not."""
+        """The same number, with a subnormal s scaled up so that its reciprocal is finite."""
         if self.s is None or self.spread < LOOSE:
             return self
         is_tiny = ABS(self.s) < float(np.finfo(self.dtype).tiny)
@@ -130,7 +135,7 @@ class Form(NamedTuple):
         return Form(s and maps.POWER(s, exponent), m, spread)
 
     def weight(self) -> Node:
-        """Roughly its logarithm, to choose a shift by. A masked entry must not decide that."""
+        """Roughly the number's logarithm, by which to choose a shift. It is -inf where s is 0."""
         m = detach(self.both()[1])
         if self.s is None:
             return m
@@ -141,11 +146,12 @@ class Form(NamedTuple):
         return where(NOT_EQUAL(self.s, 0), m, -math.inf)
 
     def relative_to(self, top: Node) -> Node:
-        """The value, over e^top. Only a masked entry can be far above the top."""
+        """The number divided by e^top, as a plain node."""
         m = self.both()[1] - top
         return maps.EXP(m) if self.s is None else maps.SCALED_EXP(self.s, m, attrs=SATURATING)
 
     def top(self, shape: Shape, axes: Sequence[int]) -> Node:
+        """The shift for a sum along `axes`: the largest `weight`."""
         return as_shift(MAX(expand(self.weight(), shape), axes))
 
 
@@ -154,7 +160,10 @@ def _plus(a: Node | None, b: Node | None) -> Node | None:
 
 
 def _fit_to_multiply(a: Form, b: Form) -> tuple[Form, Form]:
-    """Folding costs a logarithm for each element, so the smaller s goes first."""
+    """The two forms, folded as far as it takes for the product of their s to fit.
+
+    Folding costs a logarithm for each element, so the smaller array goes first.
+    """
     forms = [a, b]
     for k in sorted((0, 1), key=lambda k: (forms[k].both()[0].size, -forms[k].spread)):
         if forms[0].spread + forms[1].spread > WIDEST:
@@ -167,7 +176,7 @@ def spread_of_sum(*terms: Form) -> int:
 
 
 def as_shift(top: Node) -> Node:
-    """Infinities and NaN go through unshifted, and so give what they would as written."""
+    """`top`, with 0 for infinities and NaN, which then give what they would as written."""
     return where(is_finite(top), top, 0)
 
 
@@ -177,6 +186,7 @@ def add(a: Form, b: Form) -> Form:
 
 
 def choose(condition: Node, a: Form, b: Form, attrs: str | None) -> Form:
+    """The form of `where(condition, a, b)`."""
     (s, m), (t, n) = a.both(), b.both()
     chosen = (a.s or b.s) and where(condition, s, t, attrs)
     return Form(chosen, where(condition, m, n, attrs), max(a.spread, b.spread))
@@ -189,7 +199,10 @@ def is_normal(value: Node) -> Node:
 
 
 def tie_break(x: Form, value: Node) -> Node:
-    """0 where the `value` of `x` is a normal number. Elsewhere, keys that rise with `x`."""
+    """Sort keys for the elements of `value` that are out of range, from its form `x`.
+
+    They are 0 where `value` is a normal number, and elsewhere rise with the exact value.
+    """
     s, m = x.map(detach).both()
     logarithm = maps.LOG(ABS(s)) + m if x.s else m
     key = where(logarithm > 0, logarithm, -1 / logarithm)
@@ -197,7 +210,7 @@ def tie_break(x: Form, value: Node) -> Node:
 
 
 def contenders(extreme: Reduction, value: Node, ties: Node, axes: Sequence[int]) -> Node:
-    """The `ties` of the largest or smallest elements, and a key that loses for the others."""
+    """Keys for finding the exact extreme: `ties` where `value` is extreme, else a loser."""
     value = detach(value)
     is_extreme = EQUAL(value, extreme(value, axes))
     keys = where(is_extreme, ties, identity(extreme.combine.name, ties.dtype))
@@ -205,7 +218,7 @@ def contenders(extreme: Reduction, value: Node, ties: Node, axes: Sequence[int])
 
 
 def extreme_along(extreme: Reduction, x: Form, shape: Shape, axes: Sequence[int]) -> Form:
-    """The largest or smallest element."""
+    """The form of the largest or the smallest element along `axes`."""
     _, m = x.both(shape)
     if x.s is None:
         return Form(None, extreme(m, axes), UNIT)
@@ -218,6 +231,7 @@ def extreme_along(extreme: Reduction, x: Form, shape: Shape, axes: Sequence[int]
 
 
 def total(terms: Form, shape: Shape, axes: Sequence[int]) -> Form:
+    """The form of a sum along `axes`, which is shifted by its largest term."""
     if terms.s and terms.m and not terms.s.shape:  # a common factor
         return terms._replace(m=None).times(total(Form(None, terms.m, UNIT), shape, axes))
     top = terms.top(shape, axes)
@@ -225,7 +239,7 @@ def total(terms: Form, shape: Shape, axes: Sequence[int]) -> Form:
 
 
 def running_total(terms: Form, shape: Shape, axis: int) -> Form:
-    """By doubling, since each partial sum needs a shift of its own."""
+    """The form of a cumulative sum. It is found by doubling, as each sum has its own shift."""
     reach, spread = 1, terms.spread
     while reach < shape[axis]:
         s, m = terms.both(shape)
@@ -236,7 +250,7 @@ def running_total(terms: Form, shape: Shape, axis: int) -> Form:
 
 
 def product(a: Form, b: Form, left: Shape, right: Shape) -> Form:
-    """Of two matrices.
+    """The form of the product of two matrices, whose shapes are `left` and `right`.
 
     A large one goes to the matrix kernel, with one shift for each row and for each column. Only
     if that lets the terms of some entry underflow is the product taken again, term by term.

@@ -1,4 +1,4 @@
-"""Derives the form of a node from those of its inputs."""
+"""Derives the stable form s·e^m of a node from those of its inputs."""
 
 import weakref
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from fusile._graph.stabilise.traits import traits_of
 
 
 def form_of(node: Node) -> Form:
-    """Any float node has one, if only (itself, 0). That of a half float is in float32."""
+    """A float node as s·e^m, if only as itself times e^0. A half float's form is in float32."""
     with locks.graph:
         return _Derivation(node).form(node)
 
@@ -36,18 +36,19 @@ def _remembered(node: Node) -> Form | None:
 
 
 def parts_in_use(node: Node) -> list[Node]:
-    """The nodes of its form, through which other nodes lead around this one."""
+    """The s and m of a node's form, if they still exist. Other nodes may use them instead."""
     references = filter(None, node.forms[:2] if node.forms else ())
     return [part for reference in references if (part := reference()) is not None]
 
 
 def _remember(node: Node, form: Form) -> Form:
-    """Weakly: the runtime stores whatever is referred to, and a form may never be needed again."""
+    """Caches a node's form by weak references, since the runtime stores whatever is held."""
     node.forms = (*[part and weakref.ref(part) for part in (form.s, form.m)], form.spread)
     return form
 
 
 def _ordinary(node: Node) -> Form:
+    """The form of a node that does not come from an exponential: s is the node itself."""
     known = number(node)
     is_slight = known is not None and (known == 0 or 1 / NEAR <= abs(known) <= NEAR)
     return Form(cast(node, computed_in(node.dtype)), None, SLIGHT if is_slight else LOOSE)
@@ -91,7 +92,7 @@ class _Derivation:
 
 
 def _operands(node: Node) -> range:
-    """Which inputs count as forms."""
+    """The positions of the inputs from whose forms that of `node` is derived."""
     if node.op is maps.WHERE:
         return range(1, 3)
     is_binary = node.op.kind in (Kind.MAP, Kind.WRITE, Kind.MATMUL) and node.op is not maps.POWER
@@ -99,7 +100,7 @@ def _operands(node: Node) -> range:
 
 
 def _exp(node: Node, x: Node) -> Form:
-    """A leaf gets a node of the form's own, which `release` can cut."""
+    """The form of e^x. A leaf x is wrapped, so that releasing history can cut the form from it."""
     return Form(None, identity(x) if is_leaf(x) else x, UNIT)
 
 

@@ -32,7 +32,7 @@ def exponent_of_one_plus(node: Node) -> Node | None:
 
 
 def difference(node: Node) -> Node | None:
-    """For a sum or a difference that has 1 on one side."""
+    """A node for e^x - 1, or for 1 less a probability, that does not cancel. Otherwise None."""
     a, b = node.inputs
     if number(b) == (-1 if node.op is ADD else 1) and (x := argument(a, EXP)):
         return EXPM1(x)
@@ -79,6 +79,7 @@ def _blend(left: Node, right: Node) -> tuple[Node, Node, Node, Node] | None:
 
 
 def logarithm(node: Node) -> Node | None:
+    """log(`node`) by `softplus` or `log1p`, if it is a sigmoid, 1 - e^x or 1 ± x. Else None."""
     if node.flags & EXPONENTIAL:
         if x := argument(node, SIGMOID):
             return -maps.SOFTPLUS(-x)
@@ -89,6 +90,7 @@ def logarithm(node: Node) -> Node | None:
 
 
 def log1p(x: Node) -> Node:
+    """log(1 + x), by a formula that does not overflow if x comes from an exponential."""
     traits = traits_of(x)
     if not traits:
         return maps.LOG1P(x)

@@ -29,7 +29,7 @@ def tie_break(x: Node) -> Node | None:
 
 
 def for_picking(x: Node) -> Node:
-    """`x`, to rank and to pick from. Its value and its form then agree on the order."""
+    """`x`, made ready for a sort or an argmax, so that its value and form agree on order."""
     traits = traits_of(x)
     if not traits:
         return x

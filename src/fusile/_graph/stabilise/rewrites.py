@@ -1,4 +1,4 @@
-"""Replaces each operation that gains from the forms of its operands."""
+"""Replaces operations that would overflow or cancel by ones on their operands' stable forms."""
 
 import math
 from collections.abc import Callable
@@ -29,7 +29,7 @@ ALWAYS_EXAMINED = _COMPARISONS | {maps.LOG, maps.SQRT, maps.POWER, ADD, SUBTRACT
 
 
 def stabilised(node: Node) -> Node:
-    """The node to use for one that has just been built."""
+    """A stable replacement for a node that has just been built, or else the node itself."""
     if not node.flags & EXPONENTIAL:
         if node.op is ADD or node.op is SUBTRACT:
             return _marked(node) if node.dtype in FLOATS and beside_one(node) else node
@@ -56,13 +56,14 @@ def stabilised(node: Node) -> Node:
 
 
 def _marked(node: Node) -> Node:
-    """1 ± x. Evaluating it has to keep x for its logarithm."""
+    """Flags a node 1 ± x, so that evaluating it saves x for a later logarithm."""
     if mode.recording & EXPONENTIAL:
         node.flags, node.traits = node.flags | EXPONENTIAL, NEXT_TO_ONE
     return node
 
 
 def _described(node: Node, better: Node) -> str:
+    """What a rewrite did, in words for `explain`."""
     name = node.op.name
     if node.op in _COMPARISONS:
         return "exponentials that are out of range are compared by their exponents"
@@ -79,7 +80,7 @@ def _described(node: Node, better: Node) -> str:
 
 
 def _from_form(node: Node) -> Node | None:
-    """The value as s·e^m, which is then a single term."""
+    """The node computed from its form, with a single exponential. None if it has no form."""
     traits = traits_of(node)
     form = traits and form_of(node)
     if not traits or not form or form.m is None:
@@ -115,7 +116,10 @@ def _multiply(node: Node) -> Node | None:
 
 
 def _has_one_weight(node: Node) -> bool:
-    """Two ordinary tensors in s would each cost a logarithm, which only an exponential is worth."""
+    """Whether a product's s would hold at most one ordinary tensor, or an operand none.
+
+    Two ordinary tensors in s would each cost a logarithm, which only an exponential is worth.
+    """
     traits, operands = traits_of(node), map(traits_of, node.inputs)
     return bool(traits and traits.weights < 2) or any(x and not x.weights for x in operands)
 
@@ -137,7 +141,7 @@ def _divide(node: Node) -> Node | None:
 
 
 def _normalised(node: Node, axes: tuple[int, ...]) -> Node:
-    """A softmax of any kind: the terms of the shifted sum are also the numerators."""
+    """`x / sum(x)` as a shifted softmax, whose numerators are the terms of its sum."""
     form = form_of(node.inputs[0])
     with without_forms():
         terms = form.relative_to(form.top(node.shape, axes))

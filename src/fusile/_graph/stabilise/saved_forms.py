@@ -1,4 +1,6 @@
-"""Lets a form outlive the evaluation of its node, without keeping the node's history.
+"""Saves a node's stable form when it is evaluated, so that later ops can still be stabilised.
+
+Evaluating a node drops its history, from which the form would be derived.
 
 A short elementwise formula, such as a sigmoid or the last steps of a softmax, keeps its
 operands, which are often in memory anyway. Any other value is checked as it is computed: if it
@@ -31,18 +33,23 @@ _FREE = (RESHAPE, PERMUTE, EXPAND, DETACH, IDENTITY)
 
 
 class SavedForm(NamedTuple):
-    """How to build a node again."""
+    """A small graph, and its computed operands, that give an evaluated node's value again."""
 
     recipe: Template
     operands: list[Node]
 
     def recall(self) -> Node:
+        """A node with the same value, whose form can be derived."""
         with changed_mode(recording=SYMBOLIC | EXPONENTIAL):
             return self.recipe(self.operands)[0]
 
 
 class SavePlan(NamedTuple):
-    """What to compute beside a node: a recipe's operands, whether the value is safe, or both."""
+    """What to compute beside a node in order to save its form.
+
+    That is the operands of `recipe`, or a flag `is_safe` for whether the value is in range, or
+    both.
+    """
 
     recipe: Template | None
     operands: list[Node]
@@ -53,11 +60,12 @@ class SavePlan(NamedTuple):
         return [*self.operands, self.is_safe] if self.is_safe else self.operands
 
     def without_graph(self) -> "SavePlan":
+        """The same plan with placeholders for its nodes, so that a cache holds no graph."""
         operands = [placeholder(x.shape, x.dtype) for x in self.operands]
         return SavePlan(self.recipe, operands, self.is_safe and placeholder((), bool_))
 
     def saved_form(self, buffers: Iterator[Any]) -> SavedForm:
-        """It takes a buffer for each of the operands."""
+        """The saved form, with the next of `buffers` as the value of each operand."""
         assert self.recipe
         operands = [
             data(buffer, x.shape, x.dtype, _gpu_of(buffer))
@@ -71,6 +79,7 @@ def _gpu_of(buffer: Any) -> str | None:
 
 
 def save_plan(node: Node) -> SavePlan | None:
+    """How to save the form of a node that is about to be evaluated, if it needs one."""
     traits = traits_of(node)
     if not node.flags & EXPONENTIAL or not node.size:
         return None
@@ -90,7 +99,7 @@ def _short_formula(node: Node) -> SavePlan | None:
 
 
 def _picked_formula(node: Node) -> SavePlan | None:
-    """Elements that were picked from exp(x), its complement or a sigmoid keep those of x."""
+    """For elements of exp(x), of 1 - exp(x) or of a sigmoid, a plan that saves those of x."""
     negated = argument(node, maps.NEGATIVE)
     for op in (maps.EXP, maps.EXPM1, maps.SIGMOID):
         if x := argument(negated or node, op):
@@ -102,7 +111,7 @@ def _picked_formula(node: Node) -> SavePlan | None:
 
 
 def fallback_plan(node: Node) -> SavePlan:
-    """For a value that was not safe."""
+    """A plan that saves s and m themselves, for a value that came out of range."""
     term = one_plus(node)
     parts = form_of(term[0] if term else node).both()
     with changed_mode(recording=SYMBOLIC | EXPONENTIAL):
@@ -121,13 +130,15 @@ def _sum_recipe(operands: list[Node], x: Node, is_difference: bool, like: Node) 
 
 
 def joined(s: Node, m: Node, like: Node) -> Node:
-    """s·e^m, in place of a node that has this form, or of a stack of such nodes."""
+    """A node for s·e^m, with the dtype and the traits of `like`, which it stands for."""
     value = maps.SCALED_EXP(s, m)
     value.traits = (traits_of(like) or Traits())._replace(bare=False, spread=None)
     return cast(value, like.dtype)
 
 
 def _check(node: Node) -> Node | None:
+    """A boolean node for whether all that is newly computed in `node` is well within range."""
+
     def is_passed_on(x: Node) -> bool:
         return x.buffer is None and (x.op.kind is Kind.WRITE or x.op in _FREE)
 
@@ -159,6 +170,8 @@ class _TooLong(Exception):
 
 
 class _Recipe:
+    """Copies the short elementwise formula of a node, down to operands that are worth saving."""
+
     def __init__(self, node: Node) -> None:
         self._node, self._size = node, node.size
         self._copies: dict[Node, Node] = {}

@@ -1,4 +1,4 @@
-"""Questions about how a node was built."""
+"""Pattern matching on the graph: questions about how a node was built."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +31,7 @@ def definition(node: Node) -> Node | None:
 
 
 def beneath(node: Node, *ops: Primitive) -> Node:
+    """The first node, going back through first inputs, whose primitive is not among `ops`."""
     while node.op in ops and node.inputs:
         node = node.inputs[0]
     return node
@@ -63,7 +64,7 @@ def beside_one(node: Node) -> Node | None:
 
 
 def same(a: Node, b: Node, depth: int = _DEPTH) -> bool:
-    """Whether two nodes were built alike, as each reading of a view is."""
+    """Whether two nodes are the same expression, as two reads of one view are."""
     if a is b:
         return True
     if a.buffer is not None and a.buffer is b.buffer and not (a.flags | b.flags) & HISTORY:
@@ -89,12 +90,12 @@ def reduced_axes(total: Node, reduction: Primitive, x: Node) -> tuple[int, ...]:
 
 
 def shifted_axes(m: Node) -> tuple[int, ...]:
-    """The axes along which `m` is something less its own maximum."""
+    """The axes, if `m` is `x - max(x)` along them, and otherwise none."""
     return reduced_axes(m.inputs[1], MAX, m.inputs[0]) if m.op is SUBTRACT and m.inputs else ()
 
 
 def normalised_axes(ratio: Node) -> tuple[int, ...]:
-    """The axes along which a ratio is something over its own sum."""
+    """The axes, if `ratio` is `x / sum(x)` along them, and otherwise none."""
     return reduced_axes(ratio.inputs[1], SUM, ratio.inputs[0])
 
 
@@ -118,12 +119,12 @@ def is_sum_of_squares(node: Node, depth: int = _DEPTH) -> bool:
 
 
 def like(node: Node) -> Any:
-    """A mode in which new nodes get the history that `node` has, and no form."""
+    """A mode in which new nodes record the gradient flags of `node`, and are not stabilised."""
     return changed_mode(recording=node.flags & HISTORY | SYMBOLIC)
 
 
 def seen_from(node: Node, x: Node) -> Node:
-    """`x`, less any history that `node` was built without."""
+    """`x`, cut off from any gradient that `node` does not record, as under `no_grad`."""
     if not x.flags & HISTORY & ~node.flags:
         return x
     with like(node):
@@ -131,7 +132,7 @@ def seen_from(node: Node, x: Node) -> Node:
 
 
 def moved_like(node: Node, x: Node) -> Node:
-    """A movement, applied to `x` in place of its own operand."""
+    """Applies the reshape, slice or other movement of `node` to `x`."""
     moved = Node(node.op, (x, *node.inputs[1:]), node.shape, x.dtype, node.attrs)
     if node.op is EXAMPLE:
         moved.flags |= SYMBOLIC
@@ -139,7 +140,7 @@ def moved_like(node: Node, x: Node) -> Node:
 
 
 def under_movement(node: Node) -> tuple[Node, Callable[[Node], Node]]:
-    """What `node` picks its elements from, and how to pick the same ones from another array."""
+    """The node beneath any reshapes and slices, and a function that applies them again."""
     moves = []
     while (found := definition(node)) is not None:
         node = found

@@ -1,4 +1,4 @@
-"""Which nodes have a form, and what it is good for. It takes no new nodes to find out."""
+"""Which nodes have a stable form s·e^m, and whether it is worth using. It builds no nodes."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -28,6 +28,8 @@ _SAFELY_POSITIVE = 1e-30
 
 
 class Traits(NamedTuple):
+    """What is known of a node's form s·e^m, without building that form."""
+
     single: bool = True  # it is one term, so its form needs no search for a maximum
     bounded: bool = False  # it can underflow, but not overflow
     dilution: int = 0
@@ -49,6 +51,7 @@ _made = cache(Traits)  # there are few, and making a named tuple is slow
 
 
 def traits_of(node: Node) -> Traits | None:
+    """The traits of a node's form, or None if it has none. They are kept on the node."""
     if not node.flags & EXPONENTIAL:
         return None
     if node.traits is None:
@@ -61,6 +64,7 @@ def traits_of(node: Node) -> Traits | None:
 
 
 def _learn(node: Node) -> None:
+    """Sets the traits of a node from those of its inputs, or clears its `EXPONENTIAL` flag."""
     found = _derive(node) if node.inputs else None
     if found is not None and found.dilution <= THINNEST:
         node.traits = found
@@ -145,7 +149,7 @@ def _product(inputs: Sequence[Node], dilution: int) -> Traits | None:
 
 @cache
 def _of_both(a: Traits, b: Traits) -> Traits:
-    """An exponential that can overflow makes the whole worth following again."""
+    """The traits of a product of two forms. A factor that can overflow resets the dilution."""
     unbounded = [t.dilution for t in (a, b) if not t.bounded]
     thinness = min(unbounded, default=max(a.dilution, b.dilution))
     weights = min(a.weights + b.weights, 2)
@@ -172,6 +176,7 @@ def _addition(node: Node) -> Traits | None:
 
 
 def _choice(options: Sequence[Node], dilution: int = BY_SUM) -> Traits | None:
+    """The traits of a node each of whose elements comes from one of `options`."""
     single, bounded, thinness, bare, weights, is_diluted = True, True, -1, True, 0, False
     for x in options:
         if t := traits_of(x):
@@ -189,6 +194,7 @@ def _summed(terms: Traits | None) -> Traits | None:
 
 
 def _is_shifted_sum(node: Node) -> bool:
+    """Whether `node` is `sum(exp(x - max(x)))`, which is stable as it is written."""
     (x,) = node.inputs
     axes = shifted_axes(x.inputs[0]) if node.op is SUM and x.op is maps.EXP and x.inputs else ()
     return bool(axes) and set(axes) <= set(node.attrs)

@@ -38,7 +38,7 @@ def _arity(name: str, arguments: Sequence[Any], count: int) -> None:
 
 class Calls(Expressions):
     def call_function(self, name: str, explicit: list[Tree], arguments: list[Tree]) -> Any:
-        """Of the preamble, or NotImplemented if it has none of that name."""
+        """Inlines a function of the preamble. Gives NotImplemented if none has that name."""
         raise NotImplementedError
 
     def _call_expression(self, tree: Tree, is_discarded: bool = False) -> Any:
@@ -105,7 +105,10 @@ class Calls(Expressions):
         return self.code.literal(limits[name], dtype)
 
     def _atomic(self, name: str, operands: list[Any], is_discarded: bool) -> Value | None:
-        """Only an addition whose old value nobody sees lets the kernel use several threads."""
+        """Translates an atomic operation, and gives the old value unless that `is_discarded`.
+
+        Only an addition whose old value nobody sees lets the kernel use several threads.
+        """
         if name not in (*_ATOMICS, "atomicExch", "atomicCAS"):
             raise Refusal(f"unknown function {name!r}")
         _arity(name, operands, 3 if name == "atomicCAS" else 2)

@@ -26,7 +26,7 @@ _WORDS = {"and": "&&", "or": "||", "not": "!"}
 
 
 class Expressions:
-    """A node of kind K is translated by the method `_K`."""
+    """Translates C's expressions: a syntax node of kind K, by the method `_K`."""
 
     def __init__(self, kernel: str) -> None:
         self.kernel, self.code = kernel, Builder()
@@ -54,7 +54,7 @@ class Expressions:
             return self.read(found)
 
     def read(self, found: Any) -> Any:
-        """A `Value` or a `Pointer`, unless it is something else altogether."""
+        """Loads a variable or an element, to give a `Value` or a `Pointer`. Others pass."""
         if type(found) is PointerVariable:
             if found.array is None:
                 raise Refusal("this pointer has no value yet")
@@ -78,7 +78,7 @@ class Expressions:
         return self.number(found, int64)
 
     def dtype(self, tree: Tree) -> Any:
-        """None for `auto`, `void` and the type of a raw array."""
+        """The dtype that a type names, or None for `auto`, `void` and the type of a raw array."""
         words = [x.text for x in tree.tokens if x.text not in ("const", "*", "&", "<", ">")]
         if words in (["auto"], ["void"]) or self.names.get("".join(words), ...) is None:
             return None
@@ -226,7 +226,7 @@ class Expressions:
         )
 
     def _binary_expression(self, tree: Tree) -> Any:
-        """A long sum leans to the left, and should not count as deep."""
+        """Translates a chain of operators in a loop, so that a long sum is not too deep."""
         chain = [tree]
         while (left := chain[-1]["left"]).kind == tree.kind:
             chain.append(left)

@@ -9,7 +9,7 @@ from fusile._kernels.builder import Place, Value
 
 
 class Pointer(NamedTuple):
-    """Which array it points into is known when the kernel is translated."""
+    """A C pointer: an array that is known at translation, and an offset that is computed."""
 
     array: int
     offset: Value
@@ -32,7 +32,7 @@ class Raw(NamedTuple):
 
 
 class Indexer(NamedTuple):
-    """`_ind` and its like."""
+    """CuPy's `_ind` and its like, which give the number of points and their coordinates."""
 
     size: Hashable  # the key of a given value
     ndim: int | None = None  # if it has coordinates

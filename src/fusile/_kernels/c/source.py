@@ -31,7 +31,7 @@ class Source:
         return tokens
 
     def statements(self, part: str, text: str) -> list[Tree]:
-        """The last `;` is optional."""
+        """Parses one part of a kernel as statements, of which the last needs no `;`."""
         tokens = self._tokens(part, text)
         if not tokens:
             return []
@@ -54,7 +54,7 @@ class Source:
         return bool(tokens and translator.value(self._parsed(tokens), bool_).constant)
 
     def translator(self, letters: Mapping[str, DType]) -> Translator:
-        """It has read the preamble, and has a scope of its own for the kernel's parameters."""
+        """A translator that has read the preamble, with a new scope for the kernel's parameters."""
         translator = Translator(self.kernel)
         translator.names.update(letters)
         for tree in self._preamble, self._needs_prelude and _prelude():

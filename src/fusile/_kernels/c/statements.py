@@ -90,7 +90,7 @@ class Translator(Calls):
             self.meaning(tree)
 
     def body(self, trees: list[Tree]) -> None:
-        """It stands inside the loop over points, so `continue` ends it."""
+        """Translates a kernel's body. It is inside the loop over points, so `continue` ends it."""
         with self.code.block() as label:
             self._frame = _Frame(label)
             with self.scope(continue_=label):
@@ -342,7 +342,7 @@ class Translator(Calls):
         return found
 
     def _template_number(self, tree: Tree) -> Value:
-        """A lone name is parsed as a type."""
+        """The value of a numeric template argument, which if a lone name parses as a type."""
         return (
             self.number(self.read(self._identifier(tree)))
             if len(tree.tokens) == 1

@@ -70,14 +70,14 @@ class Tree:
 
 
 class Parser:
-    """Names of types and templates carry over from one part of a kernel to the next."""
+    """Parses the parts of a kernel. Names of types and templates last from one to the next."""
 
     def __init__(self, kernel: str, type_names: Iterable[str]) -> None:
         self._kernel = kernel
         self._types, self._templates = {*types.NAMED, *type_names}, set(_TEMPLATES)
 
     def parse(self, tokens: list[Token], before: str = "", after: str = "") -> Tree:
-        """`before` and `after` are more tokens, with spaces between them."""
+        """The syntax tree of `tokens`, between the space-separated tokens `before` and `after`."""
         import tree_sitter
 
         self._check_brackets(tokens)
@@ -104,7 +104,7 @@ class Parser:
         return after.error(self._kernel, f"syntax error: expected {wanted}")
 
     def _check_brackets(self, tokens: list[Token]) -> None:
-        """The parser would point far from the mistake, and is slow on deep ones."""
+        """Refuses unpaired or deeply nested brackets, which the parser reports badly."""
         opened: list[Token] = []
         for token in tokens:
             problem = None

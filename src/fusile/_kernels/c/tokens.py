@@ -37,7 +37,7 @@ class _Macro(NamedTuple):
 
 
 class Preprocessor:
-    """Macros stay defined from one part of a kernel to the next."""
+    """Splits C into tokens and expands macros, which last from one part to the next."""
 
     def __init__(self, kernel: str, evaluate: Callable[[list[Token]], bool]) -> None:
         self._kernel, self._evaluate = kernel, evaluate

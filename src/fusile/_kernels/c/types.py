@@ -106,10 +106,10 @@ def number(text: str) -> tuple[Any, DType]:
 
 
 def promoted(dtype: DType) -> DType:
-    """What a value is computed in."""
+    """The dtype in which C computes on a value: at least `int` or `float`."""
     return dtype if dtype.itemsize >= 4 else float32 if dtype in FLOATS else int32
 
 
 def common(*operands: DType) -> DType:
-    """The usual arithmetic conversions."""
+    """The dtype of an operation on two values, by C's usual arithmetic conversions."""
     return max(map(promoted, operands), key=lambda t: (t in FLOATS, t.itemsize, t.kind == "u"))

@@ -13,7 +13,7 @@ from fusile._kernels.errors import Position
 
 
 class Definition:
-    """A function's source."""
+    """The parsed source of a Python function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, getattr(function, "__name__", "kernel")
@@ -39,7 +39,7 @@ class Definition:
 
     @classmethod
     def of(cls, function: Any) -> Definition | None:
-        """If it is a kernel, or a plain function of the user's."""
+        """The definition of a kernel or of a user's plain function, and None for anything else."""
         if inspect.isfunction(function):
             package = (function.__module__ or "").partition(".")[0]
             return None if package in ("fusile", "numpy") else cls(function)

@@ -48,7 +48,7 @@ class Frame:
 
 
 class Expressions:
-    """A node of class K is translated by the method `_K`."""
+    """Translates Python's expressions: a syntax node of class K, by the method `_K`."""
 
     def __init__(self, real: DType, widths: dict[Any, DType], outside: Surroundings) -> None:
         """Python's floats are `real`. `widths` has the dtypes that variables are known to need."""

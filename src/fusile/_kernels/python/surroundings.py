@@ -19,7 +19,7 @@ class Surroundings:
         return self._read(functools.partial(variable, function, name))
 
     def attribute(self, owner: Any, name: str) -> Any:
-        """Or else `NotImplemented`."""
+        """An attribute of an object from outside the kernel, or else `NotImplemented`."""
         return self._read(lambda: follow(getattr)(owner, name, NotImplemented))
 
     def _read(self, look: Callable[[], Any]) -> Any:
@@ -31,7 +31,7 @@ class Surroundings:
 
 
 def _frozen(x: Any) -> Any:
-    """With tuples for lists, so that later changes show."""
+    """A snapshot of `x`, with tuples for lists, to compare with its later value."""
     if isinstance(x, tuple | list):
         return tuple.__new__(type(x) if isinstance(x, tuple) else tuple, map(_frozen, x))
     return plain(x)
