@@ -25,7 +25,7 @@ from fusile._graph.sources import data
 from fusile._graph.stabilise.saved_forms import is_safe_array
 from fusile._graph.stabilise.traits import traits_of
 from fusile._runtime.evaluation import evaluate, from_array, settle
-from fusile._tensor.storage import SMALL_PART, TensorBase, read, values_of
+from fusile._tensor.storage import SMALL_PART, TensorBase, base_of, read, values_of
 
 Part = Any  # a tensor or a node
 
@@ -139,12 +139,12 @@ def _computed(parts: Sequence[Part], sources: list[Node]) -> list[Part]:
     """The parts, with their values. A view's base is computed too, unless little of it is used."""
     used: Counter[Node] = Counter()
     for part, source in zip(parts, sources):
-        if source.buffer is None:
+        if source.buffer is None and part is not source and part._base is not None:
             used[source] += math.prod(part.shape)
     ready, pending = [], []
     for part, source in zip(parts, sources):
-        if source.buffer is None and not _is_shared(part):
-            if SMALL_PART * used[source] < source.size:
+        if source.buffer is None and (part is source or base_of(part)._alias is None):
+            if source in used and SMALL_PART * used[source] < source.size:
                 part = source = node_of(part)
             pending.append(source)
         ready.append(part)
@@ -156,12 +156,6 @@ def _computed(parts: Sequence[Part], sources: list[Node]) -> list[Part]:
     return ready
 
 
-def _is_shared(part: Part) -> bool:
-    return (
-        type(part) is not Node and (part if part._base is None else part._base)._alias is not None
-    )
-
-
 def _are_light(nodes: list[Node]) -> bool:
     """Whether each has little pending work behind it, besides that of the ones before it."""
     seen: set[Node] = set()
@@ -170,7 +164,7 @@ def _are_light(nodes: list[Node]) -> bool:
             return False
         stack, most = [root], len(seen) + LIGHT_WORK
         while stack:
-            if (node := stack.pop()).buffer is None and node not in seen:
+            if (node := stack.pop()).inputs and node.buffer is None and node not in seen:
                 seen.add(node)
                 stack += node.inputs
         if len(seen) > most:

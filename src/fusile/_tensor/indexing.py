@@ -203,6 +203,22 @@ def _view(tensor: Tensor, key: list[Any]) -> Tensor:
     return view_of(tensor, composed, replacing)
 
 
+def _plain_view(tensor: Tensor, key: Any) -> Tensor | None:
+    """A shorter way for valid integers and slices, which most keys are. None for any other key."""
+    key, shape = key if type(key) is tuple else (key,), tensor.shape
+    for item, length in zip(key, shape):
+        if type(item) is not slice and (type(item) is not int or not -length <= item < length):
+            return None
+    if len(key) > len(shape):
+        return None
+    step, replacing = last_strided(tensor)
+    try:
+        composed = step.indexed(key + (_ALL,) * (len(shape) - len(key)))
+    except (TypeError, ValueError):
+        return None
+    return None if composed is None else view_of(tensor, composed, replacing)
+
+
 class _Picks(NamedTuple):
     """An advanced key: a basic view, then indices for some of its axes."""
 
@@ -261,6 +277,8 @@ def getitem(tensor: Tensor, key: Any) -> Tensor:
         shape = tensor._node.shape
         if shape and 0 <= key < shape[0]:
             return view_of(tensor, Strided.row(shape, key))
+    if mode.trace is None and (view := _plain_view(tensor, key)) is not None:
+        return view
     items, advanced = _parse(key, tensor.ndim)
     if not advanced:
         return _view(tensor, items)

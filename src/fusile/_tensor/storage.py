@@ -479,6 +479,11 @@ def permuted(tensor: Tensor, order: Sequence[int]) -> Tensor:
     return view_of(tensor, step.permuted(order), replacing)
 
 
+def flipped(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+    step, replacing = last_strided(tensor)
+    return view_of(tensor, step.flipped(axes), replacing)
+
+
 def reshaped(tensor: Tensor, shape: Shape) -> Tensor | None:
     """A view with another shape, or None where NumPy would copy."""
     old = tensor.shape

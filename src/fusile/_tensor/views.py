@@ -84,6 +84,13 @@ class Strided:
         axes = tuple(map(self.axes.__getitem__, order))
         return Strided(self.source, self.ranges, axes, tuple(map(self.shape.__getitem__, order)))
 
+    def flipped(self, along: Sequence[int]) -> Strided:
+        ranges, axes = list(self.ranges), self.axes
+        for axis in [a for k in along if (a := axes[k]) is not None]:
+            start, count, step = ranges[axis]
+            ranges[axis] = start + (count - 1) * step, count, -step
+        return Strided(self.source, tuple(ranges), axes, self.shape)
+
     def with_unit_axes(self, shape: Shape) -> Strided:
         others = iter([axis for axis, n in zip(self.axes, self.shape) if n != 1])
         axes = tuple([None if n == 1 else next(others) for n in shape])
@@ -113,10 +120,11 @@ class Strided:
 
     def _window(self) -> tuple[Shape, Steps, list[Node], Shape]:
         if self._known_window is None:
-            sizes, steps, firsts, order = _geometry(self.source, self.ranges, self.axes)
+            firsts, sizes, strides = zip(*self.ranges) if self.source else ((), (), ())
+            steps, order = _geometry(self.source, sizes, strides, self.axes)
             starts = []
-            for axis, first in firsts:
-                starts.append(start_of(self.source, axis, first))
+            for axis, _ in steps:
+                starts.append(start_of(self.source, axis, firsts[axis] if sizes[axis] else 0))
             self._known_window = sizes, steps, starts, order
         return self._known_window
 
@@ -169,16 +177,14 @@ class Cut(Strided):
 
 @lru_cache(4096)
 def _geometry(
-    source: Shape, ranges: tuple[Span, ...], axes: tuple[int | None, ...]
-) -> tuple[Shape, Steps, Steps, Shape]:
-    """A window's sizes, its steps and their starts, and then the order of its axes."""
-    sizes = tuple([count for _, count, _ in ranges])
-    strides = [step if step != 1 and count not in (0, 1) else 1 for _, count, step in ranges]
-    parts = [a for a, step in enumerate(strides) if step != 1 or sizes[a] != source[a]]
-    steps = tuple([(a, strides[a]) for a in parts])
+    source: Shape, sizes: Shape, strides: Strides, axes: tuple[int | None, ...]
+) -> tuple[Steps, Shape]:
+    """A window's steps, and then the order of its axes. Neither depends on where it starts."""
+    taken = [step if step != 1 and n not in (0, 1) else 1 for n, step in zip(sizes, strides)]
+    steps = tuple([(a, step) for a, step in enumerate(taken) if step != 1 or sizes[a] != source[a]])
     moved = iter([a for a in axes if a is not None and sizes[a] != 1])
     order = tuple([a if n == 1 else next(moved) for a, n in enumerate(sizes)])
-    return sizes, steps, tuple([(a, ranges[a][0] if sizes[a] else 0) for a in parts]), order
+    return steps, order
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ from fusile._graph import elementwise, movement
 from fusile._graph.node import Shape
 from fusile._tensor import storage
 from fusile._tensor.functions.arguments import Axes, Operand
-from fusile._tensor.indexing import getitem, slices_along
+from fusile._tensor.indexing import slices_along
 from fusile._tensor.live import smaller
 from fusile._tensor.operands import (
     as_axes,
@@ -144,8 +144,7 @@ def moveaxis(x: Operand, source: Any, destination: Any, /) -> Tensor:
 def flip(x: Operand, /, axis: Axes = None) -> Tensor:
     """A view with these axes, or all of them, running backwards."""
     x = as_tensor("flip", x)
-    axes = as_axes("flip", axis, x.ndim)
-    return getitem(x, tuple(slice(None, None, -1 if a in axes else 1) for a in range(x.ndim)))
+    return storage.flipped(x, as_axes("flip", axis, x.ndim))
 
 
 def broadcast_shapes(*shapes: Any) -> Shape:
