@@ -20,6 +20,8 @@ PARTS = {
     "rows of a pending tensor": lambda x: [*x * 2][::-1] * 2,
     "little of many pending tensors": lambda x: [(x * k)[k] for k in range(COUNT)],
     "a mix": lambda x: [[x[k], x[k, ::-1], x[k] / 2, x[:, k]][k % 4] for k in range(COUNT)],
+    "overlapping slices": lambda x: [x[k // 2 : k // 2 + 3] for k in range(COUNT)],
+    "slices of a later axis": lambda x: (np if type(x) is np.ndarray else fs).split(x, COUNT, 1),
     "mostly views": lambda x: [x[0] * x[1], *x],
 }
 
@@ -105,6 +107,16 @@ def test_padding_and_its_gradient(side, batch_first):
     batch.backward(X[:3, :4])
     for row, grad in zip(rows, grads):
         assert_array_equal(row.grad, grad)
+
+
+def test_padding_the_pieces_of_one_tensor():
+    lengths, weights = [9, 0, 7] * 15, np.random.default_rng(1).standard_normal((9, 45, 2))
+    x = fs.asarray(np.arange(480.0).reshape(240, 2), requires_grad=True)
+    batch, exists = pad_sequence(x.split(lengths), padding_value=-1), np.arange(9) < np.c_[lengths]
+    batch.backward(weights)
+    assert_array_equal(np.asarray(batch.detach()).swapaxes(0, 1)[exists], x.detach())
+    assert_array_equal(np.asarray(batch.detach()).swapaxes(0, 1)[~exists], -1)
+    assert_array_equal(x.grad, weights.swapaxes(0, 1)[exists])
 
 
 def test_a_new_number_or_mix_of_parts_needs_no_new_plan(monkeypatch):

@@ -31,6 +31,10 @@ class Layout:
             out[place] = part
         return out
 
+    def read(self, whole: Node, shapes: Sequence[Shape]) -> list[Node]:
+        """The parts again, of a node that has this layout."""
+        return [reshape(_at(whole, place), shape) for place, shape in zip(self.places, shapes)]
+
 
 def assemble(parts: Sequence[Node], layout: Layout) -> Node:
     return Node(ASSEMBLE, tuple(parts), layout.shape, parts[0].dtype, layout)
@@ -52,11 +56,6 @@ def _at(x: Node, place: Place) -> Node:
     return window(x, tuple(shape), steps, starts)
 
 
-def _pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Sequence[bool]) -> Any:
-    each = zip(inputs, node.attrs.places, wanted)
-    return [reshape(_at(g, place), x.shape) if want else None for x, place, want in each]
-
-
 def _batch(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
     parts = all_batched(inputs, batched)
     places = [(slice(None), *_items(place)) for place in node.attrs.places]
@@ -67,6 +66,6 @@ ASSEMBLE: Primitive = Primitive(
     "assemble",
     Kind.HOST,
     lambda node, *parts: node.attrs.write(np.empty(node.shape, node.dtype), parts),
-    _pullback,
+    lambda g, node, inputs, wanted: node.attrs.read(g, [x.shape for x in inputs]),
     _batch,
 )

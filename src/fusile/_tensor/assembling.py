@@ -10,21 +10,22 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusile._backends.memory import Buffer
 from fusile._base.devices import CPU
-from fusile._base.dtypes import int64
+from fusile._base.dtypes import bool_, int64
 from fusile._graph.assembly import Layout, assemble
+from fusile._graph.elementwise import where
 from fusile._graph.indexing import concat, gather
-from fusile._graph.movement import reshape
+from fusile._graph.movement import move_axis, reshape
 from fusile._graph.node import HISTORY, SYMBOLIC, Node, Shape, mode
 from fusile._graph.sources import data
 from fusile._graph.stabilise.saved_forms import is_safe_array
 from fusile._graph.stabilise.traits import traits_of
-from fusile._runtime.evaluation import evaluate, from_array, settle
+from fusile._runtime.evaluation import evaluate, from_array, settle, to_array
 from fusile._tensor.storage import SMALL_PART, TensorBase, base_of, read, values_of
 
 Part = Any  # a tensor or a node
@@ -33,14 +34,30 @@ MANY_PARTS = 16  # fewer are joined by kernels, which also do the work behind th
 LIGHT_WORK = 128  # in pending nodes: a part with no more behind it is computed by itself
 
 
+class EagerLayout(Layout):
+    """A layout whose gradient is taken apart at once too, unless that has a history of its own."""
+
+    def read(self, whole: Node, shapes: Sequence[Shape]) -> list[Node]:
+        if whole.flags or mode.trace is not None or whole.device not in (None, CPU):
+            return super().read(whole, shapes)
+        array, dtype = to_array(whole), whole.dtype
+        mode.allocated += array.nbytes
+        return [
+            data(Buffer.copy_of(array[place], dtype), shape, dtype, whole.device)
+            for place, shape in zip(self.places, shapes)
+        ]
+
+
 def concatenated(parts: Sequence[Part], axis: int) -> Node:
     """Parts of one dtype, joined along an axis in which alone their shapes may differ."""
     if len(parts) >= MANY_PARTS and mode.trace is None:
+        if (cuts := _slices_with_history(parts)) and cuts.axis == axis:
+            return move_axis(cuts.gather(np.concatenate(cuts.positions())), 0, axis)
         before, places, end = (slice(None),) * axis, [], 0
         for part in parts:
             places.append((*before, slice(end, end := end + part.shape[axis])))
         shape = parts[0].shape
-        if node := assembled(parts, Layout((*shape[:axis], end, *shape[axis + 1 :]), places)):
+        if node := assembled(parts, EagerLayout((*shape[:axis], end, *shape[axis + 1 :]), places)):
             return node
     return concat(list(map(node_of, parts)), axis)
 
@@ -49,27 +66,71 @@ def stacked(parts: Sequence[Part], axis: int, is_read: bool = False) -> Node:
     """Parts of one shape and dtype, joined along a new axis. See `assembled` for `is_read`."""
     shape, count = parts[0].shape, len(parts)
     if (is_read or count >= MANY_PARTS) and mode.trace is None:
+        if cuts := _slices_with_history(parts):
+            picked = cuts.gather(np.array(cuts.positions()))
+            return move_axis(move_axis(picked, 1, cuts.axis + 1), 0, axis)
         before = (slice(None),) * axis
         places: Any = [(*before, k) for k in range(count)] if axis else range(count)
-        layout = Layout((*shape[:axis], count, *shape[axis:]), places)
+        layout = EagerLayout((*shape[:axis], count, *shape[axis:]), places)
         if node := assembled(parts, layout, is_read):
             return node
     slab: Shape = (*shape[:axis], 1, *shape[axis:])
     return concat([reshape(node_of(x), slab) for x in parts], axis)
 
 
-def gathered(parts: Sequence[Any]) -> Node | None:
+def stacked_rows(parts: Sequence[Any]) -> Node | None:
     """Many rows of one tensor, stacked by a single gather. None for any other parts."""
-    if len(parts) < MANY_PARTS or mode.trace is not None:
+    cuts = _Cuts.of(parts, int) if len(parts) >= MANY_PARTS else None
+    return cuts and cuts.gather(np.array(cuts.items))
+
+
+def stacked_with_gaps(parts: Sequence[Part], axis: int, fill: Node, is_left: bool) -> Node | None:
+    """Parts along a new axis 0 or 1, each filled up to the longest. None as for `assembled`."""
+    if mode.trace is not None or fill.flags:
         return None
-    try:
-        (base,), steps = {x._base for x in parts}, [step for x in parts for step in x._view]
-        (axis,), rows = {step.axis for step in steps}, [step.item for step in steps]
-    except (AttributeError, ValueError):  # they are not all cut from one tensor, along one axis
-        return None
-    if not isinstance(base, TensorBase) or len(rows) != len(parts) or set(map(type, rows)) != {int}:
-        return None
-    return gather(read(base), [axis], [from_array(np.array(rows), int64)])
+    lengths, rest = [x.shape[0] for x in parts], parts[0].shape[1:]
+    longest = max(lengths)
+    spans = [slice(longest - n, longest) if is_left else slice(n) for n in lengths]
+    places = [(span, k) if axis else (k, span) for k, span in enumerate(spans)]
+    shape = (longest, len(parts)) if axis else (len(parts), longest)
+    if (cuts := _slices_with_history(parts)) and cuts.axis == 0 and longest:
+        rows = Layout(shape, places, -1).write(np.empty(shape, int64), cuts.positions())
+        is_gap = from_array((rows < 0).reshape(*shape, *[1] * len(rest)), bool_)
+        return where(is_gap, fill, cuts.gather(np.maximum(rows, 0)))
+    return assembled(parts, EagerLayout((*shape, *rest), places, to_array(fill)))
+
+
+class _Cuts(NamedTuple):
+    """Views that each take an index, or each a slice, of the same axis of the same tensor."""
+
+    base: Any
+    axis: int
+    items: list[Any]
+
+    @classmethod
+    def of(cls, parts: Sequence[Any], kind: type) -> _Cuts | None:
+        try:
+            (base,), steps = {x._base for x in parts}, [step for x in parts for step in x._view]
+            (axis,), items = {step.axis for step in steps}, [step.item for step in steps]
+        except (AttributeError, ValueError):
+            return None
+        are_alike = len(items) == len(parts) and set(map(type, items)) == {kind}
+        is_usable = isinstance(base, TensorBase) and mode.trace is None
+        return cls(base, axis, items) if are_alike and is_usable else None
+
+    def positions(self) -> list[Any]:
+        """For each slice, an array of the indices that it takes."""
+        return [np.arange(*item.indices(self.base.shape[self.axis])) for item in self.items]
+
+    def gather(self, positions: Any) -> Node:
+        return gather(read(self.base), [self.axis], [from_array(positions, int64)])
+
+
+def _slices_with_history(parts: Sequence[Part]) -> _Cuts | None:
+    """If they are gathered, their gradient is one scatter, and not a write for each."""
+    base = getattr(parts[0], "_base", None)
+    has_history = base is not None and base._node.flags & mode.recording & HISTORY
+    return _Cuts.of(parts, slice) if has_history else None
 
 
 def assembled(parts: Sequence[Part], layout: Layout, is_read: bool = False) -> Node | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -205,6 +206,11 @@ def _view(tensor: Tensor, key: list[Any]) -> Tensor:
 
 def _plain_view(tensor: Tensor, key: Any) -> Tensor | None:
     """A shorter way for valid integers and slices, which most keys are. None for any other key."""
+    if type(key) is slice and key.step is None and tensor._base is None and tensor._node.shape:
+        with suppress(TypeError):
+            taken = range((shape := tensor._node.shape)[0])[key]
+            part = Cut(shape, 0, slice(taken.start, taken.stop), (len(taken), *shape[1:]))
+            return view_of(tensor, part)
     key, shape = key if type(key) is tuple else (key,), tensor.shape
     for item, length in zip(key, shape):
         if type(item) is not slice and (type(item) is not int or not -length <= item < length):

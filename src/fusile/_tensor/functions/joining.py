@@ -10,7 +10,6 @@ import numpy as np
 from fusile._base.dtypes import INTEGERS, int64
 from fusile._base.errors import error
 from fusile._graph import indexing
-from fusile._graph.assembly import Layout
 from fusile._graph.elementwise import MAXIMUM, MINIMUM, REMAINDER
 from fusile._graph.indexing import narrow, start_of, update
 from fusile._graph.movement import expand, move_axis, reshape
@@ -19,11 +18,11 @@ from fusile._graph.sources import iota, scalar
 from fusile._runtime.evaluation import from_array, to_array
 from fusile._tensor.assembling import (
     Part,
-    assembled,
     concatenated,
-    gathered,
     node_of,
     stacked,
+    stacked_rows,
+    stacked_with_gaps,
 )
 from fusile._tensor.functions.arguments import Axes, Operand
 from fusile._tensor.functions.manipulation import as_sizes
@@ -39,7 +38,7 @@ from fusile._tensor.operands import (
     number_kind,
     promoted,
 )
-from fusile._tensor.storage import TensorBase, wrap
+from fusile._tensor.storage import TensorBase, base_of, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
@@ -55,10 +54,7 @@ def _parts(op: str, arrays: Iterable[Operand], keeps_tensors: bool = False) -> l
         raise error(ValueError, op, "needs at least one tensor")
     if keeps_tensors and mode.trace is None:
         are_tensors = all(issubclass(kind, TensorBase) for kind in set(map(type, parts)))
-        if (
-            are_tensors
-            and len({(x if x._base is None else x._base)._node.dtype for x in parts}) == 1
-        ):
+        if are_tensors and len({base_of(x)._node.dtype for x in parts}) == 1:
             return parts
     return promoted(op, *parts)
 
@@ -83,7 +79,7 @@ def concat(
 
 def stack(arrays: Iterable[Operand], /, axis: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    if isinstance(arrays, list | tuple) and (rows := gathered(arrays)):
+    if isinstance(arrays, list | tuple) and (rows := stacked_rows(arrays)):
         return deliver("stack", move_axis(rows, 0, as_axis("stack", axis, rows.ndim)), out)
     parts = _parts("stack", arrays, keeps_tensors=True)
     shape, *others = distinct([x.shape for x in parts])
@@ -95,7 +91,7 @@ def stack(arrays: Iterable[Operand], /, axis: int = 0, *, out: Tensor | None = N
 
 def collated(samples: Sequence[Operand]) -> Tensor:
     """Samples of one shape as a batch. However few they are, their mix of ops needs no plan."""
-    rows = gathered(samples)
+    rows = stacked_rows(samples)
     return wrap(rows or stacked(_parts("stack", samples, keeps_tensors=True), 0, is_read=True))
 
 
@@ -104,16 +100,12 @@ def padded_stack(
 ) -> Tensor:
     """Stack tensors along axis 0 or 1, after extending their first axes to the longest."""
     parts = _parts(op, sequences, keeps_tensors=True)
-    lengths, rest, dtype = [x.shape[0] for x in parts], parts[0].shape[1:], parts[0].dtype
-    longest, filler = max(lengths), as_node(op, fill, dtype)
-    if filler.shape:
+    if (filler := as_node(op, fill, parts[0].dtype)).shape:
         raise error(ValueError, op, f"expected one padding value, got shape {filler.shape}")
-    if mode.trace is None and not filler.flags:
-        spans = [slice(longest - n, longest) if is_left else slice(n) for n in lengths]
-        places = [(span, k) if axis else (k, span) for k, span in enumerate(spans)]
-        shape = (longest, len(parts)) if axis else (len(parts), longest)
-        if node := assembled(parts, Layout((*shape, *rest), places, to_array(filler))):
-            return wrap(node)
+    if node := stacked_with_gaps(parts, axis, filler, is_left):
+        return wrap(node)
+    lengths, rest = [x.shape[0] for x in parts], parts[0].shape[1:]
+    longest = max(lengths)
     gaps = [(longest - n, 0) if is_left else (0, longest - n) for n in lengths]
     nodes = map(node_of, parts)
     rows = [padded(x, [gap, *[(0, 0)] * len(rest)], filler) for x, gap in zip(nodes, gaps)]

@@ -223,7 +223,8 @@ def flip(self: Tensor, *axes: Any, axis: Axes = None) -> Tensor:
 def split(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Views of parts of this length, the last perhaps shorter, or of parts of these lengths."""
     axis = as_axis("split", dim, self.ndim)
-    sizes, length = as_shape("split", split_size), self.shape[axis]
+    sizes = [as_shape("split", (n,))[0] for n in manipulation.as_sizes("split", split_size)]
+    length = self.shape[axis]
     if isinstance(split_size, Sequence) or is_several(split_size):
         fits, cuts = sum(sizes) == length, list(itertools.accumulate(sizes[:-1]))
     else:
