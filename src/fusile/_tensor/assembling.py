@@ -21,7 +21,7 @@ from fusile._graph.assembly import Layout, assemble
 from fusile._graph.elementwise import where
 from fusile._graph.indexing import concat, gather
 from fusile._graph.movement import move_axis, reshape
-from fusile._graph.node import HISTORY, SYMBOLIC, Node, Shape, mode
+from fusile._graph.node import EXPONENTIAL, HISTORY, SYMBOLIC, Node, Shape, mode
 from fusile._graph.sources import data
 from fusile._graph.stabilise.saved_forms import is_safe_array
 from fusile._graph.stabilise.traits import traits_of
@@ -138,7 +138,6 @@ def assembled(parts: Sequence[Part], layout: Layout, is_read: bool = False) -> N
 
     They have to in a trace, on a GPU, and where stabilising needs the formulas behind the parts.
     If the parts count as read, as a loader's samples do, it needs those only for extreme values.
-    Parts that are mostly pending and have a history are best computed along with their gradients.
     """
     if mode.trace is not None:
         return None
@@ -149,7 +148,7 @@ def assembled(parts: Sequence[Part], layout: Layout, is_read: bool = False) -> N
             return None
     if flags & SYMBOLIC:
         return None
-    if flags & mode.recording & HISTORY and 2 * sum(x.buffer is None for x in sources) > len(parts):
+    if flags & mode.recording & HISTORY and _await_gradients(parts, sources):
         return None
     traits = None
     if flags & mode.recording:
@@ -168,6 +167,15 @@ def assembled(parts: Sequence[Part], layout: Layout, is_read: bool = False) -> N
     mode.allocated += node.nbytes
     settle(node, buffer)
     return node
+
+
+def _await_gradients(parts: Sequence[Part], sources: list[Node]) -> bool:
+    """Whether parts with a history are best computed in one plan with their gradients.
+
+    They are if most are pending, as a recurrence's outputs are. Ragged ones would share no plan.
+    """
+    is_ragged = len({x.shape[:1] for x in parts}) > 1
+    return not is_ragged and 2 * sum(x.buffer is None for x in sources) > len(parts)
 
 
 def node_of(part: Part) -> Node:
@@ -221,7 +229,7 @@ def _are_light(nodes: list[Node]) -> bool:
     """Whether each has little pending work behind it, besides that of the ones before it."""
     seen: set[Node] = set()
     for root in nodes:
-        if root.flags & HISTORY:  # what its gradient needs would be stored, part by part
+        if root.flags & HISTORY and root.flags & EXPONENTIAL:  # each would save a form of its own
             return False
         stack, most = [root], len(seen) + LIGHT_WORK
         while stack:
