@@ -111,6 +111,7 @@ def recurrent(x):
 FORMULAS = {
     "writes": written,
     "scan": recurrent,
+    "while_loop": lambda x: fs.while_loop(lambda y: abs(y).max() > 0.1, lambda y: y / 2, x),
     "gradient of scan": fs.grad(lambda x: recurrent(x)[1].sum()),
     "vmap": fs.vmap(fs.grad(lambda row: fs.sqrt(fs.sum(row**2)))),
     "jit": fs.jit(lambda x: fs.softmax(x, 1)),
@@ -246,28 +247,93 @@ def unless_usual(x, options=OPTIONS_OF_A_PROGRAM):
     return x if len(x) == options["sizes"].usual else x * 2
 
 
-@pytest.mark.parametrize("example", [1, 6, 20])
+@pytest.mark.parametrize("example", [1, 20])
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x: x[:5].mean(0),
-        lambda x: x[:2].mean(0),
-        lambda x: x[-1024:].mean(0),
-        lambda x: x[:100_000].max(axis=0),
-        lambda x: (x + TABLE[: len(x)])[-64:].sum(0),
         lambda x: x + 1 if len(x) == 1 else x - x.mean(0),
-        lambda x: x / max(len(x) - 1, 1),
-        lambda x: x * 2 if len(x) == 64 else x * 3,
+        lambda x: x * 2 if len(x) ** 2 == 2500 else x * 3,
         lambda x: x * 2 if 30 < len(x) < 60 else x + 2,
         lambda x: x * 2 if len(x) % 32 else x + 2,
-        lambda x: x * min(len(x), 5000),
+        lambda x: x * 2 if math.sqrt(len(x)) > 99 else x + 2,
+        lambda x: x * {77: 2}.get(len(x), 1),
+        lambda x: x * len(str(len(x))),
         lambda x: fs.concat([x[k : k + 2048].cumsum(0) for k in range(0, len(x), 2048)]),
+        lambda x: x.squeeze().sum(0),
         unless_usual,
     ],
 )
 def test_a_function_that_changes_at_some_size_is_refused(f, example, path):
-    with pytest.raises(ValueError, match="cannot be dynamic"):
+    with pytest.raises(ValueError, match="cannot be dynamic") as caught:
         fs.export_onnx(f, fs.zeros(example, 3), path, dynamic_batch=True)
+    assert f"test_onnx.py:{list(f.__code__.co_lines())[-1][2]})" in str(caught.value)
+
+
+def test_sizes_that_are_cut_short_or_rounded(path):
+    def f(x):
+        n = len(x)
+        slices = x[:5].mean(0), x[-7:], x[:100_000].max(axis=0), x[-4::-2], x[n // 3 :]
+        numbers = max(n - 1, 1), min(n, 5), n % 2, (1 - n) // 4, n**-0.5, math.ceil(n / 7)
+        last = (x + TABLE[:n])[-4:].sum(0), x[: int(0.8 * n)]
+        return slices, [x * k for k in numbers], last, fs.tensor([n, 3])
+
+    check_batches(f, path, 3)
+
+
+def test_any_number_of_axes_may_be_free(path):
+    layer = nn.TransformerDecoderLayer(4, 2, 4, batch_first=True).eval()
+    axes = {"x": {0: "batch", 1: "queries"}, "memory": {0: "batch", -2: "keys"}}
+    sizes = (2, 2, 2), (1, 1, 1), (3, 9, 4), (5, 1, 7)
+    calls = [[normal(n, queries, 4), normal(n, keys, 4)] for n, queries, keys in sizes]
+    options = {"dynamic_axes": axes, "input_names": ["x", "memory"]}
+    graph = check(lambda x, m: layer(x, m, tgt_is_causal=True), path, *calls, **options)
+    dims = graph.output[0].type.tensor_type.shape.dim
+    assert [n.dim_param or n.dim_value for n in dims] == ["batch", "queries", 4]
+
+
+def test_images_of_any_size(path):
+    down, up = nn.Conv2d(2, 3, 3, 2, 1), nn.ConvTranspose2d(3, 2, 2, 2)
+
+    def f(x):
+        y = F.interpolate(up(F.max_pool2d(down(x), 2, ceil_mode=True)), scale_factor=2)
+        y = y[..., : x.size(2), : x.size(3)] + x
+        return F.adaptive_avg_pool2d(y, 3), F.interpolate(y, (5, 4), mode="bilinear")
+
+    calls = [[normal(*shape)] for shape in [(1, 2, 12, 12), (3, 2, 7, 18), (2, 2, 1, 5)]]
+    check(f, path, *calls, dynamic_axes={"input": [0, 2, 3]})
+
+
+def test_a_cache_of_any_length(path):
+    def f(x, cache):
+        cache = fs.concat([cache, x + TABLE[len(cache) : len(cache) + len(x)]])
+        return F.scaled_dot_product_attention(x, cache, cache), cache
+
+    calls = [[normal(new, 3), normal(old, 3)] for new, old in [(1, 4), (3, 1), (2, 198)]]
+    check(f, path, *calls, dynamic_axes={"input_0": [0], "input_1": [0]})
+
+
+def test_a_square_mask_follows_the_batch(path):
+    calls = [[normal(n, 3), normal(n, n) > 0] for n in (6, 1, 4)]
+    check(lambda x, mask: fs.where(mask, x @ x.T, 0), path, *calls, dynamic_batch=True)
+
+
+def test_the_model_refuses_the_sizes_that_the_function_does(path):
+    def f(x):
+        assert len(x) < 9
+        return x.reshape(-1, 2).sum(1)
+
+    check(f, path, [normal(4)], [normal(2)], [normal(8)], dynamic_batch=True)
+    with pytest.raises(Exception, match=r"test_onnx.py:\d+ refuses these sizes"):
+        run(path, normal(10))
+
+
+def test_squeezing_before_ops_on_rows(path):
+    weight = fs.asarray(normal(4, 2))
+    fs.export_onnx(
+        lambda x: fs.tanh(x.squeeze() @ weight), normal(3, 4, 1), path, dynamic_batch=True
+    )
+    x = normal(1, 4, 1)
+    np.testing.assert_allclose(run(path, x)[0], np.tanh(x[..., 0] @ np.asarray(weight)), 1e-5)
 
 
 def test_a_table_too_long_to_try_whole(path):
@@ -278,13 +344,6 @@ def test_a_table_too_long_to_try_whole(path):
         return fs.softmax(placed @ placed.T, 1) @ x
 
     check_batches(f, path, 2)
-
-
-def test_sizes_are_compared_without_onnx_runtime_too(path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    check_batches(convnet().eval(), path, 3, 6, 8)
-    with pytest.raises(ValueError, match="different values"):
-        fs.export_onnx(lambda x: x[:5].mean(0), normal(6, 2), path, dynamic_batch=True)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -379,13 +438,11 @@ def test_names_keywords_and_batch_axes(path):
         (lambda x: fs.linalg.cholesky(x @ x.T) + 1, NotImplementedError, "express cholesky"),
         (lambda x: F.dropout(x) + 1, NotImplementedError, r"random_bits.*eval\(\)"),
         (lambda x: x if x.sum() > 0 else -x, fs.TraceError, "no value"),
-        (lambda x: sum(row for row in x), ValueError, "does other ops"),
+        (lambda x: sum(row for row in x), ValueError, "one particular length"),
         (lambda x: x * 2 if len(x) < 100 else x + 2, ValueError, "does other ops"),
-        (lambda x: x * min(len(x), 100), ValueError, "no simple law"),
-        (lambda x: x * (len(x) % 2), ValueError, "no simple law"),
-        (lambda x: x.sum(1) * np.linspace(0, 1, len(x)), ValueError, "array from Python or NumPy"),
-        (lambda x: x.reshape(6), ValueError, "fails at other batch sizes"),
-        (lambda x: x.squeeze(), ValueError, r"shapes \[\(6,\)\].*\[\(1, 6\)\]"),
+        (lambda x: x.sum(1) * np.linspace(0, 1, len(x)), ValueError, "Python calls linspace"),
+        (lambda x: x.reshape(6), ValueError, "one particular length"),
+        (lambda x: x.squeeze(), ValueError, r"shapes \[\(6,\)\].*\[\(11, 6\)\]"),
         (lambda x: "text", TypeError, "must return tensors"),
     ],
 )
@@ -404,6 +461,9 @@ def test_what_cannot_be_exported_is_explained(f, kind, words, path):
         ({"input_names": ["x", "y"], "output_names": ["x"]}, "must differ"),
         ({"dynamic_batch": [0]}, "each of 2 inputs"),
         ({"dynamic_batch": [0, 1]}, "one batch size"),
+        ({"dynamic_axes": {"x": [0]}}, "keys among"),
+        ({"dynamic_axes": {"input_0": {0: "n", 1: "n"}}}, "have lengths 2 and 3"),
+        ({"dynamic_axes": {"input_0": [0]}, "dynamic_batch": True}, "got both"),
     ],
 )
 def test_bad_options(options, words, path):

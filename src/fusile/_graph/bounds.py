@@ -1,15 +1,34 @@
 """Interval arithmetic, which shows that many indices are in range without computing them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 from fusile._base.dtypes import INTEGER_RANGE
+from fusile._graph.dims import Dim, minimum
 from fusile._graph.elementwise import ADD, CAST, MAXIMUM, MINIMUM, SUBTRACT, WHERE
+from fusile._graph.heuristics import heuristic
 from fusile._graph.node import SYMBOLIC, Kind, Node
 from fusile._graph.sources import IOTA, LITERAL, SCALAR, literal_value
 
 Bounds = tuple[int, int]  # the least and the greatest that an element may be
 
 _DEPTH = 8
+_BEYOND_SIZES = 1 << 62
+
+
+def _least(ends: Sequence[int]) -> int:
+    """`min`, which needs no guard for symbolic sizes."""
+    sizes = [x for x in ends if isinstance(x, Dim)]
+    if not sizes:
+        return min(ends)
+    least = min([x for x in ends if not isinstance(x, Dim)], default=_BEYOND_SIZES)
+    if least <= -_BEYOND_SIZES:
+        return least
+    return reduce(minimum, sizes + [least] * (least < _BEYOND_SIZES))
+
+
+def _most(ends: Sequence[int]) -> int:
+    return -_least([-x for x in ends])
 
 
 def bounds(node: Node, stored: Callable[[Node], Bounds | None], depth: int = _DEPTH) -> Bounds:
@@ -33,8 +52,14 @@ def bounds(node: Node, stored: Callable[[Node], Bounds | None], depth: int = _DE
     if op is SUBTRACT:
         low, high = lows[0] - highs[1], highs[0] - lows[1]
     elif op in (ADD, MINIMUM, MAXIMUM):
-        combine: Callable[..., int] = {ADD: sum, MINIMUM: min, MAXIMUM: max}[op]  # type: ignore[assignment]
+        combine: Callable[..., int] = {ADD: sum, MINIMUM: _least, MAXIMUM: _most}[op]  # type: ignore[assignment]
         low, high = combine(lows), combine(highs)
     else:
-        low, high = min(lows), max(highs)
-    return (low, high) if widest[0] <= low and high <= widest[1] else widest  # or it may wrap
+        low, high = _least(lows), _most(highs)
+    return (low, high) if _fits(low, high, widest) else widest
+
+
+@heuristic
+def _fits(low: int, high: int, widest: Bounds) -> bool:
+    """Or an element may wrap round."""
+    return widest[0] <= low and high <= widest[1]

@@ -7,6 +7,7 @@ from fusile._graph.autodiff import backpropagate, record, watching
 from fusile._graph.batching import EXAMPLE, batch_all, example
 from fusile._graph.elementwise import where
 from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
+from fusile._graph.heuristics import heuristic
 from fusile._graph.movement import EXPAND, RESHAPE, batch_size, reshape
 from fusile._graph.node import Kind, Node, Primitive, topological
 from fusile._graph.reductions import MAX
@@ -45,6 +46,7 @@ def only_if(condition: Node, outputs: Sequence[Node], operands: Sequence[Node]) 
     return results(several(CONDITIONAL, [is_needed, *graph.captured], types, graph))
 
 
+@heuristic
 def _too_large_to_store(operands: Sequence[Node]) -> set[Node]:
     """The nodes behind `operands` that must be recomputed, as they are never stored."""
 

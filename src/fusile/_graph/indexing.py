@@ -12,6 +12,7 @@ import numpy as np
 from fusile._base.dtypes import FLOATS, DType, float64, int64
 from fusile._graph.elementwise import EQUAL, Map, broadcast_shapes, cast, where
 from fusile._graph.failures import Failure, Refusal
+from fusile._graph.heuristics import heuristic, is_whole
 from fusile._graph.movement import (
     all_batched,
     batch_size,
@@ -31,8 +32,12 @@ TINY_AXIS = 4
 
 def start_of(shape: Shape, axis: int, start: int) -> Node:
     """Where a window starts. It is an argument, so that a loop over rows needs one plan."""
-    unrolled = axis == len(shape) - 1 and shape[axis] <= TINY_AXIS
-    return literal(start, int64) if unrolled else scalar(start, int64)
+    return literal(start, int64) if _is_unrolled(shape, axis) else scalar(start, int64)
+
+
+@heuristic
+def _is_unrolled(shape: Shape, axis: int) -> bool:
+    return axis == len(shape) - 1 and shape[axis] <= TINY_AXIS
 
 
 def window(x: Node, shape: Shape, steps: Sequence[tuple[int, int]], starts: Sequence[Node]) -> Node:
@@ -50,7 +55,7 @@ def update(
 
 
 def narrow(x: Node, axis: int, start: int, length: int, step: int = 1) -> Node:
-    if length == x.shape[axis] and step == 1:
+    if step == 1 and is_whole(length, x.shape[axis]):
         return x
     shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
     return window(x, shape, [(axis, step)], [start_of(x.shape, axis, start)])

@@ -1,6 +1,7 @@
 """Turns the gradient of a weight that many products share, as in an RNN, into one product."""
 
 from fusile._graph.elementwise import ADD
+from fusile._graph.heuristics import heuristic
 from fusile._graph.indexing import concat
 from fusile._graph.matmul import MATMUL, matmul
 from fusile._graph.movement import PERMUTE, transpose
@@ -39,6 +40,11 @@ def factors(node: Node) -> tuple[Node, Node] | None:
     return a.inputs[0] if a.op is PERMUTE and a.inputs else transpose(a), b
 
 
+@heuristic
+def _is_thin(x: Node) -> bool:
+    return x.shape[0] <= THIN
+
+
 def with_products_joined(total: Node) -> Node:
     """The same sum, with its thin terms `a.T @ b` concatenated into one product."""
     summed = total.inputs[0] if total.op is PERMUTE and total.inputs else total
@@ -46,7 +52,7 @@ def with_products_joined(total: Node) -> Node:
         return total
     pairs, others = [], []
     for term in terms:
-        if (pair := factors(term)) and pair[0].shape[0] <= THIN:
+        if (pair := factors(term)) and _is_thin(pair[0]):
             pairs.append(pair)
         else:
             others.append(term)

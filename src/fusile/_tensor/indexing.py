@@ -18,6 +18,7 @@ from fusile._base.errors import error
 from fusile._graph.bounds import Bounds, bounds
 from fusile._graph.elementwise import MINIMUM, SHIELDED, cast, where
 from fusile._graph.growth import SMALLEST_STREAMED
+from fusile._graph.heuristics import heuristic
 from fusile._graph.indexing import (
     CHECK_INDEX,
     TINY_AXIS,
@@ -69,7 +70,7 @@ def safe_index(index: Node, length: int, wraps: bool = True) -> Node:
     if not length:
         raise error(IndexError, "index", "cannot pick from an axis of length 0")
     least, (low, high) = -length if wraps else 0, bounds(index, partial(_stored_bounds, index.size))
-    if low < least or high >= length:
+    if _may_fail(low - least, length - high):
         if index.flags & SYMBOLIC or mode.trace is not None:
             check(index := CHECK_INDEX(index, scalar(length, int64), scalar(-least, int64)))
             return index
@@ -77,6 +78,12 @@ def safe_index(index: Node, length: int, wraps: bool = True) -> Node:
         if low < least or high >= length:
             raise out_of_range(low if low < least else high, length)
     return where(index < 0, index + scalar(length, int64), index) if low < 0 else index
+
+
+@heuristic
+def _may_fail(room_below: int, room_above: int) -> bool:
+    """Whether indices with these bounds need a check. A bad one could only raise."""
+    return room_below < 0 or room_above <= 0
 
 
 def _stored_bounds(used: int, values: Node) -> Bounds | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -109,23 +110,28 @@ def _compared(relation: Callable[[Any, Any], bool], test: Callable[[Any, Any], b
     return method
 
 
-def _dividing(method: Any, swap: bool = False) -> Any:
+def _dividing(function: Callable[[Any, Any], Any], swap: bool = False) -> Any:
     """A polynomial division may cancel a divisor that could be zero."""
+    unchecked = getattr(Dim, f"__{'r' * swap}{function.__name__}__")
 
-    def checked(self: LiveSize, other: Any) -> Any:
-        divisor = self if swap else other
-        if type(divisor) is LiveSize and type(other) in (int, LiveSize) and not divisor:
-            raise ZeroDivisionError("integer division or modulo by zero")
-        return method(self, other)
+    def method(self: LiveSize, other: Any) -> Any:
+        a, b = (other, self) if swap else (self, other)
+        if type(b) is LiveSize and type(a) in (int, LiveSize):
+            if not b:
+                raise ZeroDivisionError("integer division or modulo by zero")
+            simpler = self.symbols.simplified(a), self.symbols.simplified(b)
+            if simpler[0] is not a or simpler[1] is not b:
+                return function(*simpler)
+        return unchecked(self, other)
 
-    return checked
+    return method
 
 
 class LiveSize(Dim, Live):
     """An integer that is a polynomial of the lengths that vary. Shapes may hold these.
 
-    Comparing it makes a guard, and whatever needs the number itself pins it. Its hash does not,
-    so that caches can hold shapes: in a set or as a key, it equals only itself.
+    Comparing it makes a guard, and whatever needs the number itself pins it. The engine's caches
+    hash shapes, so there alone a hash does not: in a set or as a key, it then equals only itself.
     """
 
     symbols: Any  # the trace's `Sizes`
@@ -135,7 +141,7 @@ class LiveSize(Dim, Live):
     name = property(lambda self: self.symbols.name_of(self))
 
     def pinned(self) -> int:
-        self.symbols.is_zero(self - self.value)
+        self.symbols.pin(self)
         return self.value
 
     def with_number(self, function: Callable[[Any, Any], Any], other: Any, swap: bool) -> Any:
@@ -153,37 +159,43 @@ class LiveSize(Dim, Live):
             return math.prod([self] * other)
         return _derived(pow if modulus else operator.pow)(self, other, *modulus)
 
+    def __hash__(self) -> int:
+        is_engines = self.symbols.is_engines(sys._getframe(1).f_code)
+        return object.__hash__(self) if is_engines else hash(self.pinned())
+
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
 
-    __floordiv__, __mod__ = _dividing(Dim.__floordiv__), _dividing(Dim.__mod__)
-    __rfloordiv__, __rmod__ = _dividing(Dim.__rfloordiv__, True), _dividing(Dim.__rmod__, True)
+    __floordiv__, __mod__ = _dividing(operator.floordiv), _dividing(operator.mod)
+    __rfloordiv__, __rmod__ = _dividing(operator.floordiv, True), _dividing(operator.mod, True)
     __eq__ = _compared(operator.eq, lambda sizes, x: sizes.is_zero(x))
     __ne__ = _compared(operator.ne, lambda sizes, x: not sizes.is_zero(x))
     __ge__ = _compared(operator.ge, lambda sizes, x: sizes.is_not_negative(x))
     __gt__ = _compared(operator.gt, lambda sizes, x: sizes.is_not_negative(x - 1))
     __le__ = _compared(operator.le, lambda sizes, x: sizes.is_not_negative(-x))
     __lt__ = _compared(operator.lt, lambda sizes, x: not sizes.is_not_negative(x))
-    __hash__, __repr__ = object.__hash__, Live.__repr__
+    __repr__ = Live.__repr__
 
 
 def smaller(a: Any, b: Any) -> Any:
     """`min` of two sizes. For symbolic ones it is a formula, where `min` would make a guard."""
-    return min(a, b) if (order := _ordered(a, b)) is None else order[0]
+    return min(a, b) if type(a) is type(b) is int else _extreme(min, minimum, a, b)
 
 
 def larger(a: Any, b: Any) -> Any:
     """`max` of two sizes, without a guard."""
-    return max(a, b) if (order := _ordered(a, b)) is None else order[1]
+    return max(a, b) if type(a) is type(b) is int else _extreme(max, maximum, a, b)
 
 
-def _ordered(a: Any, b: Any) -> tuple[Any, Any] | None:
-    """The smaller and the larger, if they are sizes whose difference is symbolic."""
-    if type(difference := b - a) is not LiveSize:
-        return None
-    if difference.symbols.proves(difference):
-        return a, b
-    return (b, a) if difference.symbols.proves(-difference) else (minimum(a, b), maximum(a, b))
+def _extreme(function: Any, formula: Any, a: Any, b: Any) -> Any:
+    if type(gap := b - a) is int:
+        return a if function(0, gap) == 0 else b
+    if type(gap) is not LiveSize:
+        return derive(function, a, b)
+    for low, high in (a, b), (b, a):
+        if gap.symbols.proves(high - low):
+            return low if function is min else high
+    return formula(a, b)
 
 
 class LiveArray:

@@ -133,7 +133,7 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
     if is_nest and _holds(TensorBase, x):
         return _stacked(op, x, dtype)
     if mode.trace is not None and _holds(LIVE, x if is_nest else [x]):
-        return read(fetch(_as_input, op, x, dtype))
+        return read(fetch(as_input, op, x, dtype))
     try:
         array = np.asarray(x, dtype if untyped and dtype in INTEGER_RANGE else None)
     except (ValueError, OverflowError) as failure:
@@ -153,7 +153,7 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
         return from_array(array, dtype)
 
 
-def _as_input(op: str, x: Any, dtype: DType | None) -> Tensor:
+def as_input(op: str, x: Any, dtype: DType | None) -> Tensor:
     """An array as an input of `jit`. A replay borrows a large one, and only ever reads it."""
     is_ready = (
         type(x) is np.ndarray and x.dtype in dtypes.ALL and (dtype is None or dtype is x.dtype)

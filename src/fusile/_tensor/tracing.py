@@ -8,9 +8,10 @@ each does the obvious thing.
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from fusile._base.errors import user_site
 from fusile._graph.node import mode
 
 if TYPE_CHECKING:
@@ -57,6 +58,13 @@ def note_layout(tensor: Tensor) -> None:
     """Say that the result depends on the tensor's strides, as whether a reshape copies does."""
     if (trace := jit_trace()) is not None:
         trace.laid_out.add(id(tensor if tensor._base is None else tensor._base))
+
+
+def note_squeeze(tensor: Tensor, kept: Sequence[int]) -> None:
+    """Say that these axes of a result would have been dropped, if their lengths were 1."""
+    if (trace := jit_trace()) is not None and any(type(tensor.shape[a]) is not int for a in kept):
+        base = tensor if tensor._base is None else tensor._base
+        trace.squeezed.append((base._node, tensor.shape, user_site()))
 
 
 def cells_of(tensor: Tensor) -> dict[str, Any]:

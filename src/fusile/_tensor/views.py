@@ -13,11 +13,12 @@ import numpy as np
 
 from fusile._base.dtypes import int64
 from fusile._base.errors import error
+from fusile._graph.heuristics import is_whole, is_within
 from fusile._graph.indexing import gather, scatter, start_of, update, window
 from fusile._graph.movement import expand, inverse, move_axis, permute, reshape
 from fusile._graph.node import Node, Shape, mode
 from fusile._graph.sources import detach, iota
-from fusile._tensor.live import larger, live_scalar, live_size, smaller
+from fusile._tensor.live import LiveSize, larger, live_scalar, live_size, smaller
 
 Strides: TypeAlias = tuple[int, ...]
 Steps: TypeAlias = tuple[tuple[int, int], ...]
@@ -40,13 +41,18 @@ def sliced(item: slice, length: int) -> Span:
     least, most = (min, max) if is_guarded else (smaller, larger)
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
+    ends: Any = [None if end is None else live_size(end) for end in (item.start, item.stop)]
+    is_moving = type(length) is int and all(type(end) is LiveSize for end in ends)
+    if is_moving and step == 1 and 0 <= ends[0] <= ends[1] and is_within(ends[1], length):
+        return ends[0], ends[1] - ends[0], 1
+
     def place(end: Any, default: int) -> int:
         if end is None:
             return default
-        return least(end, high) if (end := live_size(end)) >= 0 else most(end + length, low)
+        return least(end, high) if end >= 0 else most(end + length, low)
 
     first, last = (low, high) if step > 0 else (high, low)
-    start, stop = place(item.start, first), place(item.stop, last)
+    start, stop = place(ends[0], first), place(ends[1], last)
     reach = stop - start if step > 0 else start - stop
     return start, most((reach + abs(step) - 1) // abs(step), 0), step
 
@@ -104,10 +110,10 @@ class Strided:
             axis = None if item is None else next(remaining)
             start, count, step = (0, 1, 1) if axis is None else ranges[axis]
             if type(item) is slice and item != _ALL:
-                first, count, pace = sliced(item, count)
+                first, count, stride = sliced(item, count)
                 if axis is None and not count:
                     return None
-                start, step = start + first * step, step * pace
+                start, step = start + first * step, step * stride
             elif item is not None and type(item) is not slice:
                 if axis is not None:
                     ranges[axis] = start + (item + count if item < 0 else item) * step, 1, 1
@@ -181,7 +187,8 @@ def _geometry(
 ) -> tuple[Steps, Shape]:
     """A window's steps, and then the order of its axes. Neither depends on where it starts."""
     taken = [step if step != 1 and n not in (0, 1) else 1 for n, step in zip(sizes, strides)]
-    steps = tuple([(a, step) for a, step in enumerate(taken) if step != 1 or sizes[a] != source[a]])
+    cut = [a for a, step in enumerate(taken) if step != 1 or not is_whole(sizes[a], source[a])]
+    steps = tuple([(a, taken[a]) for a in cut])
     moved = iter([a for a in axes if a is not None and sizes[a] != 1])
     order = tuple([a if n == 1 else next(moved) for a, n in enumerate(sizes)])
     return steps, order

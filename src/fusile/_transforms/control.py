@@ -1,13 +1,14 @@
 """`cond`, `while_loop` and `fori_loop`: branches and loops that a tensor's value decides."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from fusile._base.dtypes import bool_, int64, uint64
 from fusile._base.errors import error
 from fusile._graph.conditional import only_if
 from fusile._graph.elementwise import RANDOM_BITS, cast, where
+from fusile._graph.heuristics import heuristic
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import Kind, Node, Shape, topological
 from fusile._graph.sources import iota, placeholder, scalar
@@ -77,7 +78,7 @@ class _Branch(_Once):
             is_reached = any(x in own or x in self._inputs for x in node.inputs)
             if node not in self._inputs and (is_reached or node in checks):
                 own[node] = None
-        is_small = sum(x.size for x in own) <= SMALL_BRANCH
+        is_small = _is_small(own)
         if not own or (is_small and not checks and all(x.op.kind is not Kind.HOST for x in own)):
             return outputs
         inner = [x for x in dict.fromkeys(outputs) if x in own]
@@ -86,6 +87,11 @@ class _Branch(_Once):
         if checks:
             check(*found.values())
         return [found.get(x, x) for x in outputs]
+
+
+@heuristic
+def _is_small(branch: Iterable[Node]) -> bool:
+    return sum(x.size for x in branch) <= SMALL_BRANCH
 
 
 def _adapted(number: Any, other: Any) -> Node:

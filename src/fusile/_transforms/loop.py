@@ -15,6 +15,7 @@ from fusile._graph.batching import batch_all, example, is_example, symbolic_orde
 from fusile._graph.conditional import CONDITIONAL
 from fusile._graph.elementwise import CAST, cast
 from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
+from fusile._graph.heuristics import heuristic
 from fusile._graph.matmul import MATMUL, as_rows, matmul
 from fusile._graph.movement import (
     EXPAND,
@@ -275,12 +276,14 @@ def close_loop(
     return found[:count] + [stacks.get(x) or x.inputs[0] for x in entries[count:]]
 
 
+@heuristic
 def _is_worth_saving(node: Node) -> bool:
     """A product that is no larger than its operands costs less to keep than to compute again."""
     is_product = node.op is MATMUL or node.op.kind is Kind.COMPOSITE
     return is_product and node.size <= sum(x.size for x in node.inputs)
 
 
+@heuristic
 def _too_large_to_hoist(nodes: list[Node], varying: set[Node]) -> set[Node]:
     def is_large(node: Node) -> bool:
         return node.buffer is None and node.size >= SMALLEST_STREAMED and node not in varying

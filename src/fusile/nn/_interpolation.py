@@ -9,7 +9,7 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
-from fusile._tensor.live import derive, plain
+from fusile._tensor.live import derive, larger, plain
 from fusile._tensor.operands import as_tensor
 from fusile.nn._checks import Sizes, check_choice, floats, narrowed, per_axis, widened
 from fusile.nn._module import Module
@@ -62,7 +62,7 @@ def _blended(
 ) -> Tensor:
     length, outputs = x.shape[axis], fs.arange(count, dtype=x.dtype)
     if aligned:
-        step = (length - 1) / (count - 1) if count > 1 else 0.0
+        step = (length - 1) / larger(count - 1, 1)
     if count == length and (step == 1 or antialias or not is_cubic):
         return x.copy()
     if antialias:
@@ -90,11 +90,11 @@ def _resized(
         given: Any = scale_factor if is_several else [scale_factor] * rank
         factors: list[Any] = [float(plain(factor)) for factor in given]
         factors = [int(f) if f.is_integer() else f for f in factors]  # which keeps sizes exact
-        if len(factors) != rank or not all(
-            f < math.inf and n * f >= 1 for n, f in zip(lengths, factors)
-        ):
+        is_finite = len(factors) == rank and all(map(math.isfinite, factors))
+        scaled = [n * factor for n, factor in zip(lengths, factors)] if is_finite else [0]
+        counts = tuple([derive(math.floor, n) for n in scaled])
+        if any(count < 1 for count in counts):
             raise error(ValueError, op, f"cannot scale size {lengths} by {scale_factor}")
-        counts = tuple([derive(math.floor, n * factor) for n, factor in zip(lengths, factors)])
         if not recompute:
             return counts, [1 / factor for factor in factors]
     return counts, [n / count for n, count in zip(lengths, counts)]

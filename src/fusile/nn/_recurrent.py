@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
+from fusile._graph.heuristics import heuristic
 from fusile.nn._cells import RULES, Recurrent, State, plain_mode
 from fusile.nn._dropout import dropout
 from fusile.nn._linear import linear
@@ -16,11 +17,16 @@ from fusile.nn._packing import PackedSequence, packed, padded, unsorting
 _SHORTEST_SCAN = 8
 
 
+@heuristic
+def _is_worth_scanning(steps: int) -> bool:
+    """A few steps cost less Python unrolled than traced."""
+    return steps >= _SHORTEST_SCAN
+
+
 def _over_time(
     step: Callable[[State, State], tuple[State, Tensor]], state: State, xs: State, reverse: bool
 ) -> tuple[State, Tensor]:
-    """A few steps cost less Python unrolled than traced."""
-    if xs[0].shape[0] >= _SHORTEST_SCAN:
+    if _is_worth_scanning(xs[0].shape[0]):
         return fs.scan(step, state, xs, reverse=reverse)
     order, outputs = -1 if reverse else 1, []
     for x in list(zip(*map(fs.unstack, xs)))[::order]:

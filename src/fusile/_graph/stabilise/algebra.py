@@ -26,6 +26,7 @@ from fusile._graph.elementwise import (
     sign,
     where,
 )
+from fusile._graph.heuristics import heuristic
 from fusile._graph.indexing import shift
 from fusile._graph.matmul import matmul
 from fusile._graph.movement import expand, reshape
@@ -165,10 +166,15 @@ def _fit_to_multiply(a: Form, b: Form) -> tuple[Form, Form]:
     Folding costs a logarithm for each element, so the smaller array goes first.
     """
     forms = [a, b]
-    for k in sorted((0, 1), key=lambda k: (forms[k].both()[0].size, -forms[k].spread)):
+    for k in _by_size(forms):
         if forms[0].spread + forms[1].spread > WIDEST:
             forms[k] = forms[k].tamed()
     return forms[0], forms[1]
+
+
+@heuristic
+def _by_size(forms: list[Form]) -> list[int]:
+    return sorted((0, 1), key=lambda k: (forms[k].both()[0].size, -forms[k].spread))
 
 
 def spread_of_sum(*terms: Form) -> int:
@@ -255,9 +261,8 @@ def product(a: Form, b: Form, left: Shape, right: Shape) -> Form:
     A large one goes to the matrix kernel, with one shift for each row and for each column. Only
     if that lets the terms of some entry underflow is the product taken again, term by term.
     """
-    (rows, terms), columns = left[-2:], right[-1]
     exact = _product_by_terms(a, b, left, right)
-    if min(rows, columns) <= _EXACT_PRODUCT[0] or terms * columns <= _EXACT_PRODUCT[1]:
+    if _is_small_product(left[-2], left[-1], right[-1]):
         return exact
     (x, row_shift, row_size), (y, column_shift, column_size) = (
         _shifted(a, left, len(left) - 1),
@@ -269,6 +274,12 @@ def product(a: Form, b: Form, left: Shape, right: Shape) -> Form:
     is_lost = ~is_trusted & NOT_EQUAL(row_size, 0) & NOT_EQUAL(column_size, 0)
     s, m = only_if(is_lost, exact.both(), [part for part in (a.s, a.m, b.s, b.m) if part])
     return choose(is_lost, Form(s, m, UNSETTLED), quick, None)
+
+
+@heuristic
+def _is_small_product(rows: int, terms: int, columns: int) -> bool:
+    is_thin = rows <= _EXACT_PRODUCT[0] or columns <= _EXACT_PRODUCT[0]
+    return is_thin or terms * columns <= _EXACT_PRODUCT[1]
 
 
 def _shifted(x: Form, shape: Shape, axis: int) -> tuple[Node, Node | None, Node]:

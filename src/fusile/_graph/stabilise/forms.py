@@ -9,6 +9,7 @@ from fusile._base.dtypes import computed_in, float32
 from fusile._graph import elementwise as maps
 from fusile._graph.assembly import ASSEMBLE
 from fusile._graph.elementwise import SHIELDED, cast, where
+from fusile._graph.heuristics import heuristic
 from fusile._graph.indexing import SCATTER, UPDATE, gather, scatter, update, window
 from fusile._graph.matmul import MATMUL
 from fusile._graph.movement import expand
@@ -47,6 +48,7 @@ def _remember(node: Node, form: Form) -> Form:
     return form
 
 
+@heuristic
 def _ordinary(node: Node) -> Form:
     """The form of a node that does not come from an exponential: s is the node itself."""
     known = number(node)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fusile._graph import elementwise as maps
 from fusile._graph.assembly import ASSEMBLE
+from fusile._graph.heuristics import heuristic
 from fusile._graph.indexing import SCATTER, UPDATE
 from fusile._graph.matmul import MATMUL
 from fusile._graph.node import EXPONENTIAL, Kind, Node, topological
@@ -164,6 +165,7 @@ def _ratio(node: Node) -> Traits | None:
     return found._replace(single=True, bounded=False) if found and below else found
 
 
+@heuristic
 def _addition(node: Node) -> Traits | None:
     for x, y in (node.inputs, node.inputs[::-1]):
         known = traits_of(x)

@@ -1,15 +1,14 @@
-"""Export to ONNX. Only `export` and `tracing` are imported before the first use, and need no extra.
+"""Export to ONNX. Only `export` is imported before the first use.
 
 export       `export_onnx`
+axes         which axes of the inputs are free, and the sizes to trace them at
 tracing      a function as a graph of primitives
-builder      collects ONNX nodes, and keeps every size in a constant apart from them
-lowering     walks the graph; sources, reductions, convolution, sorting and `scan`
+guards       what a trace assumes about the free sizes, and whether a model may assume it too
+numbers      what Python and NumPy compute from the free sizes, as part of the graph
+builder      collects ONNX nodes, and those that compute sizes
+lowering     walks the graph; sources, reductions, convolution, sorting and loops
 elementwise  a table of the elementwise primitives
 movement     windows, gathers and writes
-batching     traces at several batch sizes, and compares the constants
-thresholds   the numbers that the user's code may compare a size with
-comparing    runs two models, where their graphs do not show that they agree
 trimming     stores no more of a tensor than the model uses
-laws         fits a formula of the batch size to each number that differs
 model        the finished file
 """

@@ -1,11 +1,11 @@
 """Collects ONNX nodes.
 
-Note [Sizes are constants]: a size goes into a constant, never into an attribute, and no rule picks
-its nodes by a size that may be the batch's. Graphs for two batch sizes then have equal nodes, and
-`batching` has only their constants to compare.
+A size may be symbolic, so it goes into a node's inputs and never into its attributes. The nodes
+that compute sizes are kept apart, and come first in the outermost graph.
 """
 
 import functools
+import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
@@ -14,9 +14,10 @@ import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
 from fusile._base.dtypes import DType, bfloat16, int64
+from fusile._graph.dims import Dim
 from fusile._graph.node import Node
-from fusile._graph.sources import LITERAL, literal_value
-from fusile._tensor.live import current
+from fusile._graph.sources import LITERAL, SCALAR, literal_value
+from fusile._tensor.live import Live
 
 Dimension: TypeAlias = int | str | None  # a length, its name, or nothing if it is not known
 
@@ -37,13 +38,16 @@ class Builder:
     `b[node]` is the name of a graph's node once it is lowered. ONNX's nodes are called steps.
     """
 
-    def __init__(self, prefix: str = "/") -> None:
+    def __init__(self) -> None:
         self.steps: list[Any] = []
+        self.sizing: list[Any] = []  # the steps that compute sizes
+        self.symbols: dict[int, Callable[[], str]] = {}  # what computes each, by its atom's number
         self.constants: dict[str, Constant] = {}
         self.names: dict[Node, Any] = {}  # a list of them for a node with several results
+        self.definitions: dict[Node, Node] = {}  # what a stand-in or a scalar is computed by
         self.sites: dict[str, Any] = {}  # the user's line for each name
         self.site: Any = None  # and for the next
-        self._prefix = prefix
+        self._sizes: dict[Any, str] = {}  # by terms
 
     def __getattr__(self, op: str) -> Callable[..., str]:
         return functools.partial(self.one, op)
@@ -52,7 +56,7 @@ class Builder:
         return self.names[node]
 
     def fresh(self, hint: str) -> str:
-        name = f"{self._prefix}{hint}_{len(self.sites)}"
+        name = f"/{hint}_{len(self.sites)}"
         self.sites[name] = self.site
         return name
 
@@ -66,14 +70,51 @@ class Builder:
         return outputs
 
     def constant(self, value: Any, dtype: DType = int64, label: str | None = None) -> str:
+        if isinstance(value, Dim):
+            return self.cast(self.size(value), int64, dtype)
+        if isinstance(value, list | tuple) and any(isinstance(n, Dim) for n in value):
+            return self._sized(
+                tuple([(n.terms,) if isinstance(n, Dim) else n for n in value]), self._vector, value
+            )
         name = self.fresh("constant")
         self.constants[name] = Constant(np.asarray(value, dtype), self.site, label)
         return name
 
+    def size(self, x: Any) -> str:
+        """A size, as an int64 with no axes."""
+        return self._sized(x.terms, self._polynomial, x) if isinstance(x, Dim) else self.constant(x)
+
+    def _sized(self, key: Any, build: Callable[[Any], str], x: Any) -> str:
+        if key not in self._sizes:
+            with self.subgraph(self.sizing):
+                self._sizes[key] = build(x)
+        return self._sizes[key]
+
+    def _vector(self, sizes: Sequence[Any]) -> str:
+        parts = [self.Unsqueeze(n, [0]) if isinstance(n, Dim) else [n] for n in sizes]
+        return self.Concat(*parts, axis=0)
+
+    def _polynomial(self, x: Dim) -> str:
+        (monomial, n), *others = x.terms
+        if others or n != 1 or len(monomial) > 1:
+            terms = [
+                [x.symbols.polynomial({(k,): 1}) for k in monomial] + [n] * (n != 1 or not monomial)
+                for monomial, n in x.terms
+            ]
+            products = [functools.reduce(self.Mul, map(self.size, term)) for term in terms]
+            return functools.reduce(self.Add, products)
+        function, operands = x.symbols.atoms[monomial[0]][:2]
+        if function is None:
+            return self.symbols[monomial[0]]()
+        a, b = map(self.size, operands)
+        if function is operator.floordiv:  # Div alone would round towards zero
+            return self.Div(self.Sub(a, self.Mod(a, b)), b)
+        return self.Min(a, b) if function is min else self.Max(a, b)
+
     def cast(self, x: str, old: DType, new: DType) -> str:
         return x if old is new else self.Cast(x, to=type_code(new))
 
-    def reshape(self, x: str, shape: Sequence[int]) -> str:
+    def reshape(self, x: str, shape: Sequence[int] | str) -> str:
         return self.Reshape(x, shape, allowzero=1)
 
     def permute(self, x: str, order: Iterable[int]) -> str:
@@ -84,9 +125,9 @@ class Builder:
         return self.Range(0, length * step, step)
 
     @contextmanager
-    def subgraph(self) -> Iterator[list[Any]]:
+    def subgraph(self, steps: list[Any] | None = None) -> Iterator[list[Any]]:
         """Nodes go into the list that it gives. Constants stay with the outermost graph."""
-        outer, self.steps = self.steps, []
+        outer, self.steps = self.steps, [] if steps is None else steps
         try:
             yield self.steps
         finally:
@@ -94,8 +135,13 @@ class Builder:
 
 
 def number_in(node: Node) -> Any:
-    """The value of a scalar or a literal."""
-    return literal_value(node) if node.op is LITERAL else current(node.attrs)
+    """The value of a scalar or a literal, which may be a symbolic size."""
+    return literal_value(node).item() if node.op is LITERAL else node.attrs
+
+
+def is_number(node: Node) -> bool:
+    """False for a scalar that Python computes from the sizes."""
+    return node.op is LITERAL or (node.op is SCALAR and type(node.attrs) is not Live)
 
 
 def type_code(dtype: DType) -> int:

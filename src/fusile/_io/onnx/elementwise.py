@@ -122,8 +122,8 @@ def _power(b: Builder, node: Node) -> str:
     """Of integers, by squaring, since runtimes take their own Pow through floats."""
     typed, exponent = _Typed(b, widened(node.dtype, ordered=False)), node.inputs[1]
     x, y = (b.cast(b[x], node.dtype, typed.dtype) for x in node.inputs)
-    is_number = exponent.op in (LITERAL, SCALAR)
-    bits = int(number_in(exponent)).bit_length() if is_number else 8 * node.dtype.itemsize
+    is_known = exponent.op in (LITERAL, SCALAR) and type(number_in(exponent)) is int
+    bits = number_in(exponent).bit_length() if is_known else 8 * node.dtype.itemsize
     result, square = b.constant(1, typed.dtype), x
     for bit in range(bits or 1):
         is_clear = typed.Equal(typed.BitwiseAnd(y, np.array(1 << bit).astype(typed.dtype)), 0)

@@ -1,24 +1,29 @@
-"""From a graph of primitives to ONNX nodes. See Note [Sizes are constants]."""
+"""From a graph of primitives to ONNX nodes."""
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import helper
 
 from fusile._base.dtypes import FLOATS, DType, bool_, float32, float64, int64, uint8
-from fusile._base.errors import error
-from fusile._graph.elementwise import CAST
+from fusile._base.errors import error, locate
+from fusile._graph.dims import dims_in
+from fusile._graph.elementwise import CAST, cast
 from fusile._graph.movement import full
 from fusile._graph.node import SYMBOLIC, Kind, Node, changed_mode, expanded, topological
 from fusile._graph.sliding import SLIDE
 from fusile._graph.sources import EMPTY, LITERAL, SCALAR, placeholder
 from fusile._io.onnx import elementwise, movement
+from fusile._io.onnx.axes import OP
 from fusile._io.onnx.builder import Builder, Constant, Inexpressible, number_in, pruned, value_info
 from fusile._io.onnx.elementwise import widened
-from fusile._io.onnx.tracing import OP, Traced
+from fusile._io.onnx.guards import Guard
+from fusile._io.onnx.tracing import Traced
 from fusile._runtime.evaluation import to_array
 
 
@@ -36,14 +41,44 @@ def lower(traced: Traced) -> Lowered:
     b = Builder()
     inputs = {b.fresh("input"): x for x in traced.inputs}
     b.names |= {x: name for name, x in inputs.items()}
+    b.definitions = traced.definitions
     for stand_in, (label, value) in traced.weights.items():
         b.names[stand_in] = b.constant(to_array(value), value.dtype, label)
+    for atom, (node, axis) in traced.symbols.items():
+        if axis is None:
+            b.symbols[atom] = functools.partial(_computed_size, b, node)
+        else:
+            b.symbols[atom] = functools.partial(_length, b, b[node], axis)
     with changed_mode(recording=SYMBOLIC):
-        outputs = dict(zip(_results(b, traced.outputs), traced.outputs))
-    steps, needed = pruned(b.steps, outputs)
+        results = _results(b, traced.outputs)
+        if traced.checks:  # each output depends on them, so that no runtime leaves them out
+            zero = functools.reduce(b.Add, [_checked(b, x) for x in traced.checks])
+            results = [b.reshape(x, b.Add(b.Shape(x), zero)) for x in results]
+    outputs = dict(zip(results, traced.outputs))
+    steps, needed = pruned(b.sizing + b.steps, outputs)
     constants = {name: x for name, x in b.constants.items() if name in needed}
     weights = {stand_in: value for stand_in, (_, value) in traced.weights.items()}
     return Lowered(steps, constants, b.sites, inputs, outputs, b.names, weights)
+
+
+def _length(b: Builder, x: str, axis: int) -> str:
+    return b.Gather(b.Shape(x), axis)
+
+
+def _computed_size(b: Builder, node: Node) -> str:
+    outer, b.names = b.names, {}  # what it shares with the main graph comes too late there
+    _walk(b, [node])
+    name, b.names = b[node], outer
+    return name
+
+
+def _checked(b: Builder, guard: Guard) -> str:
+    """Zero, from a step that fails unless the guard holds. A runtime's error has its name."""
+    found = b.one("Equal" if guard.relation is operator.eq else "GreaterOrEqual", guard.size, 0)
+    zero = b.Gather([0], b.cast(b.Not(found) if guard.answer else found, bool_, int64))
+    file, line = locate(guard.site)
+    b.steps[-1].name = f"{zero}: {PurePath(file).name}:{line} refuses these sizes"
+    return zero
 
 
 def _results(b: Builder, nodes: Sequence[Node]) -> list[str]:
@@ -56,6 +91,8 @@ def _walk(b: Builder, roots: Iterable[Node]) -> None:
     def needs(node: Node) -> Sequence[Node]:
         if node in b.names or node.buffer is not None:
             return ()
+        if node in b.definitions:
+            return [b.definitions[node]]
         return node.inputs[:1] if node.op.kind is Kind.ALIAS else node.inputs
 
     order = [x for x in topological(roots, needs) if x not in b.names]
@@ -75,6 +112,8 @@ def _walk(b: Builder, roots: Iterable[Node]) -> None:
 
 def _lower(b: Builder, node: Node) -> Any:
     op = node.op
+    if node in b.definitions:
+        return b[b.definitions[node]]
     if op is SCALAR or op is LITERAL:
         return b.constant(number_in(node), node.dtype)
     if op is EMPTY or not node.size:  # runtimes stumble over ops that give no elements
@@ -89,7 +128,7 @@ def _lower(b: Builder, node: Node) -> Any:
 
 
 def _data(b: Builder, node: Node) -> str:
-    """An array from Python. One that is all one number, or that counts, can follow the batch."""
+    """An array from Python. One that is all one number, or that counts, takes no room."""
     array = to_array(node)
     if array.size > 1 and array.tobytes() == array.flat[:1].tobytes() * array.size:
         return b.Expand(b.constant(array.flat[0], node.dtype), node.shape)
@@ -137,7 +176,7 @@ def _pooled(b: Builder, node: Node) -> str | None:
     rank = len(x.attrs)
     sizes, (steps, gaps) = x.shape[2 : 2 + rank], zip(*x.attrs)
     within = tuple(axis for axis, n in enumerate(sizes, 2) if n != 1)
-    if rank > 3 or x.ndim != 2 + 2 * rank or node.attrs != within:
+    if list(dims_in(sizes)) or rank > 3 or x.ndim != 2 + 2 * rank or node.attrs != within:
         return None
     pool = functools.partial(b.MaxPool, kernel_shape=sizes, strides=steps, dilations=gaps)
     images = b[x.inputs[0]]
@@ -257,7 +296,7 @@ def _scan(b: Builder, node: Node) -> list[str]:
     types, body = node.attrs
     initial, arrays, constants = body.split(node.inputs)
     if not body.steps.number:
-        stacks = [b.constant(np.empty(*kind), kind[1]) for kind in types[len(initial) :]]
+        stacks = [b.Expand(b.constant(0, dtype), shape) for shape, dtype in types[len(initial) :]]
         return [b[x] for x in initial] + stacks
     given = [placeholder(x.shape, x.dtype) for x in initial]
     given += [placeholder(x.shape[1:], x.dtype) for x in arrays]
@@ -267,12 +306,7 @@ def _scan(b: Builder, node: Node) -> list[str]:
     outputs = body.graph(given + constants)
     with b.subgraph() as steps:
         names = _results(b, outputs)
-    graph = helper.make_graph(
-        steps,
-        b.fresh("body"),
-        [value_info(b[x], x.dtype, [None] * x.ndim) for x in given + counter],
-        [value_info(name, x.dtype, [None] * x.ndim) for name, x in zip(names, outputs)],
-    )
+    graph = _body(b, steps, given + counter, names, outputs)
     backwards = int(body.steps.is_reversed)
     return b.several(
         "Scan",
@@ -286,6 +320,32 @@ def _scan(b: Builder, node: Node) -> list[str]:
     )
 
 
+def _while(b: Builder, node: Node) -> list[str]:
+    """The last carry is not zero for as long as the loop goes on."""
+    body = node.attrs[1]
+    initial, _, constants = body.split(node.inputs)
+    given = [placeholder((), int64), placeholder((), bool_)]
+    given += [placeholder(x.shape, x.dtype) for x in initial]
+    b.names |= {x: b.fresh("step") for x in given}
+    outputs = body.graph(given[2:] + constants)
+    outputs.insert(0, cast(outputs[-1], bool_))
+    with b.subgraph() as steps:
+        names = _results(b, outputs)
+    goes_on = b.cast(b[initial[-1]], int64, bool_)
+    graph = _body(b, steps, given, names, outputs)
+    return b.several("Loop", len(initial), "", goes_on, *[b[x] for x in initial], body=graph)
+
+
+def _body(b: Builder, steps: Any, inputs: list[Node], names: list[str], outputs: list[Node]) -> Any:
+    """A subgraph. `names` are those of its outputs."""
+    return helper.make_graph(
+        steps,
+        b.fresh("body"),
+        [value_info(b[x], x.dtype, [None] * x.ndim) for x in inputs],
+        [value_info(name, x.dtype, [None] * x.ndim) for name, x in zip(names, outputs)],
+    )
+
+
 def _conditional(b: Builder, node: Node) -> list[str]:
     (types, graph), (condition, *operands) = node.attrs, node.inputs
     outputs, branches = graph(operands), {}
@@ -293,8 +353,7 @@ def _conditional(b: Builder, node: Node) -> list[str]:
     for branch, nodes in ("then_branch", outputs), ("else_branch", zeros):
         with b.subgraph() as steps:
             names = _results(b, nodes)
-        ends = [value_info(name, x.dtype, [None] * x.ndim) for name, x in zip(names, nodes)]
-        branches[branch] = helper.make_graph(steps, b.fresh("body"), [], ends)
+        branches[branch] = _body(b, steps, [], names, nodes)
     return b.several("If", len(types), b[condition], **branches)
 
 
@@ -312,6 +371,7 @@ _RULES: dict[str, Callable[[Builder, Node], Any]] = movement.RULES | {
     "argsort": _argsort,
     "searchsorted": _searchsorted,
     "scan": _scan,
+    "while_loop": _while,
     "conditional": _conditional,
     "det": lambda b, node: b.Det(b[node.inputs[0]]),
 }

@@ -1,74 +1,110 @@
-"""The finished ONNX model: names, initializers, and the nodes that work out sizes."""
+"""The finished ONNX model: its graph, its names and its initializers."""
 
 import importlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx import helper
 
 from fusile._base.errors import error
-from fusile._io.onnx import comparing
-from fusile._io.onnx.batching import BATCH, Trials, unlike_refusal
-from fusile._io.onnx.builder import Builder, Constant, flattened, pruned, type_code, value_info
+from fusile._graph.dims import Dim, substituted, value_of
+from fusile._io.onnx.axes import (
+    OP,
+    Layout,
+    batch_layouts,
+    example_lengths,
+    named_layouts,
+    trial_lengths,
+)
+from fusile._io.onnx.builder import Constant, flattened, type_code, value_info
 from fusile._io.onnx.lowering import Lowered, lower
-from fusile._io.onnx.tracing import OP, Call
+from fusile._io.onnx.numbers import SizeDependence
+from fusile._io.onnx.tracing import Call, Traced
 from fusile._io.onnx.trimming import trimmed
 
 _OPSET, _IR_VERSION = 18, 8
 _LARGEST_WEIGHTS = 2**31 - 2**24  # in bytes: protobuf's limit, less room for the nodes
 
 
-def serialised(call: Call, axes: list[int | None], input_names: Any, output_names: Any) -> bytes:
-    """`axes` has each input's batch axis, or None."""
-    graph = lower(traced := call.trace([x.shape for x in call.examples]))
-    if traced.changed:
+def serialised(
+    call: Call, dynamic_batch: Any, dynamic_axes: Any, input_names: Any, output_names: Any
+) -> bytes:
+    shapes = [x.shape for x in call.examples]
+    example = call.trace(shapes, {})
+    fixed = lower(example)
+    if example.changed:
         message = (
-            f"the function changes {traced.changed[0]}, and an ONNX model keeps no state; "
+            f"the function changes {example.changed[0]}, and an ONNX model keeps no state; "
             "if it uses batch norm or the like in training mode, call model.eval()"
         )
         raise error(ValueError, OP, message)
-    names = _names("input", input_names, len(graph.inputs))
-    names += _names("output", output_names, len(graph.outputs))
+    inputs = _names("input", input_names, len(shapes))
+    names = inputs + (outputs := _names("output", output_names, len(example.outputs)))
     if len(set(names)) < len(names):
         raise error(ValueError, OP, f"the names of inputs and outputs must differ, got {names}")
-    if all(axis is None for axis in axes):
-        return _fixed(graph, names)
-
-    def shapes_at(batch: Any) -> list[Any]:
-        pairs = zip(call.examples, axes)
-        return [
-            tuple(batch if a == axis else n for a, n in enumerate(x.shape)) for x, axis in pairs
-        ]
-
-    k, axis = next((k, axis) for k, axis in enumerate(axes) if axis is not None)
-    own_size = call.examples[k].shape[axis]
-    trials = Trials(lambda n, *on_entry: call.trace(shapes_at(n), *on_entry), graph, own_size)
-    sizing = Builder("/batch/")
-    batch = sizing.Gather(sizing.Shape(list(trials.first.inputs)[k]), axis)
-    replacements = trials.replacements(sizing, batch)
-    graph = trimmed(trials.first, replacements, trials.reach)
-    model = _model(graph, sizing, replacements, names, shapes_at(BATCH) + trials.output_shapes())
-    for size, own in trials.unlike.items():
-        inputs = dict(zip(names, comparing.inputs_like(call.examples, shapes_at(size))))
-        if found := comparing.difference(model, _fixed(own, names), inputs, size == own_size):
-            raise unlike_refusal(size, found)
-    return model
-
-
-def _fixed(graph: Lowered, names: list[str]) -> bytes:
-    shapes = [x.shape for x in (graph.inputs | graph.outputs).values()]
-    return _model(trimmed(graph, (), {}), Builder(), {}, names, shapes)
-
-
-def _model(*parts: Any) -> bytes:
-    """Of the arguments of `_main_graph`."""
+    if dynamic_axes is None:
+        dynamic_axes = {}
+    elif dynamic_batch is not False:
+        raise error(ValueError, OP, "got both dynamic_batch and dynamic_axes")
+    if not isinstance(dynamic_axes, Mapping) or not set(dynamic_axes) <= set(names):
+        message = f"dynamic_axes must be a dictionary with keys among {names}, got {dynamic_axes!r}"
+        raise error(ValueError, OP, message)
+    options = [named_layouts(shapes, inputs, dynamic_axes)]
+    if dynamic_batch is not False:
+        options = batch_layouts(shapes, dynamic_batch)
+    graph, layouts = _general(call, example, options) if options != [shapes] else (fixed, shapes)
+    free = {
+        id(n): name
+        for x, layout in zip(graph.inputs.values(), layouts)
+        for n, name in zip(x.shape, layout)
+    }
+    results = [
+        tuple([free.get(id(n)) if isinstance(n, Dim) else n for n in x.shape])
+        for x in graph.outputs.values()
+    ]
+    layouts = layouts + named_layouts(results, outputs, dynamic_axes)
     return helper.make_model(
-        _main_graph(*parts),
+        _main_graph(trimmed(graph), names, layouts),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="fusile",
         producer_version=importlib.import_module("fusile").__version__,
     ).SerializeToString()
+
+
+def _general(
+    call: Call, example: Traced, options: list[list[Layout]]
+) -> tuple[Lowered, list[Layout]]:
+    """A graph for all lengths of the free axes, with the first of the layouts that has one."""
+    shapes, refusals, failures = [x.shape for x in example.inputs], [], []
+    for layouts in options:
+        for lengths in trial_lengths(example_lengths(layouts, shapes)):
+            try:
+                traced = call.trace(layouts, lengths)
+            except SizeDependence as refusal:
+                refusals.append(refusal.args)
+                continue
+            except Exception as failure:
+                failures.append((f"the function fails at the lengths {lengths}: {failure}", None))
+                continue
+            try:
+                _check_ranks(traced, example)
+                return lower(traced), layouts
+            except SizeDependence as refusal:
+                refusals.append(refusal.args)
+    reason, site = Counter(refusals).most_common(1)[0][0] if refusals else failures[0]
+    raise error(ValueError, OP, f"the axes cannot be dynamic: {reason}", site)
+
+
+def _check_ranks(traced: Traced, example: Traced) -> None:
+    """They differ if `squeeze` drops a free axis of the example."""
+    if [x.ndim for x in traced.outputs] != [x.ndim for x in example.outputs]:
+        own, others = (
+            [substituted(x.shape, value_of) for x in y.outputs] for y in (example, traced)
+        )
+        reason = f"the example gives results of the shapes {own}, and other lengths give {others}"
+        raise SizeDependence(reason, None)
 
 
 def _names(kind: str, given: Sequence[str] | None, count: int) -> list[str]:
@@ -82,23 +118,11 @@ def _names(kind: str, given: Sequence[str] | None, count: int) -> list[str]:
     return names
 
 
-def _main_graph(
-    graph: Lowered,
-    sizing: Builder,
-    replacements: dict[str, str],
-    names: list[str],
-    shapes: list[Any],
-) -> Any:
-    """`sizing` computes what replaces some constants. The inputs, then the outputs, get `names`."""
-    ends = graph.inputs | graph.outputs
-    steps, needed = pruned(sizing.steps + graph.steps, [*graph.outputs, *replacements.values()])
-    constants = {
-        name: x
-        for name, x in (graph.constants | sizing.constants).items()
-        if name in needed and name not in replacements
-    }
-    initializers, stored_as = _initializers(constants, taken=names)
-    renamed = replacements | stored_as | dict(zip(ends, names))
+def _main_graph(graph: Lowered, names: list[str], shapes: list[Any]) -> Any:
+    """The inputs, and then the outputs, get the names and the shapes."""
+    ends, steps = graph.inputs | graph.outputs, graph.steps
+    initializers, stored_as = _initializers(graph.constants, taken=names)
+    renamed = stored_as | dict(zip(ends, names))
     for step in flattened(steps):
         for links in (step.input, step.output):
             links[:] = [renamed.get(name, name) for name in links]

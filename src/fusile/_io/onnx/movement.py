@@ -7,8 +7,8 @@ from typing import Any
 from fusile._graph.indexing import SCATTER, UPDATE
 from fusile._graph.movement import EXPAND
 from fusile._graph.node import Node, Shape
-from fusile._graph.sources import EMPTY, LITERAL, SCALAR
-from fusile._io.onnx.builder import Builder, number_in
+from fusile._graph.sources import EMPTY
+from fusile._io.onnx.builder import Builder, is_number, number_in
 from fusile._io.onnx.elementwise import widened
 
 _BEFORE_START = -(2**62)  # ends a backward slice, since -1 means the last element
@@ -16,16 +16,17 @@ _REDUCTIONS = {"set": "none", "fill": "none", "add": "add", "maximum": "max"}
 
 
 def _are_numbers(nodes: Sequence[Node]) -> bool:
-    return all(x.op in (LITERAL, SCALAR) for x in nodes)
+    return all(map(is_number, nodes))
 
 
 def _window(b: Builder, x: str, shape: Shape, steps: Any, starts: Sequence[Node]) -> str:
     axes, strides = zip(*steps)
     spans = [shape[axis] * step for axis, step in steps]
     if _are_numbers(starts) and min(strides) > 0:
-        first = [int(number_in(start)) for start in starts]
+        first = [number_in(start) for start in starts]
         return b.Slice(x, first, [k + n for k, n in zip(first, spans)], axes, strides)
     begins = b.Concat(*[b.reshape(b[start], [1]) for start in starts], axis=0)
+    begins = b.Max(begins, 0)  # an empty window may start at -1
     ends = b.Add(begins, spans)
     return b.Slice(x, begins, b.Where(b.Less(ends, 0), _BEFORE_START, ends), axes, strides)
 
@@ -64,6 +65,11 @@ def _write(b: Builder, node: Node, read: Callable[[str], str]) -> str:
     return b.reshape(b.cast(written, widened(dtype), dtype), node.shape)
 
 
+def _is_zero(size: Any) -> bool:
+    """At all sizes."""
+    return type(size) is int and not size
+
+
 def _joined(node: Node) -> tuple[int, list[Node]] | None:
     """The axis and the parts, if this is the last write of a concatenation."""
     attrs = node.attrs
@@ -74,10 +80,10 @@ def _joined(node: Node) -> tuple[int, list[Node]] | None:
     while node.op is UPDATE and node.attrs == attrs and node.inputs:
         node, part, start = node.inputs
         end -= part.shape[axis]
-        if not _are_numbers([start]) or number_in(start) != end:
+        if not _are_numbers([start]) or not _is_zero(number_in(start) - end):
             return None
         parts.append(part)
-    return (axis, parts[::-1]) if node.op is EMPTY and not end else None
+    return (axis, parts[::-1]) if node.op is EMPTY and _is_zero(end) else None
 
 
 def _padded(b: Builder, node: Node) -> str | None:
@@ -87,7 +93,7 @@ def _padded(b: Builder, node: Node) -> str | None:
     is_plain = all(step == 1 for _, step in steps) and widened(x.dtype) is x.dtype
     if mode == "add" or not is_constant or not is_plain or not _are_numbers(starts):
         return None
-    first = {axis: int(number_in(start)) for (axis, _), start in zip(steps, starts)}
+    first = {axis: number_in(start) for (axis, _), start in zip(steps, starts)}
     before = [first.get(axis, 0) for axis in range(x.ndim)]
     after = [n - k - m for n, k, m in zip(x.shape, before, value.shape)]
     return b.Pad(b[value], before + after, b[x.inputs[0]])

@@ -5,19 +5,22 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fusile._base.errors import error
-from fusile._graph.node import Node, Shape
+from fusile._graph.elementwise import cast
+from fusile._graph.node import Node, changed_mode, mode, topological
 from fusile._graph.sources import placeholder
+from fusile._io.onnx.axes import OP, Layout
+from fusile._io.onnx.guards import FreeSizes, Guard, check_squeezed
+from fusile._io.onnx.numbers import SizeDependence
 from fusile._tensor.gradients import no_grad
+from fusile._tensor.live import Live
 from fusile._tensor.operands import as_node, number_kind
 from fusile._tensor.storage import hold, read
 from fusile._tensor.tensor import Tensor
 from fusile._tensor.tracing import follow
 from fusile._transforms import trees
 from fusile._transforms.jit.inputs import Untraceable, with_saved_forms
-from fusile._transforms.jit.python.calls import OnEntry
+from fusile._transforms.jit.script import Origin
 from fusile._transforms.jit.trace import Trace
-
-OP = "export_onnx"
 
 
 class Traced(NamedTuple):
@@ -25,6 +28,10 @@ class Traced(NamedTuple):
     outputs: list[Node]
     weights: dict[Node, tuple[str | None, Node]]  # by their stand-ins: a label and a value
     changed: list[str]  # the state that it wrote to, in words
+    # For each symbol, by its atom's number: an input and its axis, or a node that computes it.
+    symbols: dict[int, tuple[Node, int | None]]
+    definitions: dict[Node, Node]  # for the numbers and arrays that Python made from sizes
+    checks: list[Guard]
 
 
 class Call:
@@ -36,35 +43,87 @@ class Call:
         self.examples = [x for x in self._leaves if isinstance(x, Tensor)]
         self._labels = _labels(_owner(function))
 
-    def trace(self, shapes: Sequence[Shape], on_entry: OnEntry | None = None) -> Traced:
-        inputs = [placeholder(shape, x.dtype) for shape, x in zip(shapes, self.examples)]
+    def trace(self, layouts: Sequence[Layout], lengths: dict[str, int]) -> Traced:
+        """A graph for all lengths of the free axes, from a trace at these, or `SizeDependence`."""
+        with self._tracing() as sizes:
+            inputs, outputs = self._run(sizes, layouts, lengths)
+            traced = self._described(sizes, inputs, outputs)
+        if sizes.refusal is not None:
+            raise sizes.refusal
+        for k, guard in enumerate(traced.checks):
+            if guard.may_branch and not self._raises_unless(k, layouts, lengths):
+                reason = "the function does other ops at other lengths"
+                raise SizeDependence(reason, guard.site)
+        return traced
+
+    @contextmanager
+    def _tracing(self, flipped: int | None = None) -> Iterator[FreeSizes]:
+        function = self._function
         try:
-            with (
-                _evaluating(_owner(self._function)),
-                no_grad(),
-                Trace(self._function, (), {}) as trace,
-            ):
-                trace.python.on_entry = on_entry
-                tensors = map(hold, inputs)
-                leaves = [next(tensors) if isinstance(x, Tensor) else x for x in self._leaves]
-                args, kwargs = trees.unflatten(self._layout, leaves)
-                outputs, sources = _outputs(follow(self._function)(*args, **kwargs)), trace.sources
+            with _evaluating(_owner(function)), no_grad(), Trace(function, (), {}) as trace:
+                trace.sizes = sizes = FreeSizes(trace, flipped)
+                yield sizes
         except Untraceable as reason:
             raise error(ValueError, OP, f"the function cannot be traced: {reason}") from None
+
+    def _run(
+        self, sizes: FreeSizes, layouts: Sequence[Layout], lengths: dict[str, int]
+    ) -> tuple[list[Node], list[Node]]:
+        """The inputs and the outputs."""
+        free: dict[Any, Any] = {name: sizes.free_axis(name, n) for name, n in lengths.items()}
+        shapes = [tuple([free.get(n, n) for n in layout]) for layout in layouts]
+        inputs = [placeholder(shape, x.dtype) for shape, x in zip(shapes, self.examples)]
+        tensors = map(hold, inputs)
+        leaves = [next(tensors) if isinstance(x, Tensor) else x for x in self._leaves]
+        args, kwargs = trees.unflatten(self._layout, leaves)
+        return inputs, _outputs(follow(self._function)(*args, **kwargs))
+
+    def _raises_unless(self, guard: int, layouts: Sequence[Layout], lengths: Any) -> bool:
+        """Whether the function raises, with no further op, if a guard does not hold."""
+        try:
+            with self._tracing(guard) as sizes:
+                self._run(sizes, layouts, lengths)
+        except SizeDependence:
+            return False
+        except Exception:
+            return sizes.flipped_at == mode.clock
+        return False
+
+    def _described(self, sizes: FreeSizes, inputs: list[Node], outputs: list[Node]) -> Traced:
+        trace, numbers = sizes.trace, sizes.numbers
         weights: dict[Node, tuple[str | None, Node]] = {}
-        for source in sources:  # the operands of its saved form are inputs too
-            stand_ins, values = (
-                with_saved_forms([source.first]),
-                with_saved_forms([read(source.real)]),
-            )
+        definitions: dict[Node, Node] = {}
+        for source in trace.sources:
+            if Origin.SIZES in trace.script.origin(source.name):
+                definitions[source.first] = numbers.node_for(source.name)
+                continue
+            with changed_mode(trace=None):
+                stand_ins, values = (
+                    with_saved_forms([x]) for x in (source.first, read(source.real))
+                )
             weights |= {x: (None, value) for x, value in zip(stand_ins, values)}
             weights[source.first] = self._labels.get(id(source.real)), values[0]
+        order = topological(outputs, lambda x: x.inputs if x.buffer is None else ())
+        check_squeezed(trace.squeezed, order)
+        sites = {x: node.site for node in order for x in node.inputs}
+        for x in order:
+            if type(x.attrs) is Live:
+                definitions[x] = cast(numbers.node_for(x.attrs.name, sites.get(x)), x.dtype)
+        axes = {id(n): (x, a) for x in inputs[::-1] for a, n in enumerate(x.shape)}
+        symbols: dict[int, Any] = {
+            k: axes.get(id(sizes.named(name))) or (numbers.node_for(name), None)
+            for k, atom in enumerate(sizes.atoms)
+            if atom.function is None
+            for name in atom.operands
+        }
         changed = [
             repr(self._labels[id(x.real)]) if id(x.real) in self._labels else "a tensor outside it"
-            for x in sources  # a parameter may be clipped in any mode, as by `max_norm`
-            if x.proxy._node is not x.first and not x.real.requires_grad
+            for x in trace.sources  # a parameter may be clipped in any mode, as by `max_norm`
+            if x.proxy._node is not x.first
+            and not x.real.requires_grad
+            and x.first not in definitions
         ]
-        return Traced(inputs, outputs, weights, changed)
+        return Traced(inputs, outputs, weights, changed, symbols, definitions, sizes.guards)
 
 
 def _owner(function: Any) -> Any:

@@ -1,28 +1,24 @@
 """Keeps out of the file what the model does not use: a slice of a data set is not the data set.
 
 What is computed from stored tensors alone, and is smaller than they are, is stored in their place.
-A slice that depends on the batch size cannot be, so its tensor is cut down to what any size reads.
+A slice that depends on a free size cannot be, so its tensor is cut down to what any size reads.
 """
 
-from collections.abc import Container, Iterator
-from typing import Any, TypeAlias
+import bisect
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from fusile._graph.indexing import WINDOW
 from fusile._graph.node import SYMBOLIC, Kind, Node, changed_mode, topological
-from fusile._graph.sources import LITERAL, SCALAR
-from fusile._io.onnx.builder import Constant, flattened, needed_for, number_in, pruned
+from fusile._io.onnx.builder import Constant, flattened, is_number, needed_for, number_in, pruned
 from fusile._io.onnx.lowering import Lowered
 from fusile._runtime.evaluation import to_array
 
-# For a weight's value and each of its axes, the first position that is read and one past the last.
-Reach: TypeAlias = dict[Node, Any]
 
-
-def trimmed(graph: Lowered, varying: Container[str], reach: Reach) -> Lowered:
-    """`varying` names the constants that depend on the batch size."""
-    folded = dict(_shrunken(graph, varying))
+def trimmed(graph: Lowered) -> Lowered:
+    folded = dict(_shrunken(graph))
     needed = needed_for(graph.steps, graph.outputs, folded)
     for name in _covering(graph, [x for name, x in folded.items() if name in needed]):
         del folded[name]
@@ -31,26 +27,46 @@ def trimmed(graph: Lowered, varying: Container[str], reach: Reach) -> Lowered:
     for name in needed.intersection(folded):
         if not (value := _bound(folded[name], graph)).flags & SYMBOLIC:
             constants[name] = Constant(to_array(value), graph.sites[name])
-    for stand_in, value in graph.weights.items():
-        if value in reach and (x := constants.get(name := graph.names[stand_in])) and not x.label:
-            constants[name] = x._replace(array=_cropped(x.array, reach[value]))
+    for name, ends in _reach(graph).items():
+        if (x := constants.get(name)) and not x.label:
+            constants[name] = x._replace(array=_cropped(x.array, ends))
     steps, needed = pruned(graph.steps, graph.outputs, constants)
     return graph._replace(
         steps=steps, constants={k: x for k, x in constants.items() if k in needed}
     )
 
 
-def widen(reach: Reach, graph: Lowered) -> None:
-    """Add what one more graph reads."""
-    values = {graph.names[stand_in]: value for stand_in, value in graph.weights.items()}
+def _reach(graph: Lowered) -> dict[str, Any]:
+    """For each axis of each weight, the first position that is read and one past the last."""
+    weights, reach = {graph.names[x] for x in graph.weights}, dict[str, Any]()
     reads = [(x, source) for x in graph.names if x.op.kind is not Kind.ALIAS for source in x.inputs]
     for node, source in [*reads, *[(x, x) for x in graph.outputs.values()]]:
-        if type(name := graph.names.get(source)) is str and name in values and node.size:
-            ranges = (node is not source and _ranges(node)) or map(range, source.shape)
-            if source.ndim and source.size:
-                ends = [[min(r[0], r[-1]), max(r[0], r[-1]) + 1] for r in ranges]
-                both = np.concatenate([ends, reach.get(values[name], ends)], axis=1)
-                reach[values[name]] = np.stack([both.min(1), both.max(1)], axis=1)
+        if type(name := graph.names.get(source)) is str and name in weights and source.ndim:
+            ends = [[0, n] for n in source.shape]
+            is_window = node is not source and _is_window(node)
+            for (axis, step), start in zip(node.attrs, node.inputs[1:]) if is_window else ():
+                first = number_in(start)
+                low, high = [first, first + (node.shape[axis] - 1) * step][:: 1 if step > 0 else -1]
+                ends[axis] = [
+                    -_ceiling(-low, -ends[axis][1], 0),
+                    _ceiling(high + 1, 0, ends[axis][1]),
+                ]
+            both = np.concatenate([ends, reach.get(name, ends)], axis=1)
+            reach[name] = np.stack([both.min(1), both.max(1)], axis=1)
+    return reach
+
+
+def _ceiling(size: Any, low: int, high: int) -> int:
+    """The least number from `low` that the size provably never exceeds, or else `high`."""
+
+    def is_ceiling(n: int) -> bool:
+        return n >= size if type(size) is int else size.symbols.proves(n - size)
+
+    return low + bisect.bisect_left(range(low, high), True, key=is_ceiling)
+
+
+def _is_window(node: Node) -> bool:
+    return node.op is WINDOW and all(map(is_number, node.inputs[1:]))
 
 
 def _cropped(array: Any, ends: Any) -> Any:
@@ -60,8 +76,8 @@ def _cropped(array: Any, ends: Any) -> Any:
 
 
 def _ranges(node: Node) -> list[range] | None:
-    """What a window reads along each axis, if its starts are numbers."""
-    if node.op is not WINDOW or not all(x.op in (LITERAL, SCALAR) for x in node.inputs[1:]):
+    """What a window of fixed size reads along each axis, if its starts are numbers."""
+    if not _is_window(node):
         return None
     ranges = list(map(range, node.shape))
     for (axis, step), start in zip(node.attrs, node.inputs[1:]):
@@ -70,16 +86,15 @@ def _ranges(node: Node) -> list[range] | None:
     return ranges
 
 
-def _shrunken(graph: Lowered, varying: Container[str]) -> Iterator[tuple[str, Node]]:
+def _shrunken(graph: Lowered) -> Iterator[tuple[str, Node]]:
     """The values that depend on no input, and are smaller than a stored tensor behind them."""
     nodes = {name: x for x, name in graph.names.items() if type(name) is str}
     largest = {
         name: x.array.size if name in nodes else 0  # the others are shapes and the like
         for name, x in graph.constants.items()
-        if name not in varying
     }
     for step in flattened(graph.steps):
-        has_body = step.op_type in ("Scan", "If")
+        has_body = step.op_type in ("Scan", "If", "Loop")
         if not has_body and all(name in largest for name in step.input if name):
             for name in step.output:
                 largest[name] = max(largest.get(x, 0) for x in step.input)

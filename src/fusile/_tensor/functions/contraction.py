@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fusile._base.dtypes import bool_, float32
 from fusile._graph.elementwise import cast
+from fusile._graph.heuristics import heuristic
 from fusile._graph.matmul import matmul
 from fusile._graph.movement import permute, reshape
 from fusile._graph.node import Node
@@ -76,6 +77,7 @@ def _multiplied(a: Term, b: Term, kept: Collection[Label], sizes: dict[Label, in
 
 
 @functools.lru_cache(256)
+@heuristic
 def pair_order(
     operands: tuple[Labels, ...], output: Labels, sizes: tuple[tuple[Label, int], ...]
 ) -> list[Pair]:

@@ -23,7 +23,7 @@ from fusile._tensor.operands import (
     is_several,
 )
 from fusile._tensor.storage import permuted, read, reshaped, wrap
-from fusile._tensor.tracing import note_layout
+from fusile._tensor.tracing import note_layout, note_squeeze
 from fusile._tensor.views import dense_strides, view_strides
 
 if TYPE_CHECKING:
@@ -100,7 +100,15 @@ def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
     axes = as_axes("squeeze", axis, x.ndim)
     if axis is not None and any(x.shape[a] != 1 for a in axes):
         raise error(ValueError, "squeeze", f"axis {axis} of shape {x.shape} has a length besides 1")
-    return reshape(x, [n for a, n in enumerate(x.shape) if n != 1 or a not in axes])
+    return squeezed(x, axes)
+
+
+def squeezed(x: Tensor, axes: Shape) -> Tensor:
+    """A view without those of these axes whose length is 1."""
+    kept = [a for a, n in enumerate(x.shape) if a not in axes or n != 1]
+    result = reshape(x, [x.shape[a] for a in kept])
+    note_squeeze(result, [k for k, a in enumerate(kept) if a in axes])
+    return result
 
 
 def _reordered(op: str, x: Tensor, axes: Any) -> Tensor:

@@ -210,8 +210,7 @@ def swapaxes(x: Operand, /, axis0: int, axis1: int) -> Tensor:
 def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
     """It keeps any of those axes whose length is not 1."""
     x = as_tensor("squeeze", x)
-    axes = as_axes("squeeze", axis, x.ndim or 1)
-    return manipulation.squeeze(x, [a for a in axes if x.shape[a : a + 1] == (1,)])
+    return manipulation.squeezed(x, as_axes("squeeze", axis, x.ndim or 1))
 
 
 def flip(x: Operand, /, axis: Axes = None, *, dims: Axes = None) -> Tensor:

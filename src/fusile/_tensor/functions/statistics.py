@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -442,8 +441,10 @@ def diff(
     parts = promoted("diff", *[part for part in (prepend, x, append) if part is not None])
     edge = (*shape[:axis], 1, *shape[axis + 1 :])
     node = joined("diff", [part if part.shape else expand(part, edge) for part in parts], axis)
-    for _ in range(builtins.min(n, node.shape[axis])):
-        length = node.shape[axis] - 1
+    for _ in range(n):
+        if not node.shape[axis]:
+            break
+        length = larger(node.shape[axis] - 1, 0)
         later, earlier = narrow(node, axis, 1, length), narrow(node, axis, 0, length)
         node = NOT_EQUAL(later, earlier) if node.dtype is bool_ else later - earlier
     return wrap(node)

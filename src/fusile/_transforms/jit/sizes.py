@@ -13,6 +13,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from fusile._graph.node import Shape, topological
 from fusile._tensor.live import Live, LiveSize, larger, smaller
 from fusile._tensor.storage import TensorBase
 from fusile._transforms.jit.proofs import is_never_negative
+from fusile._transforms.jit.python.layers import is_engines
 from fusile._transforms.jit.script import PACKERS, Origin
 
 if TYPE_CHECKING:
@@ -175,14 +177,18 @@ class Sizes(Symbols):
             return value
         if not self._varies(name):
             return int(Live(self.trace, script.values[name], name))  # which pins it
-        own = script.call(int, name)
+        own = name if type(script.values[name]) is int else script.call(int, name)
         if value in self._by_value and self.trace.is_for_replay:
             size = self._by_value[value]
             script.require(f"{own} == {size.name}", "two sizes that were equal now differ")
         else:
-            size = self.new_symbol(own, 0 if value >= 0 and self.trace.is_for_replay else None)
+            size = self.new_symbol(own, self.least_of(own))
         self._by_name[name] = size
         return size
+
+    def least_of(self, name: str) -> int | None:
+        """The lower bound to guard, for an integer that is about to become a symbol."""
+        return 0 if self.trace.script.values[name] >= 0 else None
 
     # The script
 
@@ -207,25 +213,43 @@ class Sizes(Symbols):
         self.trace.script.origins[name] = Origin.SIZES
         return name
 
+    def named(self, name: str) -> Any:
+        """The size that one of the script's variables is known to be, or None."""
+        return self._by_name.get(name)
+
     # Guards
 
+    def simplified(self, x: Any) -> Any:
+        """An equal size, by what the guards have shown."""
+        return x
+
+    def on_pin(self, name: str) -> None:
+        """Python uses another value that comes from the sizes, which the script guards."""
+
+    def is_engines(self, code: CodeType) -> bool:
+        """Whether this code knows that a size's hash does not tell its value."""
+        return not self.trace.is_open or is_engines(code)
+
+    def pin(self, x: LiveSize) -> None:
+        self.is_zero(x - x.value)
+
     def is_zero(self, x: LiveSize) -> bool:
-        return self._answer(x, operator.eq)
+        return self.answer(x, operator.eq)
 
     def is_not_negative(self, x: LiveSize) -> bool:
-        return self._answer(x, operator.ge)
+        return self.answer(x, operator.ge)
 
-    def _answer(self, x: LiveSize, relation: Callable[[Any, Any], bool]) -> bool:
+    def answer(self, x: LiveSize, relation: Callable[[Any, Any], bool]) -> bool:
         """`relation(x, 0)`."""
         if not self.trace.is_open:
             return relation(x.value, 0)
         if (key := (x.terms, relation)) not in self._answers:
             self._answers[key] = relation(x.value, 0)
-            if not self._is_certain(x, relation):
+            if not self.is_certain(x, relation):
                 self._answers[key] = self.assume(x, relation)
         return self._answers[key]
 
-    def _is_certain(self, x: LiveSize, relation: Callable[[Any, Any], bool]) -> bool:
+    def is_certain(self, x: LiveSize, relation: Callable[[Any, Any], bool]) -> bool:
         """Whether the present answer is the only one that the guards so far allow."""
         if x.value < 0:
             return self.proves(-x - 1)

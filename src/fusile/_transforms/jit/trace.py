@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fusile._base.errors import Site, TraceError, describe, user_site
-from fusile._graph.node import Node, changed_mode, mode, topological
+from fusile._graph.node import Node, Shape, changed_mode, mode, topological
 from fusile._tensor.examples import Examples
 from fusile._tensor.live import LIVE, Live, LiveArray, current, plain
 from fusile._tensor.storage import hold, read, repoint
@@ -72,6 +72,7 @@ class Trace:
         self.checks: list[Node] = []  # what may fail, and so has to run even if it is not used
         self.has_draws = False
         self.laid_out: set[int] = set()  # the ids of the bases whose strides have mattered
+        self.squeezed: list[tuple[Node, Shape, Site]] = []  # see `note_squeeze`
         self.refusal: Untraceable | None = None
         self._state, self._recording = self.python.state, mode.recording
         self._cells: dict[int, Entries] = {}
@@ -260,7 +261,13 @@ class Trace:
         is_live = type(x) in LIVE and x.trace is self
         return x.name if is_live else self.script.constant(current(x))
 
+    def note_pin(self, name: str) -> None:
+        """Say that Python is about to use the value of one of the script's variables."""
+        if Origin.SIZES in self.script.origin(name):
+            self.sizes.on_pin(name)
+
     def pin(self, number: Live) -> None:
+        self.note_pin(number.name)
         name, value = number.name, number.value
         if isinstance(value, float | np.floating) and (not value or value != value):  # ±0 or NaN
             name, value = f"repr({name})", repr(value)
@@ -274,6 +281,7 @@ class Trace:
 
     def pin_array(self, array: LiveArray) -> Any:
         """A read-only NumPy copy of an array, which has to keep these elements."""
+        self.note_pin(array.name)
         copy = np.array(array.value)
         if copy.nbytes > LARGEST_PINNED or copy.dtype.hasobject:
             self.refuse(f"Python itself reads all of an array of {copy.dtype}{list(copy.shape)}")

@@ -14,7 +14,7 @@ import numpy as np
 
 from fusile._base.errors import Site
 from fusile._tensor.functions.sizes import lengths
-from fusile._tensor.live import Live, LiveArray, LiveSize, is_live
+from fusile._tensor.live import Live, LiveArray, LiveSize, current, is_live, plain
 from fusile._tensor.tensor import Tensor
 from fusile._transforms.jit.python import arrays, builtins, containers, frames
 from fusile._transforms.jit.python.kinds import UNIQUE, VALUES, container_type, is_number
@@ -26,6 +26,7 @@ from fusile._transforms.jit.python.layers import (
     runs_directly,
 )
 from fusile._transforms.jit.python.objects import IMMUTABLE_TYPE, Objects, is_python
+from fusile._transforms.jit.resizing import resized
 from fusile._transforms.jit.script import MISSING
 
 _ATOMS = (*UNIQUE, *VALUES, Live, LiveArray, int, float, np.generic, np.ndarray, slice, enum.Enum)
@@ -39,16 +40,12 @@ _COMPILED = (
 )
 _CACHED = type(functools.cache(id))
 
-# Is shown each function that is stepped into, and the values of its variables.
-OnEntry = Callable[[types.FunctionType, list[Any]], None]
-
 
 class Interpreter(Objects):
     """Runs Python on behalf of a trace."""
 
     handling: BaseException | None = None  # the exception that an `except` block is running for
     site: Site | None = None  # the instruction that is running
-    on_entry: OnEntry | None = None
     _is_in_formula = False  # whose callbacks are its own, and so run directly too
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -91,7 +88,8 @@ class Interpreter(Objects):
             self.trace.refuse("it has yet to fill a cache", is_lasting=False)
         inner = getattr(function, "__wrapped__", type(function))
         if layer_of(inner) is Layer.ENGINE or not self.trace.is_for_replay:
-            return function(*self.filled(args), **self.filled(kwargs))
+            named = {key: plain(x) for key, x in self.filled(kwargs).items()}
+            return function(*plain(self.filled(args)), **named)
         return self.state.computed(function, *args, **kwargs)
 
     def _call_python(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
@@ -107,9 +105,6 @@ class Interpreter(Objects):
             return self.unfollowed(f"{function.__name__} uses {obstacle}", function, args, kwargs)
         self.state.adopt(function, function.__name__)
         frame = frames.Frame(self, function, self._parameters(function, args, kwargs))
-        if self.on_entry is not None:
-            values = [(self.state.outside(x), x) for x in frame.locals().values()]
-            self.on_entry(function, [known.real if known else x for known, x in values])
         return frame.call()
 
     def _call_formula(self, function: Any, args: Any, kwargs: Any) -> Any:
@@ -142,6 +137,8 @@ class Interpreter(Objects):
         if self.trace.is_for_replay:
             self.trace.refuse(reason)
         self.filled((args, kwargs))
+        if function is print:  # whose output has no bearing on the graph
+            args = resized(args, current)
         return function(*args, **kwargs)
 
     def _parameters(self, function: types.FunctionType, args: Any, kwargs: Any) -> list[Any]:
@@ -198,10 +195,7 @@ class Interpreter(Objects):
         It refuses a part on which that would run the user's Python, or read state with no guard.
         """
         for x in self._parts(value):
-            if type(x) is LiveSize:
-                if "hash" in methods:  # which does not tell its value
-                    self.trace.refuse("it hashes a size that varies")
-            elif self.trace.is_for_replay and not self._is_inert(x, methods):
+            if self.trace.is_for_replay and not self._is_inert(x, methods):
                 self.trace.refuse(f"it hands a {type(x).__name__} to code that is not followed")
         return value
 
@@ -209,8 +203,6 @@ class Interpreter(Objects):
         waiting, met = [value], {}
         while waiting:
             x = waiting.pop()
-            if type(x) is LiveSize:
-                yield x
             if issubclass(type(x), _ATOMS) or id(x) in met:
                 continue
             met[id(x)], known = x, self.state.outside(x)

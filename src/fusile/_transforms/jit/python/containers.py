@@ -80,8 +80,7 @@ def call(p: Interpreter, method: Any, x: Any, /, *args: Any, **kwargs: Any) -> A
         p.exposed(x)
     else:
         args = tuple(list(y) if isinstance(y, types.GeneratorType) else y for y in args)
-        hashes = [] if isinstance(x, list | tuple | deque) else ["hash"]
-        p.exposed((x, args), "eq", "lt", "iter", *hashes)
+        p.exposed((x, args), "eq", "hash", "lt", "iter")
     return method(x, *args, **kwargs)
 
 

@@ -13,6 +13,7 @@ from fusile._base import errors
 _PACKAGE = PurePath(errors.__file__).parents[1]
 _PREFIX = f"{_PACKAGE}{os.sep}"
 _JIT = str(_PACKAGE / "_transforms" / "jit")
+_PYTHON = str(_PACKAGE / "_transforms" / "jit" / "python")
 _TRANSFORMS = str(_PACKAGE / "_transforms"), str(_PACKAGE / "_tensor" / "gradients.py")
 
 
@@ -41,6 +42,12 @@ def is_fusiles(code: CodeType) -> bool:
 
 def is_interpreter(code: CodeType) -> bool:
     return code.co_filename.startswith(_JIT)
+
+
+def is_engines(code: CodeType) -> bool:
+    """Whether it is code that works on graphs, and not on the user's own objects."""
+    is_python = code.co_filename.startswith(_PYTHON)
+    return not is_python and _of_file(code.co_filename) in (Layer.ENGINE, Layer.TOOLS)
 
 
 def is_transform(code: CodeType) -> bool:

@@ -328,8 +328,6 @@ class Objects(ABC):
         """A value as the key of a dictionary or the member of a set."""
         if type(x) is tuple and not self.state.is_outside(x):
             return tuple(map(self.key, x))
-        if is_live(x):
-            return x.pinned()
         return x if issubclass(type(x), (*VALUES, Tensor)) else plain(self.exposed(x, "hash"))
 
     # Iteration

@@ -97,6 +97,8 @@ class State:
         is_bound = kind is types.BuiltinFunctionType and not issubclass(
             type(real.__self__), types.ModuleType | types.NoneType | type
         )
+        if not (is_number(kind) or is_array(kind) or issubclass(kind, Tensor | tuple | np.dtype)):
+            self.trace.note_pin(name)
         if real is MISSING or (issubclass(kind, UNIQUE) and not is_bound):
             script.require(f"{name} is {script.constant(real)}", changed)
             return real
@@ -202,7 +204,7 @@ class State:
     def computed(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """The result of a function that has no effects, which the script calls anew each time."""
         if kwargs:
-            function = functools.partial(_with_keywords, function, tuple(kwargs))
+            function = functools.partial(with_keywords, function, tuple(kwargs))
         return self.result_of(self.script.call_anew, function, (*args, *kwargs.values()))
 
     def result_of(self, call: Callable[..., str], function: Any, operands: Iterable[Any]) -> Any:
@@ -278,7 +280,7 @@ def as_it_is_now(x: Any) -> Any:
     return type(x)(map(as_it_is_now, x)) if type(x) in (tuple, list) else x
 
 
-def _with_keywords(function: Callable[..., Any], keywords: tuple[str, ...], *values: Any) -> Any:
+def with_keywords(function: Callable[..., Any], keywords: tuple[str, ...], *values: Any) -> Any:
     count = len(values) - len(keywords)
     return function(*values[:count], **dict(zip(keywords, values[count:])))
 
