@@ -11,6 +11,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,7 +28,6 @@ from fusile._backends.frames import Places
 from fusile._base import devices, settings
 from fusile._compiler import ir, thresholds
 from fusile._compiler.binding import bound_schedule
-from fusile._transforms.jit.replay import Replay
 
 from ..compiler import test_fusion
 from ..graph import test_stabilising
@@ -428,10 +428,10 @@ def test_the_benchmarks_compile(monkeypatch):
     class Planned(Exception):
         pass
 
-    def plan(replay, tensors):
-        raise Planned(bound_schedule(replay._outline.structure(replay._required), thresholds.GPU))
+    def plan_for(structure, device):
+        raise Planned(bound_schedule(structure, thresholds.GPU))
 
-    monkeypatch.setattr(Replay, "_plan", plan)
+    monkeypatch.setattr("fusile._transforms.jit.replay.plans", SimpleNamespace(plan_for=plan_for))
     sources = set()
     for workload in sampled([x for x in WORKLOADS.values() if not x.is_network], 3):
         with pytest.raises(Planned) as caught:

@@ -82,7 +82,7 @@ def launch_of(kernel: ir.Kernel, locate: Callable[[Slab], tuple[int, int]]) -> L
         tasks = word(axis.tasks)
         lines.append(f"at[{ir.TASK + g}] = rest % {tasks}; rest /= {tasks};")
     for g, axis in enumerate(kernel.grid):
-        extent, tile, count = map(word, axis)
+        extent, tile, count = map(word, (axis.extent, axis.tile, axis.tiles_per_task))
         start, turn = f"at[{ir.START + g}]", f"at[{ir.RESUMED + g}]"
         first = f"{turn} = 0, {start} = at[{ir.TASK + g}] * {count} * {tile}"
         lines.append(
