@@ -41,6 +41,7 @@ class Mode(threading.local):
         self.allocated = 0  # in bytes, since the last sweep: see `_tensor/sweeping.py`
         self.results: list[Any] = []  # weak references to the tensors made since then
         self.loans: list[Any] = []  # the memory that an op has borrowed: see `_tensor/borrowing.py`
+        self.written: dict[int, Any] = {}  # and to those changed in place since the last step
         self.trace: Any = None  # what `jit`, `vmap` or `scan` is tracing into
         self.streams: dict[Any, Any] = {}  # generators that draw from others, as in a loader
         # For the inspection tools

@@ -1,6 +1,7 @@
 """The cache of plans, by graph structure, and the one place where plans are run."""
 
 import gc
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,36 +15,71 @@ from fusile._base.devices import CPU
 from fusile._base.dtypes import int64
 from fusile._base.errors import Site
 from fusile._graph.failures import Failure
-from fusile._graph.node import Node, mode
-from fusile._graph.program import Outline, Structure
+from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
+from fusile._graph.node import Node, mode, topological
+from fusile._graph.program import Outline, Program, Structure
 from fusile._runtime.devices import device_for
-from fusile._runtime.sections import LONGEST_WHOLE, SectionedPlan
+from fusile._runtime.sections import Section, SectionedPlan, repeats_much, sections_of
 
 # The most nodes that the caches hold: for each structure, and for each with its own sizes.
 CACHED_NODES, CACHED_SIZED_NODES = 200_000, 50_000
 CLASSES_PER_GRAPH = 64
+# In nodes. A graph of a length between these is cut into sections if they repeat.
+SHORTEST_CUT, LONGEST_WHOLE = 400, 6000
+SECTION, HOT_SECTION = 24, 300  # the fewest operations in one
 
 _plans = RecentCache(CACHED_SIZED_NODES)
+_cuts = RecentCache(CACHED_NODES)
 _classes = RecentCache(CACHED_NODES)  # each class of sizes, with its generic plan
 
 
-def plan_for(structure: Structure, device: str, whole: bool = False) -> Plan:
+def plan_for(structure: Structure, device: str, is_hot: bool = False) -> Plan:
+    """A graph that `is_hot` will run many times, so it is worth fusing whole, or nearly."""
+    if len(structure.entries) <= (LONGEST_WHOLE if is_hot or structure.donated else SHORTEST_CUT):
+        return _whole_plan(structure, device)
+    key = (settings.backend, structure, device, is_hot)
+    with locks.graph, _without_collecting():
+        if (plan := _plans.get(key)) is None:
+            sections = _sections(structure, HOT_SECTION if is_hot else SECTION)
+            if len(sections) < 2:
+                return _whole_plan(structure, device)
+            plan = SectionedPlan(structure, sections, lambda part: _whole_plan(part, device))
+            _plans.put(key, plan, len(structure.entries))
+        return plan
+
+
+def _sections(structure: Structure, shortest: int) -> list[Section]:
+    """None at all, if it is better planned whole."""
+
+    def cached(streamed: frozenset[int]) -> list[Section]:
+        key = (*structure[:2], shortest, streamed)
+        if (found := _cuts.get(key)) is None:
+            found, count = sections_of(structure, shortest, streamed), len(structure.entries)
+            found = found if streamed or count > LONGEST_WHOLE or repeats_much(found) else []
+            _cuts.put(key, found, count)
+        return found
+
+    if not (sections := cached(frozenset())):
+        return sections
+    if max(map(math.prod, set(structure.shapes))) < SMALLEST_STREAMED:
+        return sections
+    order = topological(Program.of(structure).outputs, lambda node: node.inputs)
+    return cached(frozenset([node.site for node in streamed_nodes(order)]))
+
+
+def _whole_plan(structure: Structure, device: str) -> Plan:
     key = (settings.backend, structure, device)
     with locks.graph:
         if (plan := _plans.get(key)) is None:
-            if len(structure.entries) > LONGEST_WHOLE and not whole:
-                with _without_collecting():
-                    plan = SectionedPlan(structure, lambda part: plan_for(part, device, True))
-            elif settings.backend == "reference":
-                plan = ReferencePlan(structure)
-            else:
-                plan = _bound(structure, device)
+            is_compiled = settings.backend != "reference"
+            plan = _bound(structure, device) if is_compiled else ReferencePlan(structure)
             _plans.put(key, plan, len(structure.entries))
         return plan
 
 
 def forget() -> None:
     _plans.clear()
+    _cuts.clear()
     _classes.clear()
 
 

@@ -307,8 +307,12 @@ class Sequel:
 
 
 def finish_step(*tensors: Tensor) -> None:
-    """Compute what an optimizer's step changed, and the last loss, which shares its work."""
+    """Compute what an optimizer's step changed, with the last loss and other changed state.
+
+    They share its work. State such as a running mean would otherwise pile up over several steps.
+    """
     if mode.trace is None:
-        losses = [x for loss in vars(_last_loss).pop("tensors", ()) if (x := loss()) is not None]
-        nodes = dict.fromkeys([read(base_of(x)) for x in (*tensors, *losses)])
+        others, mode.written = [*vars(_last_loss).pop("tensors", ()), *mode.written.values()], {}
+        alive = [x for reference in others if (x := reference()) is not None]
+        nodes = dict.fromkeys([read(base_of(x)) for x in (*tensors, *alive)])
         evaluate([node for node in nodes if not node.flags & SYMBOLIC])

@@ -404,6 +404,8 @@ def write(tensor: Tensor, value: Node) -> None:
         value = detach(value)
     repoint(base, value)
     del old, sources  # or the old value would look as if it were still wanted
+    if mode.trace is None and not value.flags & HISTORY:
+        mode.written[id(base)] = weakref.ref(base)
     if value.site is None and value.buffer is None:
         value.site = user_site(3)
         if value.inputs:

@@ -40,6 +40,7 @@ def sweep() -> None:
     old, young, mode.allocated, mode.results = _watched.old, mode.results, 0, []
     if jit_trace() is not None:  # whose tensors hold no memory, and may have symbolic sizes
         return
+    mode.written = {k: x for k, x in mode.written.items() if x() is not None}
     _watched.old = [x for x in young if x() is not None]
     for reference in old:
         tensor = None  # or it would count as a name
