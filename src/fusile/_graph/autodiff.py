@@ -1,9 +1,11 @@
 """Reverse-mode differentiation. Derivatives are graphs too, so any order works."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
+from fusile._base.collector import paused_collector
 from fusile._base.devices import in_use
 from fusile._base.dtypes import HALVES, float32
 from fusile._base.errors import error
@@ -19,6 +21,7 @@ from fusile._graph.sources import VARIABLE
 Tape: TypeAlias = list[tuple[Node, tuple[Node, ...]]]
 
 _MAP = Kind.MAP
+_LONG_TAPE = 2000
 _turn = 0
 
 
@@ -170,6 +173,9 @@ def backpropagate(
     is_target: Callable[[Node], bool],
 ) -> dict[Node, Node]:
     """The cotangent of each variable on the tape that `is_target` accepts."""
+    if len(tape) > _LONG_TAPE and gc.isenabled():
+        with paused_collector():
+            return backpropagate(tape, outputs, seeds, is_target)
     pending: Pending = dict.fromkeys([node for node, _ in tape])
     for node, seed in zip(outputs, seeds):
         if node in pending:

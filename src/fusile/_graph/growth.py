@@ -11,6 +11,7 @@ WINDOWS_GROWTH = 2  # overlapping windows are mere copies
 # A value is streamed if it has this many bytes and costs at most this much to compute again.
 STREAMED_IF = ((1 << 21, 150), (1 << 25, 400), (1 << 27, 10_000))
 SMALLEST_STREAMED = STREAMED_IF[0][0] // 8  # in elements
+STREAMED_KINDS = Kind.MAP, Kind.MOVE, Kind.REDUCE, Kind.MATMUL
 MATMUL_DISCOUNT = 2  # multiply-adds in the time of one elementwise addition
 
 
@@ -25,7 +26,7 @@ def streamed_nodes(order: Sequence[Node]) -> set[Node]:
         if kind is Kind.ALIAS and (x := node.inputs[0]) in basis:
             basis[node], cost[node] = basis[x], cost.get(x, 0)
             streamed.update([node] * (x in streamed))
-        if kind not in (Kind.MAP, Kind.MOVE, Kind.REDUCE, Kind.MATMUL) or not size:
+        if kind not in STREAMED_KINDS or not size:
             continue
         if getattr(node.op, "running", False):
             continue

@@ -9,6 +9,7 @@ from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._base import locks, settings
 from fusile._base.caches import QuickCache
+from fusile._base.collector import paused_collector
 from fusile._base.devices import CPU, in_use
 from fusile._base.dtypes import DType
 from fusile._base.errors import TraceError, error
@@ -123,7 +124,8 @@ def _evaluate(roots: Sequence[Node], required: int) -> None:
     with locks.graph:
         nodes, pending, words, sizes = fingerprint(roots)
         if (survey := _surveys.get(key := (required, *words))) is None:
-            survey = Survey(nodes, pending, words[len(words) - len(pending) :], required)
+            with paused_collector():
+                survey = Survey(nodes, pending, words[len(words) - len(pending) :], required)
             _surveys.put(key, survey, len(nodes))
         job, outline = _jobs.get(key := (survey, settings.backend, *sizes)), None
         if job is None or mode.observer is not None:

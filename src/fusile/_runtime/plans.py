@@ -1,9 +1,6 @@
 """The cache of plans, by graph structure, and the one place where plans are run."""
 
-import gc
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusile._backends.memory import Buffer
@@ -11,15 +8,22 @@ from fusile._backends.plan import GenericPlan, Plan
 from fusile._backends.reference import ReferencePlan
 from fusile._base import locks, settings
 from fusile._base.caches import RecentCache
+from fusile._base.collector import paused_collector
 from fusile._base.devices import CPU
 from fusile._base.dtypes import int64
 from fusile._base.errors import Site
 from fusile._graph.failures import Failure
-from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
-from fusile._graph.node import Node, mode, topological
-from fusile._graph.program import Outline, Program, Structure
+from fusile._graph.node import Node, mode
+from fusile._graph.program import Outline, Structure
 from fusile._runtime.devices import device_for
-from fusile._runtime.sections import Section, SectionedPlan, repeats_much, sections_of
+from fusile._runtime.sections import (
+    Section,
+    SectionedPlan,
+    is_unrolled,
+    large_in,
+    sections_of,
+    streamed_in,
+)
 
 # The most nodes that the caches hold: for each structure, and for each with its own sizes.
 CACHED_NODES, CACHED_SIZED_NODES = 200_000, 50_000
@@ -38,7 +42,7 @@ def plan_for(structure: Structure, device: str, is_hot: bool = False) -> Plan:
     if len(structure.entries) <= (LONGEST_WHOLE if is_hot or structure.donated else SHORTEST_CUT):
         return _whole_plan(structure, device)
     key = (settings.backend, structure, device, is_hot)
-    with locks.graph, _without_collecting():
+    with locks.graph, paused_collector():
         if (plan := _plans.get(key)) is None:
             sections = _sections(structure, HOT_SECTION if is_hot else SECTION)
             if len(sections) < 2:
@@ -49,22 +53,22 @@ def plan_for(structure: Structure, device: str, is_hot: bool = False) -> Plan:
 
 
 def _sections(structure: Structure, shortest: int) -> list[Section]:
-    """None at all, if it is better planned whole."""
+    """None at all, if it is better planned whole. Large values gain most from that."""
+    count, key = len(structure.entries), structure[:2]
+    if count <= LONGEST_WHOLE and not _cached(key, count, lambda: is_unrolled(structure)):
+        return []
+    if 4 * len(large := large_in(structure)) > count:
+        if count <= LONGEST_WHOLE:
+            return []
+        shortest = HOT_SECTION
+    options = shortest, streamed_in(structure, large)
+    return _cached((*key, *options), count, lambda: sections_of(structure, *options))
 
-    def cached(streamed: frozenset[int]) -> list[Section]:
-        key = (*structure[:2], shortest, streamed)
-        if (found := _cuts.get(key)) is None:
-            found, count = sections_of(structure, shortest, streamed), len(structure.entries)
-            found = found if streamed or count > LONGEST_WHOLE or repeats_much(found) else []
-            _cuts.put(key, found, count)
-        return found
 
-    if not (sections := cached(frozenset())):
-        return sections
-    if max(map(math.prod, set(structure.shapes))) < SMALLEST_STREAMED:
-        return sections
-    order = topological(Program.of(structure).outputs, lambda node: node.inputs)
-    return cached(frozenset([node.site for node in streamed_nodes(order)]))
+def _cached(key: Any, nodes: int, make: Callable[[], Any]) -> Any:
+    if (found := _cuts.get(key)) is None:
+        _cuts.put(key, found := make(), nodes)
+    return found
 
 
 def _whole_plan(structure: Structure, device: str) -> Plan:
@@ -91,7 +95,7 @@ def _bound(structure: Structure, device: str) -> Plan:
         if (symbols := sizes.symbols(shapes)) is not None:
             return generic.bind(structure, symbols)
     settings.log(f"planning a new graph of {len(structure.entries)} nodes")
-    with _without_collecting():
+    with paused_collector():
         sizes, generic = _generic_plan(structure, device)
     classes = [(sizes, generic), *classes[: CLASSES_PER_GRAPH - 1]]
     _classes.put(key, classes, len(classes) * len(structure.entries))
@@ -113,18 +117,6 @@ def _generic_plan(structure: Structure, device: str) -> tuple[Any, GenericPlan]:
     from fusile._backends.cpu.plan import CpuGenericPlan
 
     return SizeClass(symbolic), CpuGenericPlan(symbolic)
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Planning makes many lasting objects, which the collector would keep visiting."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def sites(outline: Outline) -> list[Site | None]:

@@ -1,30 +1,29 @@
 """Cuts a long graph into sections, so that those which repeat are planned once.
 
-A long graph is nearly always an unrolled loop, and its length may differ each time. Each cut
-depends only on the nodes around it, so every turn of the loop is cut in the same way.
+A long graph is nearly always an unrolled loop, whose length may differ each time.
 """
 
-import functools
-import zlib
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._graph.failures import Failure
+from fusile._graph.growth import SMALLEST_STREAMED, STREAMED_KINDS, streamed_nodes
 from fusile._graph.indexing import WINDOW
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
-from fusile._graph.node import Kind, Primitive, topological
+from fusile._graph.node import Kind, Node, changed_mode, topological
 from fusile._graph.program import Call, Entries, Structure
 from fusile._graph.sources import DATA, SCALAR
+from fusile._runtime import repeats
 
 _VIEWS = (EXPAND, PERMUTE, RESHAPE, WINDOW)
 _NEAR = 24  # a cut spoils the fusion of nodes that are no further apart than this
-_MIXERS = np.array([pow(6364136223846793005, k + 1, 1 << 64) for k in range(_NEAR)], np.uint64)
 
 
 class Section(NamedTuple):
@@ -41,9 +40,8 @@ class Section(NamedTuple):
 
 
 def sections_of(whole: Structure, shortest: int, streamed: Collection[int] = ()) -> list[Section]:
-    """Views and `streamed` values are never stored: each section that needs one has a copy."""
-    entries = whole.entries
-    own = [k for k, x in enumerate(entries) if x[3:] and x[0] not in _VIEWS and k not in streamed]
+    """Views and `streamed` values are stored only as outputs. Other sections have their own."""
+    entries, own = whole.entries, _stored(whole, streamed)
     members = _members(entries, own, _cuts(entries, own, shortest))
     home = {k: number for number, some in enumerate(members) for k in some}
     members.append([k for k in dict.fromkeys(whole.outputs) if k not in home])
@@ -57,44 +55,63 @@ def sections_of(whole: Structure, shortest: int, streamed: Collection[int] = ())
     return found[::-1]
 
 
-def repeats_much(sections: list[Section]) -> bool:
-    """Whether planning them is far less work than planning the whole."""
-    each = [x.structure for x in sections]
-    return 3 * sum(len(x.entries) for x in set(each)) <= sum(len(x.entries) for x in each)
+def is_unrolled(whole: Structure) -> bool:
+    """Whether it is mostly the turns of loops."""
+    return repeats.is_mostly_loops(_spelt(whole.entries, _stored(whole, ())))
+
+
+def _stored(whole: Structure, streamed: Collection[int]) -> list[int]:
+    """The operations that belong to one section."""
+    outputs, entries = set(whole.outputs), enumerate(whole.entries)
+    return [
+        k
+        for k, x in entries
+        if x[3:] and (k in outputs or (x[0] not in _VIEWS and k not in streamed))
+    ]
+
+
+def _spelt(entries: Entries, positions: list[int]) -> bytes:
+    """A letter for each operation. It tells the start of a chain of writes from the rest."""
+    codes: dict[Any, int] = {}
+    pairs = [(entries[k][0], entries[entries[k][3]][0].kind is Kind.WRITE) for k in positions]
+    return bytes([codes.setdefault(pair, len(codes) % 256) for pair in pairs])
 
 
 def _cuts(entries: Entries, own: list[int], shortest: int) -> list[int]:
-    """Places in `own` that fewer values cross than any nearby. A hash settles ties."""
+    """Places in `own`. Within a turn of a loop, the cut is where the fewest values cross."""
     rank = {k: at for at, k in enumerate(own)}
     for k, entry in enumerate(entries):
         if entry[0] in _VIEWS and entry[3] in rank:
-            rank[k] = rank[entry[3]]
+            rank.setdefault(k, rank[entry[3]])
     edges = [(rank[x], rank[k]) for k in own for x in entries[k][3:] if x in rank]
     made, used = np.array(edges, np.int64).reshape(-1, 2).T
     is_near, count = used - made <= _NEAR, len(own) + 1
     crossing = np.bincount(made[is_near] + 1, minlength=count).cumsum()
     crossing -= np.bincount(used[is_near] + 1, minlength=count + 1).cumsum()[:count]
-    codes = np.array([0, *[_code(entries[k][0]) for k in own]], np.uint64)
-    scores = crossing.astype(np.uint64) << 40 | np.convolve(codes, _MIXERS)[:count] >> 24
-    if count <= 2 * shortest:
-        return []
-    lowest = sliding_window_view(scores, 2 * shortest + 1).min(axis=1)
-    cuts = [0]
-    for at in (np.flatnonzero(scores[shortest:-shortest] == lowest) + shortest).tolist():
-        cuts += [at] * (at - cuts[-1] >= shortest)
-    return cuts[1:]
+    text = _spelt(entries, own)
+    return repeats.cuts(text, shortest, lambda low, high: low + int(crossing[low:high].argmin()))
 
 
-@functools.cache
-def _code(op: Primitive) -> int:
-    return zlib.crc32(op.name.encode())  # which, unlike `hash`, is the same in every process
+def large_in(whole: Structure) -> list[int]:
+    """The positions of the values that are large enough to be streamed."""
+    large = {shape for shape in set(whole.shapes) if math.prod(shape) >= SMALLEST_STREAMED}
+    return list(compress(range(len(whole.shapes)), map(large.__contains__, whole.shapes)))
+
+
+def streamed_in(whole: Structure, large: list[int]) -> frozenset[int]:
+    nodes: dict[int, Node] = {}
+    with changed_mode(recording=0):
+        for k in large:
+            if (entry := whole.entries[k])[0].kind in STREAMED_KINDS:
+                nodes[k] = whole.node(k, [nodes.get(x) or whole.node(x, ()) for x in entry[3:]])
+    return frozenset([node.site for node in streamed_nodes(list(nodes.values()))])
 
 
 def _members(entries: Entries, own: list[int], cuts: list[int]) -> list[list[int]]:
     """The nodes of each section. The results of a call stay with it."""
     members: list[list[int]] = []
     calls: dict[int, list[int]] = {}
-    for start, stop in zip([0, *cuts], [*cuts, len(own)]):
+    for start, stop in pairwise(cuts):
         members.append([])
         for k in own[start:stop]:
             if (kind := entries[k][0].kind) is Kind.HOST:
@@ -107,7 +124,9 @@ def _section(
     entries: Entries, outputs: list[int], home: dict[int, int], number: int, later: set[int]
 ) -> Section:
     """`later` has the values that later sections read, and the outputs of the whole."""
-    positions = topological(outputs, lambda k: entries[k][3:] if home.get(k, number) == number else ())
+    positions = topological(
+        outputs, lambda k: entries[k][3:] if home.get(k, number) == number else ()
+    )
     place = {k: at for at, k in enumerate(positions)}.__getitem__
     own, inputs, scalars, calls, written = [], [], [], dict[int, int](), set()
     for k in positions:
@@ -124,7 +143,9 @@ def _section(
         own.append((op, dtype, attrs, *map(place, sources)))
     finished = [k for k in inputs if k not in later]
     donated = [k for k in finished if k in written and k in home]
-    structure = Structure(Entries(own), tuple(map(place, outputs)), tuple(map(place, donated)), (), ())
+    structure = Structure(
+        Entries(own), tuple(map(place, outputs)), tuple(map(place, donated)), (), ()
+    )
     return Section(structure, positions, [*calls], inputs, scalars, outputs, donated, finished)
 
 

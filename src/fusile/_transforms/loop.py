@@ -141,7 +141,7 @@ class Body:
         old = np.concatenate([np.array([[at for at, _ in state]], np.int64), new[:-1]])
         stacks = list(zip(outputs, self.outputs))[count:]
         columns = old, self._along(walked), self._along(constants, 0), new, self._along(stacks)
-        plan = plans.plan_for(self._structure, memory.device)
+        plan = plans.plan_for(self._structure, memory.device, is_hot=True)
         plans.repeat(plan, self._outline, memory, np.hstack(columns), scalars)
 
     def run_while(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> None:
@@ -157,7 +157,7 @@ class Body:
             memory, scalars, may_stop=True
         ):  # whose every call is many turns
             (outline, structure), scalars = whole, [*scalars, 0, 1, _MOST_TURNS]
-        plan, pairs = plans.plan_for(structure, memory.device), _FIRST_TURNS // 2
+        plan, pairs = plans.plan_for(structure, memory.device, is_hot=True), _FIRST_TURNS // 2
         while memory.within(None, outputs[-1]).item(int64):
             rows = np.tile(turns, (pairs, 1))
             if plans.repeat(plan, outline, memory, rows, scalars, may_stop=True) % 2:

@@ -269,7 +269,7 @@ class Replay:
                 structure = self._outline.structure(self._required, (), donated)
                 self._structures[dead] = Resizer(self._sizes, structure)
             structure = self._structures[dead](bound.symbols)
-            bound.plans[dead] = plans.plan_for(structure, device_for(self._outline), True)
+            bound.plans[dead] = plans.plan_for(structure, device_for(self._outline), is_hot=True)
         return bound.plans[dead]
 
     def _computed(self, bound: _Bound, buffers: list[Buffer]) -> list[Node] | None:
