@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
 SMALL_PART = 8  # a view is small if its base has this many times its elements
+FEW_ELEMENTS = 256  # computing so many is quicker than a kernel that picks some of them
 _new = object.__new__
 _NO_STEPS: tuple[Step, ...] = ()
 
@@ -356,9 +357,10 @@ def values_of(tensor: Tensor) -> Any:
     if base_of(tensor)._alias is not None and (part := _shared_part(tensor)) is not None:
         return np.asarray(part)
     base = tensor._base
-    is_ready = base is not None and base._node.buffer is not None and base._alias is None
-    if base is not None and is_ready and mode.trace is None and device_of(base) is CPU:
-        return through(tensor, to_array(base._node))
+    if base is not None and base._alias is None and mode.trace is None and device_of(base) is CPU:
+        node = base._node
+        if node.buffer is not None or math.prod(node.shape) <= FEW_ELEMENTS:
+            return through(tensor, to_array(node))
     return to_array(read(tensor))
 
 
