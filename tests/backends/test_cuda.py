@@ -453,3 +453,15 @@ def test_long_sums_do_not_drift(driver):
 def test_a_kernel_refuses_bad_values(driver):
     with pytest.raises(ValueError, match="categorical"):
         fs.random.categorical(fs.asarray([0.0, 1.0], device="cuda") * np.inf).item()
+
+
+def test_many_parts_are_joined_on_the_device_and_jit_uploads_a_large_array(driver):
+    def joins(x):
+        rows = x.unbind()
+        padded = nn.utils.rnn.pad_sequence([x[0, :1], x[1]])
+        return fs.stack(rows), fs.concat(rows), fs.data.default_collate(rows[:2]), padded
+
+    check(joins, np.arange(80, dtype=np.float32).reshape(16, 5))
+    array, total = np.ones(1 << 16, np.float32), fs.jit(lambda x, array: fs.sum(x * array))
+    for array[0] in 1, 2:
+        assert total(fs.ones((), device="cuda"), array).item() == array.sum()

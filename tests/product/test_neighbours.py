@@ -78,3 +78,5 @@ def test_bfloat16_passes_through_dlpack():
     for back in fs.from_dlpack(Foreign()), fs.asarray(Foreign()):
         assert back.dtype == fs.bfloat16
         assert back.tolist() == x.T.tolist()
+    fs.from_dlpack(Foreign()).zero_()
+    assert not x.any()

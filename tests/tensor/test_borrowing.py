@@ -149,6 +149,18 @@ def test_gradients_use_the_values_of_the_forward_pass():
     assert_allclose(leaf.grad, 2 * table())
 
 
+def test_a_parameter_is_borrowed_where_no_gradient_is_recorded(passes):
+    array = table()
+    x = fs.from_dlpack(array).requires_grad_()
+    passes.clear()
+    with fs.no_grad():
+        x[ROWS] = x[ROWS] + 1
+    assert not passes
+    assert_array_equal(array[ROWS], table()[ROWS] + 1)
+    (x * x).sum().backward()
+    assert_array_equal(x.grad, 2 * array)
+
+
 def test_a_tensor_hands_its_memory_over_and_takes_it_back(passes):
     x = fs.asarray(table())
     passes.clear()

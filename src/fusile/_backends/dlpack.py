@@ -7,7 +7,8 @@ import numpy as np
 
 from fusile._base import dtypes
 
-FRESH, USED = b"dltensor", b"used_dltensor"
+FRESH, USED, VERSIONED = b"dltensor", b"used_dltensor", b"dltensor_versioned"
+_VERSIONED_HEADER = 32  # the bytes before the tensor: a version, a context, a deleter and flags
 CODES = {t: {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}.get(t.kind, 4) for t in dtypes.ALL}
 Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -40,11 +41,16 @@ rename = _python("PyCapsule_SetName", ctypes.c_int, ctypes.c_void_p, ctypes.c_ch
 
 
 def tensor_in(capsule: Any) -> Managed:
+    """The capsule's tensor. If the capsule has a version, the last two fields are not there."""
+    if is_valid(id(capsule), VERSIONED):
+        return Managed.from_address(pointer(id(capsule), VERSIONED) + _VERSIONED_HEADER)
     return Managed.from_address(pointer(id(capsule), FRESH))
 
 
-def export_bfloat16(array: Any) -> Any:
-    capsule = np.require(array, requirements="W").view(dtypes.uint16).__dlpack__()
+def export_bfloat16(array: Any, max_version: tuple[int, int] | None) -> Any:
+    capsule = (
+        np.require(array, requirements="W").view(dtypes.uint16).__dlpack__(max_version=max_version)
+    )
     tensor_in(capsule).code = CODES[dtypes.bfloat16]
     return capsule
 
@@ -64,6 +70,10 @@ def to_numpy(array: Any) -> Any:
     try:
         return np.from_dlpack(array)
     except (BufferError, RuntimeError):
-        if tensor_in(capsule := array.__dlpack__()).code != CODES[dtypes.bfloat16]:
+        try:  # NumPy takes memory to be read-only unless a capsule with a version says otherwise
+            capsule = array.__dlpack__(max_version=(1, 0))
+        except TypeError:
+            capsule = array.__dlpack__()
+        if tensor_in(capsule).code != CODES[dtypes.bfloat16]:
             raise
         return np.from_dlpack(_AsBits(capsule)).view(dtypes.bfloat16)

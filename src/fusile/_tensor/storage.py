@@ -194,10 +194,12 @@ def read_fixed(tensor: Any) -> Node:
     return node
 
 
-def _is_lent(base: Any) -> bool:
-    """Whether the array that a base shares is all there is to its value, and is worth borrowing."""
-    node = base._node
-    return not node.flags and node.device in (None, CPU) and is_worth_borrowing(node)
+def _is_lent(tensor: Any) -> bool:
+    """Whether a shared array is all there is to the tensor's value, and is worth borrowing."""
+    node = base_of(tensor)._node
+    is_detached = tensor._base is not None and type(tensor._view[0]) is Detached
+    flags = node.flags & ~HISTORY if is_detached else node.flags
+    return not flags and node.device in (None, CPU) and is_worth_borrowing(node)
 
 
 def _shared_part(tensor: Any) -> Any:
@@ -206,7 +208,7 @@ def _shared_part(tensor: Any) -> Any:
     if type(base._alias) is not Alias or mode.trace is not None:
         return None
     is_plain = not base._node.flags and device_of(base) is CPU
-    if _is_lent(base) or (is_plain and _is_small_view(tensor)):
+    if _is_lent(tensor) or (is_plain and _is_small_view(tensor)):
         with suppress(ValueError):  # the array's own strides may not allow a reshape
             return through(tensor, base._alias.array)
     return None
@@ -433,7 +435,7 @@ def write_scattered(tensor: Tensor, scatter: Node) -> None:
 
 def _scatter_to_array(tensor: Tensor, scatter: Node) -> bool:
     """Write only the elements of a shared array that are picked, if they are few."""
-    if scatter.op is not SCATTER or scatter.flags & HISTORY or not _is_lent(base_of(tensor)):
+    if scatter.op is not SCATTER or scatter.flags & HISTORY or not _is_lent(tensor):
         return False
     (old, *operands), part = scatter.inputs, _shared_part(tensor)
     if part is None or not part.flags.writeable or SMALL_PART * operands[0].size > part.size:

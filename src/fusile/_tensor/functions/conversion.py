@@ -135,7 +135,7 @@ def describe(self: Tensor) -> str:
     node, notes = read(self), []
     if node.flags & SYMBOLIC:
         return f"tensor(<traced>, shape={node.shape}, dtype={node.dtype})"
-    values = to_array(node)
+    values = values_of(self)
     values = values.astype(float32) if node.dtype is bfloat16 else values
     if not node.size or node.size > np.get_printoptions()["threshold"]:
         notes.append(f"shape={node.shape}")
@@ -191,7 +191,7 @@ def to_dlpack(
     if copy is None and (not array.flags.writeable or min(array.strides, default=0) < 0):
         array = array.copy()  # which not every consumer can take
     if self.dtype is bfloat16:
-        return export_bfloat16(array)
+        return export_bfloat16(array, max_version)
     return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
 
