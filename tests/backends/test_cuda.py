@@ -1,6 +1,7 @@
 """The CUDA back end beside the reference one: on a GPU if there is one, else on a simulated GPU.
 
-Every kernel that these tests make is also compiled by NVRTC.
+Every kernel that these tests make is also checked by NVRTC's front end, and in a thorough run
+compiled to machine code.
 """
 
 import ctypes
@@ -67,15 +68,17 @@ def driver(simulated, monkeypatch):
     fake.compiled = len(fake.sources)
 
 
-def check_compiles(sources, optimised=THOROUGH):
-    """NVRTC makes machine code of each. Unless it optimises, one program holds them all."""
-    with pytest.MonkeyPatch.context() as patch:
-        if sources and not optimised:
-            patch.setattr(nvrtc, "_OPTIONS", [*nvrtc._OPTIONS, b"--Ofast-compile=max"])
-            named = [x.replace("\nkernel(", f"\nkernel{k}(") for k, x in enumerate(sources)]
-            sources = ["\n".join(f"namespace part{k} {{\n{x}\n}}" for k, x in enumerate(named))]
+def check_compiles(sources, fully=THOROUGH):
+    """To machine code if `fully`. Otherwise NVRTC's front end checks them, as one program."""
+    if fully:
         for source in sources:
             assert compile_for(source, next(ARCHITECTURES)).startswith(b"\x7fELF")
+    elif sources:
+        named = [x.replace("\nkernel(", f"\nkernel{k}(") for k, x in enumerate(sources)]
+        program = "\n".join(f"namespace part{k} {{\n{x}\n}}" for k, x in enumerate(named))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(nvrtc, "_OPTIONS", [*nvrtc._OPTIONS, b"--fdevice-syntax-only"])
+            compile_for(program, next(ARCHITECTURES))
 
 
 def leaves(tree):
@@ -168,11 +171,26 @@ def test_a_softmax_keeps_its_rows_in_shared_memory(driver):
     check(with_gradients(test_fusion.shifted_softmax), normal(512, 256))
 
 
-@pytest.mark.skipif(HAS_GPU, reason="there every kernel is optimised")
-def test_a_kernel_compiles_with_the_real_options(driver):
+@pytest.mark.skipif(HAS_GPU, reason="there every kernel becomes machine code")
+def test_kernels_become_machine_code(driver):
+    """With the prelude's assembly, shuffles, shared memory and atomics."""
+
+    def results(x, index):
+        half = fs.erf(x).astype(fs.float16) * 3
+        return half.max(1), x.cumsum(1), fs.zeros_like(half[0]).index_add(0, index, half[1])
+
     before = len(driver.sources)
-    check(lambda x: fs.max(fs.erf(x) * fs.cosh(x), axis=1), normal(3, 40))
-    check_compiles([driver.sources[before]] * 2, optimised=True)
+    check(results, normal(3, 40), np.arange(40) % 7)
+    assert driver.sources[before:]
+    check_compiles(driver.sources[before:], fully=True)
+
+
+@pytest.mark.parametrize("line", ["undeclared(1);", "bits_as<Teams>(frame).absent;", "*frame = 1;"])
+def test_the_front_end_finds_a_bad_kernel(line):
+    start = 'extern "C" __global__ void\nkernel(const i64* frame) {'
+    with pytest.raises(fs.DeviceError, match="error"):
+        check_compiles([f"{start} }}", f"{start} {line} }}"], fully=False)
+    check_compiles([f"{start} }}"] * 2, fully=False)
 
 
 def test_the_stabilised_formulas(driver):

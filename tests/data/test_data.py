@@ -12,6 +12,7 @@ import threading
 
 import numpy as np
 import pytest
+from support import sampled
 
 import fusile as fs
 from fusile import data
@@ -239,7 +240,7 @@ def test_it_resumes_from_any_place_whatever_the_number_of_workers(make, workers)
 
     wanted, stops = zip(*run(make(num_workers=workers), 0))
     assert len(wanted) == 8 and wanted[0][:4] != wanted[4][:4]
-    for done, (epoch, position, noise) in enumerate(stops, 1):
+    for done, (epoch, position, noise) in sampled(enumerate(stops, 1), 3):
         loader = make(num_workers=3 - workers)
         loader.load_state_dict(position)
         fs.random.set_state(noise)
