@@ -274,7 +274,7 @@ def test_sizes_that_are_cut_short_or_rounded(path):
         n = len(x)
         slices = x[:5].mean(0), x[-7:], x[:100_000].max(axis=0), x[-4::-2], x[n // 3 :]
         numbers = max(n - 1, 1), min(n, 5), n % 2, (1 - n) // 4, n**-0.5, math.ceil(n / 7)
-        last = (x + TABLE[:n])[-4:].sum(0), x[: int(0.8 * n)]
+        last = (x + TABLE[:n])[-4:].sum(0), x[: int(0.8 * n)], (x[1:] > 0).any(0)
         return slices, [x * k for k in numbers], last, fs.tensor([n, 3])
 
     check_batches(f, path, 3)
@@ -308,7 +308,7 @@ def test_a_cache_of_any_length(path):
         cache = fs.concat([cache, x + TABLE[len(cache) : len(cache) + len(x)]])
         return F.scaled_dot_product_attention(x, cache, cache), cache
 
-    calls = [[normal(new, 3), normal(old, 3)] for new, old in [(1, 4), (3, 1), (2, 198)]]
+    calls = [[normal(new, 3), normal(old, 3)] for new, old in [(1, 4), (3, 0), (2, 198)]]
     check(f, path, *calls, dynamic_axes={"input_0": [0], "input_1": [0]})
 
 
@@ -320,11 +320,12 @@ def test_a_square_mask_follows_the_batch(path):
 def test_the_model_refuses_the_sizes_that_the_function_does(path):
     def f(x):
         assert len(x) < 9
-        return x.reshape(-1, 2).sum(1)
+        return x.reshape(-1, 2).sum(1) if len(x) else fs.ones(1)
 
     check(f, path, [normal(4)], [normal(2)], [normal(8)], dynamic_batch=True)
-    with pytest.raises(Exception, match=r"test_onnx.py:\d+ refuses these sizes"):
-        run(path, normal(10))
+    for n in (0, 10):
+        with pytest.raises(Exception, match=r"test_onnx.py:\d+ refuses these sizes"):
+            run(path, normal(n))
 
 
 def test_squeezing_before_ops_on_rows(path):

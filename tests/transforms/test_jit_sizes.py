@@ -216,9 +216,9 @@ def test_a_replay_has_the_graph_of_a_concrete_trace(make, shape, monkeypatch):
         (loss := model(x).square().mean()).backward()
         return loss, [p.grad for p in model.parameters()]
 
-    def noting(structure, *others):
+    def noting(structure, *others, **options):
         planned.append(structure)
-        return plan_for(structure, *others)
+        return plan_for(structure, *others, **options)
 
     def run(function, n):
         x = fs.asarray(normal(*shape(n)))

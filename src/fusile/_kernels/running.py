@@ -14,6 +14,7 @@ from fusile._graph.routine import INDEX, ROUTINE, Launch, Routine
 from fusile._graph.sources import empty, iota, results, scalar, several
 from fusile._kernels.graphing import Graphing, can_be_a_graph
 from fusile._tensor.checks import check
+from fusile._tensor.live import larger, smaller
 
 SIZE = ("size",)  # the given value that is the number of points
 _MOST_TASKS, _MOST_COPIES, _BLOCK = 256, 16, 256
@@ -72,18 +73,17 @@ def _launched(
     """
     points = math.prod(shape)
     work = points * routine.cost * (_LOOP_TURNS if routine.loops else 1)
-    tasks = min(_MOST_TASKS, points, work // _TASK_WORK)
+    tasks = smaller(smaller(_MOST_TASKS, points), work // _TASK_WORK)
     is_on_gpu = any(x.device not in (None, CPU) for x in [*given, *arrays.values()])
     if is_on_gpu:
         tasks = 1 if routine.needs_order else -(-points // _BLOCK)
     elif routine.atomic:
         affordable = work // (4 * sum(arrays[k].size for k in routine.atomic) + 1)
-        tasks = (
-            min(tasks, _MOST_COPIES, affordable) if routine.atomic == routine.only_added_to else 1
-        )
-    task = -(-points // max(tasks, 1))
+        most = smaller(_MOST_COPIES, affordable) if routine.atomic == routine.only_added_to else 1
+        tasks = smaller(tasks, most)
+    task = -(-points // larger(tasks, 1))
     copies = -(-points // task)
-    shared = routine.atomic if copies > 1 and not is_on_gpu else ()
+    shared = routine.atomic if routine.atomic and copies > 1 and not is_on_gpu else ()
     starts = [
         full((copies, x.size), 0, x.dtype) if k in shared else reshape(x, (1, x.size))
         for k in routine.written

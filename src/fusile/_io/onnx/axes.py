@@ -20,7 +20,7 @@ def batch_layouts(shapes: list[Shape], wanted: Any) -> list[list[Layout]]:
 
     It may need further axes to be as long as the batch, such as the second of a square mask.
     """
-    if wanted is True:
+    if is_automatic := wanted is True:
         batch = next((shape[0] for shape in shapes if shape), None)
         wanted = [0 if shape[:1] == (batch,) else None for shape in shapes]
     if not isinstance(wanted, list | tuple) or len(wanted) != len(shapes):
@@ -33,16 +33,17 @@ def batch_layouts(shapes: list[Shape], wanted: Any) -> list[list[Layout]]:
         message = f"the axes {axes} of inputs with the shapes {shapes} do not give one batch size"
         raise error(ValueError, OP, message)
 
-    def layouts(first_widened: int) -> tuple[Layout, ...]:
+    def layouts(widened: list[int]) -> tuple[Layout, ...]:
         return tuple(
             tuple(
-                BATCH if a == axis or (k >= first_widened and n in lengths and n > 1) else n
+                BATCH if a == axis or (k in widened and n in lengths and n > 1) else n
                 for a, n in enumerate(shape)
             )
             for k, (shape, axis) in enumerate(zip(shapes, axes))
         )
 
-    return list(map(list, dict.fromkeys(map(layouts, (len(shapes), 1, 0)))))
+    inputs = [k for k, axis in enumerate(axes) if is_automatic or axis is not None]
+    return list(map(list, dict.fromkeys(map(layouts, ([], inputs[1:], inputs)))))
 
 
 def named_layouts(shapes: Sequence[Any], names: list[str], wanted: Any) -> list[Layout]:
@@ -92,4 +93,4 @@ def trial_lengths(example: dict[str, int]) -> Iterator[dict[str, int]]:
     for option in dict.fromkeys(map(tuple, options)):
         if all(n > 1 for n in option):
             yield dict(zip(example, option))
-    yield example
+    yield {name: max(n, 1) for name, n in example.items()}

@@ -108,6 +108,8 @@ class Builder:
             return self.symbols[monomial[0]]()
         a, b = map(self.size, operands)
         if function is operator.floordiv:  # Div alone would round towards zero
+            if isinstance(operands[1], Dim):  # a zero could crash a runtime
+                b = self.Where(self.Equal(b, 0), 1, b)
             return self.Div(self.Sub(a, self.Mod(a, b)), b)
         return self.Min(a, b) if function is min else self.Max(a, b)
 

@@ -3,8 +3,10 @@
 A comparison of sizes that cannot be proved is one of these:
 
 harmless  It is made by a `heuristic`. Or fusile's own code finds two sizes unequal, and so passes
-          over a short cut, such as the one for an axis of length 1.
+          over a short cut, such as the one for an axis of length 1. Where the general way would be
+          wrong for equal sizes, that code must compare them with `<` or `>`.
 a check   The other answer would raise at once. The model makes the same check when it runs.
+          So it does for an answer that only an empty axis could change.
 a branch  Anything else. The export is refused.
 """
 
@@ -54,7 +56,7 @@ class FreeSizes(Sizes):
         super().__init__(trace, None)
         self.guards: list[Guard] = []
         self.numbers = Numbers(self)
-        self.refusal: SizeDependence | None = None
+        self.refusal: tuple[str, Site] | None = None  # the first reason for one
         self.flipped_at: int | None = None  # on the clock, which counts ops
         self._flipped, self._flip = flipped, None
         self._axes: list[str] = []
@@ -62,7 +64,7 @@ class FreeSizes(Sizes):
 
     def free_axis(self, name: str, length: int) -> LiveSize:
         self._axes.append(self.trace.script.let(f"axis {name}", length))
-        return self.new_symbol(self._axes[-1], 1)
+        return self.new_symbol(self._axes[-1], 0)
 
     def shape_for(self, name: str, label: str, shape: Shape) -> Shape:
         if Origin.SIZES not in self.trace.script.origin(name):
@@ -73,7 +75,8 @@ class FreeSizes(Sizes):
         return 0 if self.numbers.is_not_negative(name) else None
 
     def close(self) -> None:
-        """Lowering compares sizes too."""
+        """Lowering compares sizes too. Caches hold sizes, so these must not lead to the weights."""
+        del self.numbers
 
     def pin(self, x: LiveSize) -> None:
         x = self.simplified(x)
@@ -82,9 +85,9 @@ class FreeSizes(Sizes):
 
     def _refuse(self, reason: str) -> None:
         """The trace goes on, since the function may be putting the size in an error's message."""
-        self.refusal = self.refusal or SizeDependence(reason, user_site())
+        self.refusal = self.refusal or (reason, user_site())
         if not self.trace.is_open:
-            raise self.refusal
+            raise SizeDependence(*self.refusal)
 
     def answer(self, x: Any, relation: Callable[[Any, Any], bool]) -> bool:
         if type(x := self.simplified(x)) is int:
@@ -100,6 +103,8 @@ class FreeSizes(Sizes):
         asker = _asker()
         if asker is is_whole.__code__ or (asker is is_within.__code__ and not answer):
             return False
+        if self._holds_unless_empty(x, relation):
+            return answer
         if not self.trace.is_open:
             self._refuse("it has an op that ONNX expresses only at fixed sizes")
         if len(self.guards) == self._flipped:
@@ -113,6 +118,21 @@ class FreeSizes(Sizes):
         if relation is operator.eq and answer:
             self._learn(x)
         return answer
+
+    def _holds_unless_empty(self, x: LiveSize, relation: Callable[[Any, Any], bool]) -> bool:
+        """Whether the answer is certain if some axes are not empty, which the model then checks."""
+        axes = [k for k in range(len(self._axes)) if not self.atoms[k].least]
+        for some in [*[[k] for k in axes], axes]:
+            before = {k: self.atoms[k] for k in some}
+            for k, atom in before.items():
+                self.atoms[k] = atom._replace(least=1)
+            if self.is_certain(x, relation):
+                spare = [self.named(self._axes[k]) - 1 for k in some]
+                self.guards += [Guard(n, operator.ge, True, user_site(), False) for n in spare]
+                return True
+            for k, atom in before.items():
+                self.atoms[k] = atom
+        return False
 
     def _is_fixed(self, size: LiveSize) -> bool:
         return self.is_certain(size - size.value, operator.eq)

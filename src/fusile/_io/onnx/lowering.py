@@ -14,7 +14,7 @@ from fusile._base.dtypes import FLOATS, DType, bool_, float32, float64, int64, u
 from fusile._base.errors import error, locate
 from fusile._graph.dims import dims_in
 from fusile._graph.elementwise import CAST, cast
-from fusile._graph.movement import full
+from fusile._graph.movement import full, inverse
 from fusile._graph.node import SYMBOLIC, Kind, Node, changed_mode, expanded, topological
 from fusile._graph.sliding import SLIDE
 from fusile._graph.sources import EMPTY, LITERAL, SCALAR, placeholder
@@ -156,6 +156,8 @@ def _widely(rule: Callable[..., str], ordered: bool = False) -> Callable[[Builde
 def _extreme(op: str) -> Callable[[Builder, Node], str]:
     def rule(b: Builder, node: Node, x: str) -> str:
         found = b.one(op, x, node.attrs)
+        if node.dtype is bool_:  # the maximum of no elements is the least integer
+            return b.Max(found, b.constant(0, widened(bool_)))
         if node.dtype not in FLOATS:
             return found
         has_nan = b.ReduceMax(b.cast(b.IsNaN(x), bool_, uint8), node.attrs)  # runtimes skip NaN
@@ -233,9 +235,12 @@ def _running_product(b: Builder, x: str, shape: Sequence[int], dtype: DType, axi
         results = [product := b.Mul(*given), b.Identity(product)]
     ends = [[value_info(x, dtype, [None] * len(rest)) for x in xs] for xs in (given, results)]
     body = helper.make_graph(steps, b.fresh("body"), *ends)
-    options = {"num_scan_inputs": 1, "scan_input_axes": [axis], "scan_output_axes": [axis]}
-    operands = b.Expand(one, rest), b.Pad(x, [1, 0], one, [axis])
-    return b.several("Scan", 2, *operands, body=body, **options)[1]
+    # Left to Scan, the transposition of an empty array crashes ONNX Runtime.
+    order = [axis, *range(axis), *range(axis + 1, len(shape))]
+    operands = b.Expand(one, rest), b.permute(b.Pad(x, [1, 0], one, [axis]), order)
+    return b.permute(
+        b.several("Scan", 2, *operands, body=body, num_scan_inputs=1)[1], inverse(order)
+    )
 
 
 def _convolution(b: Builder, node: Node) -> str:

@@ -49,7 +49,7 @@ class Call:
             inputs, outputs = self._run(sizes, layouts, lengths)
             traced = self._described(sizes, inputs, outputs)
         if sizes.refusal is not None:
-            raise sizes.refusal
+            raise SizeDependence(*sizes.refusal)
         for k, guard in enumerate(traced.checks):
             if guard.may_branch and not self._raises_unless(k, layouts, lengths):
                 reason = "the function does other ops at other lengths"
@@ -98,9 +98,8 @@ class Call:
                 definitions[source.first] = numbers.node_for(source.name)
                 continue
             with changed_mode(trace=None):
-                stand_ins, values = (
-                    with_saved_forms([x]) for x in (source.first, read(source.real))
-                )
+                values = with_saved_forms([read(source.real)])
+            stand_ins = with_saved_forms([source.first])
             weights |= {x: (None, value) for x, value in zip(stand_ins, values)}
             weights[source.first] = self._labels.get(id(source.real)), values[0]
         order = topological(outputs, lambda x: x.inputs if x.buffer is None else ())

@@ -36,7 +36,7 @@ _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 def _extreme(op: str, x: Node, axes: Sequence[int], ord: float) -> Node:
     """The largest of some sizes, which is zero if there are none, or the smallest."""
-    if all(x.shape[a] for a in axes):
+    if all(x.shape[a] > 0 for a in axes):
         return (MAX if ord > 0 else MIN)(x, axes)
     if ord < 0:
         raise error(ValueError, op, f"order {ord} needs at least one element, and there are none")

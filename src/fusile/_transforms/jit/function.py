@@ -62,6 +62,7 @@ class _Family:
 
     recordings: list[Replay | Refusal] = field(default_factory=list)
     history: History = field(default_factory=History)
+    has_run_plain: bool = False
     classes: int = 0  # how many traces were for other sizes, and pinned none
     failures: int = 0  # of symbolic traces, where a concrete one worked
 
@@ -73,7 +74,6 @@ class _Kind:
     family: _Family
     recordings: list[Replay | Refusal] = field(default_factory=list)
     misses: int = 0
-    has_run_plain: bool = False
     last_refusal: str | None = None  # of the latest trace, if no recording stands for it
 
 
@@ -107,7 +107,7 @@ class Jitted(Wrapper):
             try:
                 result = self._replayed(kind, args, kwargs)
             except Untraceable as refusal:
-                reason, kind.has_run_plain = str(refusal), True
+                reason, kind.family.has_run_plain = str(refusal), True
             else:
                 self._replays, self._why_plain = self._replays + 1, None
                 return result
@@ -157,7 +157,7 @@ class Jitted(Wrapper):
 
     def _recorded(self, kind: _Kind, args: Any, kwargs: Any) -> Replay | Refusal:
         """A recording with symbols for the sizes that have changed, or failing that, with none."""
-        family, call = kind.family, (self._function, args, kwargs, True, kind.has_run_plain)
+        family, call = kind.family, (self._function, args, kwargs, True, kind.family.has_run_plain)
         trace = Trace(*call, family.history if family.failures < SYMBOLIC_FAILURES else None)
         sizes, general = trace.sizes, None
         try:
