@@ -72,7 +72,7 @@ def _allocate(size: int) -> Block:
             raise MemoryError(f"cannot allocate {size:,} bytes") from None
         _release_idle()
         return _allocate(size)
-    address = memory.__array_interface__["data"][0]
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
     if size > CHECKED_BYTES:
         _checked[address] = memory
     offset += -address % ALIGNMENT
@@ -115,7 +115,7 @@ class Buffer:
     @classmethod
     def copy_of(cls, array: Any, dtype: DType) -> "Buffer":
         buffer = cls(array.size * dtype.itemsize)
-        np.copyto(np.ndarray(array.shape, dtype, buffer._block[0]), array, "unsafe")
+        np.ndarray(array.shape, dtype, buffer._block[0])[...] = array
         return buffer
 
     @classmethod

@@ -25,7 +25,7 @@ from fusile._graph.node import EXPONENTIAL, HISTORY, SYMBOLIC, Node, Shape, mode
 from fusile._graph.sources import data
 from fusile._graph.stabilise.saved_forms import is_safe_array
 from fusile._graph.stabilise.traits import traits_of
-from fusile._runtime.evaluation import evaluate, from_array, settle, to_array
+from fusile._runtime.evaluation import evaluate, from_array, settle, to_array, to_number
 from fusile._tensor.storage import SMALL_PART, TensorBase, base_of, read, values_of
 
 Part = Any  # a tensor or a node
@@ -97,7 +97,7 @@ def stacked_with_gaps(parts: Sequence[Part], axis: int, fill: Node, is_left: boo
         rows = Layout(shape, places, -1).write(np.empty(shape, int64), cuts.positions())
         is_gap = from_array((rows < 0).reshape(*shape, *[1] * len(rest)), bool_)
         return where(is_gap, fill, cuts.gather(np.maximum(rows, 0)))
-    return assembled(parts, EagerLayout((*shape, *rest), places, to_array(fill)))
+    return assembled(parts, EagerLayout((*shape, *rest), places, to_number(fill)))
 
 
 class _Cuts(NamedTuple):

@@ -38,6 +38,7 @@ from fusile._tensor.tracing import fetch
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
 
+_KNOWN = {dtype: dtype for dtype in dtypes.ALL}
 _NARROWER = {float64: float32, dtypes.complex128: dtypes.complex64}
 FLOAT32_MAX = float(np.finfo(float32).max)
 
@@ -123,8 +124,12 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
     if isinstance(x, TensorBase):
         node = read(x)
         return node if dtype is None or dtype is node.dtype else _converted(op, node, dtype)
-    if type(x) is np.ndarray and x.dtype in dtypes.ALL and (dtype is None or dtype is x.dtype):
-        return from_array(x, dtypes.canonical(x.dtype))  # the usual case comes first, for speed
+    if (
+        type(x) is np.ndarray
+        and (own := _KNOWN.get(x.dtype)) is not None
+        and (dtype is None or dtype is own)
+    ):
+        return from_array(x, own)  # the usual case comes first, for speed
     kind = None if dtype is None and isinstance(x, np.generic) else number_kind(x)
     if kind is not None:
         return number_node(op, x, OF_NUMBERS[kind] if dtype is None else dtype)

@@ -9,6 +9,7 @@ from fusile import Tensor
 from fusile._base.errors import error
 from fusile._base.pickling import publish as _publish
 from fusile._tensor.functions.joining import padded_stack
+from fusile._tensor.live import distinct
 from fusile._tensor.operands import as_int, as_tensor
 from fusile.nn._packing import PackedSequence, packed, padded, unsorting
 
@@ -82,7 +83,7 @@ def pad_sequence(
     if padding_side not in ("left", "right"):
         raise error(ValueError, op, f"padding_side must be 'left' or 'right', got {padding_side!r}")
     shapes = [x.shape for x in items]
-    if not shapes or not all(shape and shape[1:] == shapes[0][1:] for shape in shapes):
+    if not all(shapes) or len(distinct([shape[1:] for shape in shapes])) != 1:
         message = f"expected shapes that differ only in length, got {shapes}"
         raise error(ValueError, op, message)
     return padded_stack(op, items, 0 if batch_first else 1, padding_value, padding_side == "left")
