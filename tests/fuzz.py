@@ -1,4 +1,4 @@
-"""Random programs of ops, views, writes, reads, gradients, `jit` and `vmap`, beside NumPy.
+"""Random programs of ops, views, writes, reads, control flow and transforms, beside NumPy.
 
     python tests/fuzz.py FIRST LAST [--stateful]
 
@@ -11,7 +11,7 @@ compiled, where its kernels are checked for races too. It prints the seeds that 
 import argparse
 import sys
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from unittest.mock import patch
 
@@ -23,8 +23,10 @@ from support.races import forbidding_races
 
 import fusile as fs
 from fusile._base import settings
-from fusile._compiler import thresholds
+from fusile._compiler import sizes, thresholds
 from fusile._graph import growth
+from fusile._runtime import plans, repeats
+from fusile._runtime.evaluation import forget_plans
 
 
 def shapes(rng, seed):
@@ -144,6 +146,65 @@ def check_replays(kind, rng, start):
         compare_all(kind, [*found, *tensors], [*wanted, *arrays])
 
 
+def resized(rng, arrays):
+    """Like arrays, whose equal lengths are still equal. Most lengths stay in their class."""
+    lengths = sorted({n for x in arrays for n in x.shape if n > 4})
+    ranges = [sizes.size_range(n) if rng.random() < 0.9 else (1, 40) for n in lengths]
+    new = {n: rng.integers(low, min(high, 2 * n) + 1) for n, (low, high) in zip(lengths, ranges)}
+    return [np.resize(x, [new.get(n, n) for n in x.shape]).copy() for x in arrays]
+
+
+def check_sizes(kind, rng, start):
+    """One program at several sizes, and then in the opposite order, which must change no bit."""
+    starts, steps = [start, resized(rng, start), resized(rng, start)], []
+    for _ in range(12):
+        more = grown(kind, rng, run_all(np, steps, copies(start)), 2)
+        with suppress(ValueError, IndexError, TypeError, RuntimeError), np.errstate(all="raise"):
+            found = [run_all(np, steps + more, copies(inputs)) for inputs in starts]
+            if all(abs(x).max(initial=0) < 100 and x.size < 1e6 for xs in found for x in xs):
+                steps += more
+    is_jitted, has_gradients = rng.random() < 0.5, kind is Smooth and rng.random() < 0.5
+
+    def results(*inputs):
+        def last(*inputs):
+            return run_all(fs, steps, copies(inputs))[-2:]
+
+        if not has_gradients:
+            return last(*inputs)
+        values, pullback = fs.vjp(last, *inputs)
+        return [*values, *pullback([fs.cos(x) for x in values])]
+
+    def in_order(starts, function):
+        for inputs in starts:
+            fs.eval(found := function(*map(fs.asarray, inputs)))
+            yield list(map(np.asarray, found))
+
+    forwards = list(in_order(starts, fs.jit(results) if is_jitted else results))
+    forget_plans()
+    backwards = list(in_order(starts[::-1], fs.jit(results) if is_jitted else results))[::-1]
+    with patch.object(settings, "backend", "reference"):
+        references = list(in_order(starts, results))
+    for inputs, found, again, wanted in zip(starts, forwards, backwards, references):
+        compare_all(kind, found, [*run_all(np, steps, copies(inputs))[-2:], *wanted[2:]])
+        compare_all(Whole, again, found)
+
+
+@contextmanager
+def checking_classes():
+    """A structure that fits a known class must be one that would have given that class."""
+    bind = plans._bound
+    descriptions = {}
+
+    def checked(structure, device):
+        plan = bind(structure, device)
+        own = sizes.Symbolic(structure, thresholds.CPU).description()
+        assert descriptions.setdefault(plan._parent, own) == own
+        return plan
+
+    with patch.object(plans, "_bound", checked):
+        yield
+
+
 def check_gradients(kind, rng, start):
     steps = grown(kind, rng, arrays := copies(start), 13)
     weights = [rng.standard_normal(x.shape) for x in arrays[-2:]]
@@ -196,7 +257,7 @@ def check_gradients(kind, rng, start):
 CHECKS = [
     (f, kind) for kind in (Whole, Smooth) for f in (check_values, check_batches, check_replays)
 ]
-CHECKS += [(check_gradients, Smooth)] * 3
+CHECKS += [(check_gradients, Smooth)] * 3 + [(check_sizes, Whole), (check_sizes, Smooth)] * 2
 
 
 FINE = thresholds.CPU._replace(
@@ -216,6 +277,10 @@ def check(seed, backend):
     with ExitStack() as changes:
         changes.enter_context(patch.object(settings, "backend", backend))
         changes.enter_context(forbidding_races())
+        changes.enter_context(checking_classes())
+        if seed % 11 > 7:
+            changes.enter_context(patch.multiple(plans, SHORTEST_CUT=8, LONGEST_WHOLE=8))
+            changes.enter_context(patch.object(repeats, "LONGEST_PIECE", 6))
         if seed % 5 > 2:
             changes.enter_context(patch.multiple(growth, STREAMED_IF=((256, 10_000),), GROWTH=2))
         if seed % 7 > 2:

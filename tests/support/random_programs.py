@@ -5,6 +5,8 @@ that namespace's arrays, or None if it found nothing to work on.
 """
 
 import math
+from functools import partial
+from itertools import accumulate
 from unittest.mock import patch
 
 import numpy as np
@@ -327,6 +329,78 @@ def recurrence(advance):
     return make
 
 
+def body_of(rng, makers, tame, state, other):
+    """A function of a namespace and two such arrays, to another like the first. It may nest."""
+    arrays, steps = [other.copy(), state.copy()], []
+    for _ in range(rng.integers(1, 4)):
+        steps += grow(rng, makers, arrays, lambda largest: None)
+        steps.append(lambda xp, v: xp.astype(xp.asarray(tame(xp, v[-1])), v[-1].dtype))
+        run(np, steps[-1], arrays)
+
+    def body(xp, state, other):
+        values = [xp.asarray(other).copy(), xp.asarray(state).copy()]
+        for step in steps:
+            run(xp, step, values)
+        last = values[-1] if values[-1].shape == state.shape else xp.sum(values[-1])
+        return xp.astype(xp.asarray(tame(xp, state + last)), state.dtype)
+
+    return body
+
+
+def branch(xp, bodies, x, y):
+    if xp is np:
+        return [body(np, x, y) for body in bodies][int(x.sum() <= 0.5)]
+    return xp.cond(xp.sum(x) > 0.5, *[partial(body, xp) for body in bodies], x, y)
+
+
+def counted_loop(xp, bodies, x, y):
+    if xp is np:
+        return bodies[0](np, bodies[0](np, x, y), y)
+    return xp.fori_loop(0, 2, lambda _, state: bodies[0](xp, state, y), x)
+
+
+def open_loop(xp, bodies, x, y):
+    turns = xp.astype(xp.asarray(xp.sum(x)), xp.int64) % 4
+    if xp is not np:
+        turn = lambda both: (both[0] - 1, bodies[0](xp, both[1], y))  # noqa: E731
+        return xp.while_loop(lambda both: both[0] > 0, turn, (turns, x))[1]
+    return list(accumulate(range(3), lambda x, _: bodies[0](np, x, y), initial=x.copy()))[turns]
+
+
+def region(makers, tame, kinds):
+    """Control flow around random bodies."""
+
+    def make(rng, arrays):
+        i, j = (pick(rng, arrays, lambda x: 0 < x.size < 3000) for _ in "ij")
+        if i is None:
+            return None
+        bodies = [body_of(rng, makers, tame, arrays[i], arrays[j]) for _ in "ab"]
+        kind = choose(rng, kinds)
+        return lambda xp, v: kind(xp, bodies, v[i], v[j])
+
+    return make
+
+
+def _prefix_sums(xp, x, axis):
+    return np.cumsum(x, axis) if xp is np else xp.associative_scan(xp.add, x, axis=axis) * 1
+
+
+def regrouped(rng, arrays):
+    """A reshape that works at any size: two axes are joined, and perhaps parted again."""
+    if (i := pick(rng, arrays, lambda x: x.ndim >= 2 and x.size)) is None:
+        return None
+    axis, way = int(rng.integers(arrays[i].ndim - 1)), rng.integers(3)
+
+    def step(xp, v):
+        before, pair, after = (
+            v[i].shape[part] for part in np.s_[:axis, axis : axis + 2, axis + 2 :]
+        )
+        joined = xp.reshape(v[i], (*before, pair[0] * pair[1], *after)) * 1
+        return xp.reshape(joined, (*before, *pair[:: [1, -1][way - 1]], *after)) if way else joined
+
+    return step
+
+
 def masked_write(rng, arrays):
     i = pick(rng, arrays)
     j = pick(rng, arrays, lambda y: y.shape == arrays[i].shape)
@@ -343,6 +417,7 @@ def _by_own_values(xp, x, axis):
 
 MOVES = [view, view, reshape, join, gather, write, write, pairwise, product]
 MOVES += [rearrange, rearrange, contraction, convolution, scatter_add, paired_gather]
+MOVES += [regrouped, along_an_axis([_prefix_sums])]
 # On small whole numbers these round nowhere, so results must be equal.
 EXACT = [
     *MOVES,
@@ -397,6 +472,8 @@ SMOOTH = [
     binary([lambda xp, x, y: y / (xp.exp(x) + xp.exp(-x)), lambda xp, x, y: xp.exp(x - y) ** 0.5]),
     recurrence(lambda xp, state, x, other: xp.tanh(state * other / (1 + other**2) + x)),
 ]
+EXACT += [region(EXACT, lambda xp, x: x % 7 - 3, [branch, counted_loop, open_loop])] * 2
+SMOOTH += [region(SMOOTH, lambda xp, x: xp.sin(x), [branch, counted_loop])] * 2
 
 
 def run(xp, step, values):
