@@ -32,7 +32,6 @@ class _Home(str):
         return not self == other
 
     def __reduce__(self) -> Any:
-        """Pickles by name if that finds this object, as for a function, and else by `_recipe`."""
         return str, (str(self),)
 
 
