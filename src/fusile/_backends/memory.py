@@ -1,8 +1,10 @@
 """Host buffers. Freed memory is kept for reuse: fresh pages can cost more than the arithmetic."""
 
+import bisect
 import ctypes
 import itertools
 import weakref
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,6 +53,7 @@ class _Shelf:
 
 _checked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _large: dict[int, _Shelf] = {}
+_sizes: list[int] = []  # of those shelves, in order
 _small: list[list[Block]] = [[] for _ in range(_SMALL // ALIGNMENT + 1)]
 
 
@@ -58,6 +61,33 @@ def _release_idle() -> None:
     for shelf in list(_large.values()):
         shelf._blocks.clear()
     _Shelf.idle_bytes = 0
+
+
+def _found(size: int, slack: int) -> tuple[Any, Block]:
+    """A block and its shelf, where none of this size is idle. It may be `slack` times too large.
+
+    A new block replaces an idle one that is a little smaller. So changing shapes soon need no
+    fresh pages, and leave no more idle than the largest of them would.
+    """
+    if size <= _SMALL:
+        return _small[size // ALIGNMENT], _allocate(size)
+    at = bisect.bisect(_sizes, size)
+    for larger in _sizes[at : bisect.bisect(_sizes, slack * size)]:
+        with suppress(IndexError):  # another thread may take it first
+            if (shelf := _large[larger])._blocks:
+                return shelf, shelf.pop()
+    for smaller in reversed(_sizes[bisect.bisect(_sizes, size // slack) : at]):
+        with suppress(IndexError):
+            if _large[smaller]._blocks:
+                _large[smaller].pop()
+                break
+    return _large[size], _allocate(size)
+
+
+def _new_shelf(size: int) -> _Shelf:
+    shelf = _large.setdefault(size, _Shelf(size))
+    bisect.insort(_sizes, size)
+    return shelf
 
 
 def _allocate(size: int) -> Block:
@@ -85,18 +115,19 @@ class Buffer:
     __slots__ = ("_block", "_shelf", "address")
     device = CPU
 
-    def __init__(self, nbytes: int) -> None:
+    def __init__(self, nbytes: int, slack: int = 2) -> None:
+        """Its block may be `slack` times as large as it needs."""
         shelf: Any
         if nbytes <= _SMALL:
             shelf = _small[(nbytes + ALIGNMENT - 1) // ALIGNMENT]
         else:
             size = rounded_up(nbytes)
-            shelf = _large.get(size) or _large.setdefault(size, _Shelf(size))
+            shelf = _large.get(size) or _new_shelf(size)
         try:
-            self._block = block = shelf.pop()
+            block = shelf.pop()
         except IndexError:
-            self._block = block = _allocate(rounded_up(nbytes))
-        self._shelf = shelf
+            shelf, block = _found(rounded_up(nbytes), slack)
+        self._block, self._shelf = block, shelf
         self.address: int = block[1]
 
     def __del__(self) -> None:

@@ -23,6 +23,7 @@ from fusile._graph.sources import Several
 
 INTERRUPTIBLE_WORK = 200_000_000  # in cycles; longer runs leave this thread free to see Ctrl-C
 KEPT_BYTES = 1 << 14  # a plan that needs no more keeps its memory between runs
+WORKSPACE_SLACK = 32  # any other has its memory so briefly that a far larger block will do
 CHAINED_FRAMES = 1024  # the most turns of a loop in one native call
 _PAGE = 4096
 
@@ -77,6 +78,7 @@ class CpuPlan(Plan):
         temporaries, scratch = [_whole_pages(sizes[k]) for k in found.memory]
         each = scratch + _whole_pages(matmul.WORKSPACE_BYTES if found.multiplies else 0)
         self.memory_bytes = temporaries + self._threads * each
+        self._slack = 2 if self.memory_bytes <= KEPT_BYTES else WORKSPACE_SLACK
         self._layout = (temporaries, each, scratch)
         self._spare: list[tuple[Any, Buffer]] = []  # a frame with its memory
 
@@ -99,7 +101,7 @@ class CpuPlan(Plan):
             frame, memory = spare = self._spare.pop()
             frames.refill(frame, map(address_of, buffers), scalars)
         except IndexError:
-            memory = Buffer(self.memory_bytes)
+            memory = Buffer(self.memory_bytes, self._slack)
             frame = frames.make((memory.address, *self._layout), buffers, scalars)
             spare = frame, memory
         try:
@@ -118,7 +120,7 @@ class CpuPlan(Plan):
 
     def repeat(self, turns: Any, scalars: Sequence[Any], may_stop: bool) -> int:
         """As `plans.repeat`. The outputs must all be new."""
-        memory, frames, count = Buffer(self.memory_bytes), self._frames, turns.shape[1]
+        memory, frames, count = Buffer(self.memory_bytes, self._slack), self._frames, turns.shape[1]
         frame = frames.make((memory.address, *self._layout), [memory] * count, scalars)
         only = self._steps[0] if len(self._steps) == 1 else None
         if type(only) is not _Segment or only.work >= INTERRUPTIBLE_WORK:
