@@ -98,7 +98,7 @@ def is_plan(data):
 def test_a_later_process_loads_plans_without_the_compiler(monkeypatch):
     first = results(image, 40)
     forget_plans()
-    monkeypatch.setattr(generic, "schedule", None)
+    monkeypatch.setattr(generic, "_compiled", None)
     for x, wanted in zip(results(image, 40), first):
         assert_array_equal(x, wanted)
 

@@ -22,6 +22,7 @@ Tape: TypeAlias = list[tuple[Node, tuple[Node, ...]]]
 
 _MAP = Kind.MAP
 _LONG_TAPE = 2000
+_new_share = tuple.__new__  # which is far quicker than a named tuple's own
 _turn = 0
 
 
@@ -121,12 +122,12 @@ class _Cotangent:
         self.shielded = False
 
     @classmethod
-    def of(cls, total: "Node | _Cotangent | None") -> "_Cotangent":
+    def of(cls, total: "Node | _Share | _Cotangent | None") -> "_Cotangent":
         if type(total) is cls:
             return total
         parts = cls()
         if total is not None:
-            parts.add(total, None)
+            parts.add(*total) if type(total) is _Share else parts.add(total, None)
         return parts
 
     def add(self, part: Any, origin: Node | None) -> None:
@@ -162,8 +163,8 @@ class _Cotangent:
         self.shares, self.patches = [_Share(value, value if self.shielded else None)], []
 
 
-# The cotangents so far. One that is a plain sum, as most are, is just its node.
-Pending: TypeAlias = dict[Node, Node | _Cotangent | None]
+# The cotangents so far. One that is a plain sum, as most are, is just its node or its share.
+Pending: TypeAlias = dict[Node, Node | _Share | _Cotangent | None]
 
 
 def backpropagate(
@@ -187,6 +188,8 @@ def backpropagate(
             continue
         if type(parts) is Node and not node.hooks:
             value, origin = parts, None
+        elif type(parts) is _Share and not node.hooks:
+            value, origin = parts
         else:
             parts = _Cotangent.of(parts)
             if parts.by_result:
@@ -202,7 +205,7 @@ def backpropagate(
         elif node.op is VARIABLE and is_target(node):
             found[node] = on_device(with_products_joined(_repaired(value, origin)), node.device)
         else:
-            shielded = type(parts) is _Cotangent and parts.shielded
+            shielded = parts.shielded if type(parts) is _Cotangent else origin is not None
             _send(node, inputs, _repaired(value, origin), shielded, pending)
     return found
 
@@ -210,8 +213,12 @@ def backpropagate(
 def _add(pending: Pending, x: Node, part: Any, origin: Node | None, shielded: bool = False) -> None:
     """Adds `part` to the pending cotangent of `x`."""
     total = pending[x]
-    is_plain = origin is None and type(part) is Node and not shielded and not in_use
-    if is_plain and (total is None or (type(total) is Node and x.dtype not in HALVES)):
+    is_plain = type(part) is Node and not in_use
+    if is_plain and total is None and origin is not None:
+        pending[x] = _new_share(_Share, (part, origin))
+    elif (is_plain and origin is None and not shielded) and (
+        total is None or (type(total) is Node and x.dtype not in HALVES)
+    ):
         pending[x] = part if total is None else ADD.of_two(total, part)
     else:
         pending[x] = total = _Cotangent.of(total)

@@ -17,7 +17,6 @@ from fusile._backends import disk_cache
 from fusile._backends.cpu import code, native, tables
 from fusile._backends.frames import Frames, Places, Slots
 from fusile._compiler import ir, memory, thresholds, tiling
-from fusile._compiler.schedule import schedule
 from fusile._compiler.sizes import Symbolic
 from fusile._graph import growth
 from fusile._graph.dims import Formulas, total
@@ -107,6 +106,8 @@ class _Function(NamedTuple):
 
 
 def _compiled(symbolic: Symbolic) -> tuple[Tables, list[native.Loaded]]:
+    from fusile._compiler.schedule import schedule  # which a warm cache never needs
+
     plan = schedule(Program.of(symbolic.structure), thresholds.CPU)
     places, sizes, loops = Places(plan), dict[Any, int](), dict[ir.Code, _Function]()
     words: list[Any] = []

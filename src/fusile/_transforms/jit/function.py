@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar, cast
 
 from fusile._base import locks, settings
+from fusile._base.collector import paused_collector
 from fusile._base.errors import error
 from fusile._base.pickling import Wrapper
 from fusile._graph.node import Node, mode
@@ -177,7 +178,7 @@ class Jitted(Wrapper):
 
     def _record(self, kind: _Kind, trace: Trace) -> Replay | Refusal:
         self._traces, kind.last_refusal = self._traces + 1, None
-        with trace:
+        with trace, paused_collector():
             try:
                 return Replay(trace, Effects(trace, trace.run()))
             except Untraceable as refusal:
