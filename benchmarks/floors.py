@@ -49,7 +49,7 @@ def needs(workload: str) -> tuple[int, int]:
     step, programs = CONTESTANTS["fusile.jit"].prepare(WORKLOADS[workload]), []
     step()
 
-    def run(plan, outline, inputs, scalars, outputs) -> None:
+    def run(plan, capture, inputs, scalars, outputs) -> None:
         programs.append(plan.program)
         plan.run(inputs, scalars, outputs)
 

@@ -25,8 +25,8 @@ import fusile as fs
 from fusile._base import settings
 from fusile._compiler import sizes, thresholds
 from fusile._graph import growth
+from fusile._lazy.evaluation import forget_plans
 from fusile._runtime import plans, repeats
-from fusile._runtime.evaluation import forget_plans
 
 
 def shapes(rng, seed):
@@ -191,13 +191,13 @@ def check_sizes(kind, rng, start):
 
 @contextmanager
 def checking_classes():
-    """A structure that fits a known class must be one that would have given that class."""
+    """A graph that fits a known class must be one that would have given that class."""
     bind = plans._bound
     descriptions = {}
 
-    def checked(structure, device):
-        plan = bind(structure, device)
-        own = sizes.Symbolic(structure, thresholds.CPU).description()
+    def checked(graph, device):
+        plan = bind(graph, device)
+        own = sizes.Symbolic(graph, thresholds.CPU).description()
         assert descriptions.setdefault(plan._parent, own) == own
         return plan
 
@@ -275,7 +275,7 @@ def check(seed, backend):
     """Some seeds stream or tile even small values: that takes the compiler down its rarer paths."""
     (function, kind), rng = CHECKS[seed % len(CHECKS)], np.random.default_rng(seed)
     with ExitStack() as changes:
-        changes.enter_context(patch.object(settings, "backend", backend))
+        changes.enter_context(patch.multiple(settings, backend=backend, verifies=True))
         changes.enter_context(forbidding_races())
         changes.enter_context(checking_classes())
         if seed % 11 > 7:

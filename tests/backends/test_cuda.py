@@ -446,8 +446,8 @@ def test_the_benchmarks_compile(monkeypatch):
     class Planned(Exception):
         pass
 
-    def plan_for(structure, device):
-        raise Planned(bound_schedule(structure, thresholds.GPU))
+    def plan_for(graph, device):
+        raise Planned(bound_schedule(graph, thresholds.GPU))
 
     monkeypatch.setattr("fusile._transforms.jit.replay.plans", SimpleNamespace(plan_for=plan_for))
     sources = set()

@@ -14,7 +14,7 @@ import fusile as fs
 from fusile._backends.cpu import code, generic, native
 from fusile._backends.cpu.target import Target
 from fusile._compiler.ir import Points
-from fusile._runtime.evaluation import forget_plans
+from fusile._lazy.evaluation import forget_plans
 
 AVX512 = Target(
     "x86_64-unknown-linux-gnu",

@@ -21,7 +21,8 @@ from fusile import nn, optim
 from fusile._backends import disk_cache, memory
 from fusile._backends.cpu import code, generic, native
 from fusile._base import settings
-from fusile._runtime import evaluation, plans
+from fusile._lazy import evaluation
+from fusile._runtime import plans
 
 pytestmark = pytest.mark.usefixtures("bytecode")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or file modes")

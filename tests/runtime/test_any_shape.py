@@ -13,8 +13,8 @@ import fusile.nn.functional as F
 from fusile._backends import disk_cache
 from fusile._backends.cpu import generic
 from fusile._base import settings
+from fusile._lazy.evaluation import forget_plans
 from fusile._runtime import plans
-from fusile._runtime.evaluation import forget_plans
 
 
 @contextmanager
@@ -22,9 +22,9 @@ def planning():
     """Yields the size of each graph that is compiled meanwhile."""
     sizes, compile_graph = [], plans._generic_plan
 
-    def counted(structure, device):
-        sizes.append(len(structure.entries))
-        return compile_graph(structure, device)
+    def counted(graph, device):
+        sizes.append(len(graph.entries))
+        return compile_graph(graph, device)
 
     with patch.object(plans, "_generic_plan", counted):
         yield sizes

@@ -14,7 +14,7 @@ from fusile import nn, optim
 from fusile._backends.cpu import code
 from fusile._base import settings
 from fusile._graph.node import Node
-from fusile._runtime.evaluation import forget_plans
+from fusile._lazy.evaluation import forget_plans
 from fusile.nn.functional import cross_entropy
 
 WRAPS = [fs.jit, lambda function: function]

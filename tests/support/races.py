@@ -36,7 +36,7 @@ def touched(stage, tiling, access):
         cut = real(tiling.grid[g])
         task = task * cut.tasks + points[axis] // (cut.tile * cut.tiles_per_task)
     access = real(access)
-    strides = layout(access.shape, access.slab.planes)
+    strides = layout(access.shape, access.buffer.planes)
     for index, stride, length in zip(access.indices, strides, access.shape):
         along = index.constant + sum(step * points[axis] for axis, step in index.axes)
         if index.values:  # which keep it in bounds, as in the remainder `k - 3 * (k // 3)`
@@ -50,19 +50,19 @@ def assert_tasks_are_apart(tiling):
     stages = [x for x in tiling.axes if math.prod(real(x.extents)) <= MOST_POINTS]
     for stage in stages:
         for write, target, *_ in stage.effects:
-            is_private = target.slab in tiling.scratch or target.slab in tiling.partials
+            is_private = target.buffer in tiling.scratch or target.buffer in tiling.partials
             if write is not Write.ATOMIC and not is_private:
-                writes[target.slab].append(touched(stage, tiling, target))
+                writes[target.buffer].append(touched(stage, tiling, target))
     for stage in stages:
-        for load in (x for x in stage.loads if x.slab in writes):
-            reads[load.slab].append(touched(stage, tiling, load))
-    for slab, written in writes.items():
-        elements, tasks = np.concatenate(written + reads[slab], axis=1)
+        for load in (x for x in stage.loads if x.buffer in writes):
+            reads[load.buffer].append(touched(stage, tiling, load))
+    for buffer, written in writes.items():
+        elements, tasks = np.concatenate(written + reads[buffer], axis=1)
         count = sum(x.shape[1] for x in written)
         writer = np.full(elements.max() + 1, -1)
         writer[elements[:count]] = tasks[:count]
         is_own = (writer[elements] == tasks) | (writer[elements] < 0)
-        assert is_own.all(), f"tasks race for the {slab.node.op.name} of shape {slab.shape}"
+        assert is_own.all(), f"tasks race for the {buffer.node.op.name} of shape {buffer.shape}"
 
 
 @contextmanager

@@ -91,7 +91,7 @@ def test_two_traces_serve_all_sizes(function):
     assert check(function, [[fs.asarray(normal(n, 6))] for n in SIZES]) == 2
 
 
-def test_sizes_that_python_needs_are_pinned():
+def test_sizes_that_python_needs_are_specialised():
     scales, members = {n: n + 0.5 for n in SIZES}, {(11, 6), (13, 6)}
     for function in (
         lambda x: x * {9: 1, 11: 2}.get(len(x), 3),
@@ -216,9 +216,9 @@ def test_a_replay_has_the_graph_of_a_concrete_trace(make, shape, monkeypatch):
         (loss := model(x).square().mean()).backward()
         return loss, [p.grad for p in model.parameters()]
 
-    def noting(structure, *others, **options):
-        planned.append(structure)
-        return plan_for(structure, *others, **options)
+    def noting(graph, *others, **options):
+        planned.append(graph)
+        return plan_for(graph, *others, **options)
 
     def run(function, n):
         x = fs.asarray(normal(*shape(n)))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fusile._base.dtypes import bool_, float32, float64, uint64
 from fusile._compiler.ir import Schedule
-from fusile._compiler.stage import Role, Slab
+from fusile._compiler.stage import LogicalBuffer, Role
 
 # Each scalar has a word. Narrow integers are read from its start, which is its low end.
 _FORMATS = {float32: "f4x", float64: "d", uint64: "Q", bool_: "?7x"}
@@ -46,32 +46,32 @@ class Slots(NamedTuple):
 
 
 class Places:
-    """Where a schedule's slabs are, as seen from its frame."""
+    """Where a schedule's buffers are, as seen from its frame."""
 
     def __init__(self, schedule: Schedule) -> None:
         fresh = [x for x in dict.fromkeys(schedule.outputs) if x.role is Role.OUTPUT]
-        self.sizes = [slab.nbytes for slab in fresh]  # of the arrays that follow the inputs
+        self.sizes = [buffer.nbytes for buffer in fresh]  # of the arrays that follow the inputs
         arrays = schedule.inputs + fresh
-        number = {slab: k for k, slab in enumerate(arrays + schedule.scalars)}
-        self._slots = {slab: Frame.HEADER + k for slab, k in number.items()}
+        number = {buffer: k for k, buffer in enumerate(arrays + schedule.scalars)}
+        self._slots = {buffer: Frame.HEADER + k for buffer, k in number.items()}
         self.slots = Slots(
             len(arrays),
-            "".join(_FORMATS.get(slab.dtype, "q") for slab in schedule.scalars),
-            [number[slab] for slab in schedule.outputs],
+            "".join(_FORMATS.get(buffer.dtype, "q") for buffer in schedule.scalars),
+            [number[buffer] for buffer in schedule.outputs],
             {number[source]: number[result] for source, result in schedule.reusable.items()},
         )
 
-    def locate(self, slab: Slab) -> tuple[int, int]:
-        """A slab's slot, and its offset from the address in that slot."""
-        if slab.role is Role.SCALAR:
-            return Frame.ITSELF, 8 * self._slots[slab]
-        if slab.role is Role.STATUS:
+    def locate(self, buffer: LogicalBuffer) -> tuple[int, int]:
+        """A buffer's slot, and its offset from the address in that slot."""
+        if buffer.role is Role.SCALAR:
+            return Frame.ITSELF, 8 * self._slots[buffer]
+        if buffer.role is Role.STATUS:
             return Frame.ITSELF, 8 * Frame.STATUS
-        if slab.role is Role.SCRATCH:
-            return Frame.ZERO, slab.offset
-        if slab.role is Role.TEMPORARY:
-            return Frame.MEMORY, slab.offset
-        return self._slots[slab], 0
+        if buffer.role is Role.SCRATCH:
+            return Frame.ZERO, buffer.offset
+        if buffer.role is Role.TEMPORARY:
+            return Frame.MEMORY, buffer.offset
+        return self._slots[buffer], 0
 
 
 class Frames:

@@ -6,19 +6,19 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Protocol
 
 from fusile._backends.memory import Buffer
-from fusile._graph.program import Program, Structure
+from fusile._graph.graph import Graph, Program
 
 
 class Plan:
-    """Runs one structure, at its own sizes."""
+    """Runs one graph, at its own sizes."""
 
-    structure: Structure
+    graph: Graph
     machine: Any = None  # that it was compiled for
     reusable: Collection[int] = ()  # the inputs whose memory it can use for its results
 
     @functools.cached_property
     def program(self) -> Program:
-        return Program.of(self.structure)
+        return Program.of(self.graph)
 
     def schedules(self) -> Iterable[tuple[Any, Sequence[int]]]:
         """What it runs, each with the program's position for each of its own."""
@@ -28,7 +28,7 @@ class Plan:
     def _schedule(self) -> Any:
         from fusile._compiler.binding import bound_schedule  # only the inspection tools ask
 
-        return bound_schedule(self.structure, self.machine)
+        return bound_schedule(self.graph, self.machine)
 
     def run(
         self,
@@ -48,7 +48,7 @@ class Plan:
 
 
 class GenericPlan(Protocol):
-    """The kernels for all the structures of one class of sizes."""
+    """The kernels for all the graphs of one class of sizes."""
 
-    def bind(self, structure: Structure, symbols: Sequence[int]) -> Plan:
+    def bind(self, graph: Graph, symbols: Sequence[int]) -> Plan:
         """Work out extents, tiles and offsets from the values of the class's symbols."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
+from fusile._graph.graph import Graph
 from fusile._graph.node import Kind, Node, changed_mode, expanded, topological
-from fusile._graph.program import Structure
 from fusile._graph.sources import Several
 
 
@@ -28,8 +28,8 @@ def compute(node: Node, *arrays: Any) -> Any:
 
 
 class ReferencePlan(Plan):
-    def __init__(self, structure: Structure) -> None:
-        self.structure = structure
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
         self._order = topological(self.program.outputs, lambda node: node.inputs)
         self._last_reader = {x: node for node in self._order for x in node.inputs}
         for node in self.program.outputs:

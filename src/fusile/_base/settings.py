@@ -48,7 +48,8 @@ backend = _choice("FUSILE_BACKEND", "cpu", "reference")
 processor = _choice("FUSILE_PROCESSOR", "native", "avx2", "sse2")
 threads = _threads()
 cache_dir = _cache_dir()
-debug = os.environ.get("FUSILE_DEBUG", "").strip() not in ("", "0")
+debug = {"": 0, "0": 0, "2": 2}.get(os.environ.get("FUSILE_DEBUG", "").strip(), 1)
+verifies = debug > 0  # each stage of compiling
 
 
 def log(message: str) -> None:

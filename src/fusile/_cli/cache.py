@@ -1,4 +1,4 @@
-"""`fusile cache`: the compiled kernels on disk."""
+"""`fusile cache`: the compiled kernels and plans on disk."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def kernels() -> dict[Path, int]:
 
 
 def describe(files: dict[Path, int]) -> str:
-    return f"{len(files)} kernel{'s' * (len(files) != 1)}, {sum(files.values()) / 1e6:.1f} MB"
+    return f"{len(files)} file{'s' * (len(files) != 1)}, {sum(files.values()) / 1e6:.1f} MB"
 
 
 def clear(options: argparse.Namespace) -> int:

@@ -1,6 +1,7 @@
-"""Turns a program into kernels, in a loop IR that knows no device.
+"""Turns a graph into kernels, in a loop IR that knows no device.
 
-`schedule` runs these steps in order:
+`shapes` infers how its sizes are related, and `sizes` puts symbols in their place. Then `schedule`
+runs these steps in order:
 
 pairs        takes complex numbers apart
 simplify     tidies the graph, and hands each `contraction` to the matrix kernel
@@ -18,4 +19,5 @@ overwriting  finds the results that can take the place of an input
 memory       lays out the arrays between kernels
 
 The result is in `ir`. Both merging steps use `clusters`, and every tuned number is in `thresholds`.
+`binding` gives it one shape's sizes. `printing` and `verifying` look at each stage.
 """

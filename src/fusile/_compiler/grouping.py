@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from fusile._compiler import thresholds
 from fusile._compiler.clusters import Clusters
 from fusile._compiler.ir import Write
-from fusile._compiler.stage import Slab, Stage, dependencies
+from fusile._compiler.stage import LogicalBuffer, Stage, dependencies
 from fusile._compiler.thresholds import Machine
 from fusile._graph.dims import value_of
 
@@ -23,7 +23,7 @@ from fusile._graph.dims import value_of
 class CommonAxis:
     extent: int
     members: dict[Stage, int]  # which axis it is in each pass
-    dimensions: dict[Slab, int]  # which dimension, in the slabs where all accesses agree
+    dimensions: dict[LogicalBuffer, int]  # which dimension, in the buffers where all accesses agree
     partial_bytes: int  # the size of the results that are reduced along it
     grains: dict[int, int]  # for each pass's grain along it, the most work of such a pass
 
@@ -37,8 +37,8 @@ class CommonAxis:
 class Group:
     passes: dict[int, Stage]
     axes: list[CommonAxis]
-    slabs: set[Slab]
-    written: set[Slab]
+    buffers: set[LogicalBuffer]
+    written: set[LogicalBuffer]
     work: int
     lead: Stage  # the pass whose needs decide the shape of a tile
     machine: Machine
@@ -46,21 +46,21 @@ class Group:
 
     @classmethod
     def of(cls, position: int, stage: Stage, machine: Machine) -> Group:
-        seen: dict[Slab, set[tuple[int, int]]] = {}
+        seen: dict[LogicalBuffer, set[tuple[int, int]]] = {}
         for access in stage.loads + [effect.target for effect in stage.effects]:
             pairs = set(access.dimensions(stage.extents).items())
-            assert access.slab
-            seen[access.slab] = seen.get(access.slab, pairs) & pairs
+            assert access.buffer
+            seen[access.buffer] = seen.get(access.buffer, pairs) & pairs
         axes = []
         for axis, extent in enumerate(stage.extents):
             if axis not in stage.serial | stage.uncut:
                 dimensions = {s: d for s, pairs in seen.items() for a, d in pairs if a == axis}
-                partial_bytes = sum(slab.most_bytes for slab in reduced_along(stage, axis))
+                partial_bytes = sum(buffer.most_bytes for buffer in reduced_along(stage, axis))
                 grains = {grain(stage, axis): work_of(stage)}
                 axes.append(CommonAxis(extent, {stage: axis}, dimensions, partial_bytes, grains))
-        slabs = {*stage.reads, *stage.writes}
+        buffers = {*stage.reads, *stage.writes}
         return cls(
-            {position: stage}, axes, slabs, set(stage.writes), work_of(stage), stage, machine
+            {position: stage}, axes, buffers, set(stage.writes), work_of(stage), stage, machine
         )
 
     @property
@@ -78,31 +78,31 @@ class Group:
         return self.machine.has_blas and is_alone and self.lead.is_plain_product
 
     def absorb(self, other: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> None:
-        handed = [slab.most_bytes for slab in _hazards(self, other)]
+        handed = [buffer.most_bytes for buffer in _hazards(self, other)]
         self.handed_bytes = max(self.handed_bytes, other.handed_bytes, *handed)
         for mine, theirs in pairs:
-            for slab in other.slabs:
-                dimension = theirs.dimensions.get(slab)
-                if dimension is not None and slab not in self.slabs:
-                    mine.dimensions[slab] = dimension
-                elif mine.dimensions.get(slab) != dimension:
-                    mine.dimensions.pop(slab, None)
+            for buffer in other.buffers:
+                dimension = theirs.dimensions.get(buffer)
+                if dimension is not None and buffer not in self.buffers:
+                    mine.dimensions[buffer] = dimension
+                elif mine.dimensions.get(buffer) != dimension:
+                    mine.dimensions.pop(buffer, None)
             mine.members |= theirs.members
             mine.partial_bytes += theirs.partial_bytes
             for n, work in theirs.grains.items():
                 mine.grains[n] = max(work, mine.grains.get(n, 0))
         self.axes = [mine for mine, _ in pairs]
         self.passes |= other.passes
-        self.slabs |= other.slabs
+        self.buffers |= other.buffers
         self.written |= other.written
         self.work += other.work
         self.lead = _lead(self.lead, other.lead)
 
 
-def reduced_along(stage: Stage, axis: int) -> list[Slab]:
+def reduced_along(stage: Stage, axis: int) -> list[LogicalBuffer]:
     targets = [effect.target for effect in stage.effects if effect.write is Write.REDUCE]
-    slabs = [x.slab for x in targets if x.slab and axis not in dict(x.flat().axes)]
-    return list(dict.fromkeys(slabs))
+    buffers = [x.buffer for x in targets if x.buffer and axis not in dict(x.flat().axes)]
+    return list(dict.fromkeys(buffers))
 
 
 def work_of(stage: Stage) -> int:
@@ -144,12 +144,14 @@ def _tasks(axes: Sequence[Sequence[CommonAxis]], lead: Stage, work: int) -> int:
     return total
 
 
-def _hazards(a: Group, b: Group) -> list[Slab]:
-    return [slab for slab in a.slabs & b.slabs if slab in a.written or slab in b.written]
+def _hazards(a: Group, b: Group) -> list[LogicalBuffer]:
+    return [
+        buffer for buffer in a.buffers & b.buffers if buffer in a.written or buffer in b.written
+    ]
 
 
 def _common_axes(a: Group, b: Group) -> list[tuple[CommonAxis, CommonAxis]]:
-    shared, hazards = a.slabs & b.slabs, _hazards(a, b)
+    shared, hazards = a.buffers & b.buffers, _hazards(a, b)
     pairs: list[tuple[CommonAxis, CommonAxis]] = []
     for x in a.axes:
         for y in b.axes:
@@ -195,17 +197,19 @@ def _pays(a: Group, b: Group, pairs: list[tuple[CommonAxis, CommonAxis]]) -> boo
     )
 
 
-def group_passes(passes: Sequence[Stage], streamed: set[Slab], machine: Machine) -> list[Group]:
+def group_passes(
+    passes: Sequence[Stage], streamed: set[LogicalBuffer], machine: Machine
+) -> list[Group]:
     clusters = Clusters(dependencies(passes))
     groups = [Group.of(k, stage, machine) for k, stage in enumerate(passes)]
-    for first, second, slab in _candidates(passes, streamed):
+    for first, second, buffer in _candidates(passes, streamed):
         a, b = clusters.find(first), clusters.find(second)
         if len(groups[a].passes) < len(groups[b].passes):
             a, b = b, a
         if a == b or not (pairs := _common_axes(groups[a], groups[b])):
             continue
-        is_needed = slab in streamed and (
-            slab.most_bytes >= thresholds.NEVER_STORED
+        is_needed = buffer in streamed and (
+            buffer.most_bytes >= thresholds.NEVER_STORED
             or _tasks_together(groups[a], groups[b], pairs) > 1
         )
         if _outgrows_cache(groups[a], groups[b], pairs, is_needed):
@@ -217,18 +221,22 @@ def group_passes(passes: Sequence[Stage], streamed: set[Slab], machine: Machine)
     return _join_small([groups[k] for k in clusters.in_order()])
 
 
-def _candidates(passes: Sequence[Stage], streamed: set[Slab]) -> Iterator[tuple[int, int, Slab]]:
+def _candidates(
+    passes: Sequence[Stage], streamed: set[LogicalBuffer]
+) -> Iterator[tuple[int, int, LogicalBuffer]]:
     """Pairs that touch one array, those with the most to gain first."""
-    users: dict[Slab, list[int]] = defaultdict(list)
-    writer: dict[Slab, int] = {}
+    users: dict[LogicalBuffer, list[int]] = defaultdict(list)
+    writer: dict[LogicalBuffer, int] = {}
     pairs = []
     for k, stage in enumerate(passes):
         is_apart = stage.host or stage.is_fenced
-        for slab in () if is_apart else dict.fromkeys(stage.reads + stage.writes):
-            earlier = [writer[slab], *users[slab][-2:]] if slab in writer else users[slab][-2:]
-            pairs += [(other, k, slab) for other in dict.fromkeys(earlier) if slab.shape]
-            users[slab].append(k)
-        writer.update((slab, k) for slab in stage.writes if not is_apart)
+        for buffer in () if is_apart else dict.fromkeys(stage.reads + stage.writes):
+            earlier = (
+                [writer[buffer], *users[buffer][-2:]] if buffer in writer else users[buffer][-2:]
+            )
+            pairs += [(other, k, buffer) for other in dict.fromkeys(earlier) if buffer.shape]
+            users[buffer].append(k)
+        writer.update((buffer, k) for buffer in stage.writes if not is_apart)
     pairs.sort(key=lambda pair: (pair[2] not in streamed, -pair[2].most_bytes))
     yield from pairs
     yield from pairs  # a merge may have removed what stood between two others

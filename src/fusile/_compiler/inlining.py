@@ -10,7 +10,7 @@ import numpy as np
 
 from fusile._base.dtypes import bool_, int64
 from fusile._compiler.simplify import keeps_axes, without_units
-from fusile._compiler.stage import Access, Affine, Expr, Expressions, Role, Slab, layout
+from fusile._compiler.stage import Access, Affine, Expr, Expressions, LogicalBuffer, Role, layout
 from fusile._graph.dims import is_provably_at_least
 from fusile._graph.indexing import CHECK_INDEX, GATHER, TINY_AXIS, WINDOW
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
@@ -29,8 +29,8 @@ class Split(Exception):
     """The loop axis `args[0]` should be two, the inner one of length `args[1]`."""
 
 
-def access(slab: Slab, shape: Shape, index: Sequence[Affine]) -> Access:
-    return Access(slab, without_units(shape), tuple([i for i, n in zip(index, shape) if n != 1]))
+def access(buffer: LogicalBuffer, shape: Shape, index: Sequence[Affine]) -> Access:
+    return Access(buffer, without_units(shape), tuple([i for i, n in zip(index, shape) if n != 1]))
 
 
 def broadcast(index: Sequence[Affine], shape: Shape) -> Index:
@@ -49,7 +49,7 @@ def slid_index(strides_dilations: StridesDilations, index: Index) -> Index:
 class Inliner:
     def __init__(
         self,
-        homes: dict[Node, Slab],
+        homes: dict[Node, LogicalBuffer],
         expressions: Expressions,
         extents: Sequence[int],
         splittable: Sequence[bool],
@@ -101,8 +101,8 @@ class Inliner:
             found = self._make(SECOND.name, found.dtype, (picked, found))
         return found
 
-    def _load(self, slab: Slab, shape: Shape, index: Index) -> Expr:
-        return self._make("load", slab.dtype, (), access(slab, shape, index))
+    def _load(self, buffer: LogicalBuffer, shape: Shape, index: Index) -> Expr:
+        return self._make("load", buffer.dtype, (), access(buffer, shape, index))
 
     def _map(self, node: Node, index: Index) -> Expr:
         first, *rest = node.inputs
@@ -161,16 +161,16 @@ class Inliner:
 
     def _reshaped(self, node: Node, index: Index) -> Expr:
         x = node.inputs[0]
-        slab = self._homes.get(x)
-        in_order = slab is not None and not slab.planes
-        if in_order and slab and slab.role is Role.INPUT and not keeps_axes(node):
-            return self._load(slab, node.shape, index)
+        buffer = self._homes.get(x)
+        in_order = buffer is not None and not buffer.planes
+        if in_order and buffer and buffer.role is Role.INPUT and not keeps_axes(node):
+            return self._load(buffer, node.shape, index)
         found: list[Affine] = []
         for flat, lengths in _blocks(node.shape, index, without_units(x.shape)):
             for stride in layout(lengths)[:-1]:
                 parts = self._divide(flat, stride)
-                if parts is None and in_order and slab:
-                    return self._load(slab, node.shape, index)
+                if parts is None and in_order and buffer:
+                    return self._load(buffer, node.shape, index)
                 quotient, flat = parts or self._divide_at_run_time(flat, stride)
                 found.append(quotient)
             found.append(flat)

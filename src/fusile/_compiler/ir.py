@@ -18,7 +18,7 @@ from fusile._graph.node import Node
 from fusile._graph.routine import Routine
 
 if TYPE_CHECKING:
-    from fusile._compiler.stage import Slab
+    from fusile._compiler.stage import LogicalBuffer
 
 
 class Write(enum.Enum):
@@ -128,10 +128,10 @@ COORDINATES = 4 * GRID_AXES
 
 
 class Argument(NamedTuple):
-    """constant + the slab's address + Σ factor · coordinate."""
+    """constant + the buffer's address + Σ factor · coordinate."""
 
     constant: int
-    slab: Slab | None = None
+    buffer: LogicalBuffer | None = None
     terms: tuple[tuple[int, int], ...] = ()
 
 
@@ -154,8 +154,8 @@ class Kernel:
     grid: list[GridAxis]
     passes: list[Pass]
     work: int  # roughly, in cycles
-    reads: list[Slab]
-    writes: list[Slab]
+    reads: list[LogicalBuffer]
+    writes: list[LogicalBuffer]
     is_library_product: bool = False
 
     @property
@@ -168,19 +168,21 @@ class HostCall:
     """A primitive that a library computes, between kernels."""
 
     node: Node
-    reads: list[Slab]
-    writes: list[Slab]
+    reads: list[LogicalBuffer]
+    writes: list[LogicalBuffer]
     origin: Node | None = None  # the node in the program, once `node` has real sizes
 
 
 @dataclass
 class Schedule:
     steps: list[Kernel | HostCall]
-    inputs: list[Slab]
-    scalars: list[Slab]
-    outputs: list[Slab]  # an input, if it is returned as it is or was overwritten in place
+    inputs: list[LogicalBuffer]
+    scalars: list[LogicalBuffer]
+    outputs: list[LogicalBuffer]  # an input, if it is returned as it is or was overwritten in place
     temporary_bytes: int
     scratch_bytes: int  # for each thread
-    reusable: dict[Slab, Slab]  # for an input, the output that may be given its memory
+    reusable: dict[
+        LogicalBuffer, LogicalBuffer
+    ]  # for an input, the output that may be given its memory
     point_of_no_return: int  # the first step that may write over an input
     spare: list[Loop]  # what the same program would also need at other sizes

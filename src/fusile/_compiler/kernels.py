@@ -11,7 +11,7 @@ from fusile._compiler.ir import HostCall, Kernel, Loop, Write
 from fusile._compiler.loops import Tiling, finish
 from fusile._compiler.memory import pack
 from fusile._compiler.routines import routine_kernel
-from fusile._compiler.stage import Access, Affine, Effect, Expr, Role, Slab, Stage
+from fusile._compiler.stage import Access, Affine, Effect, Expr, LogicalBuffer, Role, Stage
 from fusile._compiler.tiling import cut, work
 from fusile._graph.dims import maximum
 from fusile._graph.routine import ROUTINE
@@ -22,9 +22,9 @@ class Kernels:
         self.steps: list[Kernel | HostCall] = []
         self.stages: list[list[Stage]] = []  # of each step that the compiler wrote
         self._scratch_bytes: list[int] = []
-        self._status = Slab((3,), int64, Role.STATUS)
+        self._status = LogicalBuffer((3,), int64, Role.STATUS)
         self._reducers: dict[tuple[str, DType], None] = {}
-        users = Counter(slab for group in groups for slab in group.slabs)
+        users = Counter(buffer for group in groups for buffer in group.buffers)
         for group in groups:
             if host := group.lead.host:
                 is_kernel = host[0].op is ROUTINE
@@ -44,20 +44,22 @@ class Kernels:
         """What would combine partial results, had the reductions been long enough to have any."""
         loops = []
         for combine, dtype in self._reducers:
-            stage = _combining(Slab((2, 2), dtype), Slab((2,), dtype), combine, [])
+            stage = _combining(
+                LogicalBuffer((2, 2), dtype), LogicalBuffer((2,), dtype), combine, []
+            )
             loops.append(finish(stage, Tiling([], {}, {}, {}, self._status)).code)
         return loops  # type: ignore[return-value]
 
-    def _add(self, group: Group, private: set[Slab]) -> None:
+    def _add(self, group: Group, private: set[LogicalBuffer]) -> None:
         stages, grid = group.stages, cut(group, private)
         tiling = Tiling([axis for _, axis in grid], {}, {}, {}, self._status)
         for stage in stages:
             tiling.axes[stage] = {axis.members[stage]: g for g, (axis, _) in enumerate(grid)}
-        for slab in private:
-            if all(slab in axis.dimensions for axis, _ in grid):
-                tiles = {axis.dimensions[slab]: tiled.tile for axis, tiled in grid}
-                shape = tuple(tiles.get(d, n) for d, n in enumerate(slab.shape))
-                tiling.scratch[slab] = replace(slab, shape=shape, role=Role.SCRATCH)
+        for buffer in private:
+            if all(buffer in axis.dimensions for axis, _ in grid):
+                tiles = {axis.dimensions[buffer]: tiled.tile for axis, tiled in grid}
+                shape = tuple(tiles.get(d, n) for d, n in enumerate(buffer.shape))
+                tiling.scratch[buffer] = replace(buffer, shape=shape, role=Role.SCRATCH)
         afterwards = [later for stage in stages for later in self._split(stage, tiling)]
         uses = [
             [tiling.scratch[s] for s in x.reads + x.writes if s in tiling.scratch] for x in stages
@@ -78,22 +80,22 @@ class Kernels:
     def _split(self, stage: Stage, tiling: Tiling) -> list[Stage]:
         """Give each task its own copy of a result that tasks share. Later stages combine them."""
         afterwards = []
-        combiners = {e.target.slab: e.combine for e in stage.effects if e.write is Write.REDUCE}
-        for slab, combine in combiners.items():
-            assert slab
-            self._reducers[combine, slab.dtype] = None
-            size, copies, strides = slab.nbytes // slab.dtype.itemsize, 1, {}
+        combiners = {e.target.buffer: e.combine for e in stage.effects if e.write is Write.REDUCE}
+        for buffer, combine in combiners.items():
+            assert buffer
+            self._reducers[combine, buffer.dtype] = None
+            size, copies, strides = buffer.nbytes // buffer.dtype.itemsize, 1, {}
             for axis, g in tiling.axes[stage].items():
-                if tiling.grid[g].tasks != 1 and slab in reduced_along(stage, axis):
+                if tiling.grid[g].tasks != 1 and buffer in reduced_along(stage, axis):
                     strides[g], copies = copies * size, copies * tiling.grid[g].tasks
             if copies != 1:
-                partial = Slab((copies, size), slab.dtype, node=slab.node)
-                tiling.partials[slab] = partial, strides
-                afterwards.append(_combining(partial, slab, combine, [slab.node]))
+                partial = LogicalBuffer((copies, size), buffer.dtype, node=buffer.node)
+                tiling.partials[buffer] = partial, strides
+                afterwards.append(_combining(partial, buffer, combine, [buffer.node]))
         return afterwards
 
 
-def _combining(partial: Slab, result: Slab, combine: str, nodes: list) -> Stage:
+def _combining(partial: LogicalBuffer, result: LogicalBuffer, combine: str, nodes: list) -> Stage:
     copy, element = Affine.axis(0), Affine.axis(1)
     load = Expr("load", result.dtype, (), Access(partial, partial.shape, (copy, element)))
     effect = Effect(Write.REDUCE, Access(result, partial.shape[1:], (element,)), load, combine)

@@ -8,7 +8,15 @@ from typing import NamedTuple
 from fusile._base.dtypes import int64
 from fusile._compiler import ir, thresholds
 from fusile._compiler.ir import Address, Argument, Given, GridAxis, Instruction, Store, Write
-from fusile._compiler.stage import Access, Affine, Expr, Slab, Stage, computed_indices, flattened
+from fusile._compiler.stage import (
+    Access,
+    Affine,
+    Expr,
+    LogicalBuffer,
+    Stage,
+    computed_indices,
+    flattened,
+)
 from fusile._compiler.vectors import Walk, arrange, jam
 from fusile._graph.dims import value_of
 from fusile._graph.indexing import TINY_AXIS
@@ -16,19 +24,21 @@ from fusile._graph.indexing import TINY_AXIS
 
 @dataclass
 class Tiling:
-    """How a kernel's tiles lie over its passes and slabs."""
+    """How a kernel's tiles lie over its passes and buffers."""
 
     grid: list[GridAxis]
     axes: dict[Stage, dict[int, int]]  # the grid axis of each tiled axis
-    scratch: dict[Slab, Slab]  # the one tile of a slab that exists at a time
-    partials: dict[Slab, tuple[Slab, dict[int, int]]]  # with a stride for tasks along grid axes
-    status: Slab
+    scratch: dict[LogicalBuffer, LogicalBuffer]  # the one tile of a buffer that exists at a time
+    partials: dict[
+        LogicalBuffer, tuple[LogicalBuffer, dict[int, int]]
+    ]  # with a stride for tasks along grid axes
+    status: LogicalBuffer
 
 
 class _Place(NamedTuple):
     """An access, in the memory that the kernel really uses."""
 
-    slab: Slab | None
+    buffer: LogicalBuffer | None
     flat: Affine
     follows_tile: bool  # as opposed to scratch, where every tile starts at the same address
     task_strides: tuple[tuple[int, int], ...]
@@ -68,23 +78,23 @@ class _Builder:
         """The place of a whole point, and which of its coordinates the access is."""
         if access in self.places:
             return self.places[access]
-        slab, shape, indices = access
+        buffer, shape, indices = access
         follows_tile, task_strides = True, dict[int, int]()
-        planes = slab.planes if slab else 0
-        if slab in self.tiling.scratch:
-            tile = self.tiling.scratch[slab]
+        planes = buffer.planes if buffer else 0
+        if buffer in self.tiling.scratch:
+            tile = self.tiling.scratch[buffer]
             shape = tile.shape[: access.own_axes] + shape[access.own_axes :]
-            slab, follows_tile = tile, False
-        elif slab in self.tiling.partials:
-            slab, task_strides = self.tiling.partials[slab]
+            buffer, follows_tile = tile, False
+        elif buffer in self.tiling.partials:
+            buffer, task_strides = self.tiling.partials[buffer]
         span, coordinate = 1, 0
-        is_point = slab and not planes and len(shape) > 1 and access.shape[-1] <= TINY_AXIS
+        is_point = buffer and not planes and len(shape) > 1 and access.shape[-1] <= TINY_AXIS
         if is_point and not indices[-1].axes and not indices[-1].values:
             span, coordinate, indices = shape[-1], indices[-1].constant, indices[:-1]
         elif (last := self._interleaved(access)) is not None and not planes:
             span, coordinate, indices = last.axes[0][1], indices[-1].constant, (*indices[:-1], last)
         flat = flattened(indices, shape, planes)
-        place = _Place(slab, flat, follows_tile, tuple(task_strides.items()), span)
+        place = _Place(buffer, flat, follows_tile, tuple(task_strides.items()), span)
         self.places[access] = place, coordinate
         return place, coordinate
 
@@ -98,8 +108,10 @@ class _Builder:
         run = [access._replace(indices=(*outer, last._replace(constant=k))) for k in range(step)]
         return run[0].indices[-1] if access in run and self.targets.issuperset(run) else None
 
-    def _give(self, constant: int, slab: Slab | None = None, terms: Sequence = ()) -> Given:
-        self.arguments.append(Argument(constant, slab, tuple(terms)))
+    def _give(
+        self, constant: int, buffer: LogicalBuffer | None = None, terms: Sequence = ()
+    ) -> Given:
+        self.arguments.append(Argument(constant, buffer, tuple(terms)))
         return Given(len(self.arguments) - 1)
 
     def _extent(self, axes: Sequence[int]) -> Given:
@@ -111,12 +123,12 @@ class _Builder:
         )
 
     def _base(self, place: _Place, coordinate: int = 0) -> Given:
-        size = place.slab.dtype.itemsize if place.slab else 1
+        size = place.buffer.dtype.itemsize if place.buffer else 1
         terms = [(ir.TASK + g, size * stride) for g, stride in place.task_strides]
         for axis, stride in place.flat.axes if place.follows_tile else ():
             if axis in self.tiled:
                 terms.append((ir.START + self.tiled[axis], size * stride))
-        return self._give(size * (place.flat.constant + coordinate), place.slab, terms)
+        return self._give(size * (place.flat.constant + coordinate), place.buffer, terms)
 
     def _resume(self, place: _Place) -> Given:
         kept = dict(place.flat.axes)

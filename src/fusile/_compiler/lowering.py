@@ -1,4 +1,4 @@
-"""Gives each stored node a slab, and the stage that fills it."""
+"""Gives each stored node a buffer, and the stage that fills it."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from fusile._compiler.inlining import Index, Inliner, Split, access, broadcast, 
 from fusile._compiler.ir import SUMMED, Write
 from fusile._compiler.placement import Placement, is_tiny_reduction, under_reshapes
 from fusile._compiler.simplify import without_units
-from fusile._compiler.stage import Access, Affine, Effect, Expressions, Slab, Stage, layout
+from fusile._compiler.stage import Access, Affine, Effect, Expressions, LogicalBuffer, Stage, layout
 from fusile._graph.indexing import TINY_AXIS, UPDATE
 from fusile._graph.movement import EXPAND
 from fusile._graph.node import Kind, Node, Shape
@@ -29,14 +29,14 @@ class Lowering:
         self,
         placement: Placement,
         expressions: Expressions,
-        homes: dict[Node, Slab],
+        homes: dict[Node, LogicalBuffer],
         protected: set[Node],
         machine: thresholds.Machine,
     ) -> None:
-        """`homes` has the inputs. A write never lands in the slab of a `protected` node."""
+        """`homes` has the inputs. A write never lands in the buffer of a `protected` node."""
         self._placement, self._expressions, self._protected = placement, expressions, protected
         self._machine = machine
-        self._results: dict[Node, list[Slab]] = {}
+        self._results: dict[Node, list[LogicalBuffer]] = {}
         self._last_read = _last_reads(placement)
         self.homes = dict(homes)
         self.stages: list[Stage] = []
@@ -44,40 +44,42 @@ class Lowering:
             if node in placement.stored and node not in homes:
                 self.homes[node] = self._lower(node, rank)
 
-    def _lower(self, node: Node, rank: int) -> Slab:
+    def _lower(self, node: Node, rank: int) -> LogicalBuffer:
         kind = node.op.kind
         if kind is Kind.RESULT:
             return self._results[node.inputs[0]][node.attrs]
         if kind is Kind.WRITE and not _is_mosaic(node):
             return self._write(node, rank)
-        slab = _slab_for(node)
+        buffer = _buffer_for(node)
         if kind is Kind.WRITE:
-            self._mosaic(node, slab)
+            self._mosaic(node, buffer)
         elif kind is Kind.HOST:
-            self._host_call(node, slab)
+            self._host_call(node, buffer)
         elif kind is Kind.MATMUL:
-            self._matmul(node, slab)
+            self._matmul(node, buffer)
         elif isinstance(node.op, Reduction) and not is_tiny_reduction(node):
-            return self._reduction(node, node.op, slab)
+            return self._reduction(node, node.op, buffer)
         else:
-            self._copy(node, slab, may_use_planes=node not in self._placement.dense)
-        return slab
+            self._copy(node, buffer, may_use_planes=node not in self._placement.dense)
+        return buffer
 
-    def _copy(self, node: Node, slab: Slab, may_use_planes: bool = False) -> None:
+    def _copy(self, node: Node, buffer: LogicalBuffer, may_use_planes: bool = False) -> None:
         def body(inliner: Inliner, index: Index) -> Effect:
-            return Effect(Write.STORE, access(slab, node.shape, index), inliner.value(node, index))
+            return Effect(
+                Write.STORE, access(buffer, node.shape, index), inliner.value(node, index)
+            )
 
         if node.op is not EMPTY and node.size:
             stage, unrolled = self._unrolled_if_better(node, node.shape, body)
-            slab.planes = unrolled if may_use_planes else 0
+            buffer.planes = unrolled if may_use_planes else 0
             self.stages.append(stage)
 
-    def _reduction(self, node: Node, op: Reduction, slab: Slab) -> Slab:
+    def _reduction(self, node: Node, op: Reduction, buffer: LogicalBuffer) -> LogicalBuffer:
         x = node.inputs[0]
 
         def body(inliner: Inliner, index: Index) -> Effect:
             write = Write.RUNNING if op.running else Write.REDUCE
-            target = access(slab, node.shape, index)
+            target = access(buffer, node.shape, index)
             term = inliner.value(x, index)
             if op is SUM and term.op == "multiply" and term.dtype in FLOATS:
                 term = self._expressions.make(term.op, term.dtype, term.args, SUMMED)
@@ -88,27 +90,30 @@ class Lowering:
             along = without_units(x.shape[: node.attrs[0]])
             serial = stage.effects[0].target.indices[len(along)].plain_axis
             self.stages.append(replace(stage, serial=frozenset([serial or 0]), alone=True))
-            return slab
+            return buffer
         stage, unrolled = self._unrolled_if_better(node, x.shape, body)
         long_axes = [a for a, n in enumerate(x.shape) if n != 1]
-        slab.planes = sum(a not in node.attrs for a in long_axes[len(long_axes) - unrolled :])
-        if slab.planes == len(slab.shape):
-            slab.planes = 0
+        buffer.planes = sum(a not in node.attrs for a in long_axes[len(long_axes) - unrolled :])
+        if buffer.planes == len(buffer.shape):
+            buffer.planes = 0
         self.stages.append(stage)
-        if not slab.planes or node not in self._placement.dense:
-            return slab
-        self.homes[node], slab = slab, _slab_for(node)  # accumulate in planes, then interleave
-        self._copy(node, slab)
-        return slab
+        if not buffer.planes or node not in self._placement.dense:
+            return buffer
+        self.homes[node], buffer = (
+            buffer,
+            _buffer_for(node),
+        )  # accumulate in planes, then interleave
+        self._copy(node, buffer)
+        return buffer
 
-    def _write(self, node: Node, rank: int) -> Slab:
+    def _write(self, node: Node, rank: int) -> LogicalBuffer:
         x, value, *places = node.inputs
         (axes, mode), old = node.attrs, under_reshapes(x)
-        slab = self.homes.get(old)
+        buffer = self.homes.get(old)
         is_last = self._last_read.get(old) == (rank, 0) and old not in self._protected
-        if slab is None or slab.planes or not is_last:
-            slab = _slab_for(node)
-            self._copy(x, slab)
+        if buffer is None or buffer.planes or not is_last:
+            buffer = _buffer_for(node)
+            self._copy(x, buffer)
 
         def body(inliner: Inliner, index: Index) -> Effect:
             if node.op is UPDATE:
@@ -117,7 +122,7 @@ class Lowering:
                 target = slid_index(axes, index)
             else:
                 target = inliner.gather_index(x, axes, places, index)
-            place, new = access(slab, node.shape, target), inliner.value(value, index)
+            place, new = access(buffer, node.shape, target), inliner.value(value, index)
             if mode in ("set", "fill"):
                 return Effect(Write.STORE, place, new)
             return Effect(Write.COMBINE, place, new, mode)
@@ -141,26 +146,26 @@ class Lowering:
         else:
             stage.serial, stage.uncut = serial, frozenset(overlapping)
         self.stages.append(replace(stage, alone=True))
-        return slab
+        return buffer
 
-    def _mosaic(self, node: Node, slab: Slab) -> None:
+    def _mosaic(self, node: Node, buffer: LogicalBuffer) -> None:
         """Each window is written whole, so that a small one is unrolled."""
         (zeros, windows), rank = node.inputs, len(node.attrs[0])
         lead = node.ndim - rank
         if windows.size != node.size:  # a margin may be left over
-            self._copy(zeros, slab)
+            self._copy(zeros, buffer)
 
         def places_first(items: Sequence[Any]) -> tuple[Any, ...]:
             return (*items[:lead], *items[lead + rank :], *items[lead : lead + rank])
 
         def body(inliner: Inliner, index: Index) -> Effect:
-            target = access(slab, node.shape, slid_index(node.attrs[0], places_first(index)))
+            target = access(buffer, node.shape, slid_index(node.attrs[0], places_first(index)))
             return Effect(Write.STORE, target, inliner.value(windows, places_first(index)))
 
         shape = places_first(windows.shape)
         self.stages.append(self._unrolled_if_better(node, shape, body)[0])
 
-    def _matmul(self, node: Node, slab: Slab) -> None:
+    def _matmul(self, node: Node, buffer: LogicalBuffer) -> None:
         a, b = node.inputs
         shape = (*node.shape, a.shape[-1])
 
@@ -169,16 +174,17 @@ class Lowering:
             left = inliner.value(a, broadcast([*batch, row, term], a.shape))
             right = inliner.value(b, broadcast([*batch, term, column], b.shape))
             product = self._expressions.make("multiply", node.dtype, (left, right))
-            return Effect(Write.REDUCE, access(slab, node.shape, index), product, "add")
+            return Effect(Write.REDUCE, access(buffer, node.shape, index), product, "add")
 
         stage = self._stage(node, shape, body, whole=range(len(shape)))
         self.stages.append(replace(stage, alone=True, is_matmul=True))
 
-    def _host_call(self, node: Node, slab: Slab) -> None:
-        outputs = [slab]
+    def _host_call(self, node: Node, buffer: LogicalBuffer) -> None:
+        outputs = [buffer]
         if isinstance(node.attrs, Several):
             outputs = [
-                Slab(without_units(shape), dtype, node=node) for shape, dtype in node.attrs[0]
+                LogicalBuffer(without_units(shape), dtype, node=node)
+                for shape, dtype in node.attrs[0]
             ]
             self._results[node] = outputs
         read = len(node.inputs) - updated_inputs(node)
@@ -250,8 +256,8 @@ def _is_mosaic(node: Node) -> bool:
     return is_zero and are_side_by_side
 
 
-def _slab_for(node: Node) -> Slab:
-    return Slab(without_units(node.shape), node.dtype, node=node)
+def _buffer_for(node: Node) -> LogicalBuffer:
+    return LogicalBuffer(without_units(node.shape), node.dtype, node=node)
 
 
 def _joined(loops: list[tuple[int, int]], dimension: int) -> Affine:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from fusile._compiler import thresholds
 from fusile._compiler.ir import HostCall, Kernel, Write
-from fusile._compiler.stage import Role, Slab, Stage
+from fusile._compiler.stage import LogicalBuffer, Role, Stage
 from fusile._graph.dims import value_of
 from fusile._graph.node import topological
 
@@ -23,18 +23,18 @@ def first_safe_step(stages: Sequence[Sequence[Stage]]) -> int:
 
 
 def reusable_inputs(
-    steps: Sequence[Step], stages: Sequence[Sequence[Stage]], outputs: Sequence[Slab]
-) -> tuple[dict[Slab, Slab], int]:
+    steps: Sequence[Step], stages: Sequence[Sequence[Stage]], outputs: Sequence[LogicalBuffer]
+) -> tuple[dict[LogicalBuffer, LogicalBuffer], int]:
     """For some inputs, the output that may be written over each; and the first step to do so."""
-    last_reader = {slab: k for k, step in enumerate(steps) for slab in step.reads}
-    writers = Counter([slab for step in steps for slab in step.writes])
-    pairs: dict[Slab, Slab] = {}
+    last_reader = {buffer: k for k, step in enumerate(steps) for buffer in step.reads}
+    writers = Counter([buffer for step in steps for buffer in step.writes])
+    pairs: dict[LogicalBuffer, LogicalBuffer] = {}
     first, work = len(steps), 0
     for k in reversed(range(first_safe_step(stages), len(steps))):
         work += value_of(steps[k].work)  # type: ignore[union-attr]
         if work > thresholds.UNCANCELLED_WORK:
             break
-        uses = Counter([slab for stage in stages[k] for slab in stage.reads + stage.writes])
+        uses = Counter([buffer for stage in stages[k] for buffer in stage.reads + stage.writes])
         for stage in stages[k]:
             inputs = [x for x in stage.reads if x.role is Role.INPUT and not writers[x]]
             inputs = [
@@ -46,19 +46,21 @@ def reusable_inputs(
     return pairs, first
 
 
-def _point_by_point(stage: Stage, inputs: list[Slab]) -> list[tuple[Slab, Slab]]:
+def _point_by_point(
+    stage: Stage, inputs: list[LogicalBuffer]
+) -> list[tuple[LogicalBuffer, LogicalBuffer]]:
     """Pairs that the stage reaches at the same place. It reads a point before it writes one."""
-    found: list[tuple[Slab, Slab]] = []
+    found: list[tuple[LogicalBuffer, LogicalBuffer]] = []
     if stage.alone:
         return found
-    places: dict[Slab | None, set] = {}
+    places: dict[LogicalBuffer | None, set] = {}
     for access in stage.loads + [effect.target for effect in stage.effects]:
-        places.setdefault(access.slab, set()).add(access.flat())
-    stored = {e.target.slab: e.value for e in stage.effects[::-1] if e.write is Write.STORE}
+        places.setdefault(access.buffer, set()).add(access.flat())
+    stored = {e.target.buffer: e.value for e in stage.effects[::-1] if e.write is Write.STORE}
     for result, value in stored.items():
         if result and result.role is Role.OUTPUT and result.nbytes >= thresholds.REUSED_BYTES:
             # The leftmost operand is the likeliest to be dead, as in `x -= step`.
-            own = [x.attr.slab for x in topological([value], lambda x: x.args) if x.op == "load"]
+            own = [x.attr.buffer for x in topological([value], lambda x: x.args) if x.op == "load"]
             for x in [*filter(inputs.__contains__, own), *inputs]:
                 is_alike = (x.nbytes, x.dtype) == (result.nbytes, result.dtype)
                 if is_alike and places[x] == places[result]:

@@ -10,10 +10,10 @@ import numpy as np
 
 from fusile._base.dtypes import COMPLEXES, DType, real_type
 from fusile._graph.elementwise import COMPLEX, EQUAL, IMAG, REAL, where
+from fusile._graph.graph import Graph, Program
 from fusile._graph.indexing import narrow
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import Kind, Node, Primitive, Shape, changed_mode, topological
-from fusile._graph.program import Program, Structure
 from fusile._graph.sources import DATA, LITERAL, SCALAR, Several, iota, literal, literal_value
 
 
@@ -107,12 +107,10 @@ def _wrapped(call: Node, inputs: Any) -> Node:
     return _like(call, wrapper, inputs, *_in_memory(call.shape, call.dtype), attrs)
 
 
-def library_call(structure: Structure, position: int) -> Node:
+def library_call(graph: Graph, position: int) -> Node:
     """The node that a host step computes, on stand-ins. It has no complex numbers."""
     with changed_mode(recording=0):
-        call = structure.node(
-            position, [structure.node(k, ()) for k in structure.entries[position][3:]]
-        )
+        call = graph.node(position, [graph.node(k, ()) for k in graph.entries[position][3:]])
         if not _has_complex(call):
             return call
         return _wrapped(call, [Node(DATA, (), *_in_memory(x.shape, x.dtype)) for x in call.inputs])

@@ -9,7 +9,15 @@ from dataclasses import dataclass
 from fusile._compiler import thresholds
 from fusile._compiler.clusters import Clusters
 from fusile._compiler.ir import Write
-from fusile._compiler.stage import Access, Expr, Expressions, Role, Slab, Stage, dependencies
+from fusile._compiler.stage import (
+    Access,
+    Expr,
+    Expressions,
+    LogicalBuffer,
+    Role,
+    Stage,
+    dependencies,
+)
 from fusile._graph.movement import inverse
 
 _SIBLINGS = 8  # how many earlier readers of an array are tried for each reader
@@ -21,8 +29,10 @@ class _Draft:
 
     stages: dict[int, Stage]
     values: set[Expr]
-    loads: dict[Slab, set[Access]]
-    stores: dict[Slab, set[Access]]  # empty for a reduction, whose values cannot be forwarded
+    loads: dict[LogicalBuffer, set[Access]]
+    stores: dict[
+        LogicalBuffer, set[Access]
+    ]  # empty for a reduction, whose values cannot be forwarded
     group: int | None
 
     @classmethod
@@ -31,13 +41,13 @@ class _Draft:
         for stage in stages.values():
             draft.values.update(stage.values)
             for load in stage.loads:
-                if load.slab and load.indices:
-                    draft.loads.setdefault(load.slab, set()).add(load)
-                elif load.slab and load.slab.role is not Role.SCALAR:
-                    draft.loads[load.slab] = {load}
+                if load.buffer and load.indices:
+                    draft.loads.setdefault(load.buffer, set()).add(load)
+                elif load.buffer and load.buffer.role is not Role.SCALAR:
+                    draft.loads[load.buffer] = {load}
             for effect in stage.effects:
-                assert effect.target.slab
-                targets = draft.stores.setdefault(effect.target.slab, set())
+                assert effect.target.buffer
+                targets = draft.stores.setdefault(effect.target.buffer, set())
                 if effect.write is Write.STORE:
                     targets.add(effect.target)
         return draft
@@ -46,39 +56,39 @@ class _Draft:
     def extents(self) -> tuple[int, ...]:
         return next(iter(self.stages.values())).extents
 
-    def accesses(self, slab: Slab) -> set[Access]:
-        return self.stores.get(slab) or self.loads.get(slab, set())
+    def accesses(self, buffer: LogicalBuffer) -> set[Access]:
+        return self.stores.get(buffer) or self.loads.get(buffer, set())
 
     def can_read(self, other: "_Draft") -> bool:
         """Whether each element that it reads from `other` is written at the same point."""
         common = self.loads.keys() & other.stores.keys()
-        return all(self.loads[slab] <= other.stores[slab] for slab in common)
+        return all(self.loads[buffer] <= other.stores[buffer] for buffer in common)
 
     def absorb(self, other: "_Draft") -> None:
         self.stages |= other.stages
         self.values |= other.values
         self.stores |= other.stores
-        for slab, loads in other.loads.items():
-            self.loads.setdefault(slab, set()).update(loads)
+        for buffer, loads in other.loads.items():
+            self.loads.setdefault(buffer, set()).update(loads)
         self.group = other.group if self.group is None else self.group
 
 
 def merge_stages(stages: Sequence[Stage], expressions: Expressions) -> list[Stage]:
     clusters = Clusters(dependencies(stages))
     drafts = {k: _Draft.of({k: s}, s.group) for k, s in enumerate(stages) if not s.alone}
-    for first, second, slab in _candidates(stages):
+    for first, second, buffer in _candidates(stages):
         a, b = clusters.find(first), clusters.find(second)
         if a == b or not _may_share_a_loop(drafts[a], drafts[b]) or not clusters.can_merge(a, b):
             continue
-        if aligned := _aligned(drafts[a], drafts[b], slab, expressions):
+        if aligned := _aligned(drafts[a], drafts[b], buffer, expressions):
             drafts[a].absorb(aligned)
             clusters.merge(a, b)
     order = clusters.in_order()
     users = Counter(
-        slab
+        buffer
         for k in order
-        for stage_slabs in [drafts[k].stages.values() if k in drafts else [stages[k]]]
-        for slab in {slab for stage in stage_slabs for slab in stage.reads + stage.writes}
+        for stage_buffers in [drafts[k].stages.values() if k in drafts else [stages[k]]]
+        for buffer in {buffer for stage in stage_buffers for buffer in stage.reads + stage.writes}
     )
     passes = [_joined(drafts[k], users, expressions) if k in drafts else stages[k] for k in order]
     return [_in_memory_order(x, expressions) for x in passes if x.effects or x.host]
@@ -100,27 +110,27 @@ def _in_memory_order(stage: Stage, expressions: Expressions) -> Stage:
     return stage.rewritten(expressions, inverse(order))
 
 
-def _candidates(stages: Sequence[Stage]) -> Iterator[tuple[int, int, Slab]]:
+def _candidates(stages: Sequence[Stage]) -> Iterator[tuple[int, int, LogicalBuffer]]:
     """Pairs that touch one array: producers with consumers, then fellow readers.
 
     Consumers go first, so that a value which only the backward pass needs is computed there.
     """
-    writer: dict[Slab, int] = {}
-    readers: dict[Slab, list[int]] = defaultdict(list)
+    writer: dict[LogicalBuffer, int] = {}
+    readers: dict[LogicalBuffer, list[int]] = defaultdict(list)
     edges, siblings = [], []
     for k, stage in enumerate(stages):
         if stage.alone:
             continue
         size = math.prod(stage.extents)
-        for slab in stage.reads:
-            if slab in writer:
-                edges.append((writer[slab], k, slab))
-            if slab.shape and (
-                math.prod(slab.shape) >= size or 2 <= len(slab.shape) == len(stage.extents) - 1
+        for buffer in stage.reads:
+            if buffer in writer:
+                edges.append((writer[buffer], k, buffer))
+            if buffer.shape and (
+                math.prod(buffer.shape) >= size or 2 <= len(buffer.shape) == len(stage.extents) - 1
             ):
-                siblings += [(other, k, slab) for other in readers[slab][-_SIBLINGS:]]
-                readers[slab].append(k)
-        writer.update((slab, k) for slab in stage.writes)
+                siblings += [(other, k, buffer) for other in readers[buffer][-_SIBLINGS:]]
+                readers[buffer].append(k)
+        writer.update((buffer, k) for buffer in stage.writes)
     yield from sorted(edges, key=lambda edge: (-edge[0], edge[1]))
     yield from siblings
 
@@ -135,10 +145,12 @@ def _may_share_a_loop(a: _Draft, b: _Draft) -> bool:
     return nodes <= thresholds.PASS_NODES and len(arrays) <= thresholds.PASS_ARRAYS
 
 
-def _aligned(a: _Draft, b: _Draft, slab: Slab, expressions: Expressions) -> _Draft | None:
-    """`b` with its axes numbered so that it meets `a` on `slab`, if they can then be merged."""
+def _aligned(
+    a: _Draft, b: _Draft, buffer: LogicalBuffer, expressions: Expressions
+) -> _Draft | None:
+    """`b` with its axes numbered so that it meets `a` on `buffer`, if they can then be merged."""
     same = list(range(len(a.extents)))
-    options = {_matching(x, y, len(same)) for x in a.accesses(slab) for y in b.accesses(slab)}
+    options = {_matching(x, y, len(same)) for x in a.accesses(buffer) for y in b.accesses(buffer)}
     for axes in sorted(option for option in options if option is not None):
         moved = b
         if list(axes) != same:
@@ -150,7 +162,7 @@ def _aligned(a: _Draft, b: _Draft, slab: Slab, expressions: Expressions) -> _Dra
 
 
 def _matching(a: Access, b: Access, rank: int) -> tuple[int, ...] | None:
-    """For each axis of `b`, the axis of `a` that takes the same steps through the slab."""
+    """For each axis of `b`, the axis of `a` that takes the same steps through the buffer."""
     if a == b:
         return tuple(range(rank))
     by_stride = {stride: axis for axis, stride in a.flat().axes}
@@ -158,7 +170,7 @@ def _matching(a: Access, b: Access, rank: int) -> tuple[int, ...] | None:
     return axes if sorted(axes) == list(range(rank)) else None
 
 
-def _joined(draft: _Draft, users: Counter[Slab], expressions: Expressions) -> Stage:
+def _joined(draft: _Draft, users: Counter[LogicalBuffer], expressions: Expressions) -> Stage:
     """One stage, without the stores that only it would read."""
     stages = [draft.stages[k] for k in sorted(draft.stages)]
     if len(stages) == 1:
@@ -168,9 +180,9 @@ def _joined(draft: _Draft, users: Counter[Slab], expressions: Expressions) -> St
     for stage in stages:
         nodes += stage.nodes
         for effect in stage.rewritten(expressions, forwarded=forwarded).effects:
-            slab = effect.target.slab
+            buffer = effect.target.buffer
             if effect.write is Write.STORE:
                 forwarded[effect.target] = effect.value
-            if slab and (slab.role is not Role.TEMPORARY or users[slab] > 1):
+            if buffer and (buffer.role is not Role.TEMPORARY or users[buffer] > 1):
                 effects.append(effect)
     return Stage(nodes, draft.extents, effects, group=draft.group)

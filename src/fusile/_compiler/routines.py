@@ -5,27 +5,29 @@ import math
 
 from fusile._compiler import ir
 from fusile._compiler.ir import Argument
-from fusile._compiler.stage import Slab
+from fusile._compiler.stage import LogicalBuffer
 from fusile._graph.node import Node, Shape
 
 _UNBOUNDED = 1 << 40  # the work of a loop, which may never end
 
 
-def routine_kernel(node: Node, reads: list[Slab], writes: list[Slab], status: Slab) -> ir.Kernel:
+def routine_kernel(
+    node: Node, reads: list[LogicalBuffer], writes: list[LogicalBuffer], status: LogicalBuffer
+) -> ir.Kernel:
     routine, shape, task, turns = node.attrs[1]
     points, given = math.prod(shape), len(routine.givens)
     arguments = [Argument(0, None, ((start, 1),)) for start in (ir.START, ir.EXTENT)]
     arguments += [Argument(0, status), Argument(node.site)]
     runs = [_runs(x.shape, shape) for x in node.inputs[:given]]
-    for slab, own in zip(reads, runs):
-        arguments += [Argument(0, slab), *map(Argument, itertools.chain(*own or ()))]
-    for slab, x in zip(reads[given:], node.inputs[given:]):
-        arguments += [Argument(0, slab), Argument(x.size)]
+    for buffer, own in zip(reads, runs):
+        arguments += [Argument(0, buffer), *map(Argument, itertools.chain(*own or ()))]
+    for buffer, x in zip(reads[given:], node.inputs[given:]):
+        arguments += [Argument(0, buffer), Argument(x.size)]
     results = len(routine.results)
-    for slab, ((copies, length), dtype) in zip(writes[results:], node.attrs[0][results:]):
+    for buffer, ((copies, length), dtype) in zip(writes[results:], node.attrs[0][results:]):
         own_copy = ((ir.TASK, length * dtype.itemsize),) if copies > 1 else ()
-        arguments += [Argument(0, slab, own_copy), Argument(length)]
-    arguments += [Argument(0, slab) for slab in writes[:results]]
+        arguments += [Argument(0, buffer, own_copy), Argument(length)]
+    arguments += [Argument(0, buffer) for buffer in writes[:results]]
     code = ir.Points(routine, tuple(None if own is None else len(own) for own in runs))
     work = _UNBOUNDED if routine.loops and not turns else points * routine.cost * (turns or 1)
     passes = [ir.Pass(code, arguments, shape, [node])]

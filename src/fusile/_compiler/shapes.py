@@ -14,10 +14,10 @@ from fusile._compiler import thresholds
 from fusile._compiler.strips import windows_for_strips
 from fusile._compiler.thresholds import Machine
 from fusile._graph.convolution import CONVOLVE, Convolution, Geometry
+from fusile._graph.graph import Graph
 from fusile._graph.indexing import GATHER, SCATTER, TINY_AXIS, UPDATE, WINDOW
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import Kind, Shape
-from fusile._graph.program import Structure
 from fusile._graph.routine import ROUTINE
 from fusile._graph.sliding import OVERLAP_ADD, SLIDE
 from fusile._graph.sources import Several
@@ -63,7 +63,7 @@ def _leaves(factors: Sequence[Factor]) -> list[Factor]:
     return found
 
 
-def pin(factors: Sequence[Factor]) -> None:
+def specialise(factors: Sequence[Factor]) -> None:
     """Make constants of these sizes."""
     for x in _leaves(factors):
         if isinstance(x, Length):
@@ -77,9 +77,9 @@ def unify(first: Sequence[Factor], second: Sequence[Factor]) -> None:
         if _value(x) < _value(y):
             x, y, a, b = y, x, b, a
         if _value(x) % _value(y):
-            _pin_until_level(x, y, a, b)
+            _specialise_until_level(x, y, a, b)
         elif isinstance(x, int):
-            pin([y])
+            specialise([y])
             a.append(x // _value(y))
         elif x.value > _value(y):
             size = x.value // _value(y)
@@ -100,12 +100,12 @@ def _next_leaf(stack: list[Factor]) -> Factor:
     return 0
 
 
-def _pin_until_level(x: Factor, y: Factor, a: list[Factor], b: list[Factor]) -> None:
+def _specialise_until_level(x: Factor, y: Factor, a: list[Factor], b: list[Factor]) -> None:
     """Axes that cut across each other, as 2 × 3 and 3 × 2 do, have no common factors to vary."""
-    pin([x, y])
+    specialise([x, y])
     left, right = _value(x), _value(y)
     while left != right:
-        pin([more := _next_leaf(a if left < right else b)])
+        specialise([more := _next_leaf(a if left < right else b)])
         left, right = (left * _value(more), right) if left < right else (left, right * _value(more))
 
 
@@ -134,27 +134,25 @@ def _without(shape: Axes, axes: Sequence[int]) -> list[Factor]:
 
 
 class Shapes:
-    """`shapes` has the axes of each of the structure's `all_shapes()`.
+    """`shapes` has the axes of each of the graph's `all_shapes()`.
 
     Each of `limits` is some factors, and a bound on their product that the plan will rely on.
     """
 
-    def __init__(self, structure: Structure, machine: Machine) -> None:
+    def __init__(self, graph: Graph, machine: Machine) -> None:
         self._machine, self.limits = machine, list[tuple[Axes, int]]()
-        count, real = len(structure.entries), structure.all_shapes()
+        count, real = len(graph.entries), graph.all_shapes()
         extra = [_fresh(real[k], k) for k in range(count, len(real))]
         rest = iter(extra)
-        results = [
-            [next(rest) for _ in x[0]] if type(x) is Several else [] for x in structure.calls
-        ]
+        results = [[next(rest) for _ in x[0]] if type(x) is Several else [] for x in graph.calls]
         self.shapes: list[Axes] = []
-        for position, (op, _, attrs, *inputs) in enumerate(structure.entries):
+        for position, (op, _, attrs, *inputs) in enumerate(graph.entries):
             operands = [self.shapes[k] for k in inputs]
             is_like_first = op.kind in (Kind.MAP, Kind.WRITE) and real[inputs[0]] == real[position]
             own = operands[0] if is_like_first else _fresh(real[position], position)
             self.shapes.append(own)
             if op.kind is Kind.RESULT:
-                source, _, call = structure.entries[inputs[0]][:3]
+                source, _, call = graph.entries[inputs[0]][:3]
                 _same(own, call[0][attrs][0] if source is ROUTINE else results[call.number][attrs])
             elif isinstance(op, Convolution):
                 self._convolution(op, op.in_order(own, operands), attrs)
@@ -164,7 +162,7 @@ class Shapes:
 
     def _convolution(self, op: Convolution, shapes: list[Axes], options: Any) -> None:
         images, filters, results = shapes
-        pin([images[1], *filters, results[1]])
+        specialise([images[1], *filters, results[1]])
         _same(images[:1], results[:1])
         at = Geometry._make([*[tuple(map(_value, shape)) for shape in shapes], *options])
         axes = zip(images[2:], results[2:], at.filters[2:], at.strides_dilations, at.padding)
@@ -174,7 +172,7 @@ class Shapes:
                 _derive(places, length, offset, step)
         if (windows := windows_for_strips(at)) and not self._machine.has_blas:
             if windows >= 2 * thresholds.STRIP:
-                pin(images[2:] + results[2:])
+                specialise(images[2:] + results[2:])
             else:
                 self.limits.append(((*filters[1:], *results[2:]), 2 * thresholds.STRIP - 1))
 
@@ -229,7 +227,7 @@ def _gather(picked: Axes, whole: Axes, indices: list[Axes], axes: Any) -> None:
 def _windows(windows: Axes, whole: Axes, strides_dilations: Any) -> None:
     lead = len(whole) - (rank := len(strides_dilations))
     _same(windows[:lead], whole[:lead])
-    pin(sizes := windows[lead:-rank])
+    specialise(sizes := windows[lead:-rank])
     axes = zip(windows[-rank:], whole[lead:], sizes, strides_dilations)
     for places, length, size, (step, gap) in axes:
         _derive(places, length, step - 1 - (_value(size) - 1) * gap, step)
@@ -248,5 +246,7 @@ _RULES: dict[Any, Callable[[Axes, list[Axes], Any], None]] = {
     SCATTER: lambda own, xs, attrs: _gather(xs[1], own, xs[2:], attrs[0]),
     SLIDE: lambda own, xs, attrs: _windows(own, xs[0], attrs),
     OVERLAP_ADD: lambda own, xs, attrs: _windows(xs[1], own, attrs[0]),
-    ROUTINE: lambda own, xs, attrs: pin([n for x in xs for n in x]),  # its attrs hold its sizes
+    ROUTINE: lambda own, xs, attrs: specialise(
+        [n for x in xs for n in x]
+    ),  # its attrs hold its sizes
 }

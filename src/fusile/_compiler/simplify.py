@@ -38,9 +38,8 @@ from fusile._graph.movement import (
     transpose,
 )
 from fusile._graph.node import Kind, Node, Shape, expanded, topological
-from fusile._graph.reductions import SUM, Reduction, identity
+from fusile._graph.reductions import MAX, SUM, Reduction, identity
 from fusile._graph.sources import DATA, EMPTY, LITERAL, SCALAR, empty, literal, literal_value
-from fusile._graph.stabilise.structure import shifted_axes
 
 _FOLDED_ROWS = 64  # a batch of products with fewer rows each, by one matrix, becomes one product
 # Only the right operand is packed, so a few rows change places with a large transposed matrix.
@@ -135,9 +134,18 @@ def _map(node: Node) -> Node:
         for factor, other in (node.inputs, node.inputs[::-1]):
             if factor.op is LITERAL and literal_value(factor) == 1:
                 return other
-    if node.op is EXP and shifted_axes(node.inputs[0]):
+    if node.op is EXP and _is_less_its_maximum(node.inputs[0]):
         return EXP_OF_NEGATIVE(*node.inputs)
     return _without_negation(node) if node.dtype in FLOATS else node
+
+
+def _is_less_its_maximum(node: Node) -> bool:
+    if node.op is not SUBTRACT:
+        return False
+    x, shift = node.inputs
+    top = shift.inputs[0] if shift.op is RESHAPE else shift
+    is_lined_up = (1,) * (top.ndim - shift.ndim) + shift.shape == top.shape
+    return top.op is MAX and top.inputs[0] is x and is_lined_up
 
 
 def _without_negation(node: Node) -> Node:

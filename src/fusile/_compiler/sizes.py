@@ -16,9 +16,9 @@ from fusile._compiler import thresholds
 from fusile._compiler.shapes import Length, Shapes
 from fusile._compiler.thresholds import Machine
 from fusile._graph.dims import Dim, Formulas, Symbols, value_of
+from fusile._graph.graph import Graph
 from fusile._graph.indexing import TINY_AXIS
 from fusile._graph.node import Shape
-from fusile._graph.program import Structure
 from fusile._graph.sources import Several
 
 _NO_LIMIT = 1 << 62
@@ -73,7 +73,7 @@ class SizeClass:
         self._formulas = Formulas.of(symbolic.symbols, sizes)
 
     def symbols(self, shapes: list[Shape]) -> list[int] | None:
-        """`shapes` are `all_shapes()` of a structure with the same entries and ranks."""
+        """`shapes` are `all_shapes()` of a graph with the same entries and ranks."""
         read: list[int] = []
         for function, a, b in self._readings:
             read.append(function(shapes, read, a, b))
@@ -100,9 +100,9 @@ def _quotient(shapes: list[Shape], read: list[int], whole: int, part: int) -> in
 
 
 class Symbolic:
-    """A structure whose sizes are `Estimate`s. `values` has its symbols' real values."""
+    """A graph whose sizes are `Estimate`s. `values` has its symbols' real values."""
 
-    def __init__(self, structure: Structure, machine: Machine) -> None:
+    def __init__(self, graph: Graph, machine: Machine) -> None:
         self.symbols, self.values = Symbols(Estimate), list[int]()
         self.limits: dict[Any, tuple[int, int]] = {}
         self.readings: list[tuple[Any, int, int]] = []
@@ -110,25 +110,25 @@ class Symbolic:
         self._sizes: dict[Length, Any] = {}
         self._read: dict[Length | int, int] = {}
         self._open: set[Length] = set()
-        found = Shapes(structure, machine)
+        found = Shapes(graph, machine)
         distinct = {own: tuple(map(self._size, own)) for own in dict.fromkeys(found.shapes)}
         self.shapes = list(map(distinct.__getitem__, found.shapes))
         for factors, greatest in found.limits:
             self._limit(self._product(factors), 0, greatest)
-        count = len(structure.entries)
+        count = len(graph.entries)
         rest = iter(self.shapes[count:])
         calls = [
             Several((tuple([(next(rest), t) for _, t in x[0]]), k)) if type(x) is Several else k
-            for k, x in enumerate(structure.calls)
+            for k, x in enumerate(graph.calls)
         ]
-        self.structure = structure._replace(shapes=tuple(self.shapes[:count]), calls=tuple(calls))
+        self.graph = graph._replace(shapes=tuple(self.shapes[:count]), calls=tuple(calls))
 
     def description(self) -> str:
-        """Text that is the same for all the structures of a class, in any process."""
+        """Text that is the same for all the graphs of a class, in any process."""
         distinct = {shape: k for k, shape in enumerate(dict.fromkeys(self.shapes))}
-        entries = [(op.name, t.char, *rest) for op, t, *rest in self.structure.entries]
+        entries = [(op.name, t.char, *rest) for op, t, *rest in self.graph.entries]
         which = list(map(distinct.__getitem__, self.shapes))
-        return repr((entries, self.structure[1:3], [*distinct], which, self.limits))
+        return repr((entries, self.graph[1:3], [*distinct], which, self.limits))
 
     def _size(self, x: Length | int) -> Any:
         if isinstance(x, int):

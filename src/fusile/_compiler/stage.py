@@ -27,7 +27,7 @@ class Role(enum.Enum):
 
 
 @dataclass(eq=False)
-class Slab:
+class LogicalBuffer:
     """The memory of a stored value. Its shape has no axes of length 1."""
 
     shape: Shape
@@ -48,7 +48,7 @@ class Slab:
 
 
 def layout(shape: Shape, planes: int = 0) -> list[int]:
-    """The stride of each axis, in elements. A flat view has fewer axes than its slab's planes."""
+    """The stride of each axis, in elements. A flat view has fewer axes than its buffer's planes."""
     strides, stride, split = [0] * len(shape), 1, max(len(shape) - planes, 0)
     for axis in reversed([*range(split, len(shape)), *range(split)]):
         strides[axis], stride = stride, stride * shape[axis]
@@ -94,23 +94,23 @@ def flattened(indices: tuple[Affine, ...], shape: Shape, planes: int) -> Affine:
 
 
 class Access(NamedTuple):
-    """An element of a slab, which may be seen with another shape. With no slab, the index."""
+    """An element of a buffer, which may be seen with another shape. With no buffer, the index."""
 
-    slab: Slab | None
+    buffer: LogicalBuffer | None
     shape: Shape
     indices: tuple[Affine, ...]
 
     def flat(self) -> Affine:
-        return flattened(self.indices, self.shape, self.slab.planes if self.slab else 0)
+        return flattened(self.indices, self.shape, self.buffer.planes if self.buffer else 0)
 
     @property
     def own_axes(self) -> int:
-        """How many leading axes it sees as the slab does."""
-        pairs = zip(self.shape, self.slab.shape if self.slab else ())
+        """How many leading axes it sees as the buffer does."""
+        pairs = zip(self.shape, self.buffer.shape if self.buffer else ())
         return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
     def dimensions(self, extents: Sequence[int]) -> dict[int, int]:
-        """For each loop axis that simply runs along one whole dimension of the slab, which one."""
+        """For each loop axis that runs along one whole dimension of the buffer, which one."""
         moving = [a for index in self.indices for a, _ in index.axes]
         return {
             a: d
@@ -170,7 +170,7 @@ class Stage:
     is_generic: bool = False  # its code may not depend on its extents at all
     is_fenced: bool = False  # it has a kernel to itself
     group: int | None = None  # stages of different groups are kept apart; see `streaming`
-    host: tuple[Node, list[Slab], list[Slab]] | None = None  # a library call
+    host: tuple[Node, list[LogicalBuffer], list[LogicalBuffer]] | None = None  # a library call
 
     @cached_property
     def values(self) -> list[Expr]:
@@ -182,14 +182,14 @@ class Stage:
         return [x.attr for x in self.values if x.op == "load"]
 
     @cached_property
-    def reads(self) -> list[Slab]:
-        slabs = self.host[1] if self.host else [access.slab for access in self.loads]
-        return list(dict.fromkeys(slabs))  # type: ignore[arg-type]
+    def reads(self) -> list[LogicalBuffer]:
+        buffers = self.host[1] if self.host else [access.buffer for access in self.loads]
+        return list(dict.fromkeys(buffers))  # type: ignore[arg-type]
 
     @cached_property
-    def writes(self) -> list[Slab]:
-        slabs = self.host[2] if self.host else [effect.target.slab for effect in self.effects]
-        return list(dict.fromkeys(slabs))  # type: ignore[arg-type]
+    def writes(self) -> list[LogicalBuffer]:
+        buffers = self.host[2] if self.host else [effect.target.buffer for effect in self.effects]
+        return list(dict.fromkeys(buffers))  # type: ignore[arg-type]
 
     @cached_property
     def can_fail(self) -> bool:
@@ -239,10 +239,10 @@ class Stage:
         self,
         expressions: Expressions,
         axes: Sequence[int] | None = None,
-        slabs: dict[Slab, Slab] | None = None,
+        buffers: dict[LogicalBuffer, LogicalBuffer] | None = None,
         forwarded: dict[Access, Expr] | None = None,
     ) -> Stage:
-        """With its axes renumbered, slabs replaced, or loads replaced by known values."""
+        """With its axes renumbered, buffers replaced, or loads replaced by known values."""
         new: dict[Expr, Expr] = {}
 
         def index(old: Affine) -> Affine:
@@ -250,8 +250,8 @@ class Stage:
             return Affine(terms, tuple([(new[x], n) for x, n in old.values]), old.constant)
 
         def access(old: Access) -> Access:
-            slab = slabs.get(old.slab, old.slab) if slabs and old.slab else old.slab
-            return Access(slab, old.shape, tuple(map(index, old.indices)))
+            buffer = buffers.get(old.buffer, old.buffer) if buffers and old.buffer else old.buffer
+            return Access(buffer, old.shape, tuple(map(index, old.indices)))
 
         for x in self.values:
             attr = access(x.attr) if type(x.attr) is Access else x.attr
@@ -264,15 +264,15 @@ class Stage:
 
 def dependencies(stages: Sequence[Stage]) -> list[set[int]]:
     """For each stage, the earlier ones that it must follow."""
-    writer: dict[Slab, int] = {}
-    readers: dict[Slab, list[int]] = {}
+    writer: dict[LogicalBuffer, int] = {}
+    readers: dict[LogicalBuffer, list[int]] = {}
     found = []
     for k, stage in enumerate(stages):
-        before = {writer[slab] for slab in stage.reads + stage.writes if slab in writer}
-        for slab in stage.reads:
-            readers.setdefault(slab, []).append(k)
-        for slab in stage.writes:
-            before.update(readers.pop(slab, ()))
-            writer[slab] = k
+        before = {writer[buffer] for buffer in stage.reads + stage.writes if buffer in writer}
+        for buffer in stage.reads:
+            readers.setdefault(buffer, []).append(k)
+        for buffer in stage.writes:
+            before.update(readers.pop(buffer, ()))
+            writer[buffer] = k
         found.append(before - {k})
     return found

@@ -6,22 +6,22 @@ from dataclasses import replace
 
 from fusile._compiler.grouping import Group, group_passes
 from fusile._compiler.passes import merge_stages
-from fusile._compiler.stage import Expressions, Role, Slab, Stage
+from fusile._compiler.stage import Expressions, LogicalBuffer, Role, Stage
 from fusile._compiler.thresholds import Machine
 from fusile._graph.node import Node, topological
 
 
 def fuse(
     stages: Sequence[Stage], streamed: set[Node], expressions: Expressions, machine: Machine
-) -> tuple[list[Group], set[Slab]]:
-    """The kernels, and the slabs of streamed nodes that still pass from one to another."""
+) -> tuple[list[Group], set[LogicalBuffer]]:
+    """The kernels, and the buffers of streamed nodes that still pass from one to another."""
     makers = _repeatable(stages, streamed)
 
-    def attempt(stages: Sequence[Stage]) -> tuple[list[Group], set[Slab]]:
+    def attempt(stages: Sequence[Stage]) -> tuple[list[Group], set[LogicalBuffer]]:
         huge = set(_repeatable(stages, streamed))
         groups = group_passes(merge_stages(stages, expressions), huge, machine)
-        kernels = Counter(slab for group in groups for slab in group.slabs & huge)
-        return groups, {slab for slab, count in kernels.items() if count > 1}
+        kernels = Counter(buffer for group in groups for buffer in group.buffers & huge)
+        return groups, {buffer for buffer, count in kernels.items() if count > 1}
 
     best = groups, spilled = attempt(stages)
     if not spilled:
@@ -37,44 +37,48 @@ def fuse(
     return best
 
 
-def _bytes(slabs: set[Slab]) -> int:
-    return sum(slab.most_bytes for slab in slabs)
+def _bytes(buffers: set[LogicalBuffer]) -> int:
+    return sum(buffer.most_bytes for buffer in buffers)
 
 
-def _repeatable(stages: Sequence[Stage], streamed: set[Node]) -> dict[Slab, Stage]:
-    """The streamed slabs whose stages would give the same result later."""
-    last_write = {slab: k for k, stage in enumerate(stages) for slab in stage.writes}
-    needed_whole = {slab for stage in stages if stage.host for slab in stage.reads + stage.writes}
+def _repeatable(stages: Sequence[Stage], streamed: set[Node]) -> dict[LogicalBuffer, Stage]:
+    """The streamed buffers whose stages would give the same result later."""
+    last_write = {buffer: k for k, stage in enumerate(stages) for buffer in stage.writes}
+    needed_whole = {
+        buffer for stage in stages if stage.host for buffer in stage.reads + stage.writes
+    }
     makers = {}
     for k, stage in enumerate(stages):
-        slab = stage.writes[0]
-        unchanged = all(last_write.get(x, 0) <= k for x in [slab, *stage.reads])
-        if stage.nodes[0] in streamed and slab.role is Role.TEMPORARY and unchanged:
-            makers[slab] = stage
-    return {slab: stage for slab, stage in makers.items() if slab not in needed_whole}
+        buffer = stage.writes[0]
+        unchanged = all(last_write.get(x, 0) <= k for x in [buffer, *stage.reads])
+        if stage.nodes[0] in streamed and buffer.role is Role.TEMPORARY and unchanged:
+            makers[buffer] = stage
+    return {buffer: stage for buffer, stage in makers.items() if buffer not in needed_whole}
 
 
 def _with_copies(
     stages: Sequence[Stage],
-    makers: dict[Slab, Stage],
+    makers: dict[LogicalBuffer, Stage],
     team: Callable[[int], int],
     expressions: Expressions,
 ) -> list[Stage]:
-    copies: dict[int, dict[Slab, Slab]] = {}
+    copies: dict[int, dict[LogicalBuffer, LogicalBuffer]] = {}
     result = []
     for k, stage in enumerate(stages):
         if stage.writes[0] in makers:
             continue
-        if not any(slab in makers for slab in stage.reads):
+        if not any(buffer in makers for buffer in stage.reads):
             result.append(stage)
             continue
         own = copies.setdefault(team(k), {})
 
-        def missing(stage: Stage, own: dict[Slab, Slab] = own) -> list[Stage]:
-            return [makers[slab] for slab in stage.reads if slab in makers and slab not in own]
+        def missing(stage: Stage, own: dict[LogicalBuffer, LogicalBuffer] = own) -> list[Stage]:
+            return [
+                makers[buffer] for buffer in stage.reads if buffer in makers and buffer not in own
+            ]
 
         for needed in topological([stage], missing):
             if needed is not stage:
                 own[needed.writes[0]] = replace(needed.writes[0])
-            result.append(replace(needed.rewritten(expressions, slabs=own), group=team(k)))
+            result.append(replace(needed.rewritten(expressions, buffers=own), group=team(k)))
     return result

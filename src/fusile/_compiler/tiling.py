@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from fusile._compiler import thresholds
 from fusile._compiler.grouping import CommonAxis, Group, grain, most_tasks, reduced_along
 from fusile._compiler.ir import GRID_AXES, GridAxis
-from fusile._compiler.stage import Slab
+from fusile._compiler.stage import LogicalBuffer
 from fusile._graph.dims import computed, total, value_of
 
 
@@ -35,7 +35,7 @@ class _Axis(NamedTuple):
     partial_bytes: int = 0
 
 
-def cut(group: Group, scratch: set[Slab]) -> list[tuple[CommonAxis, GridAxis]]:
+def cut(group: Group, scratch: set[LogicalBuffer]) -> list[tuple[CommonAxis, GridAxis]]:
     """The axes that may have more than one tile, outermost first."""
     if group.is_library_product or not group.axes:
         return []
@@ -57,19 +57,19 @@ def work(group: Group) -> Any:
     return total(x.operations for x in group.passes.values()) // thresholds.LANES
 
 
-def _kernel(group: Group, scratch: set[Slab]) -> tuple[Any, ...]:
+def _kernel(group: Group, scratch: set[LogicalBuffer]) -> tuple[Any, ...]:
     """Its rule, its work, and the bytes that its tiles share out."""
     m, is_matmul, passes = group.machine, group.lead.is_matmul, len(group.passes)
     if is_matmul:
-        limits, slabs = (m.matmul_task_work, m.matmul_tile_bytes, m.matmul_tile_work), scratch
+        limits, buffers = (m.matmul_task_work, m.matmul_tile_bytes, m.matmul_tile_work), scratch
     else:
         limits = m.task_work, m.tile_bytes, m.tile_work
-        slabs = {slab for axis in group.axes for slab in axis.dimensions if passes > 1}
+        buffers = {buffer for axis in group.axes for buffer in axis.dimensions if passes > 1}
     rule = (is_matmul, m.tasks, *limits, passes * m.pass_work)
-    return rule, work(group), total(slab.nbytes for slab in slabs)
+    return rule, work(group), total(buffer.nbytes for buffer in buffers)
 
 
-def _axes(group: Group, axes: list[CommonAxis], scratch: set[Slab]) -> list[_Axis]:
+def _axes(group: Group, axes: list[CommonAxis], scratch: set[LogicalBuffer]) -> list[_Axis]:
     lead, scratch_bytes = group.lead, sum(x.most_bytes for x in scratch)
     # The other passes lose their say if it makes tiles too large for any cache.
     for grains in [x.grain(lead) for x in axes], [grain(lead, x.members[lead]) for x in axes]:

@@ -267,7 +267,7 @@ def substituted(x: Any, value: Callable[[Dim], Any]) -> Any:
     return x
 
 
-Step: TypeAlias = tuple[Callable[..., Any], tuple[int, ...]]
+Operation: TypeAlias = tuple[Callable[..., Any], tuple[int, ...]]
 
 
 class Formulas:
@@ -277,7 +277,7 @@ class Formulas:
     the steps, and down from -1 through the constants.
     """
 
-    def __init__(self, constants: Sequence[Any], steps: Sequence[Step], places: Sequence[int]):
+    def __init__(self, constants: Sequence[Any], steps: Sequence[Operation], places: Sequence[int]):
         self.constants, self.steps, self.places = constants, steps, places
         self._blank = [*[0] * len(steps), *constants[::-1]]
         self._steps = [(function, operator.itemgetter(*operands)) for function, operands in steps]
@@ -300,7 +300,7 @@ class _Writer:
 
     def __init__(self, symbols: Symbols) -> None:
         self.constants: dict[Any, int] = {}
-        self.steps: dict[Step, int] = {}
+        self.steps: dict[Operation, int] = {}
         self._atoms = symbols.atoms
         own = [k for k, atom in enumerate(symbols.atoms) if atom.function is None]
         self._products: dict[Monomial, int] = {(k,): place for place, k in enumerate(own)}

@@ -1,10 +1,11 @@
-"""A piece of graph that can be built again on other inputs."""
+"""A `Graph` that can be built again as lazy nodes, on other inputs, with its history."""
 
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fusile._graph.detours import forget_written
+from fusile._graph.graph import Entries, Graph
 from fusile._graph.node import (
     BYPASSED,
     EXPONENTIAL,
@@ -12,18 +13,16 @@ from fusile._graph.node import (
     SPENT,
     TRACKED,
     Node,
+    Primitive,
     mode,
     topological,
 )
-from fusile._graph.sources import IDENTITY, VARIABLE, is_leaf, redirect
+from fusile._graph.sources import DATA, IDENTITY, VARIABLE, is_leaf, redirect
 
 
-class _Entry(NamedTuple):
-    op: Any
-    inputs: tuple[int, ...]
-    shape: tuple[int, ...]
-    dtype: Any
-    attrs: Any
+class _Marks(NamedTuple):
+    """What gradients and stabilising knew about a node."""
+
     stopped: int  # the flags that it did not take from its inputs, as under `no_grad`
     own: int
     traits: Any
@@ -42,58 +41,66 @@ class Template:
         order = topological(outputs, lambda x: x.inputs if x not in given and inside(x) else ())
         forget_written(filter(inside, order))
         self.captured = [x for x in order if x not in given and not inside(x)]
-        position = {x: k for k, x in enumerate([*inputs, *self.captured])}
-        entries: list[_Entry] = []
-        self._sites, first = [], len(inputs) + len(self.captured)
-        for node in order:
-            if node not in position:
-                position[node] = first + len(entries)
-                entries.append(_entry(node, tuple([position[x] for x in node.inputs])))
-                self._sites.append(node.site)
-        self._key = tuple(entries), tuple([position[x] for x in outputs])
+        sources = [*inputs, *self.captured]
+        own = [x for x in order if x not in given and inside(x)]
+        position = {x: k for k, x in enumerate(sources + own)}.__getitem__
+        entries = [(_op(x), x.dtype, x.attrs, *map(position, x.inputs)) for x in own]
+        self.graph = Graph(
+            Entries([*[(DATA, x.dtype, None) for x in sources], *entries]),
+            tuple(map(position, outputs)),
+            shapes=tuple([x.shape for x in sources + own]),
+        )
+        self._marks, self._sites = tuple(map(_marks, own)), [x.site for x in own]
         self._hash: int | None = None
 
     def __call__(self, inputs: Sequence[Node], known: dict[int, Node] | None = None) -> list[Node]:
         """`known` has the values of some outputs, by position. Their gradients are still built."""
         nodes, allowed = list(inputs), mode.recording | SPENT | TRACKED | BYPASSED
-        values = {self._key[1][k]: value for k, value in known.items()} if known else {}
-        for entry, site in zip(self._key[0], self._sites):
-            op, sources, shape, dtype, attrs, stopped, own, traits = entry
-            node = Node(op, tuple([nodes[k] for k in sources]), shape, dtype, attrs)
+        graph, first = self.graph, len(nodes)
+        values = {graph.outputs[k]: value for k, value in known.items()} if known else {}
+        each = zip(graph.entries[first:], graph.shapes[first:], self._marks, self._sites)
+        for entry, shape, (stopped, own, traits), site in each:
+            node = Node(entry[0], tuple([nodes[k] for k in entry[3:]]), shape, entry[1], entry[2])
             node.flags = node.flags & ~stopped | own & allowed
             node.site, node.traits = site, traits
             nodes.append(redirect(values[len(nodes)], node) if len(nodes) in values else node)
-        return [nodes[k] for k in self._key[1]]
+        return [nodes[k] for k in graph.outputs]
 
     def with_shapes(self, change: Callable[[Any], Any]) -> "Template":
-        entries = tuple([x._replace(shape=change(x.shape)) for x in self._key[0]])
-        return self._with_entries(entries)
+        shapes = tuple(map(change, self.graph.shapes))
+        return self._with(self.graph._replace(shapes=shapes), self._marks)
 
     def taken_apart(self) -> tuple[Callable[..., "Template"], tuple[Any, ...]]:
         """A function and its arguments, which build it again. `jit` changes the sizes in those."""
-        return self._with_entries, self._key[:1]
+        return self._with, (self.graph, self._marks)
 
-    def _with_entries(self, entries: tuple[_Entry, ...]) -> "Template":
+    def _with(self, graph: Graph, marks: tuple[_Marks, ...]) -> "Template":
         twin = copy.copy(self)
-        twin._key, twin._hash = (entries, self._key[1]), None
+        twin.graph, twin._marks, twin._hash = graph, marks, None
         return twin
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Template) and self._key == other._key
+        return isinstance(other, Template) and (self.graph, self._marks) == (
+            other.graph,
+            other._marks,
+        )
 
     def __hash__(self) -> int:
         if self._hash is None:
-            self._hash = hash(self._key)
+            self._hash = hash(self.graph)
         return self._hash
 
 
-def _entry(node: Node, inputs: tuple[int, ...]) -> _Entry:
+def _op(node: Node) -> Primitive:
+    return IDENTITY if node.op is VARIABLE and not is_leaf(node) else node.op
+
+
+def _marks(node: Node) -> _Marks:
     offered = 0
     for source in node.inputs:
         offered |= source.flags
     stopped = offered & ~node.flags & TRACKED | EXPONENTIAL
     if offered & HISTORY and not node.flags & HISTORY:
         stopped |= HISTORY
-    op = IDENTITY if node.op is VARIABLE and not is_leaf(node) else node.op
     own = node.flags & (SPENT | EXPONENTIAL | BYPASSED | (TRACKED if is_leaf(node) else 0))
-    return _Entry(op, inputs, node.shape, node.dtype, node.attrs, stopped, own, node.traits)
+    return _Marks(stopped, own, node.traits)

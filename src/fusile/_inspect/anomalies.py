@@ -15,9 +15,9 @@ from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._base.dtypes import INEXACT, uint8
 from fusile._base.errors import Site, error
+from fusile._graph.capture import Capture
 from fusile._graph.elementwise import SHIELD, WHERE
 from fusile._graph.node import Kind, Node, changed_mode, topological
-from fusile._graph.program import Outline
 from fusile._inspect.observing import observing
 from fusile._runtime import plans
 
@@ -41,7 +41,7 @@ class _Detector:
     def run(
         self,
         plan: Plan,
-        outline: Outline,
+        capture: Capture,
         inputs: Sequence[Buffer],
         scalars: Sequence[Any],
         outputs: list[Buffer],
@@ -64,9 +64,9 @@ class _Detector:
             ordered = [(x, b) for x, b in zip(nodes, results) if x.op.is_ordered]
             values |= {x: b.array(x.shape, x.dtype) for x, b in ordered}  # they cannot run again
             known = {x: self._causes[b] for x, b in pairs if b in self._causes}
-            search = _Search(values, known, plans.sites(outline))
+            search = _Search(values, known, plans.sites(capture))
             for node, buffer in suspects:
-                if (cause := search.cause(node)) and node in nodes[: outline.required]:
+                if (cause := search.cause(node)) and node in nodes[: capture.required]:
                     raise error(FloatingPointError, *cause)
                 if cause:
                     self._causes[buffer] = cause

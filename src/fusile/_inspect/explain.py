@@ -10,8 +10,9 @@ from fusile._base import settings
 from fusile._base.devices import CPU
 from fusile._base.errors import TraceError, error, user_site
 from fusile._compiler import ir, thresholds
+from fusile._graph.capture import Capture
+from fusile._graph.graph import Graph
 from fusile._graph.node import changed_mode
-from fusile._graph.program import Outline, Structure
 from fusile._inspect.summary import Line, in_units, summarise
 from fusile._runtime import plans
 from fusile._runtime.devices import device_for
@@ -43,8 +44,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Expl
             outputs = traced_outputs(function, args, kwargs)
     except Untraceable as reason:
         raise error(TraceError, "explain", f"the function cannot be traced: {reason}") from None
-    outline = Outline(outputs)
-    return Explanation(list(rewrites), outline.structure(outputs), outline)
+    capture = Capture(outputs)
+    return Explanation(list(rewrites), capture.graph(outputs), capture)
 
 
 def _as_input(leaf: Any) -> Any:
@@ -59,15 +60,15 @@ def _as_input(leaf: Any) -> Any:
 class Explanation:
     """`rewrites` and `kernels` are lists. `peak_bytes` counts inputs, results and work space."""
 
-    def __init__(self, rewrites: list[Rewrite], structure: Structure, outline: Outline) -> None:
+    def __init__(self, rewrites: list[Rewrite], graph: Graph, capture: Capture) -> None:
         from fusile._compiler.binding import bound_schedule
 
-        self._is_on_gpu = device_for(outline) is not CPU
+        self._is_on_gpu = device_for(capture) is not CPU
         self._schedule = plan = bound_schedule(
-            structure, thresholds.GPU if self._is_on_gpu else thresholds.CPU
+            graph, thresholds.GPU if self._is_on_gpu else thresholds.CPU
         )
         self.rewrites = rewrites
-        self.kernels = summarise(plan, plans.sites(outline))
+        self.kernels = summarise(plan, plans.sites(capture))
         self._memory = {
             "inputs": sum(x.nbytes for x in plan.inputs),
             "results": sum(x.nbytes for x in set(plan.outputs) - set(plan.inputs)),
@@ -118,19 +119,19 @@ class Explanation:
         plan, text = self._schedule, ["digraph {", "  node [fontname=Helvetica]"]
         latest: dict[Any, str] = {}
 
-        def array(slab: Any) -> str:
-            latest[slab] = name = f"array{len(text)}"
-            style = "bold" if slab in plan.outputs else "solid"
-            text.append(f'  {name} [label="{slab.dtype}{list(slab.shape)}", style={style}]')
+        def array(buffer: Any) -> str:
+            latest[buffer] = name = f"array{len(text)}"
+            style = "bold" if buffer in plan.outputs else "solid"
+            text.append(f'  {name} [label="{buffer.dtype}{list(buffer.shape)}", style={style}]')
             return name
 
         for k, (step, kernel) in enumerate(zip(plan.steps, self.kernels), 1):
             places = dict.fromkeys(line.place.replace('"', "'") for line in kernel.lines)
             label = "\\n".join([f"{k}. {', '.join(kernel.ops)}", *places])
             text.append(f'  kernel{k} [label="{label}", shape=box, style=filled]')
-            for slab in step.reads:
-                if slab not in plan.scalars:
-                    text.append(f"  {latest.get(slab) or array(slab)} -> kernel{k}")
-            for slab in step.writes:
-                text.append(f"  kernel{k} -> {array(slab)}")
+            for buffer in step.reads:
+                if buffer not in plan.scalars:
+                    text.append(f"  {latest.get(buffer) or array(buffer)} -> kernel{k}")
+            for buffer in step.writes:
+                text.append(f"  kernel{k} -> {array(buffer)}")
         return "\n".join([*text, "}"])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from fusile._graph.growth import streamed_nodes
 from fusile._graph.node import SYMBOLIC, Node, changed_mode, topological
 from fusile._graph.sources import EMPTY
-from fusile._runtime.evaluation import evaluate
+from fusile._lazy.evaluation import evaluate
 from fusile._tensor.tensor import Tensor
 
 

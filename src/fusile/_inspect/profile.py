@@ -10,7 +10,7 @@ from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._base import settings
 from fusile._base.errors import error
-from fusile._graph.program import Outline
+from fusile._graph.capture import Capture
 from fusile._inspect.observing import observing
 from fusile._inspect.summary import Line, summarise
 from fusile._runtime import plans
@@ -27,12 +27,12 @@ class Profile:
     def _run(
         self,
         plan: Plan,
-        outline: Outline,
+        capture: Capture,
         inputs: Sequence[Buffer],
         scalars: Sequence[Any],
         outputs: list[Buffer],
     ) -> None:
-        sites = plans.sites(outline)
+        sites = plans.sites(capture)
         parts = [(part, [sites[k] for k in own[: len(sites)]]) for part, own in plan.schedules()]
         kernels = (kernel for part in parts for kernel in summarise(*part))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fusile._base.errors import Site, locate
 from fusile._compiler import ir
-from fusile._compiler.stage import Role, Slab
+from fusile._compiler.stage import LogicalBuffer, Role
 from fusile._graph.dims import value_of
 from fusile._graph.node import Kind, Node, topological
 
@@ -70,7 +70,7 @@ def _summary(
     lines = {line: work[line] / work.total() for line in sorted(work)}
     passes, tasks = (0, 1) if isinstance(step, ir.HostCall) else (len(step.passes), step.tasks)
     ops = tuple(dict.fromkeys(node.op.name for node in nodes))
-    stores = tuple(_array(slab, sites) for slab in step.writes)
+    stores = tuple(_array(buffer, sites) for buffer in step.writes)
     return Kernel(ops, lines, passes, tasks, stores, sum(x.nbytes for x in step.writes))
 
 
@@ -86,9 +86,9 @@ def _work(node: Node) -> int:
     return max(1, size * node.op.cost)
 
 
-def _array(slab: Slab, sites: Sequence[Site | None]) -> str:
-    why = {Role.OUTPUT: "a result", Role.INPUT: "in place"}.get(slab.role, "for a later kernel")
-    return f"{slab.dtype}{list(slab.shape)} from {_line(slab.node, sites).place}, {why}"
+def _array(buffer: LogicalBuffer, sites: Sequence[Site | None]) -> str:
+    why = {Role.OUTPUT: "a result", Role.INPUT: "in place"}.get(buffer.role, "for a later kernel")
+    return f"{buffer.dtype}{list(buffer.shape)} from {_line(buffer.node, sites).place}, {why}"
 
 
 def in_units(nbytes: float) -> str:

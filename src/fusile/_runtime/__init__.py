@@ -1,1 +1,6 @@
-"""When to evaluate, what to keep, and the cache of plans."""
+"""Finds the plan for a `Graph`, and runs it.
+
+plans     the caches, by shape and by class of sizes
+sections  cuts a long graph into pieces that are planned once, where it `repeats`
+devices   where a plan runs
+"""

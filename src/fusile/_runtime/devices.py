@@ -5,8 +5,8 @@ from typing import Any
 from fusile._backends.memory import Buffer
 from fusile._base import devices
 from fusile._base.devices import CPU, DeviceError
+from fusile._graph.capture import Capture
 from fusile._graph.node import Node
-from fusile._graph.program import Outline
 
 
 def opened(op: str, device: Any) -> str:
@@ -32,9 +32,9 @@ def available() -> tuple[str, ...]:
         return (CPU,)
 
 
-def device_for(outline: Outline) -> str:
+def device_for(capture: Capture) -> str:
     """Work that touches a GPU runs there, and host data that it needs is uploaded."""
-    for node in reversed(outline.position) if devices.in_use else ():
+    for node in reversed(capture.position) if devices.in_use else ():
         if node.device is not None and node.device is not CPU:
             return node.device
     return CPU

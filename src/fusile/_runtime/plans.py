@@ -1,4 +1,4 @@
-"""The cache of plans, by graph structure, and the one place where plans are run."""
+"""The caches of plans, and the one place where plans are run."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,9 +12,10 @@ from fusile._base.collector import paused_collector
 from fusile._base.devices import CPU
 from fusile._base.dtypes import int64
 from fusile._base.errors import Site
+from fusile._graph.capture import Capture
 from fusile._graph.failures import Failure
+from fusile._graph.graph import Graph
 from fusile._graph.node import Node, mode
-from fusile._graph.program import Outline, Structure
 from fusile._runtime.devices import device_for
 from fusile._runtime.sections import (
     Section,
@@ -25,7 +26,7 @@ from fusile._runtime.sections import (
     streamed_in,
 )
 
-# The most nodes that the caches hold: for each structure, and for each with its own sizes.
+# The most nodes that the caches hold: of graphs without their sizes, and of graphs with them.
 CACHED_NODES, CACHED_SIZED_NODES = 200_000, 50_000
 CLASSES_PER_GRAPH = 64
 # In nodes. A graph of a length between these is cut into sections if they repeat.
@@ -37,32 +38,32 @@ _cuts = RecentCache(CACHED_NODES)
 _classes = RecentCache(CACHED_NODES)  # each class of sizes, with its generic plan
 
 
-def plan_for(structure: Structure, device: str, is_hot: bool = False) -> Plan:
+def plan_for(graph: Graph, device: str, is_hot: bool = False) -> Plan:
     """A graph that `is_hot` will run many times, so it is worth fusing whole, or nearly."""
-    if len(structure.entries) <= (LONGEST_WHOLE if is_hot or structure.donated else SHORTEST_CUT):
-        return _whole_plan(structure, device)
-    key = (settings.backend, structure, device, is_hot)
+    if len(graph.entries) <= (LONGEST_WHOLE if is_hot or graph.donated else SHORTEST_CUT):
+        return _whole_plan(graph, device)
+    key = (settings.backend, graph, device, is_hot)
     with locks.graph, paused_collector():
         if (plan := _plans.get(key)) is None:
-            sections = _sections(structure, HOT_SECTION if is_hot else SECTION)
+            sections = _sections(graph, HOT_SECTION if is_hot else SECTION)
             if len(sections) < 2:
-                return _whole_plan(structure, device)
-            plan = SectionedPlan(structure, sections, lambda part: _whole_plan(part, device))
-            _plans.put(key, plan, len(structure.entries))
+                return _whole_plan(graph, device)
+            plan = SectionedPlan(graph, sections, lambda part: _whole_plan(part, device))
+            _plans.put(key, plan, len(graph.entries))
         return plan
 
 
-def _sections(structure: Structure, shortest: int) -> list[Section]:
+def _sections(graph: Graph, shortest: int) -> list[Section]:
     """None at all, if it is better planned whole. Large values gain most from that."""
-    count, key = len(structure.entries), structure[:2]
-    if count <= LONGEST_WHOLE and not _cached(key, count, lambda: is_unrolled(structure)):
+    count, key = len(graph.entries), graph[:2]
+    if count <= LONGEST_WHOLE and not _cached(key, count, lambda: is_unrolled(graph)):
         return []
-    if 4 * len(large := large_in(structure)) > count:
+    if 4 * len(large := large_in(graph)) > count:
         if count <= LONGEST_WHOLE:
             return []
         shortest = HOT_SECTION
-    options = shortest, streamed_in(structure, large)
-    return _cached((*key, *options), count, lambda: sections_of(structure, *options))
+    options = shortest, streamed_in(graph, large)
+    return _cached((*key, *options), count, lambda: sections_of(graph, *options))
 
 
 def _cached(key: Any, nodes: int, make: Callable[[], Any]) -> Any:
@@ -71,13 +72,13 @@ def _cached(key: Any, nodes: int, make: Callable[[], Any]) -> Any:
     return found
 
 
-def _whole_plan(structure: Structure, device: str) -> Plan:
-    key = (settings.backend, structure, device)
+def _whole_plan(graph: Graph, device: str) -> Plan:
+    key = (settings.backend, graph, device)
     with locks.graph:
         if (plan := _plans.get(key)) is None:
             is_compiled = settings.backend != "reference"
-            plan = _bound(structure, device) if is_compiled else ReferencePlan(structure)
-            _plans.put(key, plan, len(structure.entries))
+            plan = _bound(graph, device) if is_compiled else ReferencePlan(graph)
+            _plans.put(key, plan, len(graph.entries))
         return plan
 
 
@@ -87,29 +88,29 @@ def forget() -> None:
     _classes.clear()
 
 
-def _bound(structure: Structure, device: str) -> Plan:
-    shapes = structure.all_shapes()
-    key = (*structure[:3], tuple(map(len, shapes)), device)
+def _bound(graph: Graph, device: str) -> Plan:
+    shapes = graph.all_shapes()
+    key = (*graph[:3], tuple(map(len, shapes)), device)
     classes = _classes.get(key) or []
     for sizes, generic in classes:
         if (symbols := sizes.symbols(shapes)) is not None:
-            return generic.bind(structure, symbols)
-    settings.log(f"planning a new graph of {len(structure.entries)} nodes")
+            return generic.bind(graph, symbols)
+    settings.log(f"planning a new graph of {len(graph.entries)} nodes")
     with paused_collector():
-        sizes, generic = _generic_plan(structure, device)
+        sizes, generic = _generic_plan(graph, device)
     classes = [(sizes, generic), *classes[: CLASSES_PER_GRAPH - 1]]
-    _classes.put(key, classes, len(classes) * len(structure.entries))
+    _classes.put(key, classes, len(classes) * len(graph.entries))
     symbols = sizes.symbols(shapes)
     assert symbols is not None, "a graph is not in its own class of sizes"
-    return generic.bind(structure, symbols)
+    return generic.bind(graph, symbols)
 
 
-def _generic_plan(structure: Structure, device: str) -> tuple[Any, GenericPlan]:
+def _generic_plan(graph: Graph, device: str) -> tuple[Any, GenericPlan]:
     # These imports keep the compiler out of `import fusile`.
     from fusile._compiler import thresholds
     from fusile._compiler.sizes import SizeClass, Symbolic
 
-    symbolic = Symbolic(structure, thresholds.CPU if device is CPU else thresholds.GPU)
+    symbolic = Symbolic(graph, thresholds.CPU if device is CPU else thresholds.GPU)
     if device is not CPU:
         from fusile._backends.cuda.plan import CudaGenericPlan
 
@@ -119,50 +120,50 @@ def _generic_plan(structure: Structure, device: str) -> tuple[Any, GenericPlan]:
     return SizeClass(symbolic), CpuGenericPlan(symbolic)
 
 
-def sites(outline: Outline) -> list[Site | None]:
+def sites(capture: Capture) -> list[Site | None]:
     """The user's line for each position. A node inside an op takes that of its consumer."""
-    found: list[Site | None] = [None] * len(outline.entries)
-    for node, position in outline.position.items():
+    found: list[Site | None] = [None] * len(capture.entries)
+    for node, position in capture.position.items():
         found[position] = found[position] or node.site
     for position in reversed(range(len(found))):
-        for source in outline.entries[position][3:]:
+        for source in capture.entries[position][3:]:
             found[source] = found[source] or found[position]
-    for position, entry in enumerate(outline.entries):
+    for position, entry in enumerate(capture.entries):
         found[position] = next(filter(None, [found[k] for k in (position, *entry[3:])]), None)
     return found
 
 
 def run(
     plan: Plan,
-    outline: Outline,
+    capture: Capture,
     outputs: list[Buffer],
     inputs: Sequence[Buffer] | None = None,
     scalars: Sequence[Any] | None = None,
     dead: Sequence[int] = (),
 ) -> None:
-    """The inputs and the scalars are the outline's own, unless others are given."""
-    inputs = [node.buffer for node in outline.inputs] if inputs is None else inputs
-    scalars = [node.attrs for node in outline.scalars] if scalars is None else scalars
+    """The inputs and the scalars are the capture's own, unless others are given."""
+    inputs = [node.buffer for node in capture.inputs] if inputs is None else inputs
+    scalars = [node.attrs for node in capture.scalars] if scalars is None else scalars
     try:
         if mode.observer is None:
             plan.run(inputs, scalars, outputs, None, dead)
         else:
-            mode.observer(plan, outline, inputs, scalars, outputs)
+            mode.observer(plan, capture, inputs, scalars, outputs)
     except Failure as failure:
-        raise failure.at(sites(outline)[failure.position]) from None
+        raise failure.at(sites(capture)[failure.position]) from None
 
 
 def compute(nodes: Sequence[Node]) -> list[Buffer]:
     """The values alone: no node is changed."""
     outputs: list[Buffer] = []
     if nodes:
-        outline = Outline(nodes)
-        run(plan_for(outline.structure(nodes), device_for(outline)), outline, outputs)
+        capture = Capture(nodes)
+        run(plan_for(capture.graph(nodes), device_for(capture)), capture, outputs)
     return outputs
 
 
 def repeat(
-    plan: Plan, outline: Outline, memory: Any, turns: Any, scalars: Any, may_stop: bool = False
+    plan: Plan, capture: Capture, memory: Any, turns: Any, scalars: Any, may_stop: bool = False
 ) -> int:
     """Run a plan for each row of addresses in `memory`: of its inputs, then of its outputs.
 
@@ -172,11 +173,11 @@ def repeat(
         try:
             return plan.repeat(turns, scalars, may_stop)
         except Failure as failure:
-            raise failure.at(sites(outline)[failure.position]) from None
+            raise failure.at(sites(capture)[failure.position]) from None
     count = len(plan.program.inputs)
     for done, addresses in enumerate(turns.tolist(), 1):
         found: list[Buffer] = []
-        run(plan, outline, found, [memory.within(None, at) for at in addresses[:count]], scalars)
+        run(plan, capture, found, [memory.within(None, at) for at in addresses[:count]], scalars)
         for at, buffer, node in zip(addresses[count:], found, plan.program.outputs):
             memory.copy(at, buffer.address, node.nbytes)
         if may_stop and not found[-1].item(int64):

@@ -14,11 +14,11 @@ import numpy as np
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._graph.failures import Failure
+from fusile._graph.graph import Call, Entries, Graph
 from fusile._graph.growth import SMALLEST_STREAMED, STREAMED_KINDS, streamed_nodes
 from fusile._graph.indexing import WINDOW
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import Kind, Node, changed_mode, topological
-from fusile._graph.program import Call, Entries, Structure
 from fusile._graph.sources import DATA, SCALAR
 from fusile._runtime import repeats
 
@@ -29,7 +29,7 @@ _NEAR = 24  # a cut spoils the fusion of nodes that are no further apart than th
 class Section(NamedTuple):
     """Its lists are of positions in the whole graph."""
 
-    structure: Structure  # without its sizes
+    graph: Graph  # without its sizes
     positions: list[int]
     calls: list[int]
     inputs: list[int]
@@ -39,7 +39,7 @@ class Section(NamedTuple):
     finished: list[int]  # the values that no later section reads
 
 
-def sections_of(whole: Structure, shortest: int, streamed: Collection[int] = ()) -> list[Section]:
+def sections_of(whole: Graph, shortest: int, streamed: Collection[int] = ()) -> list[Section]:
     """Views and `streamed` values are stored only as outputs. Other sections have their own."""
     entries, own = whole.entries, _stored(whole, streamed)
     members = _members(entries, own, _cuts(entries, own, shortest))
@@ -50,17 +50,17 @@ def sections_of(whole: Structure, shortest: int, streamed: Collection[int] = ())
         if outputs := [k for k in some if k in wanted]:
             found.append(section := _section(entries, outputs, home, number, wanted))
             wanted.update(section.inputs)
-            own_entries = known.setdefault(section.structure.entries, section.structure.entries)
-            found[-1] = section._replace(structure=section.structure._replace(entries=own_entries))
+            own_entries = known.setdefault(section.graph.entries, section.graph.entries)
+            found[-1] = section._replace(graph=section.graph._replace(entries=own_entries))
     return found[::-1]
 
 
-def is_unrolled(whole: Structure) -> bool:
+def is_unrolled(whole: Graph) -> bool:
     """Whether it is mostly the turns of loops."""
     return repeats.is_mostly_loops(_spelt(whole.entries, _stored(whole, ())))
 
 
-def _stored(whole: Structure, streamed: Collection[int]) -> list[int]:
+def _stored(whole: Graph, streamed: Collection[int]) -> list[int]:
     """The operations that belong to one section."""
     outputs, entries = set(whole.outputs), enumerate(whole.entries)
     return [
@@ -92,13 +92,13 @@ def _cuts(entries: Entries, own: list[int], shortest: int) -> list[int]:
     return repeats.cuts(text, shortest, lambda low, high: low + int(crossing[low:high].argmin()))
 
 
-def large_in(whole: Structure) -> list[int]:
+def large_in(whole: Graph) -> list[int]:
     """The positions of the values that are large enough to be streamed."""
     large = {shape for shape in set(whole.shapes) if math.prod(shape) >= SMALLEST_STREAMED}
     return list(compress(range(len(whole.shapes)), map(large.__contains__, whole.shapes)))
 
 
-def streamed_in(whole: Structure, large: list[int]) -> frozenset[int]:
+def streamed_in(whole: Graph, large: list[int]) -> frozenset[int]:
     nodes: dict[int, Node] = {}
     with changed_mode(recording=0):
         for k in large:
@@ -143,10 +143,8 @@ def _section(
         own.append((op, dtype, attrs, *map(place, sources)))
     finished = [k for k in inputs if k not in later]
     donated = [k for k in finished if k in written and k in home]
-    structure = Structure(
-        Entries(own), tuple(map(place, outputs)), tuple(map(place, donated)), (), ()
-    )
-    return Section(structure, positions, [*calls], inputs, scalars, outputs, donated, finished)
+    graph = Graph(Entries(own), tuple(map(place, outputs)), tuple(map(place, donated)))
+    return Section(graph, positions, [*calls], inputs, scalars, outputs, donated, finished)
 
 
 def _under_reshapes(entries: Entries, position: int) -> int:
@@ -157,14 +155,14 @@ def _under_reshapes(entries: Entries, position: int) -> int:
 
 class SectionedPlan(Plan):
     def __init__(
-        self, whole: Structure, sections: list[Section], plan_for: Callable[[Structure], Plan]
+        self, whole: Graph, sections: list[Section], plan_for: Callable[[Graph], Plan]
     ) -> None:
-        self.structure, self._sections, self._plan_for = whole, sections, plan_for
+        self.graph, self._sections, self._plan_for = whole, sections, plan_for
         self._plans = []
         for section in sections:
             shapes = tuple(map(whole.shapes.__getitem__, section.positions))
             calls = tuple(map(whole.calls.__getitem__, section.calls))
-            self._plans.append(plan_for(Structure(*section.structure[:3], shapes, calls)))
+            self._plans.append(plan_for(Graph(*section.graph[:3], shapes, calls)))
         ops = list(enumerate([entry[0] for entry in whole.entries]))
         self._inputs, self._scalars = ([k for k, op in ops if op is x] for x in (DATA, SCALAR))
 
@@ -186,7 +184,7 @@ class SectionedPlan(Plan):
         for section, plan in zip(self._sections, self._plans):
             found: list[Buffer] = []
             if section.donated and any(names[values[k]] > 1 for k in section.donated):
-                plan = self._plan_for(plan.structure._replace(donated=()))
+                plan = self._plan_for(plan.graph._replace(donated=()))
             arrays = list(map(values.__getitem__, section.inputs))
             try:
                 plan.run(arrays, list(map(values.__getitem__, section.scalars)), found, around)
@@ -198,4 +196,4 @@ class SectionedPlan(Plan):
                     names[buffer] = count - 1
             values.update(zip(section.outputs, found))
             names.update(found)
-        outputs += [values[k] for k in self.structure.outputs]
+        outputs += [values[k] for k in self.graph.outputs]

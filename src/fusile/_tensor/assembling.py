@@ -25,7 +25,7 @@ from fusile._graph.node import EXPONENTIAL, HISTORY, SYMBOLIC, Node, Shape, mode
 from fusile._graph.sources import data
 from fusile._graph.stabilise.saved_forms import is_safe_array
 from fusile._graph.stabilise.traits import traits_of
-from fusile._runtime.evaluation import evaluate, from_array, settle, to_array, to_number
+from fusile._lazy.evaluation import evaluate, from_array, settle, to_array, to_number
 from fusile._tensor.storage import SMALL_PART, TensorBase, base_of, read, values_of
 
 Part = Any  # a tensor or a node

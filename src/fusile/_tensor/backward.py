@@ -19,7 +19,7 @@ from fusile._graph.movement import full
 from fusile._graph.node import BYPASSED, SPENT, SYMBOLIC, TRACKED, Node, changed_mode, mode
 from fusile._graph.sources import is_leaf, variable
 from fusile._graph.stabilise.forms import parts_in_use
-from fusile._runtime.evaluation import evaluate, spend
+from fusile._lazy.evaluation import evaluate, spend
 from fusile._tensor import storage
 from fusile._tensor.checks import check
 from fusile._tensor.gradients import enable_grad, get_grad, plain, set_grad

@@ -22,7 +22,7 @@ from fusile._graph.indexing import start_of, window
 from fusile._graph.movement import expand, inverse, permute, reshape
 from fusile._graph.node import Node, mode
 from fusile._graph.sources import data
-from fusile._runtime.evaluation import evaluate, from_array, settle, to_array
+from fusile._lazy.evaluation import evaluate, from_array, settle, to_array
 from fusile._tensor.sharing import have_same_bytes
 
 SMALLEST_BORROWED = 1 << 18  # in bytes: less is quicker to copy

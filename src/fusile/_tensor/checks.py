@@ -9,7 +9,7 @@ from fusile._graph.movement import reshape
 from fusile._graph.node import SYMBOLIC, Node, mode
 from fusile._graph.reductions import MAX
 from fusile._graph.sources import literal
-from fusile._runtime.evaluation import evaluate, to_number
+from fusile._lazy.evaluation import evaluate, to_number
 
 
 def check(*nodes: Node) -> None:

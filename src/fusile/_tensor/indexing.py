@@ -31,7 +31,7 @@ from fusile._graph.movement import inverse, permute, reshape
 from fusile._graph.node import SYMBOLIC, Kind, Node, mode
 from fusile._graph.reductions import MAX, MIN
 from fusile._graph.sources import DATA, scalar
-from fusile._runtime.evaluation import evaluate, from_array, to_array, to_number
+from fusile._lazy.evaluation import evaluate, from_array, to_array, to_number
 from fusile._tensor.checks import check
 from fusile._tensor.functions.callers import caller, is_shuffling
 from fusile._tensor.live import Live, LiveArray, current, derive, live_size
@@ -128,7 +128,7 @@ def _item(item: Any) -> Any:
     if not isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         raise error(IndexError, "index", f"cannot index with {item!r}")
     if type(item) is LiveArray and item.dtype == bool:  # its elements decide the result's shape
-        item = item.pinned()
+        item = item.specialised()
     node = as_node("index", item)
     return _Array(node if node.size or isinstance(item, np.ndarray) else cast(node, int64))
 

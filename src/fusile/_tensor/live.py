@@ -34,23 +34,23 @@ def _derived(function: Callable[..., Any], swap: bool = False, decides: bool = F
     return method
 
 
-def _pinned(function: Callable[..., Any]) -> Any:
-    return lambda self, *others: function(self.pinned(), *others)
+def _specialised(function: Callable[..., Any]) -> Any:
+    return lambda self, *others: function(self.specialised(), *others)
 
 
 class Live:
     """A number, such as a learning rate. Arithmetic on it is recorded, and redone at each call.
 
-    Whatever needs the number itself, such as a branch or a shape, pins it: the trace is then
+    Whatever needs the number itself, such as a branch or a shape, specialises it: the trace is then
     reused only while that outcome is the same.
     """
 
     def __init__(self, trace: Any, value: Any, name: str) -> None:
         self.trace, self.value, self.name = trace, value, name
 
-    def pinned(self) -> Any:
+    def specialised(self) -> Any:
         if self.trace.is_open:
-            self.trace.pin(self)
+            self.trace.specialise(self)
         return self.value
 
     @property  # type: ignore[misc]
@@ -59,16 +59,16 @@ class Live:
         return type(self.value)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.pinned(), name)
+        return getattr(self.specialised(), name)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return type(self.value), (self.pinned(),)
+        return type(self.value), (self.specialised(),)
 
     def __bool__(self) -> bool:
         return self != 0
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.asarray(self.pinned(), dtype)
+        return np.asarray(self.specialised(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         return getattr(ufunc, method)(*map(plain, operands), **options)
@@ -90,9 +90,13 @@ class Live:
     __lt__, __le__ = _derived(operator.lt, decides=True), _derived(operator.le, decides=True)
     __gt__, __ge__ = _derived(operator.gt, decides=True), _derived(operator.ge, decides=True)
     __eq__, __ne__ = _derived(operator.eq, decides=True), _derived(operator.ne, decides=True)
-    __float__, __int__, __index__ = _pinned(float), _pinned(int), _pinned(operator.index)
-    __hash__, __repr__, __format__ = _pinned(hash), _pinned(repr), _pinned(format)
-    __round__, __divmod__ = _pinned(round), _pinned(divmod)
+    __float__, __int__, __index__ = (
+        _specialised(float),
+        _specialised(int),
+        _specialised(operator.index),
+    )
+    __hash__, __repr__, __format__ = _specialised(hash), _specialised(repr), _specialised(format)
+    __round__, __divmod__ = _specialised(round), _specialised(divmod)
 
 
 def _compared(relation: Callable[[Any, Any], bool], test: Callable[[Any, Any], bool]) -> Any:
@@ -130,8 +134,9 @@ def _dividing(function: Callable[[Any, Any], Any], swap: bool = False) -> Any:
 class LiveSize(Dim, Live):
     """An integer that is a polynomial of the lengths that vary. Shapes may hold these.
 
-    Comparing it makes a guard, and whatever needs the number itself pins it. The engine's caches
-    hash shapes, so there alone a hash does not: in a set or as a key, it then equals only itself.
+    Comparing it makes a guard, and whatever needs the number itself specialises it. The engine's
+    caches hash shapes, so there alone a hash does not: in a set or as a key, it then equals only
+    itself.
     """
 
     symbols: Any  # the trace's `Sizes`
@@ -140,8 +145,8 @@ class LiveSize(Dim, Live):
     trace = property(lambda self: self.symbols.trace)
     name = property(lambda self: self.symbols.name_of(self))
 
-    def pinned(self) -> int:
-        self.symbols.pin(self)
+    def specialised(self) -> int:
+        self.symbols.specialise(self)
         return self.value
 
     def with_number(self, function: Callable[[Any, Any], Any], other: Any, swap: bool) -> Any:
@@ -161,7 +166,7 @@ class LiveSize(Dim, Live):
 
     def __hash__(self) -> int:
         is_engines = self.symbols.is_engines(sys._getframe(1).f_code)
-        return object.__hash__(self) if is_engines else hash(self.pinned())
+        return object.__hash__(self) if is_engines else hash(self.specialised())
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
@@ -201,7 +206,7 @@ def _extreme(function: Any, formula: Any, a: Any, b: Any) -> Any:
 class LiveArray:
     """An array of NumPy's or of another library's. As an operand it becomes an input.
 
-    Code that reads its elements pins them all.
+    Code that reads its elements specialises them all.
     """
 
     __slots__ = ("name", "trace", "value")
@@ -209,8 +214,8 @@ class LiveArray:
     def __init__(self, trace: Any, value: Any, name: str) -> None:
         self.trace, self.value, self.name = trace, value, name
 
-    def pinned(self) -> Any:
-        return self.trace.pin_array(self) if self.trace.is_open else self.value
+    def specialised(self) -> Any:
+        return self.trace.specialise_array(self) if self.trace.is_open else self.value
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -222,14 +227,18 @@ class LiveArray:
             return tuple(map(live_size, found)) if name == "shape" else plain(found)
         if name in ("__array_interface__", "__array_struct__"):
             raise AttributeError(name)
-        return getattr(self.pinned(), name)
+        return getattr(self.specialised(), name)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(self.pinned(), dtype)
+        return np.array(self.specialised(), dtype)
 
-    __len__, __iter__, __getitem__ = _pinned(len), _pinned(iter), _pinned(operator.getitem)
-    __bool__, __float__, __int__ = _pinned(bool), _pinned(float), _pinned(int)
-    __index__, __repr__ = _pinned(operator.index), _pinned(repr)
+    __len__, __iter__, __getitem__ = (
+        _specialised(len),
+        _specialised(iter),
+        _specialised(operator.getitem),
+    )
+    __bool__, __float__, __int__ = _specialised(bool), _specialised(float), _specialised(int)
+    __index__, __repr__ = _specialised(operator.index), _specialised(repr)
 
 
 LIVE = Live, LiveSize, LiveArray
@@ -245,13 +254,15 @@ def live_scalar(number: Any, dtype: DType) -> Node:
     if not is_live(number) or not number.trace.is_open:
         return scalar(current(number), dtype)
     node = scalar(number, dtype)
-    if type(number) is Live:  # a size is known, as it is in a concrete trace: reading it pins it
+    if (
+        type(number) is Live
+    ):  # a size is known, as it is in a concrete trace: reading it specialises it
         node.flags = SYMBOLIC
     return node
 
 
 def live_size(number: Any) -> Any:
-    """An integer as a size. A live one is symbolic if it has been seen to vary, or else pinned."""
+    """An integer as a size. A live one is symbolic if it has varied, or else specialised."""
     is_whole = is_live(number) and isinstance(number.value, int | np.integer)
     if not is_whole or not number.trace.is_open:
         return operator.index(number)
@@ -272,7 +283,7 @@ def current(number: Any) -> Any:
 
 
 def plain(number: Any) -> Any:
-    """An ordinary Python value, which pins a live one, or those in a tuple."""
+    """An ordinary Python value, which specialises a live one, or those in a tuple."""
     if type(number) is tuple:
         return tuple(map(plain, number))
-    return number.pinned() if is_live(number) else number
+    return number.specialised() if is_live(number) else number

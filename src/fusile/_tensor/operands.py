@@ -28,7 +28,7 @@ from fusile._graph.elementwise import broadcast_shapes, cast, paired
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import Node, Shape, mode
 from fusile._graph.sources import SCALAR, scalar
-from fusile._runtime.evaluation import from_array
+from fusile._lazy.evaluation import from_array
 from fusile._tensor.assembling import stacked
 from fusile._tensor.borrowing import is_worth_borrowing
 from fusile._tensor.live import LIVE, LiveSize, current, distinct, is_live, live_scalar, live_size
@@ -63,7 +63,7 @@ def scalar_dtype(x: Any) -> DType | None:
     `np.float64` is a Python float, and adapts, so `x / np.sqrt(n)` keeps the dtype of `x`.
     """
     is_typed = isinstance(x, np.generic) and not isinstance(x, float | complex)
-    own = np.dtype(x.__class__) if is_typed else None  # `x.dtype` would pin a live number
+    own = np.dtype(x.__class__) if is_typed else None  # `x.dtype` would specialise a live number
     return dtypes.canonical(own) if own is not None and own in dtypes.ALL else None
 
 

@@ -36,8 +36,8 @@ from fusile._graph.sources import (
 )
 from fusile._graph.stabilise.rewrites import ALWAYS_EXAMINED, stabilised
 from fusile._graph.stabilise.structure import beneath
-from fusile._runtime.evaluation import BUDGET, WRITE_BUDGET, account, evaluate, from_array, to_array
-from fusile._runtime.liveness import is_unshared
+from fusile._lazy.evaluation import BUDGET, WRITE_BUDGET, account, evaluate, from_array, to_array
+from fusile._lazy.liveness import is_unshared
 from fusile._tensor.borrowing import before_holding, borrow, end_loans, is_worth_borrowing
 from fusile._tensor.sharing import Alias, Link, have_same_bytes
 from fusile._tensor.sweeping import BYTES_BETWEEN_SWEEPS, RESULTS_BETWEEN_SWEEPS, sweep
@@ -47,8 +47,8 @@ from fusile._tensor.views import (
     Expanded,
     ReadOnly,
     Reshaped,
-    Step,
     Strided,
+    ViewStep,
     reshaped_strides,
     view_strides,
 )
@@ -59,7 +59,7 @@ if TYPE_CHECKING:
 SMALL_PART = 8  # a view is small if its base has this many times its elements
 FEW_ELEMENTS = 256  # computing so many is quicker than a kernel that picks some of them
 _new = object.__new__
-_NO_STEPS: tuple[Step, ...] = ()
+_NO_STEPS: tuple[ViewStep, ...] = ()
 
 
 class TensorBase:
@@ -73,7 +73,7 @@ class TensorBase:
     _alias: Alias | Link | None  # of a base only: what else has its elements
     _views: dict[int, weakref.ref[Tensor]] | None  # of a base only; some may be dead
     _base: Tensor | None
-    _view: tuple[Step, ...]  # of a view only
+    _view: tuple[ViewStep, ...]  # of a view only
     _cells: dict[str, Any] | None  # holds the gradient
     _trace: Any  # the `jit` trace that made it
 
@@ -447,7 +447,7 @@ def _scatter_to_array(tensor: Tensor, scatter: Node) -> bool:
     return True
 
 
-def view_of(tensor: Tensor, step: Step, replacing: bool = False) -> Tensor:
+def view_of(tensor: Tensor, step: ViewStep, replacing: bool = False) -> Tensor:
     """A view through one more step, or through `step` in place of the last."""
     view = _new(TensorBase._result_type)
     if (base := tensor._base) is None:
@@ -467,7 +467,7 @@ def view_of(tensor: Tensor, step: Step, replacing: bool = False) -> Tensor:
     return view
 
 
-def view_through(tensor: Tensor, steps: Sequence[Step]) -> Tensor:
+def view_through(tensor: Tensor, steps: Sequence[ViewStep]) -> Tensor:
     for step in steps:
         tensor = view_of(tensor, step)
     return tensor

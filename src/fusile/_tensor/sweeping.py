@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from fusile._graph.node import HISTORY, SYMBOLIC, Node, mode, topological
 from fusile._graph.sources import detach, is_leaf
-from fusile._runtime.evaluation import evaluate
+from fusile._lazy.evaluation import evaluate
 from fusile._tensor.tracing import jit_trace
 from fusile._tensor.views import Detached
 

@@ -303,14 +303,14 @@ class Detached:
         return source
 
 
-Step: TypeAlias = Strided | Offset | Reshaped | Expanded | Diagonal | Detached
+ViewStep: TypeAlias = Strided | Offset | Reshaped | Expanded | Diagonal | Detached
 
 
 def dense_strides(shape: Shape) -> Strides:
     return tuple(math.prod(shape[a + 1 :]) for a in range(len(shape)))
 
 
-def view_strides(base: Shape, view: Sequence[Step]) -> Strides:
+def view_strides(base: Shape, view: Sequence[ViewStep]) -> Strides:
     """The strides, in elements, that NumPy would give the view."""
     shape, strides = base, dense_strides(base)
     for step in view:

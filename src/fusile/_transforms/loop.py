@@ -12,8 +12,10 @@ from fusile._base import settings
 from fusile._base.devices import CPU
 from fusile._base.dtypes import INEXACT, DType, bool_, computed_in, int64
 from fusile._graph.batching import batch_all, example, is_example, symbolic_order
+from fusile._graph.capture import Capture
 from fusile._graph.conditional import CONDITIONAL
 from fusile._graph.elementwise import CAST, cast
+from fusile._graph.graph import Graph
 from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
 from fusile._graph.heuristics import heuristic
 from fusile._graph.matmul import MATMUL, as_rows, matmul
@@ -37,7 +39,6 @@ from fusile._graph.node import (
     mode,
     topological,
 )
-from fusile._graph.program import Outline, Structure
 from fusile._graph.shared_weights import factors, terms_of
 from fusile._graph.sources import (
     EMPTY,
@@ -57,7 +58,7 @@ from fusile._transforms.linearisation import Linearisation
 from fusile._transforms.scalar_loops import Starts, as_one_kernel, start_numbers
 
 # From the carries, and a way to pick this step's entry of an array, to new carries and entries.
-Step: TypeAlias = Callable[[list[Node], Callable[[Node], Node]], list[Node]]
+Turn: TypeAlias = Callable[[list[Node], Callable[[Node], Node]], list[Node]]
 
 _NEVER_HOISTED = (LITERAL, IOTA, EMPTY, EXPAND, RESHAPE)  # a kernel gets these for nothing
 _FIRST_TURNS, _MOST_TURNS = 16, 1024  # of a `while_loop`, that are made ready at a time
@@ -102,8 +103,8 @@ class Body:
             self.outputs = graph(self._inputs)
             # Each is written straight to its own place, even if it is an input or is repeated.
             apart = [Node(CAST, (x,), x.shape, x.dtype, k) for k, x in enumerate(self.outputs)]
-        self._outline = Outline([*self._inputs, *apart])
-        self._structure = self._outline.structure(apart)
+        self._capture = Capture([*self._inputs, *apart])
+        self._structure = self._capture.graph(apart)
         self._key = (self._structure, counts, steps)
         self._hash = hash(self._key)
 
@@ -142,7 +143,7 @@ class Body:
         stacks = list(zip(outputs, self.outputs))[count:]
         columns = old, self._along(walked), self._along(constants, 0), new, self._along(stacks)
         plan = plans.plan_for(self._structure, memory.device, is_hot=True)
-        plans.repeat(plan, self._outline, memory, np.hstack(columns), scalars)
+        plans.repeat(plan, self._capture, memory, np.hstack(columns), scalars)
 
     def run_while(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         """Like `run`, for as long as the last carry is not zero."""
@@ -152,22 +153,22 @@ class Body:
         spare = [memory.allocate(x.nbytes) for _, x in state]
         others, fixed = [buffer.address for buffer in spare], [at for at, _ in constants]
         turns = np.array([[*outputs, *fixed, *others], [*others, *fixed, *outputs]], np.int64)
-        outline, structure = self._outline, self._structure
+        capture, structure = self._capture, self._structure
         if whole := self._as_one_kernel(
             memory, scalars, may_stop=True
         ):  # whose every call is many turns
-            (outline, structure), scalars = whole, [*scalars, 0, 1, _MOST_TURNS]
+            (capture, structure), scalars = whole, [*scalars, 0, 1, _MOST_TURNS]
         plan, pairs = plans.plan_for(structure, memory.device, is_hot=True), _FIRST_TURNS // 2
         while memory.within(None, outputs[-1]).item(int64):
             rows = np.tile(turns, (pairs, 1))
-            if plans.repeat(plan, outline, memory, rows, scalars, may_stop=True) % 2:
+            if plans.repeat(plan, capture, memory, rows, scalars, may_stop=True) % 2:
                 for target, at, (_, x) in zip(outputs, others, state):
                     memory.copy(target, at, x.nbytes)
             pairs = min(4 * pairs, _MOST_TURNS // 2)
 
     def _as_one_kernel(
         self, memory: Any, scalars: list[Any], may_stop: bool
-    ) -> tuple[Outline, Structure] | None:
+    ) -> tuple[Capture, Graph] | None:
         """The inspection tools look at the body's own ops, so they get those."""
         is_compiled = memory.device is CPU and settings.backend == "cpu" and mode.observer is None
         if not is_compiled or not (may_stop or self.steps.number >= _LEAST_SCALAR_TURNS):
@@ -191,7 +192,7 @@ _remembered_body = functools.lru_cache(256)(Body)
 
 
 @functools.lru_cache(256)
-def _one_kernel(body: Body, starts: Starts, may_stop: bool) -> tuple[Outline, Structure] | None:
+def _one_kernel(body: Body, starts: Starts, may_stop: bool) -> tuple[Capture, Graph] | None:
     turns = _MOST_TURNS if may_stop else body.steps.number
     return as_one_kernel(body._structure, starts, body.carries, body.arrays, turns, may_stop)
 
@@ -293,7 +294,7 @@ def _too_large_to_hoist(nodes: list[Node], varying: set[Node]) -> set[Node]:
     )
 
 
-def looped(step: Step, initial: Sequence[Node], steps: Steps) -> list[Node]:
+def looped(step: Turn, initial: Sequence[Node], steps: Steps) -> list[Node]:
     owner, carries = object(), stand_ins(initial)
     outputs = step(carries, functools.partial(example, owner=owner))
     return close_loop(initial, carries, outputs, owner, steps)

@@ -15,7 +15,7 @@ from fusile._graph.node import SYMBOLIC, Kind, Node, Primitive
 from fusile._graph.reductions import MAX
 from fusile._graph.sources import bundle, literal, placeholder, results, several
 from fusile._graph.template import Template
-from fusile._runtime.evaluation import to_number
+from fusile._lazy.evaluation import to_number
 from fusile._transforms.linearisation import Linearisation
 from fusile._transforms.loop import Steps, body_for, looped, on_arrays, stand_ins, varying_nodes
 

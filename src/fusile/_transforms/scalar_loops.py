@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from fusile._base.dtypes import COMPLEXES, HALVES, int64
+from fusile._graph.capture import Capture
 from fusile._graph.elementwise import TRANSFER
+from fusile._graph.graph import Graph, Program
 from fusile._graph.indexing import CHECK_INDEX, UPDATE, WINDOW
 from fusile._graph.matmul import MATMUL
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import Kind, Node, changed_mode, topological
-from fusile._graph.program import Outline, Program, Structure
 from fusile._graph.reductions import MAX, MIN, PROD, SUM
 from fusile._graph.routine import ROUTINE, Launch, Routine
 from fusile._graph.sources import (
@@ -47,7 +48,7 @@ def _starts(node: Node) -> Sequence[Node]:
 
 
 @functools.lru_cache(256)
-def start_numbers(body: Structure) -> frozenset[int]:
+def start_numbers(body: Graph) -> frozenset[int]:
     """Which of a body's numbers say where a window starts. They choose variables, so are code."""
     program = Program.of(body)
     starts = {x for node in topological(program.outputs, lambda x: x.inputs) for x in _starts(node)}
@@ -129,7 +130,7 @@ class _Elements:
 
 @functools.lru_cache(256)
 def _routine(
-    body: Structure, starts: Starts, carries: int, arrays: int, may_stop: bool
+    body: Graph, starts: Starts, carries: int, arrays: int, may_stop: bool
 ) -> Routine | None:
     """Its given values are the body's numbers, then the first step, the stride and the count."""
     program = Program.of(body)
@@ -184,8 +185,8 @@ def _routine(
 
 
 def as_one_kernel(
-    body: Structure, starts: Starts, carries: int, arrays: int, length: int, may_stop: bool
-) -> tuple[Outline, Structure] | None:
+    body: Graph, starts: Starts, carries: int, arrays: int, length: int, may_stop: bool
+) -> tuple[Capture, Graph] | None:
     """The graph of up to `length` turns of a loop, if its body is small enough.
 
     It has the body's inputs and outputs, but whole arrays for those that are
@@ -207,5 +208,5 @@ def as_one_kernel(
         operands = [*[numbers[k] for k in routine.givens], *inputs, *blanks]
         types = [(x.shape, x.dtype) for x in blanks]
         outputs = results(several(ROUTINE, operands, types, Launch(routine, (), 1, length)))
-    outline = Outline([*inputs, *numbers, *outputs])
-    return outline, outline.structure(outputs)
+    capture = Capture([*inputs, *numbers, *outputs])
+    return capture, capture.graph(outputs)

@@ -20,7 +20,7 @@ from fusile._base.devices import CPU
 from fusile._base.dtypes import canonical, uint8
 from fusile._base.errors import error
 from fusile._graph.sources import data
-from fusile._runtime.evaluation import to_array
+from fusile._lazy.evaluation import to_array
 from fusile._tensor.functions.sampling import default_generator
 from fusile._tensor.storage import device_of, hold, read
 

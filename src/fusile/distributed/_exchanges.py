@@ -20,7 +20,7 @@ from fusile._graph.movement import full, reshape, zeros_like
 from fusile._graph.node import EXPONENTIAL, SYMBOLIC, Kind, Node, Primitive, Shape, mode
 from fusile._graph.ordering import take_turn
 from fusile._graph.sources import detach
-from fusile._runtime.evaluation import evaluate
+from fusile._lazy.evaluation import evaluate
 from fusile._tensor.examples import Examples
 from fusile.distributed._job import connection, rank, shares, size
 from fusile.distributed._transfers import EXTREMES, Transfer

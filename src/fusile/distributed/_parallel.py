@@ -17,7 +17,7 @@ from fusile._graph.indexing import concat, narrow
 from fusile._graph.movement import reshape
 from fusile._graph.node import Node, mode
 from fusile._graph.sources import redirect
-from fusile._runtime.evaluation import evaluate
+from fusile._lazy.evaluation import evaluate
 from fusile._tensor.backward import Sequel
 from fusile._tensor.storage import read, wrap, write
 from fusile.distributed import _exchanges

@@ -16,11 +16,12 @@ import numpy as np
 from fusile._backends import disk_cache
 from fusile._backends.cpu import code, native, tables
 from fusile._backends.frames import Frames, Places, Slots
+from fusile._base import settings
 from fusile._compiler import ir, memory, thresholds, tiling
 from fusile._compiler.sizes import Symbolic
 from fusile._graph import growth
 from fusile._graph.dims import Formulas, total
-from fusile._graph.program import Program
+from fusile._graph.graph import Program
 from fusile._graph.routine import ROUTINE
 
 _ARITHMETIC = operator.add, operator.mul, operator.floordiv, operator.getitem, min, max
@@ -69,9 +70,9 @@ _MOST = 1 << 62  # arrays of such sizes cannot be allocated, so the tables never
 def generic_for(symbolic: Symbolic) -> Generic:
     """From the disk if it is there, and else from the compiler."""
     # A user's kernel is in its entry as an object, which no text stands for.
-    is_stored = all(entry[0] is not ROUTINE for entry in symbolic.structure.entries)
+    is_stored = all(entry[0] is not ROUTINE for entry in symbolic.graph.entries)
     key = disk_cache.key(_compiler_version(), symbolic.description()) if is_stored else ""
-    if key and (stored := disk_cache.fetch(key)) is not None:
+    if key and not settings.verifies and (stored := disk_cache.fetch(key)) is not None:
         found = Tables(*marshal.loads(stored))
         if all(loaded := list(map(code.find, found.code))):
             return Generic(found, loaded)  # type: ignore[arg-type]
@@ -108,15 +109,15 @@ class _Function(NamedTuple):
 def _compiled(symbolic: Symbolic) -> tuple[Tables, list[native.Loaded]]:
     from fusile._compiler.schedule import schedule  # which a warm cache never needs
 
-    plan = schedule(Program.of(symbolic.structure), thresholds.CPU)
+    plan = schedule(Program.of(symbolic.graph), thresholds.CPU)
     places, sizes, loops = Places(plan), dict[Any, int](), dict[ir.Code, _Function]()
     words: list[Any] = []
 
     def size(x: Any) -> int:
         return sizes.setdefault(x, len(sizes))
 
-    def located(slabs: list[Any]) -> list[tuple[int, int]]:
-        return [(int(slot), size(offset)) for slot, offset in map(places.locate, slabs)]
+    def located(buffers: list[Any]) -> list[tuple[int, int]]:
+        return [(int(slot), size(offset)) for slot, offset in map(places.locate, buffers)]
 
     def function(loop: ir.Code) -> _Function:
         return loops.setdefault(loop, _Function(len(loops)))

@@ -16,9 +16,9 @@ from fusile._backends.plan import Plan
 from fusile._compiler import thresholds
 from fusile._compiler.pairs import library_call
 from fusile._compiler.sizes import Symbolic
+from fusile._graph.graph import Graph
 from fusile._graph.indexing import BadIndex
 from fusile._graph.node import Node
-from fusile._graph.program import Structure
 from fusile._graph.sources import Several
 
 INTERRUPTIBLE_WORK = 200_000_000  # in cycles; longer runs leave this thread free to see Ctrl-C
@@ -52,13 +52,13 @@ class CpuGenericPlan:
         self.tasks = np.array(starts, np.int64) + tables.TASKS  # the words that count them
         self.count = len(starts) + sum(type(own) is int for own, *_ in steps)
 
-    def bind(self, structure: Structure, symbols: Sequence[int]) -> Plan:
-        return CpuPlan(self, structure, symbols)
+    def bind(self, graph: Graph, symbols: Sequence[int]) -> Plan:
+        return CpuPlan(self, graph, symbols)
 
 
 class CpuPlan(Plan):
-    def __init__(self, parent: CpuGenericPlan, structure: Structure, symbols: Sequence[int]):
-        self.structure, self.machine, self._parent = structure, thresholds.CPU, parent
+    def __init__(self, parent: CpuGenericPlan, graph: Graph, symbols: Sequence[int]):
+        self.graph, self.machine, self._parent = graph, thresholds.CPU, parent
         found, self._frames, self._count = (
             parent.generic.tables,
             parent.generic.frames,
@@ -73,7 +73,7 @@ class CpuPlan(Plan):
                 self._steps.append(_Segment(address + 8 * own[0], len(own), sizes[a], b, own))
             else:
                 places = ([(slot, sizes[k]) for slot, k in some] for some in (a, b))
-                self._steps.append(_LibraryCall(library_call(structure, own), *places))
+                self._steps.append(_LibraryCall(library_call(graph, own), *places))
         self._threads = pool.threads_for(max(self._words[parent.tasks].tolist(), default=1))
         temporaries, scratch = [_whole_pages(sizes[k]) for k in found.memory]
         each = scratch + _whole_pages(matmul.WORKSPACE_BYTES if found.multiplies else 0)

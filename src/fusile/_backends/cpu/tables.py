@@ -12,7 +12,7 @@ from typing import Any
 
 from fusile._backends.frames import Frame
 from fusile._compiler import ir
-from fusile._compiler.stage import Role, Slab
+from fusile._compiler.stage import LogicalBuffer, Role
 
 WORDS, TASKS, PASSES, GRID = range(4)
 KERNEL_HEADER = GRID + 4 * ir.GRID_AXES
@@ -23,20 +23,20 @@ SCRATCH = ir.COORDINATES  # one more coordinate: where the thread's scratch star
 def encode(
     kernel: ir.Kernel,
     function: Callable[[ir.Code], Any],
-    locate: Callable[[Slab], tuple[int, int]],
+    locate: Callable[[LogicalBuffer], tuple[int, int]],
 ) -> list[Any]:
-    """`locate` gives a slab's frame slot, and its offset from the address in that slot."""
+    """`locate` gives a buffer's frame slot, and its offset from the address in that slot."""
     grid = kernel.grid + [ir.GridAxis(1, 1, 1, 1)] * (ir.GRID_AXES - len(kernel.grid))
     words: list[Any] = [0, kernel.tasks, len(kernel.passes)]
     for axis in grid:
         words += axis
     for step in kernel.passes:
         arguments, terms = [], []
-        for k, (constant, slab, own) in enumerate(step.arguments):
-            slot, offset = (Frame.ZERO, 0) if slab is None else locate(slab)
+        for k, (constant, buffer, own) in enumerate(step.arguments):
+            slot, offset = (Frame.ZERO, 0) if buffer is None else locate(buffer)
             arguments += [constant + offset, slot]
             terms += [(k, *term) for term in own]
-            if slab is not None and slab.role is Role.SCRATCH:
+            if buffer is not None and buffer.role is Role.SCRATCH:
                 terms.append((k, SCRATCH, 1))
         words += [function(step.code), len(step.arguments), len(terms), *arguments]
         words += [word for term in terms for word in term]

@@ -10,7 +10,7 @@ from fusile._backends.cuda.loops import PACKED, as_loop, loop_source
 from fusile._backends.cuda.routines import routine_source
 from fusile._backends.frames import Frame
 from fusile._compiler import ir
-from fusile._compiler.stage import Role, Slab
+from fusile._compiler.stage import LogicalBuffer, Role
 
 BLOCK = 256  # threads, as in the prelude
 SHARED_BYTES = 44 << 10  # with the prelude's own, under what every device gives a block unasked
@@ -39,8 +39,8 @@ def _function(code: ir.Code) -> tuple[str, str]:
     return loop_source(as_loop(code) if isinstance(code, ir.Matmul) else code)
 
 
-def launch_of(kernel: ir.Kernel, locate: Callable[[Slab], tuple[int, int]]) -> Launch:
-    """`locate` gives a slab's frame slot, and its offset from the address in that slot."""
+def launch_of(kernel: ir.Kernel, locate: Callable[[LogicalBuffer], tuple[int, int]]) -> Launch:
+    """`locate` gives a buffer's frame slot, and its offset from the address in that slot."""
     table: list[int] = []
 
     def word(number: int) -> str:
@@ -48,14 +48,14 @@ def launch_of(kernel: ir.Kernel, locate: Callable[[Slab], tuple[int, int]]) -> L
         return f"table[{len(table) - 1}]"
 
     def argument(x: ir.Argument) -> str:
-        slot, offset = (Frame.ZERO, 0) if x.slab is None else locate(x.slab)
+        slot, offset = (Frame.ZERO, 0) if x.buffer is None else locate(x.buffer)
         terms = [word(x.constant + offset), *[f"{word(n)} * at[{k}]" for k, n in x.terms]]
-        if x.slab is not None:
-            terms.append("scratch" if x.slab.role is Role.SCRATCH else f"frame[{word(slot)}]")
+        if x.buffer is not None:
+            terms.append("scratch" if x.buffer.role is Role.SCRATCH else f"frame[{word(slot)}]")
         return " + ".join(terms)
 
-    slabs = {x.slab for step in kernel.passes for x in step.arguments}
-    scratch = max((x.offset + x.nbytes for x in slabs if x and x.role is Role.SCRATCH), default=0)
+    buffers = {x.buffer for step in kernel.passes for x in step.arguments}
+    scratch = max((x.offset + x.nbytes for x in buffers if x and x.role is Role.SCRATCH), default=0)
     scratch += -scratch % 64
     spills = scratch > SHARED_BYTES
     blocks = min(

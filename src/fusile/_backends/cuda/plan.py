@@ -17,9 +17,9 @@ from fusile._base.dtypes import uint8
 from fusile._compiler import ir, thresholds
 from fusile._compiler.binding import Binder
 from fusile._compiler.sizes import Symbolic
-from fusile._compiler.stage import Role, Slab
+from fusile._compiler.stage import LogicalBuffer, Role
+from fusile._graph.graph import Graph
 from fusile._graph.indexing import BadIndex
-from fusile._graph.program import Structure
 from fusile._graph.sources import Several
 
 _GRAPHS = 8  # for each run of launches
@@ -36,9 +36,9 @@ class _Product:
         self._operands: list[Any] = []
         self._places = []
         for start, (down, across) in ((11, (4, 3)), (5, (2, 4)), (17, (2, 3))):
-            strides, slab = numbers[start + 1 : start + 6], step.arguments[start].slab
-            assert slab
-            slot, offset = places.locate(slab)
+            strides, buffer = numbers[start + 1 : start + 6], step.arguments[start].buffer
+            assert buffer
+            slot, offset = places.locate(buffer)
             is_transposed = strides[across] != 1
             self._places.append((slot, offset + numbers[start]))
             self._operands.append(
@@ -118,13 +118,13 @@ class CudaGenericPlan:
     def __init__(self, symbolic: Symbolic, device: str) -> None:
         self._binder, self._device = Binder(symbolic, thresholds.GPU), device
 
-    def bind(self, structure: Structure, symbols: Sequence[int]) -> Plan:
-        return CudaPlan(structure, self._binder(structure, symbols), self._device)
+    def bind(self, graph: Graph, symbols: Sequence[int]) -> Plan:
+        return CudaPlan(graph, self._binder(graph, symbols), self._device)
 
 
 class CudaPlan(Plan):
-    def __init__(self, structure: Structure, plan: ir.Schedule, device: str) -> None:
-        self.structure, self.machine, self._gpu = structure, thresholds.GPU, gpu(device)
+    def __init__(self, graph: Graph, plan: ir.Schedule, device: str) -> None:
+        self.graph, self.machine, self._gpu = graph, thresholds.GPU, gpu(device)
         self._schedule, self._places = plan, Places(plan)
         self._frames = Frames(self._places.slots)
         self._steps: list[Any] = []
@@ -139,8 +139,8 @@ class CudaPlan(Plan):
             (x.spilled_bytes for x in self._steps if type(x) is _Segment), default=0
         )
         kernels = [step for step in plan.steps if isinstance(step, ir.Kernel)]
-        slabs = [x.slab for kernel in kernels for step in kernel.passes for x in step.arguments]
-        self._can_fail = any(slab and slab.role is Role.STATUS for slab in slabs)
+        buffers = [x.buffer for kernel in kernels for step in kernel.passes for x in step.arguments]
+        self._can_fail = any(buffer and buffer.role is Role.STATUS for buffer in buffers)
 
     def run(
         self,
@@ -153,8 +153,8 @@ class CudaPlan(Plan):
         """It returns once the work is queued, unless it has indices to check."""
         device, plan = self._gpu, self._schedule
         buffers = [
-            x if x.device is device.device else device.copy_of(x, slab.nbytes)
-            for x, slab in zip(inputs, plan.inputs)
+            x if x.device is device.device else device.copy_of(x, buffer.nbytes)
+            for x, buffer in zip(inputs, plan.inputs)
         ]
         with device:
             buffers += map(device.allocate, self._places.sizes)
@@ -183,8 +183,8 @@ class CudaPlan(Plan):
     def _call_library(self, call: ir.HostCall, frame: Any) -> None:
         device, node = self._gpu, call.node
 
-        def address(slab: Slab) -> int:
-            slot, offset = self._places.locate(slab)
+        def address(buffer: LogicalBuffer) -> int:
+            slot, offset = self._places.locate(buffer)
             return frame[slot] + offset
 
         reads, writes = list(map(address, call.reads)), list(map(address, call.writes))
@@ -194,8 +194,8 @@ class CudaPlan(Plan):
             device.within(None, at).array(x.shape, x.dtype) for at, x in zip(reads, node.inputs)
         ]
         values = reference.compute(node, *arrays)
-        for at, slab, value in zip(
+        for at, buffer, value in zip(
             writes, call.writes, values if isinstance(node.attrs, Several) else [values]
         ):
-            array = np.ascontiguousarray(value, slab.dtype)
+            array = np.ascontiguousarray(value, buffer.dtype)
             device.upload(at, array.reshape(-1).view(uint8).ctypes.data, array.nbytes)

@@ -31,7 +31,7 @@ from fusile._transforms.jit.script import Origin
 from fusile._transforms.jit.sizes import Sizes
 from fusile._transforms.jit.trace import Trace
 
-_PINNED = "Python or an op needs one particular length"
+_SPECIALISED = "Python or an op needs one particular length"
 _NEVER_REACHED = 1 << 53  # by a number of elements
 _SELDOM_REACHED = 1 << 30  # so a model may fail beyond it, where fusile would widen its indices
 
@@ -78,10 +78,10 @@ class FreeSizes(Sizes):
         """Lowering compares sizes too. Caches hold sizes, so these must not lead to the weights."""
         del self.numbers
 
-    def pin(self, x: LiveSize) -> None:
+    def specialise(self, x: LiveSize) -> None:
         x = self.simplified(x)
         if type(x) is LiveSize and not self._is_fixed(x) and _asker() is not None:
-            self._refuse(_PINNED)
+            self._refuse(_SPECIALISED)
 
     def _refuse(self, reason: str) -> None:
         """The trace goes on, since the function may be putting the size in an error's message."""
@@ -114,7 +114,7 @@ class FreeSizes(Sizes):
         self.guards.append(Guard(x, relation, answer, user_site(), may_branch))
         self.assume(x, relation)
         if any(self._is_fixed(self.named(name)) for name in self._axes):
-            self._refuse(_PINNED)
+            self._refuse(_SPECIALISED)
         if relation is operator.eq and answer:
             self._learn(x)
         return answer
@@ -152,7 +152,7 @@ class FreeSizes(Sizes):
                 self._equal.append((monomial[0], self.polynomial({monomial: 1}) - zero * n))
                 return
 
-    def on_pin(self, name: str) -> None:
+    def on_specialising(self, name: str) -> None:
         script = self.trace.script
         function, value = script.calls.get(name, [None])[0], script.values[name]
         is_unequal = (function is operator.eq and not value) or (function is operator.ne and value)

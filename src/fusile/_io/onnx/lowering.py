@@ -24,7 +24,7 @@ from fusile._io.onnx.builder import Builder, Constant, Inexpressible, number_in,
 from fusile._io.onnx.elementwise import widened
 from fusile._io.onnx.guards import Guard
 from fusile._io.onnx.tracing import Traced
-from fusile._runtime.evaluation import to_array
+from fusile._lazy.evaluation import to_array
 
 
 class Lowered(NamedTuple):

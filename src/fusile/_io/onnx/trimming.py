@@ -14,7 +14,7 @@ from fusile._graph.indexing import WINDOW
 from fusile._graph.node import SYMBOLIC, Kind, Node, changed_mode, topological
 from fusile._io.onnx.builder import Constant, flattened, is_number, needed_for, number_in, pruned
 from fusile._io.onnx.lowering import Lowered
-from fusile._runtime.evaluation import to_array
+from fusile._lazy.evaluation import to_array
 
 
 def trimmed(graph: Lowered) -> Lowered:

@@ -14,8 +14,8 @@ from fusile._base.devices import CPU, DLPACK_CUDA, number_of
 from fusile._base.dtypes import INTEGERS, OF_NUMBERS, bfloat16, float32
 from fusile._base.errors import error
 from fusile._graph.node import SYMBOLIC, mode
+from fusile._lazy.evaluation import evaluate, to_array, to_number
 from fusile._runtime.devices import gpu
-from fusile._runtime.evaluation import evaluate, to_array, to_number
 from fusile._tensor import gradients
 from fusile._tensor.functions.arguments import Operand, placed
 from fusile._tensor.functions.callers import caller, is_formatting

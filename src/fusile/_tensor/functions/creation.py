@@ -34,7 +34,7 @@ from fusile._tensor.functions.arguments import Operand, placed
 from fusile._tensor.functions.escapes import check_copy, would_lose
 from fusile._tensor.gradients import plain, set_requires_grad
 from fusile._tensor.live import LiveArray, derive, is_live, larger, live_size, smaller
-from fusile._tensor.live import plain as pinned
+from fusile._tensor.live import plain as specialised
 from fusile._tensor.operands import (
     as_node,
     as_shape,
@@ -250,7 +250,7 @@ def _bound(value: Any) -> Any:
     """A Python number: the length of a range depends on it, so it cannot stay lazy."""
     if is_live(value) and number_kind(value) is int:
         return live_size(value)
-    value = pinned(value)
+    value = specialised(value)
     if isinstance(value, TensorBase) and would_lose(value, TRACKED | mode.watching):
         message = "its bounds get no gradient; write start + step * fs.arange(n), or detach() them"
         raise error(TypeError, "arange", message)

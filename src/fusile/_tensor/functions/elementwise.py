@@ -425,7 +425,7 @@ def pow(x1: Operand, x2: Operand, /, *, out: Tensor | None = None) -> Tensor:
         if base.dtype not in INEXACT and x2 < 0:
             message = f"cannot raise {base.dtype} to the negative power {x2}; use a float"
             raise error(ValueError, "pow", message)
-        for exponent, simple in SIMPLE_POWERS.items():  # a lookup would pin a live number
+        for exponent, simple in SIMPLE_POWERS.items():  # a lookup would specialise a live number
             if x2 == exponent:
                 return deliver("pow", simple(base), out)
     return binary("pow", maps.POWER, ARITHMETIC, x1, x2, out)

@@ -15,7 +15,7 @@ from fusile._graph.indexing import narrow, start_of, update
 from fusile._graph.movement import expand, move_axis, reshape
 from fusile._graph.node import HISTORY, Node, mode
 from fusile._graph.sources import iota, scalar
-from fusile._runtime.evaluation import from_array, to_array
+from fusile._lazy.evaluation import from_array, to_array
 from fusile._tensor.assembling import (
     Part,
     concatenated,
@@ -193,7 +193,7 @@ def _pad_widths(pad_width: Any, ndim: int) -> list[list[int]]:
     sizes: list[Any] = []
 
     def numbered(x: Any) -> Any:
-        """NumPy would pin a symbolic width, so it is given the width's place among `sizes`."""
+        """NumPy would specialise a symbolic width, so it is given its place among `sizes`."""
         if is_several(x):
             return [numbered(item) for item in x]
         sizes.append(as_size("pad", x, "a width"))

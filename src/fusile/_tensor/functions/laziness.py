@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from fusile._base.devices import in_use
 from fusile._graph.node import SYMBOLIC
 from fusile._graph.sources import detach
+from fusile._lazy.evaluation import evaluate
 from fusile._runtime.devices import gpu
-from fusile._runtime.evaluation import evaluate
 from fusile._tensor.functions.arguments import Operand
 from fusile._tensor.operands import as_node
 from fusile._tensor.storage import TensorBase, base_of, read, wrap

@@ -42,7 +42,7 @@ from fusile._graph.node import SYMBOLIC, Node, Shape, mode
 from fusile._graph.reductions import MAX, first_extreme
 from fusile._graph.sorting import argsort
 from fusile._graph.sources import SCALAR, detach, iota, scalar
-from fusile._runtime.evaluation import to_array
+from fusile._lazy.evaluation import to_array
 from fusile._tensor.checks import refused_if
 from fusile._tensor.examples import Examples
 from fusile._tensor.functions.arguments import (

@@ -8,7 +8,7 @@ from fusile._base.dtypes import bool_, int64
 from fusile._base.errors import error
 from fusile._graph import elementwise as maps
 from fusile._graph import sorting
-from fusile._runtime.evaluation import from_array, to_array
+from fusile._lazy.evaluation import from_array, to_array
 from fusile._tensor.functions import elementwise, statistics
 from fusile._tensor.functions.arguments import Operand
 from fusile._tensor.functions.picking import as_positions, taken

@@ -11,7 +11,7 @@ from fusile._graph.elementwise import EQUAL, MINIMUM
 from fusile._graph.movement import full, reshape
 from fusile._graph.sorting import argsort, searchsorted
 from fusile._graph.sources import scalar
-from fusile._runtime.evaluation import from_array, to_array
+from fusile._lazy.evaluation import from_array, to_array
 from fusile._tensor.functions.arguments import Operand, widened
 from fusile._tensor.functions.picking import flat, taken
 from fusile._tensor.operands import as_node, promoted

@@ -19,7 +19,7 @@ from fusile._tensor.live import LIVE, LiveSize
 from fusile._tensor.storage import base_of, is_leaf, owner_of, read, view_through
 from fusile._tensor.tensor import Tensor
 from fusile._tensor.tracing import cells_of
-from fusile._tensor.views import Step, Strided
+from fusile._tensor.views import Strided, ViewStep
 from fusile._transforms.jit.python.kinds import UNIQUE, VALUES, container_type, is_number
 from fusile._transforms.jit.python.layers import Layer, layer_of
 from fusile._transforms.jit.python.objects import IMMUTABLE_TYPE
@@ -160,7 +160,7 @@ class Effects:
             self._script.define(f"t{k}", name)
         return outputs
 
-    def _step(self, step: Step) -> str:
+    def _step(self, step: ViewStep) -> str:
         kind: type
         if isinstance(step, Strided):
             kind, names = Strided, ["source", "ranges", "axes", "shape"]

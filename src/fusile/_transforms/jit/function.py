@@ -29,8 +29,8 @@ RECORDINGS_PER_KIND = 16
 # A trace costs many plain runs. After this many calls that fit no recording, the function is traced
 # only when their number doubles, until some recording has been used often enough to pay for itself.
 FREE_TRACES, PAYING_USES = 8, 32
-# A trace for other sizes does not count among those, unless it pins one. Or whether a call runs as
-# plain code would depend on the order in which sizes come.
+# A trace for other sizes does not count among those, unless it specialises one. Or whether a call
+# runs as plain code would depend on the order in which sizes come.
 FREE_CLASSES = 64
 SYMBOLIC_FAILURES = 2  # after so many, a function's traces are all concrete
 _ITEMS_LOOKED_AT = 8  # of each container, to tell kinds of call apart
@@ -64,7 +64,7 @@ class _Family:
     recordings: list[Replay | Refusal] = field(default_factory=list)
     history: History = field(default_factory=History)
     has_run_plain: bool = False
-    classes: int = 0  # how many traces were for other sizes, and pinned none
+    classes: int = 0  # how many traces were for other sizes, and specialised none
     failures: int = 0  # of symbolic traces, where a concrete one worked
 
 
@@ -163,7 +163,7 @@ class Jitted(Wrapper):
         sizes, general = trace.sizes, None
         try:
             if type(general := self._record(kind, trace)) is Replay or not sizes.atoms:
-                if sizes.has_varied and not sizes.has_pins and family.classes < FREE_CLASSES:
+                if sizes.has_varied and not sizes.is_specialised and family.classes < FREE_CLASSES:
                     family.classes, kind.misses = family.classes + 1, kind.misses - 1
                 return general
         except (Exception, Untraceable):

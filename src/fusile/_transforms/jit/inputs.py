@@ -12,7 +12,7 @@ from fusile._graph.node import EXPONENTIAL, SPENT, TRACKED, Node, Shape
 from fusile._graph.sources import placeholder
 from fusile._graph.stabilise.saved_forms import SavedForm
 from fusile._graph.stabilise.structure import is_scalar
-from fusile._runtime.evaluation import evaluate
+from fusile._lazy.evaluation import evaluate
 from fusile._tensor.functions.manipulation import is_contiguous
 from fusile._tensor.sharing import Alias
 from fusile._tensor.storage import as_leaf, base_of, is_leaf, owner_of, read

@@ -12,6 +12,7 @@ from fusile._base import locks
 from fusile._base.devices import in_use
 from fusile._base.dtypes import FLOATS
 from fusile._graph.batching import EXAMPLE
+from fusile._graph.capture import Capture
 from fusile._graph.node import (
     EXPONENTIAL,
     SPENT,
@@ -23,16 +24,15 @@ from fusile._graph.node import (
     topological,
 )
 from fusile._graph.ordering import take_turn
-from fusile._graph.program import Outline
 from fusile._graph.sources import VARIABLE, data, scalar
 from fusile._graph.stabilise.traits import traits_of
 from fusile._graph.template import Template
+from fusile._lazy.evaluation import account, evaluate, settle
+from fusile._lazy.form_saving import FormSaver
+from fusile._lazy.jobs import BYTES_PER_TICK
+from fusile._lazy.liveness import under_reshapes
 from fusile._runtime import plans
 from fusile._runtime.devices import device_for, moved
-from fusile._runtime.evaluation import account, evaluate, settle
-from fusile._runtime.form_saving import FormSaver
-from fusile._runtime.jobs import BYTES_PER_TICK
-from fusile._runtime.liveness import under_reshapes
 from fusile._tensor.borrowing import before_holding
 from fusile._tensor.live import is_live
 from fusile._tensor.operands import FLOAT32_MAX, fit_number
@@ -49,7 +49,7 @@ from fusile._transforms.jit.inputs import (
     with_saved_forms,
 )
 from fusile._transforms.jit.resizing import Resizer, hides_sizes
-from fusile._transforms.jit.rules import pin_rules
+from fusile._transforms.jit.rules import specialise_rules
 from fusile._transforms.jit.sizes import shape_of
 from fusile._transforms.jit.trace import Trace
 
@@ -123,15 +123,15 @@ class Replay:
         self._required = self._nodes + self._extras + unused + self._ordered
         self._labels = [source.label for source in trace.sources]
         self._stand_ins = with_saved_forms([source.first for source in trace.sources])
-        self._outline = outline = Outline([*self._stand_ins, *self._required])
-        hash(outline.structure(self._required))  # which pins any live number that is part of it
-        self._constants = [node.buffer for node in outline.inputs[len(self._stand_ins) :]]
-        if None in self._constants or any(x.op is EXAMPLE for x in outline.position):
+        self._capture = capture = Capture([*self._stand_ins, *self._required])
+        hash(capture.graph(self._required))  # which specialises any live number that is part of it
+        self._constants = [node.buffer for node in capture.inputs[len(self._stand_ins) :]]
+        if None in self._constants or any(x.op is EXAMPLE for x in capture.position):
             trace.refuse("a tensor is used outside the vmap or scan that made it")
         if self._is_lazy:
-            pin_rules(trace, self._nodes)
+            specialise_rules(trace, self._nodes)
         self._sizes, self.is_general = trace.sizes, bool(trace.sizes.atoms)
-        if self.is_general and hides_sizes([x.attrs for x in outline.originals if x.inputs]):
+        if self.is_general and hides_sizes([x.attrs for x in capture.originals if x.inputs]):
             trace.refuse("an op keeps a symbolic size where a replay cannot change it")
         signatures = [source.signature for source in trace.sources]
         shapes, nbytes = [x.shape for x in self._nodes], sum(x.nbytes for x in self._nodes)
@@ -151,17 +151,17 @@ class Replay:
         self._changed = set() if self._may_recompute else set(self._written)
         self._overwritten = self._overwritten_sources()
         self._live = _live_scalars([*self._required, *self._checks])
-        numbers = {x: _fitted(trace, x) for x in [*outline.scalars, *self._live]}
+        numbers = {x: _fitted(trace, x) for x in [*capture.scalars, *self._live]}
         self._positions = list(map({x: k for k, x in enumerate(numbers)}.__getitem__, self._live))
-        self._scalar_count = len(outline.scalars)
+        self._scalar_count = len(capture.scalars)
         trace.python.state.require_distinct()
         inputs = [x.name for x in trace.sources], list(numbers.values()), trace.sizes.symbol_names
         self._script = trace.script.compile(inputs, effects.result)
 
     def _overwritten_sources(self) -> list[int]:
-        written = [x for x in self._outline.position if x.op.kind is Kind.WRITE and x.inputs]
+        written = [x for x in self._capture.position if x.op.kind is Kind.WRITE and x.inputs]
         targets = {under_reshapes(x.inputs[0]) for x in written}
-        return [k for k in sorted(self._changed) if self._outline.inputs[k] in targets]
+        return [k for k in sorted(self._changed) if self._capture.inputs[k] in targets]
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The call's result, or a `Miss`."""
@@ -193,7 +193,7 @@ class Replay:
         if self._contiguous and not all(is_dense(tensors[k]) for k in self._contiguous):
             raise Untraceable("it writes to or keeps a reshape of an input that is not contiguous")
         nodes = with_saved_forms(nodes)
-        mode.clock += len(self._outline.entries) + bound.nbytes // BYTES_PER_TICK
+        mode.clock += len(self._capture.entries) + bound.nbytes // BYTES_PER_TICK
         mode.allocated += bound.nbytes
         try:
             outputs = self._values(bound, script, tensors, nodes, numbers)
@@ -228,7 +228,7 @@ class Replay:
         dead = [k for k in plan.reusable if k in self._changed and is_sole_owner(tensors[k], 1)]
         buffers: list[Buffer] = []
         try:
-            plans.run(plan, self._outline, buffers, inputs, numbers[: self._scalar_count], dead)
+            plans.run(plan, self._capture, buffers, inputs, numbers[: self._scalar_count], dead)
         except KeyboardInterrupt:
             if buffers and not self._may_recompute:  # an input may be overwritten by now
                 self._apply(script, tensors, self._computed(bound, buffers) or [])
@@ -265,11 +265,11 @@ class Replay:
         dead = tuple([k for k in self._overwritten if is_sole_owner(tensors[k], 1)])
         if dead not in bound.plans:
             if dead not in self._structures:
-                donated = [self._outline.inputs[k] for k in dead]
-                structure = self._outline.structure(self._required, (), donated)
+                donated = [self._capture.inputs[k] for k in dead]
+                structure = self._capture.graph(self._required, (), donated)
                 self._structures[dead] = Resizer(self._sizes, structure)
             structure = self._structures[dead](bound.symbols)
-            bound.plans[dead] = plans.plan_for(structure, device_for(self._outline), is_hot=True)
+            bound.plans[dead] = plans.plan_for(structure, device_for(self._capture), is_hot=True)
         return bound.plans[dead]
 
     def _computed(self, bound: _Bound, buffers: list[Buffer]) -> list[Node] | None:

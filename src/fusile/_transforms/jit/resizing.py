@@ -1,6 +1,6 @@
 """Puts numbers in place of the symbolic sizes in what a trace has built.
 
-That is a nest of tuples, such as a graph's `Structure`. An object in it that holds sizes has a
+That is a nest of tuples, such as a graph's `Graph`. An object in it that holds sizes has a
 method `taken_apart`, which gives a function that builds such an object, and a tuple of arguments.
 """
 

@@ -18,10 +18,10 @@ from fusile._transforms.jit.trace import Trace
 _MOST_OBJECTS = 1000
 
 
-def pin_rules(trace: Trace, outputs: list[Node]) -> None:
+def specialise_rules(trace: Trace, outputs: list[Node]) -> None:
     """Guard what the rules behind these outputs hold, or refuse the trace."""
     for node in topological(outputs, _history):
-        if node.hooks or (node.op is CUSTOM and not _pinned(trace, node.attrs[1])):
+        if node.hooks or (node.op is CUSTOM and not _specialised(trace, node.attrs[1])):
             trace.refuse("a result's gradient needs a hook or a rule that holds some of its values")
 
 
@@ -29,7 +29,7 @@ def _history(node: Node) -> list[Node]:
     return [x for x in node.inputs if x.flags & TRACKED] if node.flags & TRACKED else []
 
 
-def _pinned(trace: Trace, rule: Any) -> bool:
+def _specialised(trace: Trace, rule: Any) -> bool:
     waiting, met = [rule], dict[int, Any]()
     while waiting and len(met) < _MOST_OBJECTS:
         if id(x := waiting.pop()) in met:
@@ -38,7 +38,7 @@ def _pinned(trace: Trace, rule: Any) -> bool:
         if kind is LiveSize:
             return False
         if kind is Live:
-            x.pinned()
+            x.specialised()
         elif (known := trace.python.state.outside(x)) is not None:
             if known.real is not x:
                 return False

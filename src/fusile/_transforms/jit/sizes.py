@@ -77,7 +77,7 @@ class Sizes(Symbols):
         self.symbol_names: list[str] = []
         self.labels: dict[str, str] = {}  # of the numbers from outside, by name
         self.has_varied = False  # whether any size is other than in the trace before
-        self.has_pins = False  # whether a guard leaves a size with just one value
+        self.is_specialised = False  # whether a guard leaves a size with just one value
         self._met: Counter[str] = Counter()
         self._is_varying: dict[str, bool] = {}  # by name
         self._by_value: dict[int, Any] = {}
@@ -130,12 +130,12 @@ class Sizes(Symbols):
         return symbol
 
     def size_of(self, number: Live) -> Any:
-        """A live integer as a size: symbolic if what it comes from varies, and otherwise pinned."""
+        """A live integer as a size: symbolic if what it comes from varies, or else specialised."""
         script = self.trace.script
         order = topological([number.name], self._operands)
         leaves = [x for x in order if not self._operands(x) and not script.is_constant(x)]
         if not sum(map(self._varies, leaves)):
-            return operator.index(number.pinned())
+            return operator.index(number.specialised())
         values: dict[str, Any] = {}
         for name in order:
             if operands := self._operands(name):
@@ -176,7 +176,7 @@ class Sizes(Symbols):
         if script.is_constant(name):
             return value
         if not self._varies(name):
-            return int(Live(self.trace, script.values[name], name))  # which pins it
+            return int(Live(self.trace, script.values[name], name))  # which specialises it
         own = name if type(script.values[name]) is int else script.call(int, name)
         if value in self._by_value and self.trace.is_for_replay:
             size = self._by_value[value]
@@ -223,14 +223,14 @@ class Sizes(Symbols):
         """An equal size, by what the guards have shown."""
         return x
 
-    def on_pin(self, name: str) -> None:
+    def on_specialising(self, name: str) -> None:
         """Python uses another value that comes from the sizes, which the script guards."""
 
     def is_engines(self, code: CodeType) -> bool:
         """Whether this code knows that a size's hash does not tell its value."""
         return not self.trace.is_open or is_engines(code)
 
-    def pin(self, x: LiveSize) -> None:
+    def specialise(self, x: LiveSize) -> None:
         self.is_zero(x - x.value)
 
     def is_zero(self, x: LiveSize) -> bool:
@@ -296,7 +296,7 @@ class Sizes(Symbols):
         known = self._ranges.setdefault(part.terms, [-math.inf, math.inf])
         known[:] = max(known[0], low), min(known[1], high)
         ((monomial, _), *others) = part.terms
-        self.has_pins |= known[0] == known[1] and all(n > 0 for _, n in part.terms)
+        self.is_specialised |= known[0] == known[1] and all(n > 0 for _, n in part.terms)
         if not others and len(monomial) == 1 and low > -math.inf:
             atom = self.atoms[monomial[0]]
             if atom.least is None or atom.least < low:

@@ -30,7 +30,7 @@ from fusile._transforms.jit.resizing import resized
 from fusile._transforms.jit.script import Origin, Script
 from fusile._transforms.jit.sizes import History, Sizes
 
-LARGEST_PINNED = 1 << 20  # in bytes, of an array that is compared at each call
+LARGEST_SPECIALISED = 1 << 20  # in bytes, of an array that is compared at each call
 
 
 @dataclass
@@ -170,7 +170,7 @@ class Trace:
             self._state.objects.append(self._cells[id(known)])
         return self._cells[id(known)]
 
-    def pin_behind(self, node: Node) -> None:
+    def specialise_behind(self, node: Node) -> None:
         """Make a node that is about to be evaluated concrete, and all that it is made from."""
         if self.sizes.atoms:
             for x in topological([node], lambda x: x.inputs if x.buffer is None else ()):
@@ -261,13 +261,13 @@ class Trace:
         is_live = type(x) in LIVE and x.trace is self
         return x.name if is_live else self.script.constant(current(x))
 
-    def note_pin(self, name: str) -> None:
+    def note_specialising(self, name: str) -> None:
         """Say that Python is about to use the value of one of the script's variables."""
         if Origin.SIZES in self.script.origin(name):
-            self.sizes.on_pin(name)
+            self.sizes.on_specialising(name)
 
-    def pin(self, number: Live) -> None:
-        self.note_pin(number.name)
+    def specialise(self, number: Live) -> None:
+        self.note_specialising(number.name)
         name, value = number.name, number.value
         if isinstance(value, float | np.floating) and (not value or value != value):  # ±0 or NaN
             name, value = f"repr({name})", repr(value)
@@ -279,11 +279,11 @@ class Trace:
         reason = f"{what} at {describe(user_site())} changed"
         self.script.require(f"{name} == {self.script.constant(value)}", reason)
 
-    def pin_array(self, array: LiveArray) -> Any:
+    def specialise_array(self, array: LiveArray) -> Any:
         """A read-only NumPy copy of an array, which has to keep these elements."""
-        self.note_pin(array.name)
+        self.note_specialising(array.name)
         copy = np.array(array.value)
-        if copy.nbytes > LARGEST_PINNED or copy.dtype.hasobject:
+        if copy.nbytes > LARGEST_SPECIALISED or copy.dtype.hasobject:
             self.refuse(f"Python itself reads all of an array of {copy.dtype}{list(copy.shape)}")
         name = self.script.call(_contents, array.name)
         self._state.exactly(name, f"an array that Python itself read at {describe(user_site())}")

@@ -125,7 +125,7 @@ class _Mapping:
         self._known: Entries | None = p.state.outside(x)
 
     def _is_by_number(self, key: Any) -> bool:
-        """Whether the script can look a live number up, which then need not be pinned."""
+        """Whether the script can look a live number up, which then need not be specialised."""
         known = self._known
         return is_live(key) and known is not None and not (known.is_filled or known.written)
 

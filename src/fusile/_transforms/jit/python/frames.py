@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-class Step(NamedTuple):
+class Decoded(NamedTuple):
     action: Action
     instruction: dis.Instruction
     at_line: Callable[..., Any]  # calls the action from the instruction's file and line
@@ -30,7 +30,7 @@ class Step(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def _decoded(code: CodeType, file: str) -> tuple[list[Step], dict[int, int]] | str:
+def _decoded(code: CodeType, file: str) -> tuple[list[Decoded], dict[int, int]] | str:
     """The steps and the position of each offset among them, or the name of what is unknown."""
     if code.co_flags & _ASYNCHRONOUS or VERSION > (3, 14):
         return "async" if code.co_flags & _ASYNCHRONOUS else "a newer Python's bytecode"
@@ -44,7 +44,7 @@ def _decoded(code: CodeType, file: str) -> tuple[list[Step], dict[int, int]] | s
         if x.opname not in ACTIONS:
             return f"the instruction {x.opname}"
         line = x.positions.lineno or code.co_firstlineno
-        steps.append(Step(ACTIONS[x.opname], x, at_line(line), handlers.get(x.offset)))
+        steps.append(Decoded(ACTIONS[x.opname], x, at_line(line), handlers.get(x.offset)))
     return steps, {step.instruction.offset: k for k, step in enumerate(steps)}
 
 

@@ -98,7 +98,7 @@ class State:
             type(real.__self__), types.ModuleType | types.NoneType | type
         )
         if not (is_number(kind) or is_array(kind) or issubclass(kind, Tensor | tuple | np.dtype)):
-            self.trace.note_pin(name)
+            self.trace.note_specialising(name)
         if real is MISSING or (issubclass(kind, UNIQUE) and not is_bound):
             script.require(f"{name} is {script.constant(real)}", changed)
             return real
@@ -183,7 +183,7 @@ class State:
         if len(real) > MOST_ITEMS and self.trace.is_for_replay:
             self.trace.refuse(f"it reads all of {label}, which has over {MOST_ITEMS} items")
         seen = [self.load(script.item(name, k), f"{label}[{k}]") for k in range(len(real))]
-        return [x.pinned() if are_keys and is_live(x) else x for x in seen]
+        return [x.specialised() if are_keys and is_live(x) else x for x in seen]
 
     def name_of(self, value: Any) -> str:
         """The name, in the script's first part, of an operand for something that it works out."""

@@ -1,6 +1,6 @@
 """All that decides how a pending graph is evaluated, in one quick walk.
 
-Every read pays for this walk, so it is written for speed. An `Outline` is made only for a
+Every read pays for this walk, so it is written for speed. A `Capture` is made only for a
 fingerprint that is new.
 """
 

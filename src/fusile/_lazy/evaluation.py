@@ -13,18 +13,18 @@ from fusile._base.collector import paused_collector
 from fusile._base.devices import CPU, in_use
 from fusile._base.dtypes import DType
 from fusile._base.errors import TraceError, error
+from fusile._graph.capture import Capture
 from fusile._graph.failures import Failure
 from fusile._graph.movement import RESHAPE
 from fusile._graph.node import EXPONENTIAL, NEVER, SPENT, SYMBOLIC, TRACKED, Kind, Node, mode
-from fusile._graph.program import Outline
 from fusile._graph.sources import SCALAR, data, is_leaf
 from fusile._graph.stabilise.traits import traits_of
+from fusile._lazy.fingerprints import fingerprint
+from fusile._lazy.form_saving import FormSaver
+from fusile._lazy.jobs import BYTES_PER_TICK, Job, Survey
+from fusile._lazy.liveness import is_unshared, references_at
 from fusile._runtime import plans
 from fusile._runtime.devices import moved
-from fusile._runtime.fingerprints import fingerprint
-from fusile._runtime.form_saving import FormSaver
-from fusile._runtime.jobs import BYTES_PER_TICK, Job, Survey
-from fusile._runtime.liveness import is_unshared, references_at
 
 # Work that has been pending for this many ticks is evaluated. It depends on the program alone, and
 # a step that starts from evaluated tensors starts afresh, so each step is cut in the same places.
@@ -82,7 +82,7 @@ def evaluate(nodes: Iterable[Node]) -> None:
     required = []
     for node in nodes:
         if mode.trace is not None and mode.trace.jit is not None and not node.flags & SYMBOLIC:
-            mode.trace.jit.pin_behind(node)
+            mode.trace.jit.specialise_behind(node)
         if node.buffer is None and not _borrow_buffer(node):
             required.append(node)
             if node.flags & SYMBOLIC:
@@ -127,38 +127,38 @@ def _evaluate(roots: Sequence[Node], required: int) -> None:
             with paused_collector():
                 survey = Survey(nodes, pending, words[len(words) - len(pending) :], required)
             _surveys.put(key, survey, len(nodes))
-        job, outline = _jobs.get(key := (survey, settings.backend, *sizes)), None
+        job, capture = _jobs.get(key := (survey, settings.backend, *sizes)), None
         if job is None or mode.observer is not None:
             job = Job(survey, nodes)
-            outline, job.outline = job.outline, None
+            capture, job.capture = job.capture, None
             if job.is_general:
                 _jobs.put(key, job, len(nodes))
             if mode.observer is None:
-                outline = None  # or its nodes would look as if they were still wanted
+                capture = None  # or its nodes would look as if they were still wanted
         plan, inputs, scalars, saved_forms = job.plan, job.inputs, job.scalars, None
         if job.overwritable:
-            dead, saved_forms = _dead_inputs(job, nodes, outline)
+            dead, saved_forms = _dead_inputs(job, nodes, capture)
             if dead:
                 plan, inputs, scalars = job.overwriting(dead)
         spare = _spare_inputs(job, nodes) if job.reusable and plan is job.plan else []
         given = [nodes[k].buffer for k in inputs], [nodes[k].attrs for k in scalars], spare
         if spare or plan is not job.plan:  # no other thread may reach what is being overwritten
-            return _run(job, plan, nodes, given, outline, saved_forms)
-    _run(job, plan, nodes, given, outline, saved_forms)
+            return _run(job, plan, nodes, given, capture, saved_forms)
+    _run(job, plan, nodes, given, capture, saved_forms)
 
 
 def _run(
-    job: Job, plan: Plan, nodes: list[Node], given: Any, outline: Any, saved_forms: Any
+    job: Job, plan: Plan, nodes: list[Node], given: Any, capture: Any, saved_forms: Any
 ) -> None:
     (arrays, numbers, spare), extras = given, job.extras
     outputs: list[Buffer] = []
     try:
-        if outline is None:
+        if capture is None:
             plan.run(arrays, numbers, outputs, None, spare)
         else:
-            plans.run(plan, outline, outputs, arrays, numbers)
+            plans.run(plan, capture, outputs, arrays, numbers)
     except Failure as failure:
-        raise failure.at(plans.sites(Outline(nodes[: job.roots]))[failure.position]) from None
+        raise failure.at(plans.sites(Capture(nodes[: job.roots]))[failure.position]) from None
     finally:
         if outputs or not job.stored:
             with locks.graph:
@@ -169,9 +169,9 @@ def _run(
                 _take_results(job, nodes, outputs, saved_forms)
 
 
-def _dead_inputs(job: Job, nodes: list[Node], outline: Any) -> tuple[tuple[int, ...], Any]:
+def _dead_inputs(job: Job, nodes: list[Node], capture: Any) -> tuple[tuple[int, ...], Any]:
     """The inputs that may be overwritten, and the forms that must be saved before they are."""
-    own = 0 if outline is None else 2  # an outline's references to an input
+    own = 0 if capture is None else 2  # a capture's references to an input
     dead = [k for k, uses in job.overwritable.items() if references_at(nodes, k) == uses + own]
     dead = [k for k in dead if is_unshared(nodes[k])]
     if job.extras.start == job.extras.stop:
