@@ -446,7 +446,7 @@ def test_the_benchmarks_compile(monkeypatch):
     class Planned(Exception):
         pass
 
-    def plan_for(graph, device):
+    def plan_for(graph, device, is_hot):
         raise Planned(bound_schedule(graph, thresholds.GPU))
 
     monkeypatch.setattr("fusile._transforms.jit.replay.plans", SimpleNamespace(plan_for=plan_for))

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from fusile._base.dtypes import COMPLEXES
 from fusile._base.errors import error
 from fusile._graph.autodiff import Tape, backpropagate, record, with_detours
+from fusile._graph.growth import SMALLEST_STREAMED
 from fusile._graph.lapack import LapackOp
 from fusile._graph.movement import full
 from fusile._graph.node import BYPASSED, SPENT, SYMBOLIC, TRACKED, Node, changed_mode, mode
@@ -306,13 +307,18 @@ class Sequel:
         store(leaf, "sequel", self)
 
 
+def _alive(references: Iterable[weakref.ref[Tensor]]) -> list[Tensor]:
+    return [x for reference in references if (x := reference()) is not None]
+
+
 def finish_step(*tensors: Tensor) -> None:
-    """Compute what an optimizer's step changed, with the last loss and other changed state.
+    """Compute what an optimizer's step changed, with the last loss and any small changed state.
 
     They share its work. State such as a running mean would otherwise pile up over several steps.
     """
     if mode.trace is None:
-        others, mode.written = [*vars(_last_loss).pop("tensors", ()), *mode.written.values()], {}
-        alive = [x for reference in others if (x := reference()) is not None]
-        nodes = dict.fromkeys([read(base_of(x)) for x in (*tensors, *alive)])
+        losses, written, mode.written = vars(_last_loss).pop("tensors", ()), mode.written, {}
+        nodes = [read(base_of(x)) for x in (*tensors, *_alive(losses))]
+        state = [x._node for x in _alive(written.values()) if x._base is None]
+        nodes += [x for x in state if x.buffer is None and x.inputs and x.size < SMALLEST_STREAMED]
         evaluate([node for node in nodes if not node.flags & SYMBOLIC])

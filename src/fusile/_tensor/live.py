@@ -254,9 +254,7 @@ def live_scalar(number: Any, dtype: DType) -> Node:
     if not is_live(number) or not number.trace.is_open:
         return scalar(current(number), dtype)
     node = scalar(number, dtype)
-    if (
-        type(number) is Live
-    ):  # a size is known, as it is in a concrete trace: reading it specialises it
+    if type(number) is Live:  # a size is known, as in a concrete trace, and a read specialises it
         node.flags = SYMBOLIC
     return node
 
