@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.networks import module
 
-WARM_UP, STEPS, ROUNDS = 8, 24, 3
+WARM_UP, STEPS, ROUNDS = 8, 24, 2
 rng = np.random.default_rng(0)
 
 

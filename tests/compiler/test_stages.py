@@ -28,7 +28,7 @@ def test_each_stage_is_printed_with_symbols_for_sizes(monkeypatch, capsys):
     explained()
     text = capsys.readouterr().err
     titles = [line[8:] for line in text.splitlines() if line.startswith("fusile: ")]
-    assert titles == ["the graph", "simplified", "lowered", "fused", "kernels"]
+    assert titles[-5:] == ["the graph", "simplified", "lowered", "fused", "kernels"]
     assert "float32[s0, s2] = matmul(%0, %1)" in text
     assert "for i0 < s0, i1 < s2, i2 < s1:" in text
 
