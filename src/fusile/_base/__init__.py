@@ -1,1 +1,1 @@
-"""What every layer needs: dtypes, devices, errors, settings, locks and pickling."""
+"""What every layer needs: dtypes, devices, errors, settings, locks, pickling and the hosts."""
