@@ -224,6 +224,7 @@ _LATE = {
     "_inspect.anomalies": ["detect_anomaly"],
     "_inspect.explain": ["explain"],
     "_inspect.profile": ["profile"],
+    "_interop.pytorch.fallbacks": ["torch_fallbacks"],
     "_io.checkpoints": ["load", "save"],
     "_io.onnx.export": ["export_onnx"],
     "_kernels.functions": ["kernel"],
@@ -235,6 +236,7 @@ if _typing.TYPE_CHECKING:
     from fusile._inspect.anomalies import detect_anomaly
     from fusile._inspect.explain import explain
     from fusile._inspect.profile import profile
+    from fusile._interop.pytorch.fallbacks import torch_fallbacks
     from fusile._io.checkpoints import load, save
     from fusile._io.onnx.export import export_onnx
     from fusile._kernels.functions import kernel
@@ -520,6 +522,7 @@ __all__ = [
     "tensordot",
     "tile",
     "topk",
+    "torch_fallbacks",
     "trace",
     "transpose",
     "tril",

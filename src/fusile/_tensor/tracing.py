@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 
+class Constant:
+    """The base of engine objects that never change, so that replays return the trace's own."""
+
+
 def jit_trace() -> Any:
     """The trace that `jit` has open, even from inside `vmap` or `scan`, or None."""
     return mode.trace and mode.trace.jit
@@ -28,6 +32,13 @@ def jit_trace() -> Any:
 def follow(function: Callable[..., _T]) -> Callable[..., _T]:
     """One of the user's functions, in the form in which the engine has to call it."""
     return function if (trace := jit_trace()) is None else trace.follow(function)
+
+
+def call_formula(function: Callable[..., _T], *args: Any, **kwargs: Any) -> _T:
+    """Call code of fusile's that uses only its arguments, so `jit` need not follow its callbacks."""
+    if (trace := jit_trace()) is None:
+        return function(*args, **kwargs)
+    return trace.python.call_formula(function, args, kwargs)
 
 
 def fetch(function: Callable[..., _T], *objects: Any) -> _T:

@@ -18,15 +18,15 @@ from fusile._transforms.jit.trace import Trace
 _MOST_OBJECTS = 1000
 
 
-def specialise_rules(trace: Trace, outputs: list[Node]) -> None:
+def specialise_rules(trace: Trace, outputs: list[Node], flag: int = TRACKED) -> None:
     """Guard what the rules behind these outputs hold, or refuse the trace."""
-    for node in topological(outputs, _history):
+
+    def history(node: Node) -> list[Node]:
+        return [x for x in node.inputs if x.flags & flag] if node.flags & flag else []
+
+    for node in topological(outputs, history):
         if node.hooks or (node.op is CUSTOM and not _specialised(trace, node.attrs[1])):
             trace.refuse("a result's gradient needs a hook or a rule that holds some of its values")
-
-
-def _history(node: Node) -> list[Node]:
-    return [x for x in node.inputs if x.flags & TRACKED] if node.flags & TRACKED else []
 
 
 def _specialised(trace: Trace, rule: Any) -> bool:

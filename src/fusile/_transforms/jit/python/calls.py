@@ -98,7 +98,7 @@ class Interpreter(Objects):
             return self.call_engine(function, args, kwargs)
         is_graphs = args and runs_directly(args[0]) and function.__name__ in vars(type(args[0]))
         if is_graphs or (layer is Layer.LIBRARY and _is_formula(function, args, kwargs)):
-            return self._call_formula(function, *self.filled((args, kwargs)))
+            return self.call_formula(function, *self.filled((args, kwargs)))
         if layer is Layer.TOOLS:
             return self.unfollowed(f"it calls {function.__name__}", function, args, kwargs)
         if obstacle := frames.obstacle(function.__code__):
@@ -107,7 +107,7 @@ class Interpreter(Objects):
         frame = frames.Frame(self, function, self._parameters(function, args, kwargs))
         return frame.call()
 
-    def _call_formula(self, function: Any, args: Any, kwargs: Any) -> Any:
+    def call_formula(self, function: Any, args: Any, kwargs: Any) -> Any:
         before, self._is_in_formula = self._is_in_formula, True
         try:
             return function(*args, **kwargs)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fusile._graph.node import mode
 from fusile._tensor.tensor import Tensor
+from fusile._tensor.tracing import Constant
 
 CONTAINERS: tuple[Any, ...] = OrderedDict, defaultdict, dict, list, set, deque  # subclasses first
 # Immutable, and known by their values.
@@ -33,6 +34,7 @@ UNIQUE = (
     np.ufunc,
     type(np.sum),
     type(mode),
+    Constant,
 )
 
 

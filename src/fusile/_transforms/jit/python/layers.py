@@ -14,7 +14,9 @@ _PACKAGE = PurePath(errors.__file__).parents[1]
 _PREFIX = f"{_PACKAGE}{os.sep}"
 _JIT = str(_PACKAGE / "_transforms" / "jit")
 _PYTHON = str(_PACKAGE / "_transforms" / "jit" / "python")
-_TRANSFORMS = str(_PACKAGE / "_transforms"), str(_PACKAGE / "_tensor" / "gradients.py")
+_TRANSFORMS = tuple(
+    [str(_PACKAGE / x) for x in ("_transforms", "_interop", "_tensor/gradients.py")]
+)
 
 
 class Layer(enum.Enum):

@@ -1,0 +1,13 @@
+"""What becomes of each of ATen's ops: a translation, a decomposition, or a draw by PyTorch.
+
+table           the table, and how a row is written
+decompositions  ops as other ops: PyTorch's own, and a few of ours
+
+The other files fill the table, by topic.
+"""
+
+from fusile._interop.pytorch.aten import elementwise, layers, movement, reductions  # noqa: F401
+from fusile._interop.pytorch.aten.decompositions import decomposition, is_composite, is_draw
+from fusile._interop.pytorch.aten.table import default_of, translation
+
+__all__ = ["decomposition", "default_of", "is_composite", "is_draw", "translation"]

@@ -1,0 +1,3 @@
+import contextlib
+
+shared = contextlib.nullcontext()
