@@ -25,13 +25,26 @@ def backend(request, monkeypatch):
 
 
 @pytest.fixture
-def install():
-    """`fusile.compat.install`, until the end of the test."""
-    eras = dict(versions.chosen)
+def install(monkeypatch):
+    """`fusile.compat.install`, until the end of the test.
+
+    The bridges' tests may have imported the real PyTorch. It is set aside for the dialect, and put
+    back whole, since importing any of it a second time crashes.
+    """
+    eras, provide, real = dict(versions.chosen), _importing.provide, {}
+
+    def provide_in_place_of_pytorch(dialect):
+        if dialect == "torch" and "torch" not in _importing._finder.names:
+            names = [name for name in sys.modules if name.partition(".")[0] == "torch"]
+            real.update({name: sys.modules.pop(name) for name in names})
+        provide(dialect)
+
+    monkeypatch.setattr(_importing, "provide", provide_in_place_of_pytorch)
     yield compat.install
     for name in list(sys.modules):
         if name.partition(".")[0] in _importing._finder.names:
             del sys.modules[name]
+    sys.modules.update(real)
     _importing._finder.names.clear()
     compat._installed.clear()
     versions.chosen.update(eras)

@@ -189,8 +189,7 @@ def test_unknown_names(install):
         from cupy import absent  # noqa: F401
 
 
-def test_installing_again_keeps_the_era(install, monkeypatch):
-    monkeypatch.delitem(sys.modules, "torch", raising=False)
+def test_installing_again_keeps_the_era(install):
     install("torch", "0.1.12")
     install("torch")
     assert versions.chosen["torch"] == "0.1"
