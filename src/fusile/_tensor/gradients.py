@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from fusile._base.dtypes import INEXACT
 from fusile._base.errors import error
+from fusile._base.hosts import refuse_hosts
 from fusile._graph.node import (
     EXPONENTIAL,
     HISTORY,
@@ -127,6 +128,7 @@ def get_grad(tensor: Tensor) -> Tensor | None:
 def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
     if grad is not None:
         if not isinstance(grad, TensorBase):
+            refuse_hosts("grad", grad)
             raise error(TypeError, "grad", f"expected a tensor or None, got {type(grad).__name__}")
         if grad.shape != tensor.shape or grad.dtype is not tensor.dtype:
             got, want = (f"{x.dtype}{list(x.shape)}" for x in (grad, tensor))

@@ -15,6 +15,7 @@ from fusile._backends.memory import ITEM_TYPES
 from fusile._base.devices import CPU
 from fusile._base.dtypes import INTEGERS, bool_, int64, uint64
 from fusile._base.errors import error
+from fusile._base.hosts import refuse_hosts
 from fusile._graph.bounds import Bounds, bounds
 from fusile._graph.elementwise import MINIMUM, SHIELDED, cast, where
 from fusile._graph.growth import SMALLEST_STREAMED
@@ -126,6 +127,7 @@ def _item(item: Any) -> Any:
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return derive(operator.index, item)
     if not isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
+        refuse_hosts("index", item)
         raise error(IndexError, "index", f"cannot index with {item!r}")
     if type(item) is LiveArray and item.dtype == bool:  # its elements decide the result's shape
         item = item.specialised()

@@ -24,6 +24,7 @@ from fusile._base.dtypes import (
     float64,
 )
 from fusile._base.errors import error
+from fusile._base.hosts import refuse_hosts
 from fusile._graph.elementwise import broadcast_shapes, cast, paired
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import Node, Shape, mode
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 
 _KNOWN = {dtype: dtype for dtype in dtypes.ALL}
 _NARROWER = {float64: float32, dtypes.complex128: dtypes.complex64}
+# Only these take PyTorch's and JAX's tensors. Any other op would drop a gradient in silence.
+_CONVERSIONS = frozenset({"asarray", "array", "tensor", "Tensor"})
 FLOAT32_MAX = float(np.finfo(float32).max)
 
 
@@ -112,6 +115,14 @@ def _holds(wanted: type | tuple[type, ...], items: Any) -> bool:
     return nested and any(_holds(wanted, x) for x in items if isinstance(x, list | tuple))
 
 
+def _first_leaf(x: Any) -> Any:
+    for _ in range(64):  # NumPy's most axes, since a list may hold itself
+        if not (isinstance(x, list | tuple) and x):
+            break
+        x = x[0]
+    return x
+
+
 def _stacked(op: str, items: Sequence[Any], dtype: DType | None) -> Node:
     nodes = promoted(op, *items) if dtype is None else [as_node(op, x, dtype) for x in items]
     if len(distinct([x.shape for x in nodes])) > 1:
@@ -135,6 +146,8 @@ def as_node(op: str, x: Any, dtype: DType | None = None) -> Node:
         return number_node(op, x, OF_NUMBERS[kind] if dtype is None else dtype)
     untyped = isinstance(x, list | tuple | range)
     is_nest = untyped and not isinstance(x, range)
+    if op not in _CONVERSIONS:
+        refuse_hosts(op, _first_leaf(x))
     if is_nest and _holds(TensorBase, x):
         return _stacked(op, x, dtype)
     if mode.trace is not None and _holds(LIVE, x if is_nest else [x]):

@@ -127,6 +127,7 @@ class Tensor(storage.TensorBase):
     __array_ufunc__ = numpy_dispatch.apply_ufunc
     __array_function__ = numpy_dispatch.apply_function
     __array_namespace__ = conversion.namespace
+    __torch_function__: classmethod = classmethod(operators.refuse_pytorch)
     __dlpack__ = conversion.to_dlpack
     __dlpack_device__ = conversion.dlpack_device
     __bool__ = conversion.to_bool

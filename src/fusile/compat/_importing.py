@@ -10,6 +10,10 @@ from typing import Any
 from fusile.compat._common import missing
 
 _ROOT = "fusile.compat."
+_BRIDGES = (
+    '. The bridges, torch.compile(f, backend="fusile") and fs.to_torch(f), use the real PyTorch, '
+    "so one process cannot have both them and the dialect"
+)
 
 # The names that each dialect provides, and where they are in this package.
 DIALECTS = {
@@ -33,6 +37,7 @@ def provide(dialect: str) -> None:
             raise ImportError(
                 f"the original {name} is already imported, so its dialect cannot take its place; "
                 f"call fusile.compat.install({dialect!r}) before anything imports it"
+                + (_BRIDGES if name == "torch" else "")
             )
     _finder.names.update(DIALECTS[dialect])
     if _finder not in sys.meta_path:

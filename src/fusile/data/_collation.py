@@ -7,6 +7,7 @@ import numpy as np
 
 import fusile as fs
 from fusile._base.errors import error
+from fusile._base.hosts import role_in_host
 from fusile._tensor.functions.joining import collated
 from fusile._transforms import trees
 from fusile.data._datasets import Subset, TensorDataset
@@ -46,7 +47,7 @@ def convert(sample: Any) -> Any:
 
     def converted(x: Any) -> Any:
         is_numeric = isinstance(x, np.ndarray | np.generic) and x.dtype.kind not in "OSU"
-        return fs.asarray(x) if is_numeric else x
+        return fs.asarray(x) if is_numeric or role_in_host(type(x)) in ("tensor", "array") else x
 
     return trees.map_leaves(converted, sample)
 

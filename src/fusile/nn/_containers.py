@@ -8,6 +8,7 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 from fusile import Tensor
 from fusile._base.errors import error
+from fusile._base.hosts import refuse_hosts
 from fusile._tensor.operands import as_int
 from fusile.nn._module import CHILD, PARAMETER, Module
 from fusile.nn._parameter import Parameter
@@ -28,6 +29,7 @@ class _Container(Module):
             return item if isinstance(item, Parameter) else Parameter(item)
         if item is None or (self._item_role == CHILD and isinstance(item, Module)):
             return item
+        refuse_hosts(type(self).__name__, item)
         wanted = "an nn.Module" if self._item_role == CHILD else "a tensor"
         raise error(TypeError, type(self).__name__, f"expected {wanted}, got {item!r}")
 

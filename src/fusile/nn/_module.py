@@ -18,6 +18,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import FLOATS
 from fusile._base.errors import error
+from fusile._base.hosts import refuse_hosts, role_in_host
 from fusile.nn._hooks import (
     AFTER_SAVE,
     BEFORE_LOAD,
@@ -71,6 +72,8 @@ class Module(Hooked):
         elif isinstance(value, Module):
             self._register_member(name, value, CHILD)
         else:
+            if role_in_host(type(value)) in ("parameter", "layer"):  # `parameters()` would skip it
+                refuse_hosts(type(self).__name__, value)
             self._check_replacement(name, value)
             self._store_attribute(name, value)
 
@@ -97,6 +100,7 @@ class Module(Hooked):
         if role in (BUFFER, UNSAVED_BUFFER) and isinstance(value, Tensor):
             return
         if value is not getattr(self, name):  # `self.weight -= step` assigns it again
+            refuse_hosts(type(self).__name__, value)
             wanted = {PARAMETER: "an nn.Parameter", CHILD: "an nn.Module"}.get(role, "a tensor")
             message = f"{name!r} must be {wanted} or None, got {type(value).__name__}"
             raise error(TypeError, type(self).__name__, message)
@@ -124,6 +128,7 @@ class Module(Hooked):
         if self._checked_roles().get(name) not in roles and hasattr(self, name):
             raise error(KeyError, op, f"the attribute {name!r} already exists")
         if value is not None and not isinstance(value, kind):
+            refuse_hosts(op, value)
             message = f"{name!r} must be a {kind.__name__} or None, got {type(value).__name__}"
             raise error(TypeError, op, message)
         self._register_member(name, value, roles[0])

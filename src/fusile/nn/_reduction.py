@@ -8,6 +8,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import FLOATS, computed_in
 from fusile._base.errors import error
+from fusile._base.hosts import refuse_hosts
 from fusile._tensor.operands import as_tensor
 
 
@@ -27,6 +28,8 @@ class Reduction:
         self.operands = [self.widened(x) for x in tensors]
 
     def widened(self, x: Any) -> Tensor:
+        if not isinstance(x, Tensor):
+            refuse_hosts(self.op, x)
         return fs.asarray(x, computed_in(self.dtype))
 
     def error(self, message: str) -> Exception:

@@ -6,14 +6,22 @@ from typing import Any
 
 import fusile as fs
 from fusile import Tensor
+from fusile._base.hosts import refuse_hosts
 from fusile._tensor.operands import as_axis
 from fusile.nn._checks import floats, narrowed, spatial, widened
 from fusile.nn._wrapper import Wrapper
 
 
+def _own(input: Any) -> Any:
+    """`asarray` would take PyTorch's tensors too."""
+    if not isinstance(input, Tensor):
+        refuse_hosts("softmax", input)
+    return input
+
+
 def _along(input: Tensor, dim: int | None, dtype: Any) -> tuple[Tensor, int]:
     """Without `dim`, it is the axis of channels in a vector, an image or a batch of either."""
-    x = fs.asarray(input, dtype)
+    x = fs.asarray(_own(input), dtype)
     return x, int(x.ndim not in (0, 1, 3)) if dim is None else dim
 
 
@@ -29,7 +37,7 @@ def log_softmax(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> 
 
 def softmin(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
     """`softmax(-input)`."""
-    return softmax(-fs.asarray(input, dtype), dim)
+    return softmax(-fs.asarray(_own(input), dtype), dim)
 
 
 def _softmax2d(input: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
+from fusile._base.hosts import refuse_hosts
 from fusile.nn._checks import check_choice, floats, per_axis, widened
 
 __all__ = [
@@ -43,6 +44,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 def _shape(op: str, tensor: Tensor, least: int = 0, most: float = math.inf) -> tuple[int, ...]:
     if not isinstance(tensor, Tensor):
+        refuse_hosts(op, tensor)
         raise error(TypeError, op, f"expected a tensor, got {type(tensor).__name__}")
     if not least <= tensor.ndim <= most:
         bound = f"at least {least}" if tensor.ndim < least else f"at most {most}"

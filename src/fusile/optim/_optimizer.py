@@ -17,6 +17,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import HALVES, computed_in
 from fusile._base.errors import error
+from fusile._base.hosts import refuse_hosts, role_in_host
 from fusile._tensor.backward import finish_step
 from fusile._transforms.jit.function import jit
 from fusile.nn._module import clear_gradients
@@ -95,6 +96,7 @@ class Optimizer:
         seen = {id(parameter) for parameter in self._all_parameters()}
         for parameter in params:
             if not isinstance(parameter, Tensor):
+                refuse_hosts(type(self).__name__, parameter)
                 raise self._error(TypeError, f"expected tensors, got {type(parameter).__name__}")
             if not parameter.is_leaf:
                 raise self._error(ValueError, "a computed tensor has no gradient; pass its source")
@@ -116,6 +118,8 @@ class Optimizer:
             self._prepare(_working_copy(parameter, state), state, options)
 
     def _in_order(self, items: Any) -> list[Any]:
+        if role_in_host(type(items)):
+            refuse_hosts(type(self).__name__, items)
         if not isinstance(items, Iterable) or isinstance(items, set | frozenset | Mapping):
             message = f"expected parameters in a fixed order, got {type(items).__name__}"
             raise self._error(TypeError, message)
@@ -196,7 +200,7 @@ class Optimizer:
         state = {}
         for name, value in saved.items():
             if name not in (*self._state_names, MASTER):  # it belongs to a subclass's own `step`
-                is_array = isinstance(value, Tensor | np.ndarray)
+                is_array = isinstance(value, Tensor | np.ndarray) or role_in_host(type(value))
                 state[name] = fs.tensor(value) if is_array else copy.deepcopy(value)
             elif name == "step":
                 state[name] = int(value)

@@ -11,6 +11,7 @@ import numpy as np
 import fusile as fs
 from fusile import Tensor, nn
 from fusile._base.errors import error
+from fusile._tensor.operands import as_tensor
 from fusile.recipes._shared import counts, positive, reduced, shaped
 
 Gaussian: TypeAlias = tuple[Tensor, Tensor]
@@ -48,7 +49,7 @@ def _like(x: Tensor, value: Tensor | float) -> Tensor:
     """`value` as a tensor. A number is not rounded to float32 if `x` is wider."""
     if isinstance(value, int | float):
         return fs.asarray(value, fs.result_type(fs.asarray(x), fs.float32))
-    return fs.asarray(value)
+    return as_tensor("gaussian", value)
 
 
 def discretised_gaussian_log_prob(
@@ -132,7 +133,7 @@ class GaussianMixture(NamedTuple):
 
     def log_prob(self, y: Tensor) -> Tensor:
         """The log-density at `y`, whose last axis has the `d` coordinates."""
-        if (y := fs.asarray(y)).shape[-1:] != self.means.shape[-1:]:
+        if (y := as_tensor("GaussianMixture", y)).shape[-1:] != self.means.shape[-1:]:
             message = f"y must have shape (..., {self.means.shape[-1]}), got {y.shape}"
             raise error(ValueError, "GaussianMixture.log_prob", message)
         y, means = y[..., None, :], self.means

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from fusile._base.dtypes import INTEGERS, float32, float64
+from fusile._base.hosts import mixing_error, refuse_hosts
 from fusile._graph.elementwise import MULTIPLY, Map, broadcast_shapes
 from fusile._graph.node import Node
 from fusile._graph.sources import SCALAR
@@ -26,17 +27,30 @@ _OPERANDS = (TensorBase, float, int, complex, np.ndarray, np.generic, list, tupl
 _EXACT = 2**53  # up to here, every int is a float
 
 
+def _decline(function: Function, x: Any) -> Any:
+    refuse_hosts(function.__name__, x)
+    return NotImplemented
+
+
+def refuse_pytorch(
+    cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> NoReturn:
+    """PyTorch calls it when one of its functions is given a fusile tensor."""
+    op = getattr(function, "__name__", "torch")
+    raise mixing_error(op, "a function of PyTorch got a fusile tensor", "torch")
+
+
 def forward(function: Function) -> Operator:
-    return lambda self, x: function(self, x) if isinstance(x, _OPERANDS) else NotImplemented
+    return lambda self, x: function(self, x) if isinstance(x, _OPERANDS) else _decline(function, x)
 
 
 def reflected(function: Function) -> Operator:
-    return lambda self, x: function(x, self) if isinstance(x, _OPERANDS) else NotImplemented
+    return lambda self, x: function(x, self) if isinstance(x, _OPERANDS) else _decline(function, x)
 
 
 def in_place(function: Function) -> Operator:
     return lambda self, x: (
-        function(self, x, out=self) if isinstance(x, _OPERANDS) else NotImplemented
+        function(self, x, out=self) if isinstance(x, _OPERANDS) else _decline(function, x)
     )
 
 
@@ -89,4 +103,5 @@ def divide_with_remainder(a: Any, b: Any) -> tuple[Tensor, Tensor]:
 
 
 def contains(self: Tensor, value: Any) -> bool:
+    refuse_hosts("in", value)
     return isinstance(value, _OPERANDS) and bool(statistics.any(elementwise.equal(self, value)))

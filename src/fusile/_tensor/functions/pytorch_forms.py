@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fusile._base.dtypes import INEXACT, UNSIGNED, int32, int64
 from fusile._base.errors import error
+from fusile._base.hosts import refuse_hosts
 from fusile._graph.node import HISTORY
 from fusile._graph.stabilise.ranking import for_picking
 from fusile._tensor.functions import (
@@ -157,6 +158,8 @@ def normaliser(function: Function) -> Function:
     def form(
         x: Operand, /, axis: Axes = -1, dtype: Any = None, *, out: Tensor | None = None
     ) -> Tensor:
+        if not isinstance(x, TensorBase):
+            refuse_hosts(function.__name__, x)
         return function(creation.asarray(x, dtype), axis, out=out)
 
     return form

@@ -75,6 +75,12 @@ def set_num_threads(count: int) -> None:
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return _RELEASES[versions.chosen["torch"]]
+    if name == "compile":  # missing, and not a function that fails, as programs ask `hasattr`
+        raise missing.NotProvided(
+            f"{missing.message('torch.compile')}, which has taken the name `torch` in this "
+            'process. torch.compile(f, backend="fusile") and fs.to_torch(f) need the real PyTorch: '
+            "run the program with `python`, and without installing the dialect"
+        )
     return missing.names_of(__name__)(name)
 
 

@@ -10,6 +10,7 @@ import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import computed_in
 from fusile._base.errors import error
+from fusile._base.hosts import refuse_hosts
 from fusile._tensor.functions.escapes import check_copy
 from fusile._tensor.operands import as_tensor
 from fusile.nn._parameter import Partial
@@ -104,6 +105,7 @@ def _listed(op: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     tensors = []
     for x in parameters if is_many else [parameters]:
         if not isinstance(x, Tensor):
+            refuse_hosts(op, x)
             raise error(TypeError, op, f"expected tensors, got {type(x).__name__}")
         tensors.append(x)
     return tensors
