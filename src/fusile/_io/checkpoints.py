@@ -1,16 +1,17 @@
 """`save` and `load`. Every later release must read what they write: see `docs/files.md`."""
 
 import json
+import os
 import zlib
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from fusile._base.errors import error
-from fusile._io import nesting, safetensors
+from fusile._io import foreign, nesting, safetensors, shards
 from fusile._io.atomic import write_atomically
 from fusile._io.paths import Path, as_path, system_error
-from fusile._io.safetensors import Unreadable
+from fusile._io.refusals import Unreadable
 from fusile._tensor.functions.laziness import eval as compute
 
 VERSION = 1
@@ -34,10 +35,17 @@ def save(state: Any, path: Path) -> None:
 
 
 def load(path: Path) -> Any:
-    """What `save` wrote, or the tensors in any other safetensors file by name. It runs no code."""
+    """What `save` or `torch.save` wrote, or the tensors of another file by name. It runs no code.
+
+    The others are safetensors, `.npz`, and the JSON index of a sharded checkpoint or its folder.
+    The contents tell the format.
+    """
     path = as_path("load", path)
     try:
+        path = shards.index_in(path) if os.path.isdir(path) else path
         with open(path, "rb") as file:
+            if not safetensors.has_header(start := _start(file)) and shards.is_index(start):
+                return shards.read(file, os.path.dirname(path), _read)
             return _read(file)
     except OSError as failure:
         raise system_error("load", "read", path, failure) from None
@@ -45,7 +53,24 @@ def load(path: Path) -> Any:
         raise error(ValueError, "load", f"cannot read {path!r}: {trouble}") from None
 
 
+def recognises(path: Path) -> bool:
+    """Whether `load` reads this kind of file, or can say what it is."""
+    if os.path.isdir(path):
+        return True
+    with open(path, "rb") as file:
+        start = _start(file)
+    return safetensors.has_header(start) or shards.is_index(start) or foreign.recognises(start)
+
+
+def _start(file: BinaryIO) -> bytes:
+    start = file.read(4096)
+    file.seek(0)
+    return start
+
+
 def _read(file: BinaryIO) -> Any:
+    if not safetensors.has_header(start := _start(file)):
+        return foreign.read(file, start)
     header, metadata = safetensors.read_header(file)
     is_ours = not metadata.keys().isdisjoint((_VERSION, _STATE, _CHECKSUM))
     if is_ours:

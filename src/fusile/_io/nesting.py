@@ -9,7 +9,9 @@ import numpy as np
 
 from fusile._base import dtypes
 from fusile._base.errors import error
-from fusile._io.safetensors import CODES, METADATA, Unreadable
+from fusile._base.hosts import role_in_host
+from fusile._io.refusals import Unreadable
+from fusile._io.safetensors import CODES, METADATA
 from fusile._tensor.functions.creation import asarray
 from fusile._tensor.tensor import Tensor
 
@@ -58,6 +60,8 @@ def take_apart(state: Any) -> tuple[Any, dict[str, Any]]:
                 return {"dict": [[key, outline(x, (*path, key))] for key, x in pairs]}
         kind = type(value).__name__ + (f" of {value.dtype}" if hasattr(value, "dtype") else "")
         advice = "; save its state_dict()" if hasattr(value, "state_dict") else ""
+        if role_in_host(type(value)) not in (None, "layer"):
+            advice = "; it is another library's, so convert it with fs.asarray"
         raise error(TypeError, "save", f"{_place(path)} is a {kind}, which cannot be saved{advice}")
 
     return outline(state, ()), found

@@ -15,10 +15,11 @@ import ml_dtypes
 import numpy as np
 
 from fusile._base.dtypes import DType
+from fusile._io.refusals import Unreadable
 
 METADATA = "__metadata__"
 LARGEST_HEADER = 100_000_000  # in bytes, by the format's definition
-_MOST_AXES = 64
+MOST_AXES = 64
 
 DTYPES: dict[str, DType] = {
     "BOOL": np.dtype(bool),
@@ -33,18 +34,6 @@ DTYPES: dict[str, DType] = {
     "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
-
-# What people most often mistake for a checkpoint, by its first bytes.
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write",
-    b"\x93NUMPY": "a NumPy .npy file",
-    b"version https://": "a Git LFS pointer to the real file",
-    **{bytes([0x80, protocol]): "a pickle, which could run code" for protocol in range(2, 6)},
-}
-
-
-class Unreadable(Exception):
-    """What is wrong with a file, as a clause."""
 
 
 class Entry(NamedTuple):
@@ -90,18 +79,17 @@ def _map(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def has_header(start: bytes) -> bool:
+    """Whether a file's first bytes are a believable length, and the start of a JSON object."""
+    is_json = len(start) > 8 and start[8] in b"{ \t\r\n"
+    return is_json and int.from_bytes(start[:8], "little") <= LARGEST_HEADER
+
+
 def read_header(file: BinaryIO) -> tuple[dict[str, Any], dict[str, str]]:
-    """The arrays' descriptions, not yet checked, and the metadata."""
-    size, first = os.fstat(file.fileno()).st_size, file.read(16)
-    if len(first) <= 8:
-        raise Unreadable(f"it is cut short, at {len(first)} bytes" if first else "it is empty")
-    length = int.from_bytes(first[:8], "little")
-    if length > LARGEST_HEADER or first[8] not in b"{ \t\r\n":
-        known = [what for magic, what in _OTHER_FORMATS.items() if first.startswith(magic)]
-        raise Unreadable("it is not a safetensors file" + "".join(f", but {x}" for x in known))
+    """For a file that `has_header`: the arrays' descriptions, not yet checked, and the metadata."""
+    size, length = os.fstat(file.fileno()).st_size, int.from_bytes(file.read(8), "little")
     if 8 + length > size:
         raise Unreadable(f"it is cut short, at {size:,} bytes, within a header of {length:,}")
-    file.seek(8)
     header = parse_json(file.read(length), "its header")
     if type(header) is not dict:
         raise Unreadable("its header is not a JSON object")
@@ -126,7 +114,7 @@ def locate(file: BinaryIO, header: dict[str, Any]) -> dict[str, Entry]:
 
 
 def _are_sizes(items: list[Any]) -> bool:
-    return len(items) <= _MOST_AXES and all(type(n) is int and 0 <= n < 2**63 for n in items)
+    return len(items) <= MOST_AXES and all(type(n) is int and 0 <= n < 2**63 for n in items)
 
 
 def _entry(name: str, fields: Any, base: int) -> Entry:

@@ -4,19 +4,20 @@ from pathlib import Path
 from typing import Any
 
 import fusile as fs
-from fusile.compat._common import hdf5
+from fusile.compat._common import files, hdf5
 from fusile.compat.nnabla import _formats, parameter
 from fusile.compat.nnabla._graph.variable import Variable
 from fusile.compat.nnabla.utils.nnp_graph import NnpLoader
 
 
 def recognises(path: Path) -> bool:
-    contents = path.read_bytes()
-    if contents.startswith(hdf5.SIGNATURE):
-        return b"need_grad" in contents
-    if contents.startswith(_formats.nnp.SIGNATURE):
+    start = files.start(path)
+    if start.startswith(hdf5.SIGNATURE):
+        return b"need_grad" in path.read_bytes()
+    if start.startswith(_formats.nnp.SIGNATURE) and b"data.pkl" not in start:  # or it is PyTorch's
+        contents = path.read_bytes()
         return b"nnp_version.txt" in contents or b".nntxt" in contents
-    return contents.startswith(b"\xc2\x0c")  # the tag of a parameter
+    return start.startswith(b"\xc2\x0c")  # the tag of a parameter
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """`save` and `load`."""
 
 import io
+from collections.abc import Mapping
 from typing import Any
 
+from fusile._io.pytorch import reading
+from fusile._io.refusals import Unreadable
 from fusile.compat._common import files, missing
-from fusile.compat.torch._files import reading, writing
+from fusile.compat.torch._files import vocabulary, writing
 
 
 class SourceChangeWarning(Warning):
@@ -20,8 +23,16 @@ def save(obj: Any, f: Any, pickle_module: Any = None, pickle_protocol: int = 2) 
 
 def load(f: Any, map_location: Any = None, pickle_module: Any = None) -> Any:
     """Runs no code from the file, whatever `pickle_module` is."""
-    checkpoint = reading.Checkpoint(f, map_location)
-    result = checkpoint.read()
-    if checkpoint.unused and hasattr(f, "seek"):  # another checkpoint may follow
-        f.seek(-checkpoint.unused, io.SEEK_CUR)
+    if not (
+        map_location is None or callable(map_location) or isinstance(map_location, str | Mapping)
+    ):
+        raise TypeError("map_location must be a function, a dictionary or a string")
+    contents = bytes(files.Reader.of(f).rest())
+    file = io.BytesIO(contents)
+    try:
+        result = reading.read(file, vocabulary.Objects(len(contents), map_location))
+    except Unreadable as trouble:
+        raise RuntimeError(f"cannot read {files.name_of(f)!r}: {trouble}") from None
+    if hasattr(f, "seek") and (unused := len(contents) - file.tell()):  # another may follow
+        f.seek(-unused, io.SEEK_CUR)
     return result

@@ -1,7 +1,5 @@
-"""The checkpoint formats.
+"""Checkpoints. The engine's own reader, which `fs.load` uses too, takes them apart.
 
-unpickling  interprets a pickle, and calls nothing that is not in a vocabulary
-vocabulary  the names that a checkpoint may use, and what each builds
-reading     the five-pickle format, and the older tar format
+vocabulary  the names that a checkpoint may use here, and what each builds
 writing     the five-pickle format
 """

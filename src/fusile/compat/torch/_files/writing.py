@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fusile._io.pytorch.reading import MAGIC_NUMBER, PROTOCOL_VERSION
 from fusile.compat.torch import _storage, nn
-from fusile.compat.torch._files.reading import MAGIC_NUMBER, PROTOCOL_VERSION
 from fusile.compat.torch._files.vocabulary import OPTIMIZERS
 from fusile.compat.torch._values import Parameter, Size, Tensor, Variable
 

@@ -1,12 +1,11 @@
 """Interprets a pickle. Python's own unpickler would call whatever class it was allowed to find."""
 
-import io
 import pickletools
 from collections.abc import Callable
-from typing import Any
+from typing import IO, Any
 
-from fusile.compat.torch._files import vocabulary
-from fusile.compat.torch._files.vocabulary import Refused, checked_key
+from fusile._io.pytorch.vocabulary import Vocabulary, checked_key
+from fusile._io.refusals import Unreadable
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _EMPTY = {"EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set}
@@ -28,6 +27,7 @@ _LITERALS = frozenset(
         "BINBYTES",
         "SHORT_BINBYTES",
         "BINBYTES8",
+        "BYTEARRAY8",
         "UNICODE",
         "BINUNICODE",
         "SHORT_BINUNICODE",
@@ -41,14 +41,13 @@ _FILLERS = {
     "SETITEM": 2,
     "SETITEMS": None,
     "ADDITEMS": None,
-    "BUILD": 1,
 }
 
 
 def unpickle(
-    file: io.BytesIO,
+    file: IO[bytes],
+    vocabulary: Vocabulary,
     persistent: Callable[[Any], Any] | None = None,
-    find: Callable[[str, str], Any] = vocabulary.find,
     skim: bool = False,
 ) -> Any:
     """One pickle. With `skim` its names and persistent ids are visited, and nothing is built."""
@@ -59,7 +58,7 @@ def unpickle(
     def take(count: int | None) -> list[Any]:
         start = marks.pop() if count is None else len(stack) - count
         if not 0 <= start <= len(stack):
-            raise Refused("a pickle in it is damaged")
+            raise Unreadable("a pickle in it is damaged")
         items, stack[start:] = stack[start:], []
         return items
 
@@ -78,34 +77,39 @@ def unpickle(
             stack.append(_EMPTY[name]())
         elif name in _TUPLES or name == "TUPLE":
             stack.append(tuple(take(_TUPLES.get(name))))
+        elif name == "FROZENSET":
+            stack.append(frozenset(map(checked_key, take(None))))
         elif name == "MARK":
             marks.append(len(stack))
         elif name in ("POP", "POP_MARK"):
             take(1 if name == "POP" else None)
         elif name in ("GLOBAL", "STACK_GLOBAL"):
-            stack.append(find(*value.split(" ", 1) if name == "GLOBAL" else take(2)))
+            stack.append(vocabulary.find(*value.split(" ", 1) if name == "GLOBAL" else take(2)))
         elif name == "BINPERSID" and persistent is not None:
             stack.append(persistent(stack.pop()))
         elif name in ("REDUCE", "NEWOBJ"):
             maker, arguments = take(2)
             stack.append(None if skim else vocabulary.make(maker, arguments, name == "NEWOBJ"))
+        elif name == "BUILD":
+            state = stack.pop()
+            if not skim:
+                vocabulary.restore(stack[-1], state)
         elif name in _FILLERS:
             items = take(_FILLERS[name])
             if not skim:
                 _fill(name, stack[-1], items)
         elif name not in ("PROTO", "FRAME", "STOP"):
-            raise Refused(f"it is not a checkpoint, since it uses pickle's {name}")
+            raise Unreadable(f"it is not a checkpoint, since it uses pickle's {name}")
     return stack.pop()
 
 
 def _fill(name: str, target: Any, items: list[Any]) -> None:
-    if name == "BUILD":
-        vocabulary.restore(target, items[0])
-    elif name.startswith("APPEND") and type(target) is list:
+    if name.startswith("APPEND") and type(target) is list:
         target.extend(items)
     elif name.startswith("SETITEM") and isinstance(target, dict):
-        target.update(zip(map(checked_key, items[::2]), items[1::2], strict=True))
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            target[checked_key(key)] = value
     elif name == "ADDITEMS" and type(target) is set:
         target.update(map(checked_key, items))
     else:
-        raise Refused("a pickle in it is damaged")
+        raise Unreadable("a pickle in it is damaged")
