@@ -225,6 +225,7 @@ _LATE = {
     "_inspect.explain": ["explain"],
     "_inspect.profile": ["profile"],
     "_interop.pytorch.fallbacks": ["torch_fallbacks"],
+    "_interop.pytorch.wrapping": ["to_torch"],
     "_io.checkpoints": ["load", "save"],
     "_io.onnx.export": ["export_onnx"],
     "_kernels.functions": ["kernel"],
@@ -237,6 +238,7 @@ if _typing.TYPE_CHECKING:
     from fusile._inspect.explain import explain
     from fusile._inspect.profile import profile
     from fusile._interop.pytorch.fallbacks import torch_fallbacks
+    from fusile._interop.pytorch.wrapping import to_torch
     from fusile._io.checkpoints import load, save
     from fusile._io.onnx.export import export_onnx
     from fusile._kernels.functions import kernel
@@ -521,6 +523,7 @@ __all__ = [
     "tensor",
     "tensordot",
     "tile",
+    "to_torch",
     "topk",
     "torch_fallbacks",
     "trace",

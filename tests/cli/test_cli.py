@@ -37,7 +37,7 @@ def test_info_shows_the_settings(tmp_path):
         "reference",
         "3",
     )
-    assert rows["cache"] == f"{tmp_path} (1 kernel, 0.3 MB)"
+    assert rows["cache"] == f"{tmp_path} (1 file, 0.3 MB)"
     assert rows["target"].endswith("-bit vectors")
     assert rows["devices"].startswith("cpu") and "(at " not in rows["devices"]
     assert f"numpy {metadata.version('numpy')}" in rows["python"]
@@ -48,13 +48,13 @@ def test_cache_clear_removes_only_kernels(tmp_path):
     for name in ["a.kernel", "b.kernel", "notes.txt", "folder.kernel/c.kernel"]:
         (tmp_path / name).touch()
     done = fusile("cache", "clear", cache_dir=tmp_path)
-    assert (done.returncode, done.stdout.split(",")[0]) == (0, "Removed 2 kernels")
+    assert (done.returncode, done.stdout.split(",")[0]) == (0, "Removed 2 files")
     assert {path.name for path in tmp_path.rglob("*")} == {"notes.txt", "folder.kernel", "c.kernel"}
 
 
 def test_a_cache_that_does_not_exist_is_empty(tmp_path):
     done = fusile("cache", "clear", cache_dir=tmp_path / "absent")
-    assert (done.returncode, done.stdout.split(",")[0]) == (0, "Removed 0 kernels")
+    assert (done.returncode, done.stdout.split(",")[0]) == (0, "Removed 0 files")
 
 
 def test_a_cache_that_cannot_be_listed_is_reported(tmp_path):

@@ -15,6 +15,7 @@ from fusile._backends.cpu import code
 from fusile._base import settings
 from fusile._graph.node import Node
 from fusile._lazy.evaluation import forget_plans
+from fusile._tensor.sweeping import sweep
 from fusile.nn.functional import cross_entropy
 
 WRAPS = [fs.jit, lambda function: function]
@@ -68,6 +69,8 @@ def test_new_rates_and_batch_sizes_compile_nothing(
     wrap, make_optimizer, width, order, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(settings, "cache_dir", tmp_path)
+    for _ in range(2):  # or what other tests left pending would be computed along the way
+        sweep()
     forget_plans()
     code._loaded.clear()
     (step, optimizer), counts = classifier(wrap, make_optimizer, width), []

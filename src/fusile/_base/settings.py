@@ -5,6 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+MOST_THREADS = 1024
+
 
 def _usable_cores() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
@@ -24,8 +26,9 @@ def _threads() -> int:
     text = os.environ.get("FUSILE_NUM_THREADS", "").strip()
     if not text:
         return _usable_cores()
-    if not text.isdecimal() or not 1 <= int(text) <= 1024:
-        raise ValueError(f"FUSILE_NUM_THREADS must be a whole number from 1 to 1024, got {text!r}")
+    if not text.isdecimal() or not 1 <= int(text) <= MOST_THREADS:
+        message = f"FUSILE_NUM_THREADS must be a whole number from 1 to {MOST_THREADS}"
+        raise ValueError(f"{message}, got {text!r}")
     return int(text)
 
 

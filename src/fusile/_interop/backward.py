@@ -88,7 +88,7 @@ class Backward:
             bound[0], capture, buffers, inputs, [live.get(x, x.attrs) for x in capture.scalars]
         )
         found = zip(buffers, bound[1])
-        return [x and _tensor(x, *next(found)) for x in outputs]
+        return [None if x is None else _tensor(x, *next(found)) for x in outputs]
 
     def _prune(self, present: tuple[bool, ...]) -> _Pruned:
         """The graph is linear in the cotangents, so what comes from absent ones alone is zero.
@@ -133,7 +133,7 @@ class Recomputation:
         return Resizer(self._symbols, self._template)
 
     def vjp(self, symbols: Sequence[int]) -> Callable[..., list[Tensor | None]]:
-        """A function from the inputs, and then a cotangent or None for each output, to gradients."""
+        """A function from the inputs, and a cotangent or None for each output, to gradients."""
         template, count, dtypes = self._resize(symbols), self._count, self._dtypes
 
         def vjp(*args: Any) -> list[Tensor | None]:

@@ -108,7 +108,7 @@ def _differentiate(
     if is_loss:
         order = topological(found.values(), operands)
         derivative.saved = [place(x) for x in order if is_given(x)]
-        derivative.finished = [x and place(x) for x in gradients]
+        derivative.finished = [None if x is None else place(x) for x in gradients]
         derivative.is_scalable = all(x.dtype is not float16 for x in order)  # or they underflow
     else:
         kept = residuals(results, [*found.values()], seeds)

@@ -1,4 +1,4 @@
-"""Splits a graph with its gradient in two: which forward values to keep, and which to compute again.
+"""Splits a graph from its gradient: which forward values to keep, and which to compute again.
 
 A value is kept if it is dear to compute, or if the forward pass has to store it anyway. A streamed
 value is never kept.

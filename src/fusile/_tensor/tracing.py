@@ -35,7 +35,7 @@ def follow(function: Callable[..., _T]) -> Callable[..., _T]:
 
 
 def call_formula(function: Callable[..., _T], *args: Any, **kwargs: Any) -> _T:
-    """Call code of fusile's that uses only its arguments, so `jit` need not follow its callbacks."""
+    """Call code of ours that uses only its arguments, so `jit` need not follow its callbacks."""
     if (trace := jit_trace()) is None:
         return function(*args, **kwargs)
     return trace.python.call_formula(function, args, kwargs)

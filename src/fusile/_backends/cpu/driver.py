@@ -12,7 +12,7 @@ from fusile._backends.cpu import access, tables
 from fusile._backends.cpu.assembler import Function, Value, Variable, module_text
 from fusile._backends.cpu.target import Target
 from fusile._backends.frames import Frame
-from fusile._base.dtypes import int64
+from fusile._base.dtypes import int32, int64
 from fusile._compiler import ir
 
 # The words of the pool's state. Those that change often have cache lines of their own.
@@ -20,13 +20,15 @@ THREADS, YIELD = 0, 1
 JOBS, KERNEL, FRAME, ACTIVE = 16, 17, 18, 19
 DONE = 32
 RANGES, RANGE_STRIDE = 48, 16  # each is the next task, plus the end shifted up by 32 bits
+# The words that `member` is given: the arguments of `run`, and then these.
+THREAD_NUMBER, IS_OVER = 4, 5  # the address of `omp_get_thread_num`, and a flag
 
 PAUSES = 48  # between offers of the core to other threads
 IDLE_ROUNDS = 1000  # of those, before a worker goes to sleep: a few milliseconds
 
 
 def driver_source(target: Target) -> str:
-    return module_text([f(target) for f in (_task, _share, _run, _work)])
+    return module_text([f(target) for f in (_task, _share, _run, _work, _member)])
 
 
 def _word(address: Value, position: Value | int) -> Value:
@@ -183,11 +185,36 @@ def _work(target: Target) -> Function:
     pool, thread = code.parameters
     seen, spins, idle = Variable(pool.like(-1)), Variable(pool.like(0)), Variable(pool.like(0))
     with code.while_(lambda: idle.get() < IDLE_ROUNDS):
-        jobs = access.load_shared(pool + 8 * JOBS)
-        with code.when(jobs.differs(seen.get())):
-            seen.set(jobs)
-            _call(code, "@share", pool, thread)
-            idle.set(pool.like(0))
+        _help(pool, thread, seen, idle)
         with _pausing(pool, spins):
             idle.set(code.select(access.load_shared(pool + 8 * ACTIVE) > 0, 0, idle.get() + 1))
     return code
+
+
+def _member(target: Target) -> Function:
+    """member(words) is what each thread of an OpenMP team does: the first runs, and others help."""
+    code = Function("member", 1, target)
+    (words,) = code.parameters
+    pool, is_over = _word(words, 3), words + 8 * IS_OVER
+    number = code.emit(int32, 1, f"call i32 {access.pointer(_word(words, THREAD_NUMBER))[4:]}()")
+    thread = code.emit(int64, 1, f"sext {number} to i64")
+    with code.when(thread.equals(0)):
+        _call(code, "@run", *[_word(words, k) for k in range(4)])
+        access.store_shared(is_over, pool.like(1))
+    with code.when(thread < _word(pool, THREADS)):
+        seen, spins = Variable(pool.like(-1)), Variable(pool.like(0))
+        with code.while_(lambda: access.load_shared(is_over).equals(0)):
+            _help(pool, thread, seen)
+            with _pausing(pool, spins):
+                pass
+    return code
+
+
+def _help(pool: Value, thread: Value, seen: Variable, idle: Variable | None = None) -> None:
+    """Take tasks, if there is a kernel that this thread has not seen."""
+    jobs = access.load_shared(pool + 8 * JOBS)
+    with pool.code.when(jobs.differs(seen.get())):
+        seen.set(jobs)
+        _call(pool.code, "@share", pool, thread)
+        if idle is not None:
+            idle.set(pool.like(0))

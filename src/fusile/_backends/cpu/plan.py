@@ -22,6 +22,7 @@ from fusile._graph.node import Node
 from fusile._graph.sources import Several
 
 INTERRUPTIBLE_WORK = 200_000_000  # in cycles; longer runs leave this thread free to see Ctrl-C
+TEAM_WORK = 16 * INTERRUPTIBLE_WORK  # the same on lent threads, which only this thread can lead
 KEPT_BYTES = 1 << 14  # a plan that needs no more keeps its memory between runs
 WORKSPACE_SLACK = 32  # any other has its memory so briefly that a far larger block will do
 CHAINED_FRAMES = 1024  # the most turns of a loop in one native call
@@ -150,7 +151,7 @@ class CpuPlan(Plan):
     def _run_step(self, step: _Segment | _LibraryCall, frame: Any, memory: Buffer) -> None:
         if type(step) is not _Segment:
             return self._call_library(step, frame, memory)  # type: ignore[arg-type]
-        if step.work < INTERRUPTIBLE_WORK:
+        if step.work < INTERRUPTIBLE_WORK or (pool.lent.teams and step.work < TEAM_WORK):
             pool.run(step.address, step.kernels, frame, self._threads)
         else:
             self._run_interruptibly(step, frame)

@@ -9,6 +9,9 @@ interpreting  runs steps on fusile's tensors
 segments      makes a stretch of steps one call
 fallbacks     the list of what runs in PyTorch
 wrapping      `to_torch`
+bridge        a call of such a function
+transforms    the same under `torch.func`
+operators     the same in a graph that may not be broken
 guest         calls a function of fusile tensors inside PyTorch's autograd
 tensors       takes tensors across without a copy
 threads       runs kernels on PyTorch's threads

@@ -22,6 +22,10 @@ VARIANTS = 64  # of one function, for the layouts of its arguments and which nee
 Function = Callable[..., Sequence[Any]]
 
 
+class Failed(Exception):
+    """The function or its kernels raised the cause of this, as opposed to a hook of PyTorch's."""
+
+
 class Guest:
     """`function` takes fusile tensors and anything else, and returns a list of such values.
 
@@ -33,6 +37,13 @@ class Guest:
         self._variant = functools.lru_cache(VARIANTS)(functools.partial(_variant, function))
 
     def __call__(self, *args: Any) -> Sequence[Any]:
+        try:
+            return self.attempt(*args)
+        except Failed as failed:
+            cause: Any = failed.__cause__
+        raise cause
+
+    def attempt(self, *args: Any) -> Sequence[Any]:
         given, wanted, layouts = list(args), [], []
         records = torch.is_grad_enabled()
         for k, x in enumerate(args):
@@ -67,7 +78,7 @@ def _variant(
 
 
 def _run(variant: Jitted, args: Sequence[Any], written: Sequence[int] = ()) -> Forward:
-    """The forward pass. Its results are PyTorch's tensors, and so are extras that nothing shares."""
+    """The forward pass. Its results are PyTorch's tensors, as are extras that nothing shares."""
     tensors = [borrowed(x) if isinstance(x, torch.Tensor) else x for x in args]
     for k in written:
         tensors[k] = borrowed(args[k], is_writable=True)
@@ -84,6 +95,10 @@ def _run(variant: Jitted, args: Sequence[Any], written: Sequence[int] = ()) -> F
             exported(x) if isinstance(x, Tensor) and is_sole_owner(x) else x for x in done.extras
         ]
         return done
+    except MemoryError:
+        raise
+    except Exception as problem:
+        raise Failed from problem
     finally:
         del tensors
         for reference in loans:  # the function may have kept an argument, whose memory is not ours
@@ -136,6 +151,7 @@ class _Call(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
+    @torch.compiler.disable  # `backward()` may be called from a frame that Dynamo watches
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         derivative: Derivative = ctx.derivative
         values = dict(zip(ctx.saved, ctx.saved_tensors))
@@ -145,7 +161,8 @@ class _Call(torch.autograd.Function):
         finished, ctx.finished = ctx.finished, None  # whoever gets them may overwrite them
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.others = None
-        seeds, found = [cotangents[k] for k in derivative.outputs], None
+        seeds = [cotangents[k] for k in derivative.outputs]
+        found: Sequence[Any] | None = None
         if not torch.is_grad_enabled():
             if finished:
                 found = _scaled(finished, seeds[0], derivative.is_scalable)
@@ -169,7 +186,7 @@ def _unshared(places: list[int | None], values: list[Any], first_extra: int) -> 
     """The gradients at these places, each in memory of its own."""
     found, met = [], set()
     for k in places:
-        x = None if k is None else values[k]
+        x: Any = None if k is None else values[k]
         if isinstance(x, Tensor):
             x = exported(x)
         elif k is not None and (k < first_extra or k in met):
@@ -196,7 +213,7 @@ def _backward(
     def taken(x: Any) -> Any:
         if not isinstance(x, torch.Tensor):
             return x
-        return borrowed(x if is_ready(x) else x.resolve_conj().resolve_neg().contiguous())
+        return borrowed(x if is_ready(x) else dense("backward", x.contiguous())[0])
 
     assert derivative.backward is not None
     with threads.shared:

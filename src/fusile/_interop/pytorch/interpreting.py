@@ -64,7 +64,7 @@ class _Rehearsal(Interpreter):
 
 
 def rehearse(step: Step) -> tuple[Value, ...]:
-    """Try a step on tensors that have no values. Gives those that it writes to, or `Unsupported`."""
+    """Try a step on tensors without values. Gives those that it writes to, or `Unsupported`."""
     with Examples(str(step.op), 1).inside():
         before = {
             x: placeholder(example(x.shape), DTYPES[x.dtype]) for x in leaves(step.args, Value)

@@ -1,4 +1,4 @@
-"""Reads Dynamo's graph: runs each call on fake tensors, and decides whether fusile or PyTorch has it."""
+"""Runs each call of Dynamo's graph on fake tensors, and gives it to fusile or to PyTorch."""
 
 import operator
 import re
@@ -16,7 +16,7 @@ from fusile._interop.pytorch.recording import Recorder
 from fusile._interop.pytorch.steps import SYMBOLIC, Formula, Step, Value, leaves, mapped, tensors_in
 
 # The modules whose functions do nothing but call ops. Others may add hooks, for all we know.
-_PLAIN_MODULES = {"torch", "_operator", "operator", "builtins", "math", "einops", "fusile"}
+_PLAIN_MODULES = {"torch", "_operator", "operator", "builtins", "math", "einops"}
 # Calls that do more to a tensor than its ops show.
 _EFFECTS = {"register_hook", "retain_grad", "requires_grad_", "detach_", "setattr", "backward"}
 _MODE_SWITCH = re.compile("_set_grad_enabled|.*autocast.*")
@@ -91,6 +91,9 @@ class Reader:
             call.written = [] if call.is_passive else call.uses
             return self._left_to_pytorch(call, self._like_example(node))
         recorder, run = self._recorder, getattr(self._interpreter, node.op)
+        if _MODE_SWITCH.fullmatch(call.name):
+            call.is_passive = True
+            return self._left_to_pytorch(call, run(node.target, *fakes))
         try:
             with self._fake_mode:
                 result = recorder.record(lambda: run(node.target, *fakes))
@@ -108,8 +111,8 @@ class Reader:
             for step in call.steps:
                 step.is_explicit = call.name == step.op._opname
             return
-        call.is_passive = bool(_MODE_SWITCH.fullmatch(call.name))
-        call.fallback = recorder.obstacle and Fallback(*recorder.obstacle, call.line)
+        if recorder.obstacle and not recorder.obstacle[0].startswith("fusile."):  # see `to_torch`
+            call.fallback = Fallback(*recorder.obstacle, call.line)
         self._left_to_pytorch(call, result)
 
     def _argument(self, node: Any) -> Any:

@@ -26,7 +26,7 @@ _QUESTIONS = {
 
 
 class Recorder(TorchDispatchMode):
-    """After `record`, `steps` has the call's ops, or else `obstacle` says why PyTorch must run it."""
+    """After `record`, `steps` has the call's ops, or `obstacle` says why PyTorch must run it."""
 
     def __init__(self) -> None:
         super().__init__()

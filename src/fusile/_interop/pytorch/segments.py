@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from fusile._interop.pytorch.fallbacks import Fallback, note
-from fusile._interop.pytorch.guest import Guest
+from fusile._interop.pytorch.guest import Failed, Guest
 from fusile._interop.pytorch.interpreting import Interpreter
 from fusile._interop.pytorch.steps import Formula, Step, Value, example, leaves, mapped
 from fusile._interop.pytorch.tensors import inverse, memory_order
+from fusile._interop.pytorch.transforms import is_transforming
 from fusile._tensor.storage import hold, permuted, read
 
 OP = "torch.compile"
@@ -71,6 +72,8 @@ class Segment:
         self._functional = Guest(OP, lambda *args: self._with_new_values(args))
 
     def __call__(self, *args: Any) -> Sequence[Any]:
+        if is_transforming():
+            return self._instead(args, "it is inside a transform of torch.func")
         if self._written and _overlap(args[: len(self.inputs)], self._written):
             return self._instead(args, "it writes to memory that another of its inputs shares")
         records = torch.is_grad_enabled()
@@ -82,10 +85,8 @@ class Segment:
                 for k, order in self._orders.items():
                     results[k] = results[k].permute(inverse(order))
             return results
-        except MemoryError:
-            raise
-        except Exception as problem:  # PyTorch has an error of its own for it, or a result
-            reason = f"fusile met {type(problem).__name__}: {problem}"
+        except Failed as failed:  # PyTorch has an error of its own for it, or a result
+            reason = f"fusile met {type(failed.__cause__).__name__}: {failed.__cause__}"
         finally:
             torch._C._set_grad_enabled(records)
         return self._instead(args, reason)
@@ -93,11 +94,11 @@ class Segment:
     def _results(self, args: Sequence[Any]) -> Sequence[Any]:
         is_simple = not self._volatile and not self._changing
         if is_simple or not self._records or not torch._C._any_requires_grad(*args):
-            return self._in_place(*args)
+            return self._in_place.attempt(*args)
         given = list(args)
         for k in self._volatile:
             given[k] = given[k].clone()
-        results, count = list(self._functional(*given)), len(self._outputs)
+        results, count = list(self._functional.attempt(*given)), len(self._outputs)
         for k, value in zip(self._written, results[count:]):
             with torch.set_grad_enabled(k in self._tracked):
                 args[k].copy_(value)

@@ -19,6 +19,7 @@ from fusile._tensor.tensor import Tensor
 DTYPES = {getattr(torch, dtype.name): dtype for dtype in dtypes.ALL}
 TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 DEVICES = "cpu", "cuda"
+_PLAIN = torch.Tensor, torch.nn.Parameter
 
 
 def obstacle(x: Any) -> str | None:
@@ -34,10 +35,8 @@ def borrowed(x: Any, is_writable: bool = False) -> Tensor:
     """A tensor on the memory of a contiguous one, which must not change while it is in use."""
     if not x.is_cpu:
         return from_dlpack(x.detach(), copy=False)
-    if is_writable:
-        buffer = Buffer.within(x, x.data_ptr())
-    else:
-        buffer = Loan(x, x.data_ptr(), x.nbytes)
+    address = x.data_ptr()
+    buffer = Buffer.within(x, address) if is_writable else Loan(x, address, x.nbytes)
     return hold(data(buffer, tuple(x.shape), DTYPES[x.dtype], CPU))
 
 
@@ -87,7 +86,13 @@ def dense(op: str, x: Any) -> tuple[Any, Layout | None]:
     """A contiguous tensor, and how `x` is a view of it. It is a copy only if `x` has gaps."""
     if (reason := obstacle(x)) is not None:
         raise error(TypeError, op, f"cannot take {reason}")
-    x = x.resolve_conj().resolve_neg()
+    if type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise error(
+            TypeError, op, f"cannot take a {type(x).__name__}, whose elements are not plain"
+        )
+    x = x.clone() if x._is_zerotensor() else x.resolve_conj().resolve_neg()
+    if x.numel() and not x.untyped_storage().nbytes():
+        raise error(ValueError, op, "cannot take a tensor whose memory has been freed")
     if x.is_contiguous():
         return x, None
     broadcast = []
@@ -101,5 +106,5 @@ def dense(op: str, x: Any) -> tuple[Any, Layout | None]:
 
 def is_ready(x: Any) -> bool:
     """Whether it is plainly one that `borrowed` takes as it is. Others go through `dense`."""
-    is_plain = x.is_cpu and x.dtype in DTYPES and x.layout is torch.strided
-    return is_plain and x.is_contiguous() and not x.is_neg() and not x.is_conj()
+    is_plain = type(x) in _PLAIN and x.is_cpu and x.dtype in DTYPES and x.layout is torch.strided
+    return is_plain and x.is_contiguous() and x.data_ptr() and not (x.is_neg() or x.is_conj())
