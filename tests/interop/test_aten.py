@@ -152,8 +152,10 @@ TABLES = {
         x.new_full((2,), 3), x.new_ones(2), torch.full_like(n, 2), torch.tensor([1.0, 2.0]) * s
         torch.stack(x.unbind(1)), x.split([1, 3], 1), x.chunk(3, 1), x.repeat(2, 1, 2)
         x.roll(1), x.roll((1, -1), (0, 1)), x.tril(), x.triu(1), x.diagonal(1), v.diag_embed(-1)
-        F.pad(x, (2, -1), value=3), F.pad(line, (2, 1), 'reflect')
+        F.pad(x, (2, -1), value=3), F.pad(line, (2, 1), 'reflect'), line.unfold(2, 3, 2)
         written(x, lambda z: z[1:, ::2].mul_(2).add_(s)), written(a, lambda z: z.diagonal().zero_())
+        torch.view_as_real(torch.view_as_complex(x.view(3, 2, 2)) * torch.polar(p, y)[:, :2])
+        [(k := (z := v.clone()).unfold(0, 2, 1)[1]) * 1, z.mul_(2), k * 1]
     """,
     "indexing": """
         x[i], x[:, -i], image[:, i, :, i], x.index_select(1, i), x.gather(1, at), x.take(-i)

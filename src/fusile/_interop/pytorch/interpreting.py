@@ -11,7 +11,7 @@ from fusile._interop.pytorch.tensors import DTYPES
 from fusile._tensor.examples import Examples
 from fusile._tensor.gradients import no_grad
 from fusile._tensor.live import derive, live_size
-from fusile._tensor.storage import base_of, hold, read, wrap
+from fusile._tensor.storage import base_of, hold, read, read_only, wrap
 from fusile._tensor.tensor import Tensor
 
 
@@ -20,6 +20,7 @@ class Interpreter:
 
     def __init__(self, tensors: dict[Value, Tensor], symbols: Mapping[str, Any]) -> None:
         self.tensors, self._symbols = tensors, symbols
+        self._copies: set[Value] = set()  # views that fusile has as copies, until the next write
 
     def run(self, step: Step) -> None:
         assert step.translation is not None
@@ -32,7 +33,10 @@ class Interpreter:
             bases = {id(base_of(x)) for x in leaves(args, Tensor)}
             for value, x in zip(step.results, found):
                 if value.view is step:
-                    self.tensors[value] = x
+                    is_copy = base_of(x) is not base_of(args[0])
+                    self.tensors[value] = read_only(x) if is_copy else x
+                    if is_copy or step.args[0] in self._copies:
+                        self._copies.add(value)
                 elif value not in self.tensors:  # or the op returns a tensor that it wrote to
                     if x.dtype is not DTYPES[value.dtype]:
                         x = x.astype(DTYPES[value.dtype])
@@ -40,6 +44,8 @@ class Interpreter:
                         x = wrap(read(x))
                     self.tensors[value] = x
                     bases.add(id(x))
+        while step.written and self._copies:
+            del self.tensors[self._copies.pop()]
 
     def argument(self, x: Any) -> Any:
         if isinstance(x, Value):
@@ -80,6 +86,4 @@ def rehearse(step: Step) -> tuple[Value, ...]:
             found = rehearsal.tensors[value]
             if found.shape != example(value.shape) or found.dtype is not DTYPES[value.dtype]:
                 raise Unsupported(f"its translation gives {found.dtype}{list(found.shape)}")
-            if value.view is step and base_of(found) is not rehearsal.tensors[step.args[0]]:
-                raise Unsupported("its translation gives no view")
         return tuple([x for x, node in before.items() if rehearsal.tensors[x]._node is not node])

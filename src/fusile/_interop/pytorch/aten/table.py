@@ -3,7 +3,8 @@
 A row's function takes all of the op's arguments in the schema's order, with fusile's tensors and
 dtypes. Sizes may be symbolic. If it has a parameter `like`, that is the type of its first result.
 Results are cast to the dtypes that PyTorch gives. A function that raises, as with `Unsupported`,
-leaves that call to a decomposition or to PyTorch.
+leaves that call to a decomposition or to PyTorch. A view may be given as a copy, and then a write
+through it makes PyTorch run the segment.
 """
 
 import inspect
