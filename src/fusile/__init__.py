@@ -224,6 +224,7 @@ _LATE = {
     "_inspect.anomalies": ["detect_anomaly"],
     "_inspect.explain": ["explain"],
     "_inspect.profile": ["profile"],
+    "_interop.jax.wrapping": ["to_jax"],
     "_interop.pytorch.fallbacks": ["torch_fallbacks"],
     "_interop.pytorch.wrapping": ["to_torch"],
     "_io.checkpoints": ["load", "save"],
@@ -237,6 +238,7 @@ if _typing.TYPE_CHECKING:
     from fusile._inspect.anomalies import detect_anomaly
     from fusile._inspect.explain import explain
     from fusile._inspect.profile import profile
+    from fusile._interop.jax.wrapping import to_jax
     from fusile._interop.pytorch.fallbacks import torch_fallbacks
     from fusile._interop.pytorch.wrapping import to_torch
     from fusile._io.checkpoints import load, save
@@ -523,6 +525,7 @@ __all__ = [
     "tensor",
     "tensordot",
     "tile",
+    "to_jax",
     "to_torch",
     "topk",
     "torch_fallbacks",

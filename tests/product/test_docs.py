@@ -33,6 +33,8 @@ def test_examples_are_found_with_their_lines():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch, install):
     """Top to bottom, with their own assertions. A dialect that they install goes afterwards."""
+    if page.name == "jax.md":
+        pytest.importorskip("jax")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for source in PAGES[page]:

@@ -5,4 +5,5 @@ forward    a forward pass that leaves those, under `jit`
 backward   that backward pass, as a graph that is planned for any size
 snapshots  a function as it is at one call, for a host's transforms
 pytorch    `torch.compile(backend="fusile")` and `to_torch`
+jax        `to_jax`
 """

@@ -11,7 +11,7 @@ from fusile._base.errors import TraceError, error
 from fusile._graph.batching import batch_all, example
 from fusile._graph.elementwise import cast, where
 from fusile._graph.movement import batch_size, expand, reshape
-from fusile._graph.node import SYMBOLIC, Kind, Node, Primitive
+from fusile._graph.node import SYMBOLIC, Kind, Node, Primitive, mode
 from fusile._graph.reductions import MAX
 from fusile._graph.sources import bundle, literal, placeholder, results, several
 from fusile._graph.template import Template
@@ -43,22 +43,31 @@ def close_while(
 def _pullback(g: dict[int, Node], node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
     """Once it is known how many turns the loop took, it is a scan of that length."""
     body, turns = node.attrs[1], results(node)[node.attrs[1].carries - 2]
-    if turns.flags & SYMBOLIC:
+    places, seeded = [k for k, x in enumerate(inputs) if wanted[k] and x.dtype in INEXACT], list(g)
+
+    def gradients(count: int, operands: Sequence[Node]) -> list[Node]:
+        given, seeds = operands[: -len(seeded)], dict(zip(seeded, operands[-len(seeded) :]))
+
+        def forward(variables: list[Node]) -> list[Node]:
+            replaced = dict(zip(places, variables))
+            initial, _, constants = body.split([replaced.get(k, x) for k, x in enumerate(given)])
+            return looped(lambda state, _: body.graph([*state, *constants]), initial, Steps(count))
+
+        linear = Linearisation(forward, [given[k] for k in places])
+        return linear.pull([seeds.get(k) for k in range(body.carries)])
+
+    if not turns.flags & SYMBOLIC:
+        parts = gradients(to_number(turns), [*inputs, *g.values()])
+    elif hasattr(mode.trace, "deferred"):  # a bridge's trace, which can wait for the number
+        types = [(inputs[k].shape, inputs[k].dtype) for k in places]
+        parts = mode.trace.deferred(turns, gradients, [*inputs, *g.values()], types)
+    else:
         message = (
             "its gradient needs the number of turns, which is not known inside vmap, scan or cond; "
             "take the gradient outside them"
         )
         raise error(TraceError, "while_loop", message)
-    places = [k for k, x in enumerate(inputs) if wanted[k] and x.dtype in INEXACT]
-
-    def forward(variables: list[Node]) -> list[Node]:
-        replaced = dict(zip(places, variables))
-        initial, _, constants = body.split([replaced.get(k, x) for k, x in enumerate(inputs)])
-        steps = Steps(to_number(turns))
-        return looped(lambda carries, _: body.graph([*carries, *constants]), initial, steps)
-
-    linear = Linearisation(forward, [inputs[k] for k in places])
-    found = dict(zip(places, linear.pull([g.get(k) for k in range(body.carries)])))
+    found = dict(zip(places, parts))
     return [found.get(k) for k in range(len(inputs))]
 
 
