@@ -13,6 +13,7 @@ bridge        a call of such a function
 transforms    the same under `torch.func`
 operators     the same in a graph that may not be broken
 guest         calls a function of fusile tensors inside PyTorch's autograd
+variants      its forward pass
 tensors       takes tensors across without a copy
 threads       runs kernels on PyTorch's threads
 """

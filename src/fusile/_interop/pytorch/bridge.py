@@ -9,8 +9,9 @@ from torch._subclasses.fake_tensor import is_fake
 
 from fusile._base.errors import error
 from fusile._interop.pytorch import operators
-from fusile._interop.pytorch.guest import VARIANTS, Function, Guest
+from fusile._interop.pytorch.guest import VARIANTS, Guest
 from fusile._interop.pytorch.transforms import is_transforming, transformed
+from fusile._interop.pytorch.variants import Function
 from fusile._interop.pytorch.wrapping import OP
 from fusile._tensor.storage import base_of
 from fusile._tensor.tensor import Tensor

@@ -2,39 +2,33 @@
 
 import functools
 import math
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from fusile._backends.memory import Loan
-from fusile._interop.forward import Derivative, Forward, forward
+from fusile._interop.forward import Derivative
 from fusile._interop.pytorch import threads
-from fusile._interop.pytorch.tensors import Layout, borrowed, dense, exported, is_ready
-from fusile._lazy.evaluation import evaluate
-from fusile._tensor.storage import is_sole_owner
+from fusile._interop.pytorch.tensors import borrowed, dense, exported, is_ready
+from fusile._interop.pytorch.variants import Failed, Function, Variant
 from fusile._tensor.tensor import Tensor
-from fusile._transforms.jit.function import Jitted
 
 VARIANTS = 64  # of one function, for the layouts of its arguments and which need gradients
-
-Function = Callable[..., Sequence[Any]]
-
-
-class Failed(Exception):
-    """The function or its kernels raised the cause of this, as opposed to a hook of PyTorch's."""
 
 
 class Guest:
     """`function` takes fusile tensors and anything else, and returns a list of such values.
 
     It runs under `jit`. If no argument needs a gradient, it may write to those at `written`.
+    It `is_pure` if it uses no Python state, and its arguments' dtypes and devices never change.
     """
 
-    def __init__(self, op: str, function: Function, written: Sequence[int] = ()) -> None:
+    def __init__(
+        self, op: str, function: Function, written: Sequence[int] = (), is_pure: bool = False
+    ) -> None:
         self._op, self._written = op, written
-        self._variant = functools.lru_cache(VARIANTS)(functools.partial(_variant, function))
+        variant = functools.partial(Variant, function, written, is_pure)
+        self._variant = functools.lru_cache(VARIANTS)(variant)
 
     def __call__(self, *args: Any) -> Sequence[Any]:
         try:
@@ -57,71 +51,11 @@ class Guest:
         variant = self._variant(tuple(wanted), tuple(layouts))
         if wanted:
             return _Call.apply(variant, *given)
-        results = _run(variant, given, self._written).results
+        results = variant(given).results
         for k in self._written:
             if given[k] is not args[k] and given[k].data_ptr() != args[k].data_ptr():
                 args[k].copy_(given[k].permute(dict(layouts)[k].order))
         return results
-
-
-def _variant(
-    function: Function, wanted: tuple[int, ...], layouts: tuple[tuple[int, Layout], ...]
-) -> Jitted:
-    def on_views(*args: Any) -> Sequence[Any]:
-        views = {k: layout.view(args[k]) for k, layout in layouts}
-        return function(*[views.get(k, x) for k, x in enumerate(args)])
-
-    def guest(*args: Any) -> tuple[Any, ...]:
-        return tuple(forward(on_views, args, wanted))
-
-    return Jitted(guest)
-
-
-def _run(variant: Jitted, args: Sequence[Any], written: Sequence[int] = ()) -> Forward:
-    """The forward pass. Its results are PyTorch's tensors, as are extras that nothing shares."""
-    tensors = [borrowed(x) if isinstance(x, torch.Tensor) else x for x in args]
-    for k in written:
-        tensors[k] = borrowed(args[k], is_writable=True)
-    loans = [weakref.ref(x._node.buffer) for x, y in zip(tensors, args) if _is_lent(x, y)]
-    try:
-        with threads.shared:
-            done = Forward(*variant(*tensors))
-            made = [*done.results, *done.extras, *[tensors[k] for k in written]]
-            evaluate([x._node for x in made if isinstance(x, Tensor)])
-        if written:
-            _write_back([(args[k], tensors[k]) for k in written], done.results)
-        done.results[:] = [exported(x) if isinstance(x, Tensor) else x for x in done.results]
-        done.extras[:] = [
-            exported(x) if isinstance(x, Tensor) and is_sole_owner(x) else x for x in done.extras
-        ]
-        return done
-    except MemoryError:
-        raise
-    except Exception as problem:
-        raise Failed from problem
-    finally:
-        del tensors
-        for reference in loans:  # the function may have kept an argument, whose memory is not ours
-            if (loan := reference()) is not None:
-                loan.end()
-
-
-def _is_lent(ours: Any, theirs: Any) -> bool:
-    return ours is not theirs and type(ours._node.buffer) is Loan
-
-
-def _write_back(pairs: list[tuple[Any, Tensor]], results: list[Any]) -> None:
-    """Give each of PyTorch's tensors its new value, unless a kernel has written it in place."""
-    targets = {theirs.data_ptr() for theirs, _ in pairs}
-    moving = [pair for pair in pairs if pair[0].data_ptr() != pair[1]._node.buffer.address]
-    values = [exported(ours) for _, ours in moving]
-    for some in values, results:  # a kernel may have put one of these in another's memory
-        for k, x in enumerate(some):
-            x = exported(x) if isinstance(x, Tensor) else x
-            some[k] = x.clone() if isinstance(x, torch.Tensor) and x.data_ptr() in targets else x
-    for (theirs, _), value in zip(moving, values):
-        theirs.data.copy_(value)
-    torch.autograd.graph.increment_version([theirs for theirs, _ in pairs])
 
 
 def _version(x: Any) -> int:
@@ -130,8 +64,8 @@ def _version(x: Any) -> int:
 
 class _Call(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, variant: Jitted, *args: Any) -> tuple[Any, ...]:
-        results, extras, ctx.symbols, derivative = _run(variant, args)
+    def forward(ctx: Any, variant: Variant, *args: Any) -> tuple[Any, ...]:
+        results, extras, ctx.symbols, derivative = variant(args)
         outputs = derivative.outputs if derivative else ()
         constant = [x for k, x in enumerate(results) if k not in outputs]
         ctx.mark_non_differentiable(*[x for x in constant if isinstance(x, torch.Tensor)])
@@ -224,4 +158,4 @@ def _backward(
 
 @functools.lru_cache(VARIANTS)
 def _vjp(derivative: Derivative, symbols: tuple[int, ...]) -> Guest:
-    return Guest("backward", derivative.recomputation.vjp(symbols))
+    return Guest("backward", derivative.recomputation.vjp(symbols), is_pure=True)

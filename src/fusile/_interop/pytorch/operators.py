@@ -11,10 +11,10 @@ from torch._dynamo.variables.base import AttributeMutationExisting, ValueMutatio
 
 from fusile._base.errors import error
 from fusile._graph.node import Node
-from fusile._interop.pytorch.guest import Function
 from fusile._interop.pytorch.steps import SYMBOLIC
 from fusile._interop.pytorch.tensors import TORCH_DTYPES
 from fusile._interop.pytorch.transforms import derivative, guest_of, snapshot_at, with_tensors
+from fusile._interop.pytorch.variants import Function
 from fusile._interop.pytorch.wrapping import OP
 from fusile._interop.snapshots import Snapshot
 

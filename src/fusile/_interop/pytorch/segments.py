@@ -7,11 +7,12 @@ from typing import Any
 import torch
 
 from fusile._interop.pytorch.fallbacks import Fallback, note
-from fusile._interop.pytorch.guest import Failed, Guest
+from fusile._interop.pytorch.guest import Guest
 from fusile._interop.pytorch.interpreting import Interpreter
 from fusile._interop.pytorch.steps import Formula, Step, Value, example, leaves, mapped
 from fusile._interop.pytorch.tensors import inverse, memory_order
 from fusile._interop.pytorch.transforms import is_transforming
+from fusile._interop.pytorch.variants import Failed
 from fusile._tensor.storage import hold, permuted, read
 
 OP = "torch.compile"
@@ -68,8 +69,8 @@ class Segment:
         orders = [memory_order(*example((x.shape, x.strides))) for x in outputs]
         self._orders = {k: order for k, order in enumerate(orders) if order != sorted(order)}
         self._records = any(step.records for step in steps)
-        self._in_place = Guest(OP, lambda *args: self._in_fusile(args), self._written)
-        self._functional = Guest(OP, lambda *args: self._with_new_values(args))
+        self._in_place = Guest(OP, lambda *args: self._in_fusile(args), self._written, True)
+        self._functional = Guest(OP, lambda *args: self._with_new_values(args), (), True)
 
     def __call__(self, *args: Any) -> Sequence[Any]:
         if is_transforming():

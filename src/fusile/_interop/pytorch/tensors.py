@@ -9,6 +9,7 @@ from fusile._backends.memory import Buffer, Host, Loan
 from fusile._base import dtypes
 from fusile._base.devices import CPU
 from fusile._base.errors import error
+from fusile._graph.node import Shape
 from fusile._graph.sources import data
 from fusile._lazy.evaluation import evaluate
 from fusile._tensor.functions.creation import from_dlpack
@@ -31,12 +32,11 @@ def obstacle(x: Any) -> str | None:
     return None if x.device.type in DEVICES else f"a tensor on {x.device}"
 
 
-def borrowed(x: Any, is_writable: bool = False) -> Tensor:
+def borrowed(x: Any) -> Tensor:
     """A tensor on the memory of a contiguous one, which must not change while it is in use."""
     if not x.is_cpu:
         return from_dlpack(x.detach(), copy=False)
-    address = x.data_ptr()
-    buffer = Buffer.within(x, address) if is_writable else Loan(x, address, x.nbytes)
+    buffer = Loan(x, x.data_ptr(), x.nbytes)
     return hold(data(buffer, tuple(x.shape), DTYPES[x.dtype], CPU))
 
 
@@ -47,17 +47,22 @@ def exported(x: Tensor) -> Any:
     is_alone, node = is_sole_owner(x), x._node
     if node.buffer.device is not CPU:
         return torch.from_dlpack(x.__dlpack__(copy=not is_alone))
-    if not node.size:
-        return torch.empty(node.shape, dtype=TORCH_DTYPES[node.dtype], device="cpu")
     if type(node.buffer) is Loan or not is_alone:
         buffer = Buffer(node.nbytes)
         Host.copy(buffer.address, node.buffer.address, node.nbytes)
     else:
         buffer = node.buffer
-    if node.dtype is dtypes.bfloat16:
-        bits = torch.from_numpy(buffer.array(node.shape, np.dtype(np.uint16), writable=True))
+    return taking(buffer, node.shape, node.dtype)
+
+
+def taking(buffer: Buffer, shape: Shape, dtype: dtypes.DType) -> Any:
+    """A PyTorch tensor on memory that nothing else will use."""
+    if 0 in shape:
+        return torch.empty(shape, dtype=TORCH_DTYPES[dtype], device="cpu")
+    if dtype is dtypes.bfloat16:
+        bits = torch.from_numpy(buffer.array(shape, np.dtype(np.uint16), writable=True))
         return bits.view(torch.bfloat16).detach()
-    return torch.from_numpy(buffer.array(node.shape, node.dtype, writable=True))
+    return torch.from_numpy(buffer.array(shape, dtype, writable=True))
 
 
 class Layout(NamedTuple):

@@ -13,8 +13,9 @@ from torch.autograd import forward_ad
 from fusile._base.errors import error
 from fusile._graph.node import Node
 from fusile._graph.sources import placeholder
-from fusile._interop.pytorch.guest import VARIANTS, Function, Guest
+from fusile._interop.pytorch.guest import VARIANTS, Guest
 from fusile._interop.pytorch.tensors import DTYPES, obstacle
+from fusile._interop.pytorch.variants import Function
 from fusile._interop.pytorch.wrapping import OP
 from fusile._interop.snapshots import Snapshot, snapshot
 from fusile._runtime.devices import opened
@@ -59,7 +60,7 @@ def guest_of(function: Function) -> Guest:
 
 @functools.lru_cache(VARIANTS)
 def derivative(function: Function, count: int, wanted: tuple[int, ...], is_jvp: bool) -> Function:
-    """A function of the `count` arguments, and then of tangents or cotangents, which may be None."""
+    """A function of the `count` arguments, then of tangents or cotangents, which may be None."""
 
     def linear(*args: Any) -> list[Any]:
         def of_wanted(nodes: list[Node]) -> list[Node]:

@@ -11,4 +11,5 @@ effects   what the run returned and changed, as outputs of the graph and lines o
 rules     guards what a custom gradient holds, when it is to run after the call
 resizing  puts numbers in place of the symbols in a recording
 replay    runs a recording
+launch    one call of a recording, prepared so that it needs no guards and no tensors
 """

@@ -16,6 +16,7 @@ from fusile._tensor.tensor import Tensor
 from fusile._tensor.tracing import follow
 from fusile._transforms.jit.effects import Effects
 from fusile._transforms.jit.inputs import Untraceable
+from fusile._transforms.jit.launch import Launch
 from fusile._transforms.jit.python.kinds import is_array
 from fusile._transforms.jit.replay import Miss, Refusal, Replay
 from fusile._transforms.jit.sizes import History
@@ -117,6 +118,13 @@ class Jitted(Wrapper):
         self._plain_runs, self._why_plain = self._plain_runs + 1, reason
         return self._function(*args, **kwargs)
 
+    def launch(self, *args: Any) -> Launch | None:
+        """The call, prepared and not made. The function must leave Python's state alone."""
+        try:
+            return self._replayed(self._kind_of(args, {}), args, {}, is_dry=True)
+        except Untraceable:
+            return None
+
     def _kind_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Kind:
         key = [mode.recording, mode.strict, settings.backend, tuple(kwargs)]
         _add_shapes(key, (*args, *kwargs.values()) if kwargs else args, 3)
@@ -126,11 +134,11 @@ class Jitted(Wrapper):
             kind = _kept(self._kinds, found, _Kind(family))
         return kind
 
-    def _replayed(self, kind: _Kind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _replayed(self, kind: _Kind, args: Any, kwargs: Any, is_dry: bool = False) -> Any:
         """The result, unless it raises `Untraceable`, in which case nothing has changed."""
         change, family = None, kind.family
         for recording in _candidates(kind):
-            if type(result := recording.run(self._function, args, kwargs)) is not Miss:
+            if type(result := recording.run(self._function, args, kwargs, is_dry)) is not Miss:
                 if change is not None or not kind.recordings:
                     kind.recordings = _led_by(recording, kind.recordings)
                     if recording.is_general:
@@ -152,7 +160,7 @@ class Jitted(Wrapper):
         kind.recordings = _led_by(recording, kind.recordings)
         if recording.is_general:
             family.recordings = _led_by(recording, family.recordings)
-        if type(result := recording.run(self._function, args, kwargs)) is Miss:
+        if type(result := recording.run(self._function, args, kwargs, is_dry)) is Miss:
             raise Untraceable(f"its trace was out of date at once: {result.reason}")
         return result
 

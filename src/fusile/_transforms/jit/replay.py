@@ -1,15 +1,16 @@
 """A recording of a function, and how to run it on new inputs."""
 
 import functools
+import math
 import weakref
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fusile._backends.memory import Buffer
 from fusile._backends.plan import Plan
 from fusile._base import locks
-from fusile._base.devices import in_use
+from fusile._base.devices import CPU, in_use
 from fusile._base.dtypes import FLOATS
 from fusile._graph.batching import EXAMPLE
 from fusile._graph.capture import Capture
@@ -48,6 +49,7 @@ from fusile._transforms.jit.inputs import (
     signature,
     with_saved_forms,
 )
+from fusile._transforms.jit.launch import Launch, Output
 from fusile._transforms.jit.resizing import Resizer, hides_sizes
 from fusile._transforms.jit.rules import specialise_rules
 from fusile._transforms.jit.sizes import shape_of
@@ -83,7 +85,7 @@ class Refusal:
             script.require(" == ".join(shapes), f"the shape of {x.label} changed")
         self._script, self.reason, self.uses = script.compile([]), reason, 0
 
-    def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Miss:
+    def run(self, function: Any, args: Any, kwargs: dict[str, Any], is_dry: bool) -> Miss:
         if type(found := _first_part(self._script(function, args, kwargs))) is Miss:
             return found
         raise Untraceable(self.reason)
@@ -149,7 +151,7 @@ class Replay:
         ]
         self._has_arrays = trace.python.state.has_arrays
         self._changed = set() if self._may_recompute else set(self._written)
-        self._overwritten = self._overwritten_sources()
+        self._overwritten = self._overwritten_among(self._changed)
         self._live = _live_scalars([*self._required, *self._checks])
         numbers = {x: _fitted(trace, x) for x in [*capture.scalars, *self._live]}
         self._positions = list(map({x: k for k, x in enumerate(numbers)}.__getitem__, self._live))
@@ -158,16 +160,18 @@ class Replay:
         inputs = [x.name for x in trace.sources], list(numbers.values()), trace.sizes.symbol_names
         self._script = trace.script.compile(inputs, effects.result)
 
-    def _overwritten_sources(self) -> list[int]:
+    def _overwritten_among(self, sources: Iterable[int]) -> list[int]:
         written = [x for x in self._capture.position if x.op.kind is Kind.WRITE and x.inputs]
         targets = {under_reshapes(x.inputs[0]) for x in written}
-        return [k for k in sorted(self._changed) if self._capture.inputs[k] in targets]
+        return [k for k in sorted(sources) if self._capture.inputs[k] in targets]
 
-    def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The call's result, or a `Miss`."""
+    def run(self, function: Any, args: Any, kwargs: dict[str, Any], is_dry: bool) -> Any:
+        """The call's result, or a `Miss`. If it `is_dry`, nothing runs, and it gives a `Launch`."""
         script = self._script(function, args, kwargs)
         if type(found := _first_part(script)) is Miss:
             return found
+        if is_dry:
+            return self._launch(args, script, *found)
         if not self._has_draws:
             return self._run(script, *found)
         with locks.draws:
@@ -180,14 +184,49 @@ class Replay:
             self._bound[symbols] = bound = _Bound(symbols, *self._bind(symbols))
         return bound
 
+    def _fitting(self, nodes: list[Node], symbols: list[int]) -> _Bound | Miss:
+        bound = self._bound.get(key := tuple(symbols)) or self._bound_to(key)
+        if (found := list(map(signature, nodes))) == bound.signatures:
+            return bound
+        changes = zip(self._labels, bound.signatures, found)
+        return Miss(next(f"{x} {difference(a, b)}" for x, a, b in changes if a != b))
+
+    def _launch(
+        self, args: Any, script: _Running, tensors: list[Tensor], numbers: Any, symbols: Any
+    ) -> Launch | Miss:
+        if isinstance(bound := self._fitting(current_nodes(tensors), symbols), Miss):
+            return bound
+        positions = {id(x): k for k, x in enumerate(args)}
+        if self._is_lazy or self._ordered or any(id(x) not in positions for x in tensors):
+            raise Untraceable("it is not a pure function of its arguments")
+        if any(x.device not in (None, CPU) for x in self._capture.position):
+            raise Untraceable("it uses a GPU")
+        reads, plan = (
+            [positions[id(x)] for x in tensors],
+            plans.plan_for(self._bare_structure(bound.symbols), CPU, is_hot=True),
+        )
+        written, made = {}, []
+        for k, (output, shape) in enumerate(zip(self._outputs, bound.shapes)):
+            dtype = output.node.dtype
+            made.append(Output(k, shape, dtype, math.prod(shape) * dtype.itemsize))
+            if output.source is not None:
+                written[reads[output.source]] = made.pop()
+        dead = [k for k in plan.reusable if k in self._written]
+        scalars, result = numbers[: self._scalar_count], script.send(made)
+        return Launch(plan, self._capture, reads, self._constants, scalars, dead, written, result)
+
+    @functools.cached_property
+    def _bare_structure(self) -> Resizer:
+        """Without the stable forms, and so free to overwrite all that it writes to."""
+        required = [*self._nodes, *self._required[len(self._nodes) + len(self._extras) :]]
+        donated = [self._capture.inputs[k] for k in self._overwritten_among(self._written)]
+        return Resizer(self._sizes, self._capture.graph(required, (), donated))
+
     def _run(
         self, script: _Running, tensors: list[Tensor], numbers: list[Any], symbols: list[int]
     ) -> Any:
-        nodes = current_nodes(tensors)
-        bound = self._bound.get(key := tuple(symbols)) or self._bound_to(key)
-        if (found := list(map(signature, nodes))) != bound.signatures:
-            changes = zip(self._labels, bound.signatures, found)
-            return Miss(next(f"{x} {difference(a, b)}" for x, a, b in changes if a != b))
+        if isinstance(bound := self._fitting(nodes := current_nodes(tensors), symbols), Miss):
+            return bound
         if self._written:
             check_apart(tensors, self._written, self._has_arrays)
         if self._contiguous and not all(is_dense(tensors[k]) for k in self._contiguous):
