@@ -1,13 +1,15 @@
 # Each target installs what it needs into .venv. ARGS goes to the program: make test ARGS="-k nn"
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal
 
-.PHONY: help demo test test-thorough test-gpu lint bench
+.PHONY: help demo test test-bridges test-thorough test-gpu lint bench
 
 help:
 	@echo "make demo   train a classifier and an autoencoder on handwritten digits"
 	@echo "make test   run the tests"
-	@echo "make test-thorough  the same, with every case of the sweeps that test samples"
+	@echo "make test-bridges  test it inside PyTorch and JAX, which it installs"
+	@echo "make test-thorough  as make test, with every case of the sweeps that test samples"
 	@echo "make test-gpu  test and race on an NVIDIA GPU; with OFFLINE=1 it installs nothing"
 	@echo "make lint   check style, types and layers"
 	@echo "make bench  race PyTorch and JAX, which it installs (a download of several GB)"
@@ -17,7 +19,11 @@ demo: .venv/demo.installed
 
 # The tests run the demo too.
 test: .venv/demo.installed .venv/test.installed
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+	$(PYTEST) --ignore tests/interop $(ARGS)
+
+# In processes of their own, since JAX's threads make forking unsafe.
+test-bridges: .venv/test.installed .venv/bridges.installed
+	$(PYTEST) tests/interop $(ARGS)
 
 test-thorough:
 	FUSILE_TEST_THOROUGH=1 $(MAKE) test

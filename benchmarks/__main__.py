@@ -14,9 +14,13 @@ from benchmarks.contestants import CONTESTANTS
 from benchmarks.timing import Run, run_apart
 from benchmarks.workloads import WORKLOADS, Task
 
-PEERS = [name for name, contestant in CONTESTANTS.items() if contestant.package != "fusile"]
+PEERS = ["torch", "torch.compile", "jax.jit"]
 # The fastest of some peers, over one of our own.
-RATIOS = {"torch/plain": (["torch"], "fusile"), "best/jit": (PEERS, "fusile.jit")}
+RATIOS = {
+    "torch/plain": (["torch"], "fusile"),
+    "best/jit": (PEERS, "fusile.jit"),
+    "torch/inside": (PEERS[:2], "torch.fusile"),
+}
 GROUPS = {"formulas": Task.GRADIENT, "training": Task.TRAINING, "inference": Task.VALUE}
 
 

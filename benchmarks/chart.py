@@ -6,19 +6,20 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 SERIES = [
-    ("fs.jit against the fastest peer", "#c2410c"),
-    ("no jit against eager PyTorch", "#fdba74"),
+    ("no jit, against eager PyTorch", "#fdba74"),
+    ("fs.jit, against the fastest peer", "#c2410c"),
+    ("inside PyTorch, against its faster mode", "#1d4ed8"),
 ]
 
 
 def draw(ratios: dict[str, list[float]], path: Path) -> None:
-    """Each workload has its ratio without `jit`, then with it."""
-    figure = Figure(figsize=(7.5, 0.33 * len(ratios) + 0.9), layout="constrained")
+    """Each workload has a ratio for each of the series."""
+    figure = Figure(figsize=(7.5, 0.45 * len(ratios) + 0.9), layout="constrained")
     axes = figure.subplots()
     for k, (label, colour) in enumerate(SERIES):
-        values = [pair[1 - k] for pair in ratios.values()]
-        places = [row + 0.42 * k - 0.21 for row in range(len(ratios))]
-        bars = axes.barh(places, [x - 1 for x in values], 0.42, left=1, color=colour, label=label)
+        values = [row[k] for row in ratios.values()]
+        places = [row + 0.29 * (k - 1) for row in range(len(ratios))]
+        bars = axes.barh(places, [x - 1 for x in values], 0.29, left=1, color=colour, label=label)
         axes.bar_label(bars, [f"{x:.1f}×" for x in values], padding=2, fontsize=7.5)
     axes.set_xscale("log")
     axes.set_xticks([0.5, 1, 2, 4, 8, 16], ["0.5×", "1×", "2×", "4×", "8×", "16×"])

@@ -74,7 +74,7 @@ def _network_step(library: Any, workload: Workload) -> tuple[Callable[..., Any],
     return _adam_step(library, loss, learned), learned
 
 
-def _torch(workload: Workload, compiled: bool) -> Step:
+def _torch(workload: Workload, backend: str | None) -> Step:
     import torch
 
     formula = _formula_on(
@@ -91,7 +91,7 @@ def _torch(workload: Workload, compiled: bool) -> Step:
             torch.cuda.synchronize()
         return results
 
-    wrap = torch.compile if compiled else lambda function: function
+    wrap = functools.partial(torch.compile, backend=backend) if backend else lambda f: f
     if workload.is_network or workload.task is Task.TRAINING:
         train = wrap(
             _network_step(torch, workload)[0]
@@ -193,8 +193,9 @@ def _fusile(workload: Workload, compiled: bool) -> Step:
 
 
 CONTESTANTS = {
-    "torch": Contestant("torch", functools.partial(_torch, compiled=False)),
-    "torch.compile": Contestant("torch", functools.partial(_torch, compiled=True)),
+    "torch": Contestant("torch", functools.partial(_torch, backend=None)),
+    "torch.compile": Contestant("torch", functools.partial(_torch, backend="inductor")),
+    "torch.fusile": Contestant("torch", functools.partial(_torch, backend="fusile")),
     "jax.jit": Contestant("jax", _jax, has_layers=False),
     "fusile": Contestant("fusile", functools.partial(_fusile, compiled=False)),
     "fusile.jit": Contestant("fusile", functools.partial(_fusile, compiled=True)),

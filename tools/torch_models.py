@@ -3,13 +3,15 @@
     python tools/torch_models.py [WORD]
 
 Each is small, has random weights and trains with its dropout, at four input sizes. A row gives the
-worst relative errors of the loss and of the whole gradient, and then any ops that fell back.
+worst relative errors of the loss and of the whole gradient, the number of Dynamo's graphs, and then
+any ops that fell back.
 """
 
 import sys
 
 import torch
 import transformers as hf
+from torch._dynamo.utils import counters
 
 import fusile as fs
 
@@ -108,6 +110,7 @@ def main(word=""):
         if word not in name:
             continue
         torch._dynamo.reset()
+        counters.clear()
         torch.manual_seed(0)
         model, errors = make().train(), []
         compiled = torch.compile(model, backend="fusile")
@@ -115,7 +118,8 @@ def main(word=""):
             found, expected = (loss_and_gradient(model, f, inputs) for f in (compiled, model))
             errors.append([(a - b).norm() / b.norm() for a, b in zip(found, expected)])
         loss, gradient = torch.tensor(errors).amax(0).tolist()
-        print(f"{name:12} loss {loss:.0e}, gradient {gradient:.0e}", flush=True)
+        graphs = counters["stats"]["unique_graphs"]
+        print(f"{name:12} loss {loss:.0e}, gradient {gradient:.0e}, {graphs} graphs", flush=True)
         for fallback in fs.torch_fallbacks(clear=True):
             print("    {}: {} (at {})".format(*fallback))
 

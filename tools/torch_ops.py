@@ -123,7 +123,7 @@ def samples_of(op, dtype, count):
     for sample in op.sample_inputs("cpu", dtype, requires_grad=has_gradient):
         try:
             usable.append((sample, outcome(function, sample)))
-        except (RuntimeError, TypeError):
+        except (AssertionError, RuntimeError, TypeError):
             continue
     return function, spread(usable, count)
 

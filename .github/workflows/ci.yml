@@ -23,6 +23,16 @@ jobs:
           python-version: "3.11"
       - run: make lint
 
+  bridges:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-bridges
+
   test:
     strategy:
       fail-fast: false
@@ -45,4 +55,4 @@ jobs:
       # First, since it shows in a minute whether kernels run on this system at all.
       - run: python tools/check_install.py
       - run: python -m pip install --editable ".[demo,test]"
-      - run: python -m pytest -n auto
+      - run: python -m pytest -n auto --ignore tests/interop

@@ -137,6 +137,8 @@ TABLES = {
         (kinks * 0).norm(), kinks.norm(1), kinks.norm(0.5), kinks.norm(3), (kinks * 0).std()
         kinks.abs() ** kinks.flip(0).abs(), kinks**0, kinks.prod(), kinks.cumprod(0)
         torch.xlogy(kinks, kinks + 2), torch.cdist(kinks[:, None], kinks[:, None])
+        F.cosine_similarity(x, y), F.cosine_similarity(x[:, None], a, 2), torch.dist(x, v, 3)
+        written(x, torch.zero_), torch.fill(y, 2), torch.cdist(p, a, 0)
         odd.sign(), odd.relu(), odd.clamp(0, 1), odd.max(0), odd.argmin(), odd.fmax(odd.flip(0))
         odd.nan_to_num(), odd.nansum(), odd.sort(stable=True), torch.xlogy(0, odd), odd.isposinf()
         torch.addmm(odd[:4], x, a, beta=0), odd[2:3].softmax(0), odd[1:].log_softmax(0)

@@ -5,6 +5,7 @@ import gc
 import subprocess
 import sys
 import weakref
+from functools import partial
 
 import pytest
 
@@ -341,14 +342,15 @@ def test_new_sizes_and_numbers_are_neither_compiled_nor_planned(monkeypatch):
             assert_like_eager(function, leaf(n, 4), w, 0.1 * n, twin=twin)
 
 
-def test_a_whole_training_step():
+@pytest.mark.parametrize("optimizer_of", [partial(torch.optim.SGD, momentum=0.9), torch.optim.Adam])
+def test_a_whole_training_step(optimizer_of):
     model = nn.Sequential(
-        nn.Linear(6, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(), nn.Linear(8, 3)
+        nn.Linear(6, 8, bias=False), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(), nn.Linear(8, 3)
     )
     batches, ends = [(torch.randn(16, 6), torch.randint(3, (16,))) for _ in range(3)], []
     for wrap in compiled, lambda f: f:
         own = copy.deepcopy(model)
-        optimizer = torch.optim.SGD(own.parameters(), 0.1, momentum=0.9)
+        optimizer = optimizer_of(own.parameters(), 0.01)
 
         def step(x, labels, own=own, optimizer=optimizer):
             optimizer.zero_grad()
@@ -364,8 +366,34 @@ def test_a_whole_training_step():
 
 def test_a_recurrent_layer_is_whole(runs):
     layer = nn.LSTM(3, 5, batch_first=True)
-    assert_like_eager(lambda x: layer(x)[0], leaf(2, 12, 3))
-    assert runs
+    twin = compiled(function := lambda x: layer(x)[0])
+    for length in 12, 9, 15:
+        runs.clear()
+        assert_like_eager(function, leaf(2, length, 3), twin=twin)
+        assert runs
+
+
+def test_a_known_call_makes_no_tensor_of_ours(monkeypatch):
+    def function(x, state):
+        old = state.clone()
+        state.mul_(0.5).add_(x.detach())
+        return (x * old).sum(), old
+
+    twin = compiled(function)
+    assert_like_eager(function, leaf(5), torch.randn(5), twin=twin)
+    monkeypatch.setattr("fusile._interop.pytorch.variants.borrowed", None)
+    assert_like_eager(function, leaf(5), torch.randn(5), twin=twin)
+
+
+def test_inference_mode_inside_a_graph():
+    def function(x):
+        with torch.inference_mode():
+            scale = x.exp().sum()
+        return x * scale.clone(), scale
+
+    found, expected = compiled(function)(x := leaf(4)), function(x)
+    assert_close(found, expected)
+    assert_close(*[torch.autograd.grad(y[0].sum(), x) for y in (found, expected)])
 
 
 def test_kernels_run_on_pytorchs_threads_from_any_thread():

@@ -2,26 +2,9 @@
 
 import re
 import runpy
-import textwrap
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[2]
-BLOCK = re.compile(r"^ *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-
-
-def examples(text):
-    """Each block, after enough blank lines that a traceback gives its line on the page."""
-    for block in BLOCK.finditer(text):
-        yield "\n" * text.count("\n", 0, block.start(1)) + textwrap.dedent(block[1])
-
-
-TEXTS = {
-    page: page.read_text(encoding="utf-8")
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-}
-PAGES = {page: blocks for page, text in TEXTS.items() if (blocks := list(examples(text)))}
+from support.manual import PAGES, ROOT, TEXTS, WITH_A_HOST, examples, run_examples
 
 
 def test_examples_are_found_with_their_lines():
@@ -30,15 +13,13 @@ def test_examples_are_found_with_their_lines():
     assert ROOT / "docs" / "training.md" in PAGES
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [x for x in PAGES if x not in WITH_A_HOST], ids=lambda page: page.name
+)
 def test_examples_run(page, tmp_path, monkeypatch, install):
-    """Top to bottom, with their own assertions. A dialect that they install goes afterwards."""
-    if page.name == "jax.md":
-        pytest.importorskip("jax")
+    """A dialect that they install goes afterwards."""
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
-    for source in PAGES[page]:
-        exec(compile(source, page, "exec"), namespace)
+    run_examples(page)
 
 
 def prose(page):

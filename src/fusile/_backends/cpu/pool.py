@@ -83,7 +83,7 @@ class Team(threading.local):
         self._parallel.argtypes = _WORD, _POINTER, ctypes.c_uint, ctypes.c_uint
         self._state, self._words = _state(settings.MOST_THREADS), (_WORD * (driver.IS_OVER + 1))()
         number = ctypes.cast(library.omp_get_thread_num, _POINTER).value
-        self._words[3:] = ctypes.addressof(self._state), number or 0, 0
+        self._words[3:] = [ctypes.addressof(self._state), number or 0, 0]
 
     def __enter__(self) -> None:
         lent.teams.append(self)
@@ -93,7 +93,7 @@ class Team(threading.local):
 
     def run(self, kernels: int, count: int, frame: Any, threads: int) -> None:
         words, size = self._words, self._size()
-        words[:3] = kernels, count, frame if type(frame) is int else ctypes.addressof(frame)
+        words[:3] = [kernels, count, frame if type(frame) is int else ctypes.addressof(frame)]
         words[driver.IS_OVER], self._state[driver.THREADS] = 0, min(threads, size)
         self._parallel(_driver()[2], words, size, 0)
 

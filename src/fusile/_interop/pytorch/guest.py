@@ -158,4 +158,4 @@ def _backward(
 
 @functools.lru_cache(VARIANTS)
 def _vjp(derivative: Derivative, symbols: tuple[int, ...]) -> Guest:
-    return Guest("backward", derivative.recomputation.vjp(symbols), is_pure=True)
+    return Guest("backward", derivative.recomputation.vjp(symbols))

@@ -69,6 +69,8 @@ rows(
         "matmul mm bmm mv dot": operator.matmul,
         "vdot": lambda a, b: fs.conj(a) @ b,
         "linear": F.linear,
+        "cosine_similarity": F.cosine_similarity,
+        "dist": promoting(lambda a, b, order: vector_norm(a - b, order, None, False)),
         "bilinear": F.bilinear,
         "addmm.default addmv baddbmm.default": _accumulating(operator.matmul),
         "addbmm": _accumulating(lambda a, b: fs.einsum("bij,bjk->ik", a, b)),

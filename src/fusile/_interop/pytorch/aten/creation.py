@@ -4,7 +4,7 @@ from typing import Any
 
 import fusile as fs
 from fusile._base.dtypes import INEXACT
-from fusile._interop.pytorch.aten.operands import as_tensor, as_type, on_device
+from fusile._interop.pytorch.aten.operands import as_tensor, as_type, flat_in, on_device
 from fusile._interop.pytorch.aten.table import Like, Unsupported, row, rows
 
 
@@ -42,10 +42,12 @@ def _copy_(x: fs.Tensor, source: Any, _: bool, *, like: Like) -> fs.Tensor:
 
 rows(
     {
-        "zeros zeros_like new_zeros zero": lambda *_, like: _filled(0, like),
+        "zeros zeros_like new_zeros": lambda *_, like: _filled(0, like),
         "empty empty_like new_empty empty_permuted": lambda *_, like: _filled(0, like),
         "ones ones_like new_ones": lambda *_, like: _filled(1, like),
-        "full full_like fill copy": lambda _, value, *__, like: _filled(value, like),
+        "zero": lambda x, like: flat_in(x, _filled(0, like)),
+        "fill copy": lambda x, value, *_, like: flat_in(x, _filled(value, like)),
+        "full full_like": lambda _, value, *__, like: _filled(value, like),
         "new_full": lambda _, __, value, *___, like: _filled(value, like),
         "scalar_tensor": lambda value, *_, like: _filled(value, like),
         "arange.default": lambda *_, like: _counted(0, 1, like),

@@ -50,7 +50,9 @@ def decomposition(op: Any) -> Callable[..., Any] | None:
 
 @functools.cache
 def _pytorchs() -> dict[Any, Callable[..., Any]]:
-    return core_aten_decompositions().materialize()
+    table = core_aten_decompositions().materialize()
+    # Where positions repeat, those of unpooling have another gradient than the op.
+    return {op: f for op, f in table.items() if not op._opname.startswith("max_unpool")}
 
 
 def _functional(name: str, arguments: list[Any]) -> Any:

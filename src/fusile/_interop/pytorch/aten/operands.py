@@ -7,12 +7,13 @@ import torch
 
 import fusile as fs
 from fusile._base.dtypes import COMPLEXES, FLOATS, INTEGERS, computed_in
+from fusile._graph.node import HISTORY
 from fusile._interop.pytorch.aten.table import Like
 from fusile._interop.pytorch.steps import mapped
 from fusile._interop.pytorch.tensors import DTYPES
 from fusile._tensor.functions.picking import as_positions
 from fusile._tensor.operands import as_node, number_kind
-from fusile._tensor.storage import wrap
+from fusile._tensor.storage import read, wrap
 
 Function = Callable[..., Any]
 
@@ -82,3 +83,8 @@ def refuse(is_bad: fs.Tensor) -> None:
 
 def on_device(x: fs.Tensor, like: Like) -> fs.Tensor:
     return x.to(like.device or "cpu")
+
+
+def flat_in(x: fs.Tensor, value: fs.Tensor) -> fs.Tensor:
+    """The value, with a gradient of zeros for `x`, where it would have none."""
+    return fs.where(False, x, value) if read(x).flags & HISTORY else value

@@ -9,7 +9,7 @@ from fusile._graph.node import without_forms
 from fusile._graph.reductions import MAX, SUM
 from fusile._graph.sources import detach
 from fusile._graph.stabilise.rewrites import shares
-from fusile._interop.pytorch.aten.operands import Function, as_type, with_an_axis
+from fusile._interop.pytorch.aten.operands import Function, as_type, flat_in, with_an_axis
 from fusile._interop.pytorch.aten.table import Like, row, rows
 from fusile._tensor.functions.arguments import widened
 from fusile._tensor.storage import read, wrap
@@ -61,7 +61,8 @@ def vector_norm(x: fs.Tensor, order: Any, axes: Any, keeps: bool, dtype: Any = N
         x = as_type(x, complex_type(dtype) if x.dtype in COMPLEXES else dtype)
     if 0 < order < 1:  # the slope of an element that is 0 is taken as 0
         x = fs.where(x == 0, 0, x)
-    return fs.linalg.vector_norm(x, axis=_axes(x, axes), keepdims=keeps, ord=order)
+    found = fs.linalg.vector_norm(x, axis=_axes(x, axes), keepdims=keeps, ord=order)
+    return found if order else flat_in(abs(x).sum(), found)
 
 
 @row("norm")
