@@ -28,6 +28,17 @@ def with_fusile(x, y, expanded=False):
     return float(value), np.asarray(slope)
 
 
+def inside_pytorch(x, y):
+    import torch
+
+    def loss(x, y):
+        return -torch.log(torch.exp(-((x[:, None] - y[None]) ** 2).sum(2)).sum(1)).mean()
+
+    x, y = torch.tensor(x, requires_grad=True), torch.tensor(y)
+    value = torch.compile(loss, backend="fusile")(x, y)
+    return value.item(), torch.autograd.grad(value, x)[0].numpy()
+
+
 def with_keops(x, y):
     import torch
     from pykeops.torch import LazyTensor
@@ -41,6 +52,7 @@ def with_keops(x, y):
 WAYS = {
     "fusile": with_fusile,
     "fusile, as a matmul": lambda x, y: with_fusile(x, y, expanded=True),
+    "torch, through fusile": inside_pytorch,
     "pykeops": with_keops,
 }
 
@@ -54,7 +66,7 @@ def measure(way: str, points: int, features: int) -> None:
         value, slope = WAYS[way](*clouds)
         times.append(time.perf_counter() - start)
     found = f"value {value:.5f}, gradient norm {np.linalg.norm(slope):.5g}"
-    print(f"{way:20} {times[-1]:8.2f} s {peak_megabytes():6.0f} MB   {found}")
+    print(f"{way:22} {times[-1]:8.2f} s {peak_megabytes():6.0f} MB   {found}")
 
 
 if __name__ == "__main__":

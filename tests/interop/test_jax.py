@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import tracemalloc
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -375,7 +376,12 @@ def test_a_program_lives_as_long_as_jax_needs_it():
         compiled(x).block_until_ready()
     executable = weakref.ref(executable)
     del compiled
-    gc.collect()
+    for _ in range(200):  # XLA's thread lets go of the run, and a later call frees what it held
+        jax.device_put(x).block_until_ready()
+        gc.collect()
+        if executable() is None:
+            break
+        time.sleep(0.01)
     assert executable() is None
 
 
