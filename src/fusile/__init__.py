@@ -140,6 +140,7 @@ from fusile._tensor.functions.sets import (
     unique_inverse,
     unique_values,
 )
+from fusile._tensor.functions.special import gamma
 from fusile._tensor.functions.spellings import (
     add,
     all,
@@ -217,7 +218,7 @@ from fusile._transforms.trees import register_pytree_node
 
 # isort: split
 # These use the names above.
-from fusile import autograd, fft, linalg, nn, optim, random
+from fusile import autograd, fft, linalg, nn, optim, random, special
 
 # Many programs never need these, so each is imported when it is first used.
 _LATE = {
@@ -402,6 +403,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "full_like",
+    "gamma",
     "ger",
     "grad",
     "gradcheck",
@@ -507,6 +509,7 @@ __all__ = [
     "softmax",
     "softplus",
     "sort",
+    "special",
     "split",
     "sqrt",
     "square",

@@ -108,6 +108,7 @@ unary("erfc", reference=np.vectorize(math.erfc, otypes=[float]))
 unary("lgamma", S(np.array([-2.5, -0.3, 40.0])), low=0.2,
     reference=lambda x: scipy.special.gammaln(np.where(np.isinf(x), inf, x)))
 unary("digamma", S(np.array([-100.3, -0.3, 40.0])), low=0.2, reference=scipy.special.digamma)
+unary("gamma", S(np.array([-2.5, -0.3, 20.0])), low=0.2, reference=scipy.special.gamma)
 unary("relu", S(SMALL), reference=lambda x: np.maximum(x, 0))
 unary("round", S(np.array([1.234, -5.678]), 2), S(COUNTS), S(np.array([15, 25, -149]), -1))
 row("nan_to_num", S(V), S(SPECIAL, nan=3.0, posinf=4.0, neginf=-5.0).rough(), S(SMALL))
