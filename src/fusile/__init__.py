@@ -224,6 +224,7 @@ from fusile import autograd, fft, linalg, nn, optim, random, special
 _LATE = {
     "_inspect.anomalies": ["detect_anomaly"],
     "_inspect.explain": ["explain"],
+    "_inspect.precision.check": ["check_precision"],
     "_inspect.profile": ["profile"],
     "_interop.jax.wrapping": ["to_jax"],
     "_interop.pytorch.fallbacks": ["torch_fallbacks"],
@@ -238,6 +239,7 @@ if _typing.TYPE_CHECKING:
     from fusile import data, distributed, recipes
     from fusile._inspect.anomalies import detect_anomaly
     from fusile._inspect.explain import explain
+    from fusile._inspect.precision.check import check_precision
     from fusile._inspect.profile import profile
     from fusile._interop.jax.wrapping import to_jax
     from fusile._interop.pytorch.fallbacks import torch_fallbacks
@@ -346,6 +348,7 @@ __all__ = [
     "broadcast_to",
     "can_cast",
     "ceil",
+    "check_precision",
     "chunk",
     "clamp",
     "clip",

@@ -95,7 +95,7 @@ class Map(Primitive):
             return function(*arrays)
 
         super().__init__(name, Kind.MAP, reference, self._pullback, self._batch, cost)
-        self.vjps = vjps
+        self.function, self.vjps = function, vjps
         self.result = result
         self.c, self.onnx, self.formula, self.holomorphic = c, onnx, formula, holomorphic
 

@@ -47,6 +47,7 @@ class Mode(threading.local):
         # For the inspection tools
         self.observer: Any = None  # runs each plan
         self.on_rewrite: Any = None
+        self.needs_lines = False  # so an equal loop body from other lines will not do
 
 
 mode = Mode()

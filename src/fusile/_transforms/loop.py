@@ -244,7 +244,8 @@ def body_for(
 ) -> Body:
     kinds = tuple([(x.shape, x.dtype, x.op is SCALAR) for x in inputs])
     # Bodies are equal if their values are, so one that has another inside cannot be looked up.
-    make = Body if any(x.op.kind is Kind.HOST for x in varying) else _remembered_body
+    is_own = mode.needs_lines or any(x.op.kind is Kind.HOST for x in varying)
+    make = Body if is_own else _remembered_body
     return make(graph, kinds, counts, steps, saved)
 
 
