@@ -1,7 +1,7 @@
 """Errors that only the data can reveal, so they arise while a plan runs."""
 
-import enum
-from typing import Any
+import hashlib
+from typing import Any, NamedTuple
 
 from fusile._base.errors import Site, error
 
@@ -19,22 +19,25 @@ class Failure(Exception):
         return error(kind, op, message, site)
 
 
-class Refusal(enum.Enum):
-    """Why an op refuses the values of an argument, as the op's name and a message.
+class Refusal(NamedTuple):
+    """Why an op refuses the values of an argument.
 
     All that a kernel can report is a bad index, so each reason has an index that no array has.
     """
 
-    NO_CLASS = "categorical", "the logits of a distribution have a NaN, or are all -inf"
-    NOT_A_CHANCE = "bernoulli", "p must be from 0 to 1"
-    NEGATIVE_SCALE = "normal", "the scale must not be negative"
-    NOT_A_TARGET = "binary_cross_entropy", "the target must be from 0 to 1"
+    op: str
+    message: str
 
-    @property
-    def index(self) -> int:
-        return -(3 << 61) - list(Refusal).index(self)
+    def as_index(self) -> int:
+        """It depends on the text alone, so a kernel on disk serves every process."""
+        digest = hashlib.blake2b(repr(self).encode(), digest_size=7).digest()
+        _refusals[index := -(3 << 61) - int.from_bytes(digest)] = self
+        return index
 
     @staticmethod
     def of(index: int) -> tuple[type[Exception], str, str] | None:
         """The error that a reported index stands for, if it is not really an index."""
-        return next(((ValueError, *x.value) for x in Refusal if x.index == index), None)
+        return (ValueError, *_refusals[index]) if index in _refusals else None
+
+
+_refusals: dict[int, Refusal] = {}

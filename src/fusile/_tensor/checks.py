@@ -27,8 +27,8 @@ def refused_if(is_bad: Node, reason: Refusal, x: Node) -> Node:
     found = reshape(MAX(is_bad, range(is_bad.ndim)), ())
     if mode.trace is None and not found.flags & SYMBOLIC:
         if to_number(found):
-            raise error(ValueError, *reason.value)
+            raise error(ValueError, *reason)
         return x
-    index = where(found, literal(reason.index, int64), 0)
+    index = where(found, literal(reason.as_index(), int64), 0)
     check(index := CHECK_INDEX(index, literal(1, int64), literal(0, int64)))
     return where(EQUAL(index, 0), x, 0)

@@ -92,4 +92,5 @@ def _any(flags: Node) -> Node:
 
 
 WHILE = Primitive("while_loop", Kind.HOST, on_arrays, _pullback, _batch)
+WHILE.close = close_while  # type: ignore[attr-defined]  # for `_graph/variates.py`
 WHILE.in_place = lambda node, *places: node.attrs[1].run_while(*places)

@@ -103,7 +103,8 @@ def binary_cross_entropy(
     reduce = Reduction("binary_cross_entropy", reduction, input, target)
     chance, target = _alike(reduce)
     is_bad = read(~((target >= 0) & (target <= 1)))
-    target = wrap(refused_if(is_bad, Refusal.NOT_A_TARGET, read(target)))
+    reason = Refusal("binary_cross_entropy", "the target must be from 0 to 1")
+    target = wrap(refused_if(is_bad, reason, read(target)))
     yes, no = (
         fs.where(x < _LEAST_LOG, _LEAST_LOG, x) for x in (fs.log(chance), fs.log(1 - chance))
     )

@@ -11,7 +11,6 @@ import ml_dtypes
 
 from fusile._base import locks
 from fusile._base.dtypes import (
-    FLOATS,
     INTEGER_RANGE,
     INTEGERS,
     DType,
@@ -31,7 +30,6 @@ from fusile._graph.elementwise import (
     RANDOM_BITS,
     SHIFT_RIGHT,
     SQRT,
-    broadcast_shapes,
     cast,
     where,
 )
@@ -53,6 +51,7 @@ from fusile._tensor.functions.arguments import (
     widened,
 )
 from fusile._tensor.functions.creation import chosen, created
+from fusile._tensor.functions.families import Families, float_dtype, parameters, sample_shape
 from fusile._tensor.functions.picking import taken
 from fusile._tensor.live import is_live
 from fusile._tensor.operands import (
@@ -62,7 +61,6 @@ from fusile._tensor.operands import (
     as_shape,
     number_kind,
     number_node,
-    promoted,
 )
 from fusile._tensor.storage import hold, read, wrap, write
 from fusile._tensor.tracing import decline, fetch, jit_trace
@@ -73,34 +71,14 @@ if TYPE_CHECKING:
 _PERIOD = 2**64
 _WORD = 2**32 - 1
 
+_NO_CLASS = Refusal("categorical", "the logits of a distribution have a NaN, or are all -inf")
+_NOT_A_CHANCE = Refusal("bernoulli", "p must be from 0 to 1")
+_NEGATIVE_SCALE = Refusal("normal", "the scale must not be negative")
+
 
 def _whole(op: str, value: Any, what: str) -> Any:
     """An integer, which stays live under `jit`."""
     return value if is_live(value) and number_kind(value) is int else as_int(op, value, what)
-
-
-def _float_dtype(op: str, dtype: Any, default: DType = float32) -> DType:
-    if (dtype := chosen(op, dtype, default)) not in FLOATS:
-        raise error(TypeError, op, f"dtype must be a float type, got {dtype}")
-    return dtype
-
-
-def _parameters(
-    op: str, size: Any, dtype: Any, *values: Operand
-) -> tuple[Shape, DType, list[Node]]:
-    """The shape and dtype of a sample, and its parameters in the dtype that it is computed in."""
-    typed = [x for x in values if number_kind(x) is None]
-    dtype = _float_dtype(op, dtype, promoted(op, 0.0, *typed)[0].dtype)
-    nodes = [as_node(op, x, computed_in(dtype)) for x in values]
-    shape = broadcast_shapes(op, *[x.shape for x in nodes])
-    return _sample_shape(op, size, shape), dtype, nodes
-
-
-def _sample_shape(op: str, size: Any, least: Shape) -> Shape:
-    shape = least if size is None else as_shape(op, size)
-    if broadcast_shapes(op, least, shape) != shape:
-        raise error(ValueError, op, f"parameters of shape {least} do not fit in size {shape}")
-    return shape
 
 
 def _integer(bits: Node, first: int, count: int, dtype: DType) -> Node:
@@ -123,7 +101,7 @@ def _state_in_use(generator: Generator) -> tuple[Tensor, Tensor]:
     return generator._key, generator._offset
 
 
-class Generator:
+class Generator(Families):
     """A stream of random numbers. Without a seed, it takes one from the operating system.
 
     Its state is two tensors, so `jit` captures it as it does any other.
@@ -208,14 +186,14 @@ class Generator:
         self, *size: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
     ) -> Tensor:
         """Uniform numbers in [0, 1)."""
-        shape, dtype = as_shape("rand", unpacked(size)), _float_dtype("rand", dtype)
+        shape, dtype = as_shape("rand", unpacked(size)), float_dtype("rand", dtype)
         return created("rand", cast(self._unit(shape, dtype), dtype), device, requires_grad)
 
     def randn(
         self, *size: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
     ) -> Tensor:
         """Normal numbers with mean 0 and variance 1."""
-        shape, dtype = as_shape("randn", unpacked(size)), _float_dtype("randn", dtype)
+        shape, dtype = as_shape("randn", unpacked(size)), float_dtype("randn", dtype)
         node = cast(self._standard_normal(shape, dtype), dtype)
         return created("randn", node, device, requires_grad)
 
@@ -230,7 +208,7 @@ class Generator:
         requires_grad: bool = False,
     ) -> Tensor:
         """Uniform numbers between `low` and `high`, which broadcast and have gradients."""
-        shape, dtype, (start, stop) = _parameters("uniform", size, dtype, low, high)
+        shape, dtype, (start, stop) = parameters("uniform", size, dtype, low, high)
         node = start + (stop - start) * self._unit(shape, dtype)
         return created("uniform", cast(node, dtype), device, requires_grad)
 
@@ -247,9 +225,9 @@ class Generator:
         """Normal numbers. Their mean and standard deviation broadcast and have gradients."""
         if number_kind(scale) and scale < 0:
             raise error(ValueError, "normal", f"the scale must not be negative, got {scale}")
-        shape, dtype, (centre, spread) = _parameters("normal", size, dtype, loc, scale)
+        shape, dtype, (centre, spread) = parameters("normal", size, dtype, loc, scale)
         if not number_kind(scale):
-            spread = refused_if(spread < 0, Refusal.NEGATIVE_SCALE, spread)
+            spread = refused_if(spread < 0, _NEGATIVE_SCALE, spread)
         node = centre + spread * self._standard_normal(shape, dtype)
         return created("normal", cast(node, dtype), device, requires_grad)
 
@@ -264,7 +242,7 @@ class Generator:
     ) -> Tensor:
         """Integers from `low` up to but not including `high`, or from 0 up to `low`."""
         op = "randint"
-        shape, dtype = _sample_shape(op, size, ()), chosen(op, dtype, int64)
+        shape, dtype = sample_shape(op, size, ()), chosen(op, dtype, int64)
         if dtype not in INTEGERS:
             raise error(TypeError, op, f"dtype must be an integer type, got {dtype}")
         start, stop = (
@@ -290,9 +268,9 @@ class Generator:
         if number_kind(p) and not 0 <= p <= 1:
             raise error(ValueError, "bernoulli", f"p must be from 0 to 1, got {p}")
         dtype = chosen("bernoulli", dtype, bool_)
-        shape, _, (chance,) = _parameters("bernoulli", size, None, p)
+        shape, _, (chance,) = parameters("bernoulli", size, None, p)
         if not number_kind(p):
-            chance = refused_if(~((chance >= 0) & (chance <= 1)), Refusal.NOT_A_CHANCE, chance)
+            chance = refused_if(~((chance >= 0) & (chance <= 1)), _NOT_A_CHANCE, chance)
         return wrap(cast(self._unit(shape, chance.dtype) < chance, dtype))
 
     def permutation(self, x: Operand, axis: int = 0, **aliases: Any) -> Tensor:
@@ -316,13 +294,13 @@ class Generator:
             raise error(ValueError, op, f"axis {axis} of shape {node.shape} has no elements")
         top = MAX(node, [axis])
         node = move_axis(where(EQUAL(node, top), 0, node - top), axis, node.ndim - 1)
-        shape = _sample_shape(op, size, node.shape[:-1])
+        shape = sample_shape(op, size, node.shape[:-1])
         # The largest logit after Gumbel noise. Half a step keeps the uniform off 0 and 1.
         digits = ml_dtypes.finfo(node.dtype).nmant
         bits = self._bits((*shape, node.shape[-1]))
         unit = (_integer(bits, 64 - digits, digits, node.dtype) + 0.5) * 2.0**-digits
         drawn = reshape(first_extreme(MAX, node - LOG(-LOG(unit)), [len(shape)]), shape)
-        return wrap(refused_if(~(top > -math.inf), Refusal.NO_CLASS, drawn))
+        return wrap(refused_if(~(top > -math.inf), _NO_CLASS, drawn))
 
 
 @functools.cache
