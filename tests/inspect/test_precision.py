@@ -233,6 +233,48 @@ def test_a_carry_that_underflows_late():
     assert_blames(as_written(chain, floats(np.full(80, 0.3))), "multiply", "underflow")
 
 
+def test_rounding_that_builds_up():
+    def add(total, x):
+        return total + x, None  # here
+
+    def mean(x):
+        return fs.scan(add, fs.zeros((), x.dtype), x)[0] / x.size
+
+    assert_blames(as_written(mean, fs.ones(400, dtype=fs.bfloat16)), "add", "accumulation")
+
+
+def test_a_huge_gradient_hides_no_loss_in_the_result():
+    def chaos(x):
+        return fs.fori_loop(0, 60, lambda i, x: 3.9 * x * (1 - x), x)
+
+    assert fs.check_precision(chaos, floats(0.3)).digits["the result"] < 2
+
+
+def test_a_tiny_value_is_not_taken_for_zero():
+    def remainder(x):
+        return fs.exp(x) - 1 - x - x * x / 2
+
+    assert as_written(remainder, floats(1e-4)).digits["the result"] == 0
+
+
+def test_a_rule_of_the_users_own():
+    def backward(x, g):
+        slope = 1 - fs.cos(x)  # here
+        return (g * slope,)
+
+    wave = fs.custom_vjp(fs.sin)
+    wave.defvjp(lambda x: (fs.sin(x), x), backward)
+    assert_blames(as_written(wave, floats([1e-3])), "subtract", "cancellation", True)
+
+
+def test_an_ill_conditioned_matrix_has_a_spread():
+    a, b = floats(hilbert(6)), floats(np.ones(6))
+    loss = as_written(solved, a, b).losses[0]
+    rounded, exact = (np.linalg.solve(x, np.full(6, 2.0)) for x in (a.numpy(), hilbert(6)))
+    assert 0.1 < loss.spread / abs(rounded - exact)[loss.index] < 100
+    assert "rounding the inputs alone moves it" in str(loss)
+
+
 def test_blames_the_loss_that_matters():
     def formula(x, y):
         harmless = 1 - fs.cos(x)
@@ -291,6 +333,9 @@ SOUND = {
     "tiny probability": (lambda x: F.softmax(x, 0), floats([0, 1, -300])),
     "product": (lambda x: x @ x.T, normal(200, 50)),
     "constant": (lambda x: fs.sum(F.softmax(x, 0)), normal(20)),
+    "zero": (lambda x: fs.sum(F.layer_norm(x, (16,))), normal(8, 16)),
+    "arbitrary signs": (fs.linalg.svd, floats([[0, 1], [1, 1]])),
+    "symmetric signs": (fs.linalg.svd, floats([[1, 1], [1, 2]])),
     "good solve": (lambda a: fs.linalg.solve(a + 9 * fs.eye(8), a[0]), normal(8, 8)),
     "factorisation": (lambda a: fs.linalg.svd(a).S, normal(5, 4)),
     "sort": (lambda x: fs.sort(x / 3), normal(500)),
@@ -349,7 +394,7 @@ def test_gradients_of_parameters_are_checked_and_named():
             return sinc(self.width) * count
 
     loss = assert_blames(as_written(Filter(), 2), "add", "cancellation", True)
-    assert loss.affects[0].endswith("width") and "(gradient)" in str(loss)
+    assert loss.affects == ("the gradient for width",) and "(gradient)" in str(loss)
     with fs.no_grad():
         assert list(as_written(Filter(), 2).digits) == ["the result"]
 
@@ -499,6 +544,24 @@ def test_long_double_forms_have_its_digits(function, x, exact):
 def test_an_op_without_a_wider_form():
     with pytest.raises(NotImplementedError, match=r"svd\w* has no wider form.*test_precision"):
         fs.check_precision(lambda a: fs.linalg.svdvals(a), normal(3, 3, dtype=fs.float64))
+
+
+def test_kernels():
+    @fs.kernel
+    def straight(x):
+        return 1 - math.cos(x)
+
+    @fs.kernel
+    def looping(x, count):
+        total = 0.0
+        for _ in range(count):
+            total += x
+        return total
+
+    x = floats([1e-3])
+    assert as_written(lambda x: straight(x), x).losses[0].op == "subtract"
+    with pytest.raises(NotImplementedError, match="looping has no wider form"), fs.no_grad():
+        fs.check_precision(lambda x: looping(x, fs.asarray(3)), x)
 
 
 def test_a_platform_without_a_wider_type(monkeypatch):

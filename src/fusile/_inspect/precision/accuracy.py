@@ -16,6 +16,7 @@ import numpy as np
 
 from fusile._base.dtypes import INEXACT, DType, real_type
 from fusile._base.errors import Site
+from fusile._graph.elementwise import CAST
 from fusile._graph.node import Primitive
 
 _SPREADS = 32  # an error of up to so many spreads is put down to the problem, not the formula
@@ -33,6 +34,12 @@ class Value:
     wide: Any
     spread: Any
     rounding: float  # the unit roundoff of the narrowest type that has rounded it, or else 0
+
+    @property
+    def op_name(self) -> str:
+        """An op on half floats computes in float32, and is known by its name, not its last cast."""
+        is_last_cast = self.op is CAST and self.operands[0].site == self.site
+        return (self.operands[0] if is_last_cast else self).op.name
 
     @property
     def unit(self) -> float:
@@ -87,28 +94,28 @@ def is_spoilt(value: Value) -> Any:
     return shortfall(value, abs(value.wide), value.largest) > value.tolerance
 
 
-def result_shortfall(value: Value, one_by_one: bool, largest: Any, overall: Any) -> Any:
+def result_shortfall(value: Value, one_by_one: bool, largest: Any) -> Any:
     """The relative error by which each element of a result or a gradient is judged.
 
-    `largest` is the largest element of the result, or of all gradients, and `overall` that of both.
+    `largest` is the largest element of the result, or of all gradients.
     """
     sizes = abs(value.wide)
     # Beside ordinary numbers, an element that is too small for its type is rightly zero.
     least = min(sizes.dtype.type(float(limits(value.narrow.dtype).tiny)), largest)
     found = shortfall(value, np.maximum(sizes if one_by_one else value.largest, least), largest)
-    return np.where(_is_noise_around_zero(value, overall), 0, found)
+    return np.where(_is_noise_around_zero(value, max(1, largest)), 0, found)
 
 
-def _is_noise_around_zero(value: Value, overall: Any) -> Any:
+def _is_noise_around_zero(value: Value, scale: Any) -> Any:
     """Where the exact value is 0, as for a bias that a later normalisation removes.
 
-    Both types then give their own rounding error, so the wide value is far below the narrow one,
-    unless that happens to be 0.
+    Each type then gives its own rounding error. So the wide value is no larger than its spread,
+    and is far below the narrow one unless that happens to be 0.
     """
-    sizes, error = abs(value.wide), value.error
-    epsilon = np.finfo(value.wide.dtype).eps
+    sizes, error, epsilon = abs(value.wide), value.error, np.finfo(value.wide.dtype).eps
     gap = (epsilon / value.unit) ** 0.5
-    is_slight = error <= value.tolerance * overall
-    noise = np.max(error, initial=0, where=is_slight & (sizes <= gap * error))
-    is_wide_noise = error <= _SPREADS * np.minimum(value.spread, epsilon * overall)
-    return is_slight & (sizes <= gap * noise) | is_wide_noise
+    is_slight, is_unsteady = error <= value.tolerance * scale, sizes <= _SPREADS * value.spread
+    # A few elements are steady by chance, so those that are not set a level for all.
+    noise = np.max(error, initial=0, where=is_slight & is_unsteady & (sizes <= gap * error))
+    is_exact = (value.narrow == 0) & is_unsteady & (sizes <= _SPREADS * epsilon * scale)
+    return is_slight & (sizes <= gap * noise) | is_exact

@@ -19,6 +19,7 @@ from fusile._inspect.precision.accuracy import Value, distance, limits, relative
 
 _SUMS = {"add", "subtract", "sum", "cumulative_sum", "matmul", "scatter", "overlap_add", "update"}
 _SELECTIONS = {"where", "maximum", "minimum", "max", "min", "shield", "cast"}
+_GRADUAL = 4  # if no op magnifies an error by this much, it has built up over many
 _NEGLIGIBLE = 1 / 16  # of an error: an operand that explains less is not its source
 
 
@@ -45,8 +46,8 @@ class Culprit(NamedTuple):
 
 def of_error(element: Element) -> Culprit:
     """The op at which the difference between the two types grew most, on its way to `element`."""
-    culprit = _steepest(element, lambda x: x.narrow.astype(x.wide.dtype))
-    return Culprit(culprit, _cause(culprit))
+    culprit, growth = _steepest(element, lambda x: x.narrow.astype(x.wide.dtype))
+    return Culprit(culprit, _cause(culprit, growth))
 
 
 def of_spread(element: Element) -> Culprit | None:
@@ -61,14 +62,14 @@ def of_spread(element: Element) -> Culprit | None:
         is_float = x.narrow.dtype in INEXACT
         return x.wide + x.spread * random.choice([-1, 1], x.wide.shape) if is_float else x.wide
 
-    culprit = _steepest(element, moved, share=0)
+    culprit, _ = _steepest(element, moved, share=0)
     return Culprit(culprit, "ill-conditioning") if isinstance(culprit.value.op, LapackOp) else None
 
 
 def _steepest(
     element: Element, wrong: Callable[[Value], Any], share: float = _NEGLIGIBLE
-) -> Element:
-    """Where the relative error of the `wrong` arrays grows most, on the most harmful path."""
+) -> tuple[Element, float]:
+    """Where on its way the relative error of the `wrong` arrays grows most, and by what factor."""
     unit, path, errors = element.value.unit, list[Element](), list[float]()
     found: Element | None = element
     while found:
@@ -83,18 +84,21 @@ def _steepest(
         operands = [x.wide for x in value.operands], list(map(wrong, value.operands))
         least = share * min(error, abs(wide)) if np.isfinite(wide) else 0
         found = _source(found, *operands, functools.partial(distance, wide=wide), least)
-    return path[int(np.argmax(np.divide(errors, [*errors[1:], unit])))]
+    growths = np.divide(errors, [*errors[1:], unit])
+    return path[int(np.argmax(growths))], growths.max()
 
 
-def _cause(element: Element) -> str:
-    narrow, size, op = element.narrow, abs(element.wide), element.value.op
+def _cause(element: Element, growth: float) -> str:
+    narrow, size, op = element.narrow, abs(element.wide), element.value.op_name
     if narrow.dtype in INEXACT and size > float(limits(narrow.dtype).max):
         return "overflow"
     if narrow.dtype in INEXACT and 0 < size < float(limits(narrow.dtype).tiny):
         return "underflow"
-    if np.isinf(narrow) and op.name in (*_SUMS, "prod", "cumulative_prod"):
+    if np.isinf(narrow) and op in (*_SUMS, "prod", "cumulative_prod"):
         return "overflow"  # of a partial result
-    return "cancellation" if op.name in _SUMS else "ill-conditioning"
+    if growth < _GRADUAL:
+        return "accumulation"
+    return "cancellation" if op in _SUMS else "ill-conditioning"
 
 
 def of_non_finite(element: Element) -> Culprit | None:

@@ -9,7 +9,6 @@ import numpy as np
 
 from fusile._base.dtypes import float64
 from fusile._base.errors import error
-from fusile._graph.elementwise import CAST
 from fusile._graph.lapack import LapackOp
 from fusile._graph.node import SYMBOLIC, Node, changed_mode, topological
 from fusile._inspect.precision import blame
@@ -62,12 +61,11 @@ def _judged(values: dict[str, Value], results: list[str]) -> Iterator[tuple[str,
     The gradient of an elementwise formula is judged element by element, as a result is. Any other
     is a direction, so it is judged by its largest element.
     """
-    overall = max(x.largest for x in values.values())
     steepest = max([x.largest for name, x in values.items() if name not in results], default=0)
     shapes = {values[name].wide.shape for name in results}
     for name, value in values.items():
         largest = value.largest if name in results else steepest
-        errors = result_shortfall(value, value.wide.shape in shapes, largest, overall)
+        errors = result_shortfall(value, value.wide.shape in shapes, largest)
         yield (
             name,
             np.where(np.isfinite(value.wide) | np.isfinite(value.narrow), errors, 0),
@@ -103,19 +101,12 @@ def _digits(error: Any, value: Value) -> float:
     return abs(math.log10(max(float(error), value.unit)))
 
 
-def _op_name(value: Value) -> str:
-    """An op on half floats computes in float32, and it is its last cast that overflows."""
-    if value.op is CAST and value.operands[0].site == value.site:
-        return value.operands[0].op.name
-    return value.op.name
-
-
 def _loss(name: str, element: Element, error: Any, culprit: Culprit) -> Loss:
     value, guilty = element.value, culprit.element.value
     kept = _digits(error, value)
     return Loss(
         Line.at(guilty.site),
-        _op_name(guilty),
+        guilty.op_name,
         culprit.cause,
         (name,),
         kept,
@@ -123,4 +114,5 @@ def _loss(name: str, element: Element, error: Any, culprit: Culprit) -> Loss:
         tuple(map(int, np.unravel_index(element.place, value.wide.shape))),
         element.narrow.item(),
         element.wide[()],
+        float(element.of(value.spread)),
     )

@@ -23,6 +23,7 @@ class Loss:
     index: tuple[int, ...]
     value: Any
     wide_value: Any
+    spread: float  # how far the wide value moves when the inputs move by a rounding
 
     @property
     def source(self) -> str:
@@ -40,6 +41,8 @@ class Loss:
             f"  {first} keeps {digits}: {place}it is {self.value:.{shown}g}, "
             f"and {self.wide_value:.{shown}g} in the wider type",
         ]
+        if self.spread > 10**-self.digits_kept * abs(self.wide_value) / 2:
+            text.append(f"  rounding the inputs alone moves it by about {self.spread:.1g}")
         if others:
             more = f" and {len(others) - 3} more" * (len(others) > 3)
             text.append(f"  it also affects {', '.join(others[:3])}{more}")

@@ -25,7 +25,7 @@ from fusile._graph.special import BITCAST
 from fusile._graph.template import Template
 from fusile._inspect.precision.accuracy import Value, distance, is_spoilt, unit_roundoff
 from fusile._inspect.precision.tracing import in_order, sites_of, sources_of
-from fusile._inspect.precision.widening import wide_form, widened
+from fusile._inspect.precision.widening import wide_form, widened, with_signs_of
 from fusile._lazy.evaluation import to_array
 from fusile._transforms.loop import LOOP
 from fusile._transforms.repetition import WHILE
@@ -99,11 +99,17 @@ class Shadow:
             return self._constant(reference.compute(node))
         if op is BITCAST:
             return self._input(reference.compute(node, operands[0].value.narrow))
-        forms = functools.partial(reference.compute, node), wide_form(node, self._wide, site)
+        in_narrow = functools.partial(reference.compute, node)
+        in_wide = wide_form(node, self._wide, site)
         if not isinstance(node.attrs, Several):
-            return self._applied(op, site, operands, *forms)
+            return self._applied(op, site, operands, in_narrow, in_wide)
+        like = _attempt(in_narrow, [x.value.narrow for x in operands], None)
+
+        def aligned(*arrays: Any) -> Sequence[Any]:
+            return with_signs_of(like, op, in_wide(*arrays)) if like else in_wide(*arrays)
+
         return [
-            self._applied(op, site, operands, *[functools.partial(_result, f, k) for f in forms])
+            self._applied(op, site, operands, _result(in_narrow, k), _result(aligned, k))
             for k in range(len(node.attrs[0]))
         ]
 
@@ -204,8 +210,8 @@ class Shadow:
         return carries + [self._applied(UPDATE, site, x, _stack, _stack) for x in stacks]
 
 
-def _result(function: Callable[..., Any], k: int, *arrays: Any) -> Any:
-    return np.asarray(function(*arrays)[k])
+def _result(function: Callable[..., Any], k: int) -> Callable[..., Any]:
+    return lambda *arrays: np.asarray(function(*arrays)[k])
 
 
 def _stack(*arrays: Any) -> Any:

@@ -48,11 +48,14 @@ def traced(function: Any, args: Any, kwargs: Any, evaluate: Evaluate) -> Call:
                 raise error(TypeError, OP, "the function must return a tensor of floats")
             found, names = _gradients([*results.values()]), {id(x): name for name, x in tensors}
             gradients = {
-                f"the gradient for {names.get(id(x.real), x.label)}": found[x.first]
+                f"the gradient for {names.get(id(x.real)) or _own_name(x.label)}": found[x.first]
                 for x in trace.sources
                 if x.first in found
             }
             return Call(trace.inputs(), results, gradients, trace.checks)
+    except TraceError as problem:
+        problem.add_note("check_precision traces the function, as jit does")
+        raise
     except Untraceable as reason:
         raise error(TraceError, OP, f"the function cannot be traced: {reason}") from None
 
@@ -66,6 +69,11 @@ def _as_input(leaf: Any) -> Any:
     if leaf.is_leaf and leaf.requires_grad:  # the function may also reach it by another name
         return leaf
     return leaf.detach().clone().requires_grad_(leaf.dtype in INEXACT)
+
+
+def _own_name(label: str) -> str:
+    """A parameter of a module that is itself the function has the name that the module gives it."""
+    return label.removeprefix("the function.")
 
 
 def _named(name: str, tree: Any) -> list[tuple[str, Tensor]]:
@@ -112,12 +120,16 @@ def _gradients(results: list[Node]) -> dict[Node, Node]:
     for node, site in sites_of(in_order(results), None).items():
         if node.flags & SYMBOLIC:  # a gradient takes its line from its forward node
             node.site = site
-    random = np.random.default_rng(0)
+    forward, random = set(topological(results, lambda x: x.inputs)), np.random.default_rng(0)
     with changed_mode(recording=SYMBOLIC):
         seeds = [
             from_array(random.uniform(1, 2, x.shape).astype(x.dtype), x.dtype) for x in results
         ]
-        return backpropagate(record(results, TRACKED | SPENT), results, seeds, is_leaf)
+        found = backpropagate(record(results, TRACKED | SPENT), results, seeds, is_leaf)
+    for node in in_order([*found.values()], forward):
+        if node not in forward and node.site and node.flags & SYMBOLIC:  # of a user's own rule
+            node.site = *node.site[:2], True
+    return found
 
 
 def sources_of(node: Node) -> Sequence[Node]:

@@ -3,7 +3,7 @@
 import ctypes
 import ctypes.util
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from fusile._base.errors import Site, error
 from fusile._graph.elementwise import CAST, Map
 from fusile._graph.failures import Failure
 from fusile._graph.lapack import LapackOp, LinAlgError, call_of
-from fusile._graph.node import Node
+from fusile._graph.node import Node, Primitive
 from fusile._graph.routine import ROUTINE
 
 OP = "check_precision"
@@ -69,6 +69,25 @@ def _in_long_double(node: Node) -> Callable[..., Any] | None:
 
 def _takes_long(ufunc: np.ufunc) -> bool:
     return any(types.endswith(LONG_DOUBLE.char) for types in ufunc.types)
+
+
+def with_signs_of(narrow: Sequence[Any], op: Primitive, found: Sequence[Any]) -> Sequence[Any]:
+    """A factorisation's results, with the arbitrary sign of each vector as it is in `narrow`."""
+    if op.name not in _VECTORS:
+        return found
+    (left, right), found = _VECTORS[op.name], list(found)
+    overlaps = np.sum(found[left].conj() * narrow[left], -2, keepdims=True)
+    signs = np.where(overlaps == 0, 1, np.sign(overlaps))
+    found[left] = found[left] * signs
+    if right is not None:  # whose rows make up for it
+        count, rows = min(signs.shape[-1], found[right].shape[-2]), np.array(found[right])
+        rows[..., :count, :] *= signs.conj().mT[..., :count, :]
+        found[right] = rows
+    return found
+
+
+# Which result has vectors as its columns, and which has the rows that go with them.
+_VECTORS = {"eig": (1, None), "eigh": (1, None), "qr": (0, 1), "svd": (0, 2)}
 
 
 class _Unrounded(ctypes.c_longdouble):
