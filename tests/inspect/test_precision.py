@@ -474,6 +474,13 @@ def test_a_result_that_is_finite_only_by_rounding():
         assert_blames(as_written(formula, floats(1e-4)), "subtract", "cancellation")
 
 
+def test_a_mask_hides_no_overflow():
+    def formula(x):
+        return fs.where(x > 0, log_cosh(x), -math.inf)
+
+    assert_blames(as_written(formula, floats([-1, 1, 2000])), "cosh", "overflow")
+
+
 def test_a_pole_is_not_passed_as_fine():
     def formula(x):
         doubled = 2 * x

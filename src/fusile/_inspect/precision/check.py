@@ -21,6 +21,8 @@ from fusile._inspect.precision.widening import OP, wider_than
 from fusile._inspect.summary import Line
 from fusile._tensor.tracing import decline
 
+_MOST_FOLLOWED = 32
+
 
 def check_precision(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> PrecisionReport:
     """Run a function and its gradient beside a wider type, and name the lines that lose digits.
@@ -66,22 +68,20 @@ def _judged(values: dict[str, Value], results: list[str]) -> Iterator[tuple[str,
     for name, value in values.items():
         largest = value.largest if name in results else steepest
         errors = result_shortfall(value, value.wide.shape in shapes, largest)
-        yield (
-            name,
-            np.where(np.isfinite(value.wide) | np.isfinite(value.narrow), errors, 0),
-            largest,
-        )
+        is_comparable = np.isfinite(value.wide) | np.isfinite(value.narrow)
+        yield name, np.where(is_comparable, errors, 0), largest
 
 
 def _losses(name: str, value: Value, errors: Any, largest: Any) -> Iterator[Loss]:
-    """What spoils the worst element of a result or a gradient, and the first that is not finite."""
+    """What spoils the worst element of a result or a gradient, or makes one NaN or infinite."""
     is_lost = np.max(errors, initial=0) > value.tolerance
     if is_lost:
         worst = Element(value, int(np.argmax(errors)))
         yield _loss(name, worst, np.max(errors), blame.of_error(worst))
-    # A NaN is never meant, but an infinity may be a mask.
+    # Each search is slow and a mask has many infinities, so only a sample is followed.
     for is_odd in (np.isnan(value.wide), np.isinf(value.wide)):
-        for place in np.flatnonzero(is_odd & ~np.isfinite(value.narrow))[:1]:
+        places = np.flatnonzero(is_odd & ~np.isfinite(value.narrow))
+        for place in places[:: len(places) // _MOST_FOLLOWED + 1]:
             if not is_lost and (culprit := blame.of_non_finite(odd := Element(value, place))):
                 is_lost = True
                 yield _loss(name, odd, 1, culprit)
