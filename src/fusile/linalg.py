@@ -4,6 +4,7 @@ from fusile._base.pickling import publish as _publish
 from fusile._graph.lapack import LinAlgError
 from fusile._tensor.functions.factorisations import (
     cholesky,
+    cholesky_ex,
     cholesky_solve,
     det,
     eig,
@@ -11,6 +12,8 @@ from fusile._tensor.functions.factorisations import (
     eigvals,
     eigvalsh,
     inv,
+    lstsq,
+    matrix_exp,
     matrix_power,
     matrix_rank,
     pinv,
@@ -36,6 +39,7 @@ from fusile._tensor.functions.spellings import linalg_diagonal as diagonal
 __all__ = [
     "LinAlgError",
     "cholesky",
+    "cholesky_ex",
     "cholesky_solve",
     "cross",
     "det",
@@ -45,7 +49,9 @@ __all__ = [
     "eigvals",
     "eigvalsh",
     "inv",
+    "lstsq",
     "matmul",
+    "matrix_exp",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",

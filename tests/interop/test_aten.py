@@ -175,7 +175,7 @@ TABLES = {
         torch.linalg.cholesky(spd), torch.linalg.cholesky_ex(spd, upper=True), spd.logdet()
         torch.linalg.solve(a, v), torch.linalg.solve(a, x, left=False), a.inverse(), a.det()
         torch.linalg.solve_triangular(spd, x, upper=True, left=False)
-        torch.cholesky_solve(a, spd.tril())
+        torch.cholesky_solve(a, spd.tril()), torch.linalg.cholesky_ex(-spd).info, a.matrix_exp()
         torch.linalg.eigvalsh(spd, 'U'), torch.linalg.eigh(spd)[1].abs(), torch.linalg.svdvals(x)
         torch.fft.irfft(torch.fft.rfft(x) * s)
     """,

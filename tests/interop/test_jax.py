@@ -7,8 +7,8 @@ import runpy
 import subprocess
 import sys
 import textwrap
-import tracemalloc
 import time
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

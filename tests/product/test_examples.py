@@ -71,6 +71,29 @@ def test_registration(example, monkeypatch, capsys):
     assert is_drawn("output/registration.png")
 
 
+def test_nuts_finds_the_posterior_that_quadrature_does(example, monkeypatch, capsys):
+    """Given the mean and the spread, each school's effect is normal, which leaves two axes."""
+    monkeypatch.setattr(settings, "backend", "cpu")
+    monkeypatch.setattr(sys, "argv", ["nuts", "--draws", "10000"])
+    (nuts := example("nuts")).main()
+    rows = [line[10:].split() for line in capsys.readouterr().out.splitlines()[1:11]]
+    means, deviations, _, _, r_hats = np.array(rows, float).T
+
+    y, variance = np.asarray(nuts.MEASURED, float), np.asarray(nuts.ERRORS, float) ** 2
+    mean, spread = np.meshgrid(np.linspace(-25, 35, 121), np.arange(0.05, 100, 0.1))
+    mean, spread = mean.reshape(-1, 1), spread.reshape(-1, 1)
+    total = variance + spread**2
+    likelihood = np.prod(np.exp(-((y - mean) ** 2) / total / 2) / total**0.5, 1, keepdims=True)
+    weights = (likelihood * np.exp(-(mean**2) / 50) / (25 + spread**2)).ravel()
+    values = np.hstack([mean, spread, mean + spread**2 / total * (y - mean)])
+    within = np.hstack([0 * mean, 0 * spread, spread**2 * variance / total])
+    first, second = (np.average(x, 0, weights) for x in (values, values**2 + within))
+    assert_allclose(means, first, atol=0.12)  # four standard errors
+    assert_allclose(deviations, np.sqrt(second - first**2), rtol=0.04)
+    assert (r_hats < 1.01).all()
+    assert is_drawn("output/nuts.png")
+
+
 def test_resnet(example, capsys):
     resnet = example("resnet")
     model = resnet.ResNet18(classes=7, width=2).eval()

@@ -83,6 +83,19 @@ def solve_triangular(a, b, upper, unitriangular=False):
     return np.linalg.solve(np.where(np.eye(a.shape[-1]), 1, a) if unitriangular else a, b)
 
 
+def cholesky_ex(a, upper=False):
+    return np.linalg.cholesky(a, upper=upper), np.zeros(a.shape[:-2], "int32")
+
+
+def lstsq(a, b, rcond=None):
+    x, residuals, rank, values = np.linalg.lstsq(a, b, rcond)
+    return x, residuals, np.int64(rank), values
+
+
+def matrix_exp(a):
+    return sum(np.linalg.matrix_power(1.0 * a, k) / float(math.factorial(k)) for k in range(40))
+
+
 def cholesky_solve(b, factor, upper=False):
     lower = np.tril(factor.mT.conj() if upper else factor)
     return np.linalg.solve(lower @ lower.mT.conj(), b)
@@ -292,6 +305,13 @@ NOT_SQUARE = {"ValueError": [S(M), S(V)]}
 row("linalg.inv linalg.det linalg.slogdet", *SQUARE, **NOT_SQUARE)
 row("linalg.cholesky linalg.eigh linalg.eigvalsh", *SYMMETRIC, S(A).rough(), **NOT_SQUARE)
 row("linalg.cholesky", S(definite(5, 5), upper=True), S(A, upper=True).rough())
+row("linalg.cholesky_ex", *SYMMETRIC, S(definite(9, 9), upper=True), reference=cholesky_ex,
+    **NOT_SQUARE)
+row("linalg.matrix_exp", S(real(3, 3)), S(real(2, 5, 5, low=-0.5, high=0.5)), *SQUARE[3:],
+    reference=matrix_exp, **NOT_SQUARE)
+row("linalg.lstsq", S(invertible(5, 3), real(5)), S(invertible(5, 3), real(5, 2)),
+    S(invertible(3, 5), real(3, 2)), S(A, real(5), rcond=1e-3), reference=lstsq,
+    ValueError=[S(V, V), S(A, V), S(A, POINT), S(A, A, driver="qr")])
 row("linalg.qr linalg.svdvals linalg.pinv", *OBLONG, *SQUARE, ValueError=[S(V)])
 row("linalg.qr", S(M, mode="complete"), S(real(5, 3), mode="complete").rough(),
     ValueError=[S(M, mode="raw")])

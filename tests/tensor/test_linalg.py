@@ -175,3 +175,104 @@ def test_vmap_matches_a_loop(rng):
         assert_allclose(fs.vmap(solve)(x, y), np.linalg.solve(matrices[:, None], b), atol=1e-12)
         shared = fs.vmap(lambda y, solve=solve: solve(x[0], y))(y)
         assert_allclose(shared, np.linalg.solve(matrices[0], b), atol=1e-12)
+
+
+def awkward_matrices(rng, n):
+    """Those that need pivoting: with a zero or a tiny diagonal, and permutations."""
+    a = rng.normal(size=(30, n, n))
+    a[:10] *= 1 - np.eye(n)
+    a[10:20] *= 1 - np.eye(n) + 1e-18
+    a[20:25] = [rng.permutation(np.eye(n)) for _ in range(5)]
+    return a
+
+
+@pytest.mark.parametrize("n", [2, 3, 8])
+def test_small_matrices_are_pivoted(rng, n):
+    a, b = awkward_matrices(rng, n), rng.normal(size=(n, 2))
+    assert_allclose(linalg.solve(a, b), np.linalg.solve(a, b), rtol=1e-9, atol=1e-13)
+    assert_allclose(linalg.slogdet(a), np.linalg.slogdet(a), atol=1e-12)
+
+
+def test_small_determinants_do_not_overflow_on_the_way():
+    pivots = [[1e200, -1e200, 1e-200, 1e-200], [1e-200, 1e-200, 1e300, 1], [1e300] * 4]
+    pivots += [[5e-324, 1e308, 1e16, 1], [1e-160, 1e-160, 1, 1], [1e300, 1e300, 0, 1]]
+    a = np.array(pivots)[:, None] * np.eye(4)
+    wanted = [-1, 1e-100, np.inf, 5e-324 * 1e308 * 1e16, 1e-320, 0]
+    assert_allclose(linalg.det(a), wanted, rtol=1e-12)
+    with np.errstate(divide="ignore"):
+        assert_allclose(linalg.slogdet(a).logabsdet, np.log(np.abs(pivots)).sum(1), atol=1e-12)
+    assert_allclose(gradient(linalg.det, a[0]), np.diag(-1 / np.array(pivots[0])), rtol=1e-12)
+
+
+def test_the_gradient_of_det_wherever_a_pivot_is_zero(rng):
+    a = rng.integers(-1, 2, (300, 4, 4)).astype(float)
+    minors = [[np.delete(np.delete(a, i, 1), j, 2) for j in range(4)] for i in range(4)]
+    signs = (-1) ** np.add.outer(range(4), range(4))
+    wanted = signs * np.linalg.det(np.array(minors)).transpose(2, 0, 1)
+    assert_allclose(gradient(lambda x: linalg.det(x).sum(), a), wanted, atol=1e-13)
+
+
+@pytest.mark.parametrize("n", [4, 12])
+def test_cholesky_ex_names_the_first_bad_block(rng, n):
+    a = np.tile(good := np.cov(rng.normal(size=(n, 50))), (5, 1, 1))
+    a[1, 0, 0], a[2, 2, 2], a[3, -1, 1], a[4, 1, 1] = 0, -1, np.nan, np.inf
+    lower, info = linalg.cholesky_ex(a)
+    assert info.tolist() == [0, 1, 3, n, 2] and info.dtype == fs.int32
+    for found, rows in zip(lower, [n, 0, 2, n - 1, 1]):
+        assert_allclose(found[:rows], np.linalg.cholesky(good)[:rows], atol=1e-14)
+        assert_allclose(found[rows:], np.eye(n)[rows:])
+    assert fs.gradcheck(lambda x: linalg.cholesky_ex(x + x.T).L, a[2] / 2)
+    with pytest.raises(linalg.LinAlgError, match=r"\[cholesky_ex\] matrix \[1\]"):
+        linalg.cholesky_ex(a, check_errors=True)
+
+
+@pytest.mark.parametrize("n", [2, 9])
+def test_a_bad_proposal_leaves_the_gradient_of_the_others_alone(n):
+    def log_det(scale, proposal):
+        lower, info = linalg.cholesky_ex(fs.sqrt(scale * proposal) * fs.eye(n))
+        return fs.where(info == 0, 2 * lower.diagonal().log().sum(), 0)
+
+    proposals = fs.asarray([1.0, -1.0, fs.inf, 0.0, 3.0])
+    total = fs.jit(fs.grad(lambda scale: fs.vmap(lambda x: log_det(scale, x))(proposals).sum()))
+    assert_allclose(total(fs.asarray(2.0)), 2 * n / 2 / 2.0, rtol=1e-6)
+
+
+def test_matrix_exp_of_large_norms():
+    cos, sin, e = np.cos(1000), np.sin(1000), np.e
+    for a, wanted, tolerance in [
+        ([[0, -1000], [1000, 0]], [[cos, -sin], [sin, cos]], 1e-12),
+        ([[1, 1e17], [0, -1]], [[e, 1e17 * np.sinh(1)], [0, 1 / e]], 1e-14),
+        ([[-1e12, 0], [1e12, -1]], [[0, 0], [1 / e / (1 - 1e-12), 1 / e]], 1e-14),  # stiff
+        ([[-600, 1], [0, 600]], [[np.exp(-600), np.sinh(600) / 600], [0, np.exp(600)]], 1e-12),
+        ([[-3e4, 3e4], [1e4, -1e4]], [[0.25, 0.75], [0.25, 0.75]], 1e-10),  # a Markov chain
+        ([[0, 1e308], [0, 0]], [[1, 1e308], [0, 1]], 1e-14),
+    ]:
+        assert_allclose(linalg.matrix_exp(np.array(a, float)), wanted, rtol=tolerance)
+
+
+def test_matrix_exp_scales_each_matrix_for_itself(rng):
+    a = rng.normal(size=(4, 3, 3)) * np.array([1e-9, 1, 30, np.nan])[:, None, None]
+    values, vectors = np.linalg.eigh((a := a + a.mT)[:3])
+    found = np.asarray(fs.jit(fs.vmap(linalg.matrix_exp))(fs.asarray(a)))
+    wanted = vectors * np.exp(values)[:, None] @ vectors.mT
+    assert_allclose(found[:3], wanted, rtol=1e-10, atol=1e-15)
+    assert np.isnan(found[3]).all()
+    slopes = gradient(lambda x: 1e30 * linalg.trace(linalg.matrix_exp(x)).sum(), a[:3])
+    assert_allclose(slopes / 1e30, wanted, rtol=1e-10, atol=1e-15)
+
+
+@pytest.mark.parametrize("shape", [(7, 4), (4, 7)])
+def test_lstsq_gives_the_shortest_solution_at_a_low_rank(rng, shape):
+    left, right = rng.normal(size=(shape[0], 2)), rng.normal(size=(2, shape[1]))
+    a, b = left @ right, rng.normal(size=(3, shape[0]))
+    x, _, rank, values = np.linalg.lstsq(a, b.T)
+    found = linalg.lstsq(a, b.T)
+    assert_allclose(found.solution, x, atol=1e-13)
+    assert_allclose(found.singular_values, values, atol=1e-13)
+    assert found.rank.item() == rank == 2
+    assert_allclose(found.residuals, ((a @ x - b.T) ** 2).sum(0) if len(a) == 7 else [])
+    assert fs.gradcheck(lambda y, b: linalg.lstsq(y @ right, b, 1e-10).solution, left, b[0])
+    assert_allclose(fs.jit(fs.vmap(lambda y: linalg.lstsq(a, y)[0]))(b), x.T, atol=1e-13)
+    stacked = linalg.lstsq(np.stack([a] * 3), b)  # which only PyTorch accepts
+    assert_allclose(stacked.solution, x.T, atol=1e-13)
+    assert [y.tolist() for y in stacked[1:]] == [[], [2, 2, 2], []]

@@ -15,6 +15,7 @@ streaming    repeats the stages of huge values, so that none of them leaves its 
 kernels      cuts each kernel into tiles and tasks (`tiling`), and adds up what tasks share
 loops        gives each pass its size-free loop, with an axis for `vectors`, and its arguments
 routines     makes a kernel of a user's scalar code
+matrices     makes a kernel of a factorisation of small matrices
 overwriting  finds the results that can take the place of an input
 memory       lays out the arrays between kernels
 

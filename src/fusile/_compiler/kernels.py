@@ -9,6 +9,7 @@ from fusile._base.dtypes import DType, int64
 from fusile._compiler.grouping import Group, reduced_along
 from fusile._compiler.ir import HostCall, Kernel, Loop, Write
 from fusile._compiler.loops import Tiling, finish
+from fusile._compiler.matrices import is_generated, matrix_kernel
 from fusile._compiler.memory import pack
 from fusile._compiler.routines import routine_kernel
 from fusile._compiler.stage import Access, Affine, Effect, Expr, LogicalBuffer, Role, Stage
@@ -27,10 +28,12 @@ class Kernels:
         users = Counter(buffer for group in groups for buffer in group.buffers)
         for group in groups:
             if host := group.lead.host:
-                is_kernel = host[0].op is ROUTINE
-                self.steps.append(
-                    routine_kernel(*host, self._status) if is_kernel else HostCall(*host)
-                )
+                if host[0].op is ROUTINE:
+                    self.steps.append(routine_kernel(*host, self._status))
+                elif is_generated(host[0], group.machine):
+                    self.steps.append(matrix_kernel(*host, self._status, group.machine))
+                else:
+                    self.steps.append(HostCall(*host))
                 self.stages.append([])
             else:
                 own = {s for s in group.written if users[s] == 1 and s.role is Role.TEMPORARY}

@@ -16,6 +16,7 @@ from fusile._compiler.thresholds import Machine
 from fusile._graph.convolution import CONVOLVE, Convolution, Geometry
 from fusile._graph.graph import Graph
 from fusile._graph.indexing import GATHER, SCATTER, TINY_AXIS, UPDATE, WINDOW
+from fusile._graph.lapack import LapackOp
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import Kind, Shape
 from fusile._graph.routine import ROUTINE
@@ -156,6 +157,9 @@ class Shapes:
                 _same(own, call[0][attrs][0] if source is ROUTINE else results[call.number][attrs])
             elif isinstance(op, Convolution):
                 self._convolution(op, op.in_order(own, operands), attrs)
+            elif isinstance(op, LapackOp) and machine.unrolls_matrices:
+                if op.unrolls([real[k] for k in inputs], graph.entries[inputs[0]][1]):
+                    _small_matrices(results[attrs.number] or [own], operands)
             elif rule := _RULES.get(op) or _RULES.get(op.kind):
                 rule(own, operands, attrs)
         self.shapes += extra
@@ -187,6 +191,14 @@ def _derive(places: Factor, length: Factor, offset: int, step: int) -> None:
         _same([places], [length])
     elif isinstance(places, Length) and isinstance(length, Length):
         places.formula = places.formula or (length, offset, step)
+
+
+def _small_matrices(results: list[Axes], operands: list[Axes]) -> None:
+    """Their code depends on their sizes, but not on how many there are."""
+    rank = max(map(len, operands)) - 2
+    stacks = [x[:-2] for x in operands] + [x[:rank] for x in results]
+    specialise([n for x, stack in zip(operands + results, stacks) for n in x[len(stack) :]])
+    _map(stacks[-1], stacks, None)
 
 
 # The rules take the axes of an op's result, those of its operands, and its attrs.

@@ -69,6 +69,7 @@ class Machine(NamedTuple):
     has_blas: bool = False  # a library's product beats a fused one
     has_atomics: bool = False  # scattered sums may land in any order
     runs_on_after_failure: bool = False  # a failed check is seen only at the end
+    unrolls_matrices: bool = False  # small factorisations are kernels, not calls of LAPACK
 
 
 CPU = Machine(
@@ -80,6 +81,7 @@ CPU = Machine(
     tile_work=200_000,
     matmul_tile_work=5_000_000,
     pass_work=1_500,
+    unrolls_matrices=True,
 )
 # Reasoned from blocks of 256 threads with 48 KiB of shared memory, and not tuned on a device.
 GPU = Machine(

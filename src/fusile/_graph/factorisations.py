@@ -3,20 +3,22 @@
 Those of Hermitian matrices read the lower triangle, and their gradients are Hermitian.
 """
 
+import bisect
 import math
 from typing import Any
 
 import numpy as np
 
-from fusile._base.dtypes import COMPLEXES, bool_, complex_type, real_type
+from fusile._base.dtypes import COMPLEXES, bool_, complex_type, int32, int64, real_type
+from fusile._graph import small_matrices
 from fusile._graph.elementwise import EQUAL, cast, conj, real, where
 from fusile._graph.indexing import SCATTER, UPDATE, concat, narrow
 from fusile._graph.lapack import LapackOp, call_of, finite, on_diagonal, triangle
 from fusile._graph.matmul import adjoint, matmul
-from fusile._graph.movement import PERMUTE, RESHAPE, reshape, transpose, zeros_like
+from fusile._graph.movement import PERMUTE, RESHAPE, positions, reshape, transpose, zeros_like
 from fusile._graph.node import Node, Shape
 from fusile._graph.reductions import MAX
-from fusile._graph.solvers import SOLVE, SOLVE_TRIANGULAR
+from fusile._graph.solvers import SOLVE, SOLVE_UPPER
 from fusile._graph.sources import results
 
 
@@ -84,10 +86,18 @@ def _thin(q: Node, g: Node, count: int) -> tuple[Node, Node]:
     return first, g_first - matmul(rest, matmul(adjoint(g_rest), first))
 
 
-def _cholesky_vjp(g: Node, factor: Node, a: Node) -> list[Node]:
-    op, upper = call_of(factor).op, adjoint(factor)
-    half = SOLVE_TRIANGULAR(op, [upper, _mirrored(matmul(upper, triangle(g, False)))], True)
-    return [_symmetric_part(SOLVE_TRIANGULAR(op, [upper, adjoint(half)], True)) * 0.5]
+def _through_factor(op: str, g: Node, factor: Node) -> Node:
+    """The cotangent of a matrix, given that of its Cholesky factor."""
+    upper = adjoint(factor)
+    half = SOLVE_UPPER(op, [upper, _mirrored(matmul(upper, triangle(g, False)))])
+    return _symmetric_part(SOLVE_UPPER(op, [upper, adjoint(half)])) * 0.5
+
+
+def _cholesky_ex_vjp(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
+    factor, info = results(node)
+    order = cast(reshape(info, (*info.shape, 1, 1)), int64)
+    is_factorised = EQUAL(order, 0) | (positions(a.shape[-2:], 0) + 1 < order)
+    return [_through_factor(call_of(node).op, where(is_factorised, g[0], 0), factor)]
 
 
 def _qr_shapes(a: Shape, mode: str) -> list[Shape]:
@@ -104,7 +114,7 @@ def _qr_vjp(g: dict[int, Node], node: Node, a: Node) -> list[Node]:
     if g_rest.shape[-1]:
         gq = gq + matmul(_split_columns(a, count)[1], adjoint(g_rest))
     total = gq + matmul(q, _mirrored(matmul(r, adjoint(gr)) - matmul(adjoint(gq), q)))
-    square = adjoint(SOLVE_TRIANGULAR("gradient of qr", [r, adjoint(total)], True))
+    square = adjoint(SOLVE_UPPER("gradient of qr", [r, adjoint(total)]))
     return [concat([square, matmul(q, g_rest)], a.ndim - 1)]
 
 
@@ -169,12 +179,46 @@ def _finite_lower(a: Any) -> Any:
     return finite(np.tril(a))
 
 
+def _cholesky(a: Any) -> Any:
+    return finite(np.linalg.cholesky(_finite_lower(a)))
+
+
+def _cholesky_or_none(a: Any) -> Any:
+    try:
+        return _cholesky(a)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _cholesky_ex(a: Any) -> tuple[Any, ...]:
+    """NumPy does not say which leading block failed, so that is found by bisection."""
+    n, info = a.shape[-1], np.zeros(a.shape[:-2], int32)
+    if (factor := _cholesky_or_none(a)) is not None:
+        return factor, info
+    if a.ndim > 2:
+        return tuple(map(np.stack, zip(*map(_cholesky_ex, a))))
+    order = bisect.bisect(range(n), False, key=lambda k: _cholesky_or_none(a[:k, :k]) is None)
+    factor = np.eye(n, dtype=a.dtype)
+    factor[: order - 1, : order - 1] = _cholesky(a[: order - 1, : order - 1])
+    return factor, info + order
+
+
 CHOLESKY = LapackOp(
     "cholesky",
-    lambda a: np.linalg.cholesky(_finite_lower(a)),
+    _cholesky,
     lambda a: [a],
-    _cholesky_vjp,
+    lambda g, y, a: [_through_factor(call_of(y).op, g, y)],
     "is not positive definite; if it should be, add a little to its diagonal or use float64",
+    small=small_matrices.cholesky,
+)
+# Also gives the number of the first row that fails, from 1. From there on, L is the identity.
+CHOLESKY_EX = LapackOp(
+    "cholesky_ex",
+    _cholesky_ex,
+    lambda a: [a, ()],
+    _cholesky_ex_vjp,
+    dtypes=[None, lambda _: int32],
+    small=small_matrices.cholesky_ex,
 )
 QR = LapackOp("qr", np.linalg.qr, _qr_shapes, _qr_vjp)
 EIGH = LapackOp(

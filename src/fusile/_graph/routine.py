@@ -86,13 +86,23 @@ class Routine:
     """Scalar code that runs once for each point of a shape.
 
     It leaves that point's results in the variables whose numbers are in `results`.
+
+    One that may run `in_lanes` of a vector takes the same branches at all points, has no results,
+    and is given only single numbers. No point reads what another writes, so one may run twice.
     """
 
-    def __init__(self, name: str, arrays: Sequence[Array], body: Body, results: Sequence[int]):
+    def __init__(
+        self,
+        name: str,
+        arrays: Sequence[Array],
+        body: Body,
+        results: Sequence[int],
+        in_lanes: bool = False,
+    ):
         self.name, self.arrays, self.body, self.results = name, tuple(arrays), body, tuple(results)
         every = list(statements(body))
         lets, stores = [x for x in every if type(x) is Let], [x for x in every if type(x) is Store]
-        self.cost = len(every)
+        self.cost, self.in_lanes = len(every), in_lanes
         self.loops = any(type(x) is Block and x.repeats for x in every)
         self.givens = list(
             dict.fromkeys(x.attr for x in lets if x.op == "given" and x.attr != INDEX)
@@ -105,7 +115,7 @@ class Routine:
         self.only_added_to = self.atomic - observed - {x.array for x in stores if x.atomic != "add"}
         # Whether it looks at what its atomics change, which is only right one point at a time.
         self.needs_order = bool(self.atomic & observed)
-        self._key = (self.arrays, body, self.results)
+        self._key = (self.arrays, body, self.results, in_lanes)
         self._hash = hash(self._key)
 
     def __eq__(self, other: object) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusile._base.dtypes import COMPLEXES, real_type
+from fusile._graph import small_matrices
 from fusile._graph.complexes import holomorphic
 from fusile._graph.elementwise import cast, conj, imag, paired
 from fusile._graph.lapack import LapackOp, call_of, finite, triangle
@@ -24,11 +25,11 @@ _SINGULAR = "is singular"
 def _factorising_once(solver: Callable[..., Any]) -> Callable[..., Any]:
     """A stack of right-hand sides for one matrix is solved as more columns."""
 
-    def solve(a: Any, b: Any, *options: Any) -> Any:
+    def solve(a: Any, b: Any) -> Any:
         if math.prod(a.shape[:-2]) != 1 or b.ndim == 2 or not b.size:
-            return solver(a, b, *options)
+            return solver(a, b)
         columns = np.moveaxis(b, -2, 0)
-        x = solver(a.reshape(a.shape[-2:]), columns.reshape(len(columns), -1), *options)
+        x = solver(a.reshape(a.shape[-2:]), columns.reshape(len(columns), -1))
         x = np.moveaxis(x.reshape(columns.shape), 0, -2)
         return x.reshape((1,) * (a.ndim - b.ndim) + b.shape)
 
@@ -67,9 +68,22 @@ def _solve_vjp(g: Node, x: Node, a: Node, b: Node) -> list[Node]:
 
 
 def _triangular_vjp(g: Node, x: Node, a: Node, b: Node) -> list[Node]:
-    op, (upper,) = call_of(x)
-    ga, gb = _system_vjp(SOLVE_TRIANGULAR(op, [transpose(a), g], not upper), x, a, b)
+    upper = x.op is SOLVE_UPPER
+    transposed = SOLVE_LOWER if upper else SOLVE_UPPER
+    ga, gb = _system_vjp(transposed(call_of(x).op, [transpose(a), g]), x, a, b)
     return [triangle(ga, upper), gb]
+
+
+def _triangular_solver(upper: bool) -> LapackOp:
+    """It reads only one triangle."""
+    return LapackOp(
+        "solve_upper" if upper else "solve_lower",
+        _factorising_once(functools.partial(_substitute, upper=upper)),
+        lambda a, b: [b],
+        holomorphic(_triangular_vjp),
+        "is singular: its triangular form has a zero on the diagonal",
+        small=small_matrices.solve_upper if upper else small_matrices.solve_lower,
+    )
 
 
 def _product(*factors: Node) -> Node:
@@ -82,6 +96,19 @@ def _pinv_vjp(g: Node, p: Node, a: Node, rtol: Node) -> list[Node | None]:
     left, right = matmul(gt, matmul(p, pt)), matmul(pt, matmul(p, gt))
     left, right = left - matmul(a, matmul(p, left)), right - matmul(right, matmul(p, a))
     return [sum_to(left + right - matmul(pt, matmul(g, pt)), a.shape), None]
+
+
+def _least_squares(a: Any, b: Any, rtol: Any) -> Any:
+    """The factors are applied to `b` in turn, which loses less than forming the pseudo-inverse."""
+    u, s, vh = np.linalg.svd(finite(a).astype(np.result_type(a, np.float64)), False)
+    s = s[..., None]
+    return vh.conj().mT @ (u.conj().mT @ b / np.where(s > rtol * s[..., :1, :], s, np.inf))
+
+
+def _least_squares_vjp(g: Node, x: Node, a: Node, b: Node, rtol: Node) -> list[Node | None]:
+    p = PSEUDOINVERSE(call_of(x).op, [a, rtol])
+    ga, _ = _pinv_vjp(sum_to(matmul(g, adjoint(b)), p.shape), p, a, rtol)
+    return [ga, sum_to(matmul(adjoint(p), g), b.shape), None]
 
 
 def _cofactors(a: Any) -> Any:
@@ -120,36 +147,47 @@ SOLVE: LapackOp = LapackOp(
     lambda a, b: [b],
     holomorphic(_solve_vjp),
     _SINGULAR,
+    small=small_matrices.solve,
 )
-# Reads only the triangle that its option, `upper`, names.
-SOLVE_TRIANGULAR: LapackOp = LapackOp(
-    "solve_triangular",
-    _factorising_once(_substitute),
-    lambda a, b, upper: [b],
-    holomorphic(_triangular_vjp),
-    "is singular: its triangular form has a zero on the diagonal",
-)
+SOLVE_LOWER: LapackOp = _triangular_solver(upper=False)
+SOLVE_UPPER: LapackOp = _triangular_solver(upper=True)
 INVERSE: LapackOp = LapackOp(
     "inv",
     np.linalg.inv,
     lambda a: [a],
     lambda g, y, a: [-_product(adjoint(y), g, adjoint(y))],
     _SINGULAR,
+    small=small_matrices.inverse,
 )
 # The second input is the relative tolerance, as a stack of 1 by 1 matrices.
-PSEUDOINVERSE = LapackOp(
+PSEUDOINVERSE: LapackOp = LapackOp(
     "pinv",
     lambda a, rtol: np.linalg.pinv(finite(a), rtol=rtol[..., 0, 0]),
     lambda a, rtol: [a[::-1]],
     _pinv_vjp,
 )
-COFACTORS = LapackOp("cofactors", _cofactors, lambda a: [a], holomorphic(_cofactor_vjp))
+LEAST_SQUARES = LapackOp(
+    "lstsq", _least_squares, lambda a, b, rtol: [(a[1], b[1])], _least_squares_vjp
+)
+COFACTORS = LapackOp(
+    "cofactors",
+    _cofactors,
+    lambda a: [a],
+    holomorphic(_cofactor_vjp),
+    small=small_matrices.cofactors,
+)
 DETERMINANT = LapackOp(
     "det",
     np.linalg.det,
     lambda a: [()],
     lambda g, y, a: [_for_each_matrix(g) * conj(COFACTORS("gradient of det", [a]))],
+    small=small_matrices.determinant,
 )
 SLOGDET = LapackOp(
-    "slogdet", np.linalg.slogdet, lambda a: [(), ()], _slogdet_vjp, dtypes=[None, real_type]
+    "slogdet",
+    np.linalg.slogdet,
+    lambda a: [(), ()],
+    _slogdet_vjp,
+    dtypes=[None, real_type],
+    small=small_matrices.slogdet,
 )

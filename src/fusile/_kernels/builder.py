@@ -40,8 +40,9 @@ class Builder:
         self._depth = self._local_bytes = 0
         self.zero = self.literal(0, int64)
 
-    def finish(self, name: str, results: Sequence[Place]) -> Routine:
-        return Routine(name, self.arrays, tuple(self._body), [place.array for place in results])
+    def finish(self, name: str, results: Sequence[Place], in_lanes: bool = False) -> Routine:
+        arrays = [place.array for place in results]
+        return Routine(name, self.arrays, tuple(self._body), arrays, in_lanes)
 
     def fresh(self) -> int:
         if (number := next(self._numbers)) > MOST_STATEMENTS:

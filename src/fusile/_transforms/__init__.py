@@ -7,7 +7,7 @@ checking     gradcheck
 mapping      vmap
 scanning     scan, on the primitive in `loop`, and associative_scan
 control      cond and fori_loop, and while_loop, on the primitive in `repetition`
-scalar_loops runs a loop over a few numbers as one kernel
+scalar_loops runs a loop over a few numbers as one kernel, which scalar_code writes
 carries      what those loops take from step to step
 shapes       eval_shape
 host_random  keeps other libraries' random numbers out of a function that runs once

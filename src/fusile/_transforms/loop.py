@@ -15,7 +15,7 @@ from fusile._graph.batching import batch_all, example, is_example, symbolic_orde
 from fusile._graph.capture import Capture
 from fusile._graph.conditional import CONDITIONAL
 from fusile._graph.elementwise import CAST, cast
-from fusile._graph.graph import Graph
+from fusile._graph.graph import Program
 from fusile._graph.growth import SMALLEST_STREAMED, streamed_nodes
 from fusile._graph.heuristics import heuristic
 from fusile._graph.matmul import MATMUL, as_rows, matmul
@@ -45,6 +45,7 @@ from fusile._graph.sources import (
     IOTA,
     LITERAL,
     SCALAR,
+    Several,
     bundle,
     placeholder,
     results,
@@ -54,8 +55,10 @@ from fusile._graph.sources import (
 )
 from fusile._graph.template import Template
 from fusile._runtime import plans
+from fusile._transforms import scalar_loops
 from fusile._transforms.linearisation import Linearisation
-from fusile._transforms.scalar_loops import Starts, as_one_kernel, start_numbers
+from fusile._transforms.scalar_code import ENDLESS
+from fusile._transforms.scalar_loops import Marks
 
 # From the carries, and a way to pick this step's entry of an array, to new carries and entries.
 Turn: TypeAlias = Callable[[list[Node], Callable[[Node], Node]], list[Node]]
@@ -70,10 +73,18 @@ class Steps(NamedTuple):
 
     number: int
     is_reversed: bool = False
+    may_stop: bool = False  # a `while_loop` has no number, and ends when its last carry is zero
 
     @property
     def positions(self) -> range:
         return range(self.number)[:: -1 if self.is_reversed else 1]
+
+
+class Origin(NamedTuple):
+    """The loop of one example, of which `vmap` made another. That has the same first inputs."""
+
+    body: "Body"
+    marks: Marks
 
 
 class Body:
@@ -90,11 +101,13 @@ class Body:
         counts: tuple[int, int],
         steps: Steps,
         saved: tuple[int, ...] | None,
+        origin: Origin | None = None,
     ) -> None:
         """Each input is a shape, a dtype, and whether it is a Python number."""
-        self.graph, self.steps, self.saved = graph, steps, saved
+        self.graph, self.steps, self.saved, self.origin = graph, steps, saved, origin
+        self.may_stop = steps.may_stop
         self.carries, self.arrays = counts
-        self._arguments = graph, inputs, counts, steps, saved
+        self._arguments = graph, inputs, counts, steps, saved, origin
         with changed_mode(recording=SYMBOLIC):
             self._inputs = [
                 scalar(0, dtype) if is_number else placeholder(shape, dtype)
@@ -105,7 +118,7 @@ class Body:
             apart = [Node(CAST, (x,), x.shape, x.dtype, k) for k, x in enumerate(self.outputs)]
         self._capture = Capture([*self._inputs, *apart])
         self._structure = self._capture.graph(apart)
-        self._key = (self._structure, counts, steps)
+        self._key = (self._structure, counts, steps, origin)
         self._hash = hash(self._key)
 
     def __eq__(self, other: object) -> bool:
@@ -122,18 +135,40 @@ class Body:
         first, second = self.carries, self.carries + self.arrays
         return list(items[:first]), list(items[first:second]), list(items[second:])
 
+    @staticmethod
+    def inside(node: Node) -> "Body | None":
+        """The body of a loop or a conditional. That of a conditional has only constants."""
+        if node.op is CONDITIONAL:
+            kinds = tuple([(x.shape, x.dtype, x.op is SCALAR) for x in node.inputs[1:]])
+            return _remembered_body(node.attrs[1], kinds, (0, 0), Steps(1), None)
+        return (
+            node.attrs[1] if type(node.attrs) is Several and type(node.attrs[1]) is Body else None
+        )
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return Program.of(self._structure)
+
+    @functools.cached_property
+    def sources(self) -> list[Node]:
+        """The program's node for each input."""
+        arrays, numbers = iter(self.program.inputs), iter(self.program.scalars)
+        return [next(numbers if x.op is SCALAR else arrays) for x in self._inputs]
+
+    @functools.cached_property
+    def order(self) -> list[Node]:
+        return topological([*self.sources, *self.program.outputs], lambda x: x.inputs)
+
+    cost = functools.cached_property(scalar_loops.cost_of)
+
     def run(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         """On addresses in the memory of one device."""
+        if self.steps.number >= _LEAST_SCALAR_TURNS and self._ran_whole(memory, inputs, outputs):
+            return
         (scalars, state, walked, constants), count = self._given(memory, inputs), self.carries
         if not (steps := self.steps.positions):
             for target, (at, x) in zip(outputs, state):
                 memory.copy(target, at, x.nbytes)
-            return
-        if whole := self._as_one_kernel(memory, scalars, may_stop=False):
-            addresses = [at for at, _ in state + walked + constants] + list(outputs)
-            numbers = [*scalars, steps.start, steps.step, len(steps)]
-            plan = plans.plan_for(whole[1], CPU)
-            plans.repeat(plan, whole[0], memory, np.array([addresses], np.int64), numbers)
             return
         # The carries go back and forth between their results and a spare set.
         spare = [memory.allocate(x.nbytes) for _, x in state]
@@ -147,34 +182,74 @@ class Body:
 
     def run_while(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         """Like `run`, for as long as the last carry is not zero."""
+        if self._ran_whole(memory, inputs, outputs):
+            return
         scalars, state, _, constants = self._given(memory, inputs)
         for target, (at, x) in zip(outputs, state):
             memory.copy(target, at, x.nbytes)
         spare = [memory.allocate(x.nbytes) for _, x in state]
         others, fixed = [buffer.address for buffer in spare], [at for at, _ in constants]
         turns = np.array([[*outputs, *fixed, *others], [*others, *fixed, *outputs]], np.int64)
-        capture, structure = self._capture, self._structure
-        if whole := self._as_one_kernel(
-            memory, scalars, may_stop=True
-        ):  # whose every call is many turns
-            (capture, structure), scalars = whole, [*scalars, 0, 1, _MOST_TURNS]
-        plan, pairs = plans.plan_for(structure, memory.device, is_hot=True), _FIRST_TURNS // 2
+        plan, pairs = plans.plan_for(self._structure, memory.device, is_hot=True), _FIRST_TURNS // 2
         while memory.within(None, outputs[-1]).item(int64):
             rows = np.tile(turns, (pairs, 1))
-            if plans.repeat(plan, capture, memory, rows, scalars, may_stop=True) % 2:
+            if plans.repeat(plan, self._capture, memory, rows, scalars, may_stop=True) % 2:
                 for target, at, (_, x) in zip(outputs, others, state):
                     memory.copy(target, at, x.nbytes)
             pairs = min(4 * pairs, _MOST_TURNS // 2)
 
-    def _as_one_kernel(
-        self, memory: Any, scalars: list[Any], may_stop: bool
-    ) -> tuple[Capture, Graph] | None:
-        """The inspection tools look at the body's own ops, so they get those."""
-        is_compiled = memory.device is CPU and settings.backend == "cpu" and mode.observer is None
-        if not is_compiled or not (may_stop or self.steps.number >= _LEAST_SCALAR_TURNS):
-            return None
-        starts = tuple([(k, scalars[k]) for k in start_numbers(self._structure)])
-        return _one_kernel(self, starts, may_stop)
+    def _ran_whole(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> bool:
+        """Run it as one kernel, if it can be. The inspection tools get the body's own ops."""
+        if memory.device is not CPU or settings.backend != "cpu" or mode.observer is not None:
+            return False
+        try:
+            if self.origin is not None and self._ran_each_example(inputs, outputs):
+                return True
+            return self._ran_scalar(inputs, outputs, (False,) * len(inputs), 1)
+        except (IndexError, ValueError):
+            return False  # the kernel cannot say which op failed, but the ordinary way will
+
+    def _ran_each_example(self, inputs: Sequence[int], outputs: Sequence[int]) -> bool:
+        assert self.origin
+        (body, marks), examples = self.origin, self.outputs[0].shape[0]
+        if not self.may_stop:
+            return body._ran_scalar(inputs[: len(marks)], outputs, marks, examples)
+        # The batch has a count of turns and a flag, after those of its examples.
+        own = [*inputs[: body.carries], *inputs[self.carries :]][: len(marks)]
+        if not body._ran_scalar(own, outputs[:-2], marks, examples):
+            return False
+        counts, _, count, flag = [Host.within(None, at) for at in outputs[-4:]]
+        count.array((), int64, writable=True)[...] = counts.array((examples,), int64).max()
+        flag.array((), int64, writable=True)[...] = 0
+        return True
+
+    def _ran_scalar(
+        self, inputs: Sequence[int], outputs: Sequence[int], marks: Marks, examples: int
+    ) -> bool:
+        given, steps = list(zip(inputs, self._inputs, strict=True)), self.steps.positions
+        numbers = {
+            k: Host.within(None, at).item(x.dtype)
+            for k, (at, x) in enumerate(given)
+            if x.op is SCALAR
+        }
+        starts = tuple([(k, numbers[k]) for k in scalar_loops.start_numbers(self)])
+        addresses = [at for at, x in given if x.op is not SCALAR]
+
+        def ran(turns: int | None) -> bool:
+            if (found := _one_kernel(self, starts, marks, examples, turns)) is None:
+                return False
+            scalars = [*numbers.values(), steps.start, steps.step, turns or ENDLESS, examples]
+            rows = np.array([[*addresses, *outputs]], np.int64)
+            plans.repeat(plans.plan_for(found[1], CPU), found[0], Host, rows, scalars)
+            return True
+
+        if not self.may_stop:
+            return ran(len(steps))
+        # A kernel that may never end needs a thread of its own, for Ctrl-C. Most end soon.
+        if not ran(_MOST_TURNS):
+            return False
+        addresses[: self.carries] = outputs
+        return not Host.within(None, outputs[-1]).array((examples,), int64).any() or ran(None)
 
     def _given(self, memory: Any, inputs: Sequence[int]) -> tuple[Any, ...]:
         """The numbers, and then the address and the stand-in of each carry, array and constant."""
@@ -189,12 +264,7 @@ class Body:
 
 
 _remembered_body = functools.lru_cache(256)(Body)
-
-
-@functools.lru_cache(256)
-def _one_kernel(body: Body, starts: Starts, may_stop: bool) -> tuple[Capture, Graph] | None:
-    turns = _MOST_TURNS if may_stop else body.steps.number
-    return as_one_kernel(body._structure, starts, body.carries, body.arrays, turns, may_stop)
+_one_kernel = functools.lru_cache(256)(scalar_loops.as_one_kernel)
 
 
 def on_arrays(node: Node, *values: Any) -> list[Any]:
@@ -208,8 +278,8 @@ def on_arrays(node: Node, *values: Any) -> list[Any]:
 def _run_conditional(node: Node, memory: Any, inputs: list[int], outputs: list[int]) -> None:
     """One step of a loop that has only constants, if the first input says so."""
     if memory.within(None, inputs[0]).item(bool_):
-        kinds = tuple([(x.shape, x.dtype, x.op is SCALAR) for x in node.inputs[1:]])
-        body = _remembered_body(node.attrs[1], kinds, (0, 0), Steps(1), None)
+        body = Body.inside(node)
+        assert body
         body.run(memory, inputs[1:], outputs)
 
 
@@ -241,12 +311,13 @@ def body_for(
     steps: Steps,
     saved: tuple[int, ...] | None,
     varying: set[Node],
+    origin: Origin | None = None,
 ) -> Body:
     kinds = tuple([(x.shape, x.dtype, x.op is SCALAR) for x in inputs])
     # Bodies are equal if their values are, so one that has another inside cannot be looked up.
     is_own = mode.needs_lines or any(x.op.kind is Kind.HOST for x in varying)
     make = Body if is_own else _remembered_body
-    return make(graph, kinds, counts, steps, saved)
+    return make(graph, kinds, counts, steps, saved, origin)
 
 
 def close_loop(
@@ -364,19 +435,38 @@ def _as_products(node: Node) -> list[tuple[Node, Node]]:
     return [*filter(None, found)] if all(found) else []
 
 
+def origin_of(
+    body: Body, inputs: Sequence[Node], batched: Sequence[bool], varying: set[Node]
+) -> Origin | None:
+    """What a batched loop remembers, unless one of its constants is too large to store."""
+    constants = body.split(inputs)[2]
+    marks = (True,) * body.carries + tuple(batched[body.carries :])
+    has_numbers = not any(marked and x.op is SCALAR for x, marked in zip(body._inputs, marks))
+    return Origin(body, marks) if has_numbers and varying.isdisjoint(constants) else None
+
+
 def _batch(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-    body, size = node.attrs[1], batch_size(inputs, batched)
+    """The new loop has the inputs and results of the old one, in the same order."""
+    body, size, turn, owner = node.attrs[1], batch_size(inputs, batched), object(), object()
     initial, arrays, constants = body.split(list(zip(inputs, batched)))
-
-    def step(carries: list[Node], pick: Callable[[Node], Node]) -> list[Node]:
-        owner = object()
-        entries = [(pick(move_axis(x, 0, 1) if marked else x), marked) for x, marked in arrays]
-        operands = [*[(x, True) for x in carries], *entries, *constants]
-        outputs = body.graph([example(x, owner) if marked else x for x, marked in operands])
-        return batch_all(outputs, owner, size)
-
     start = [x if marked else expand(x, (size, *x.shape)) for x, marked in initial]
-    found = looped(step, start, body.steps)
+    walked = [move_axis(x, 0, 1) if marked else x for x, marked in arrays]
+    sources = stand_ins(start) + [example(x, turn) for x in walked]
+    marks = [True] * len(start) + [marked for _, marked in arrays]
+    operands = [
+        example(x, owner) if marked else x for x, marked in [*zip(sources, marks), *constants]
+    ]
+    outputs = batch_all(body.graph(operands), owner, size)
+    varying, is_inside = varying_nodes(sources, outputs, turn)
+    origin = origin_of(body, inputs, batched, varying)
+    fixed = [x for x, _ in constants if origin]
+    graph = Template(sources + fixed, outputs, is_inside)
+    fixed += graph.captured
+    counts = body.carries, body.arrays
+    new = body_for(graph, sources + fixed, counts, body.steps, body.saved, varying, origin)
+    types = [(x.shape, x.dtype) for x in start]
+    types += [((body.steps.number, *x.shape), x.dtype) for x in outputs[body.carries :]]
+    found = results(several(LOOP, start + walked + fixed, types, new))
     return bundle(found[: body.carries] + [move_axis(x, 1, 0) for x in found[body.carries :]])
 
 

@@ -17,7 +17,16 @@ from fusile._graph.sources import bundle, literal, placeholder, results, several
 from fusile._graph.template import Template
 from fusile._lazy.evaluation import to_number
 from fusile._transforms.linearisation import Linearisation
-from fusile._transforms.loop import Steps, body_for, looped, on_arrays, stand_ins, varying_nodes
+from fusile._transforms.loop import (
+    Body,
+    Steps,
+    body_for,
+    looped,
+    on_arrays,
+    origin_of,
+    stand_ins,
+    varying_nodes,
+)
 
 
 def close_while(
@@ -27,16 +36,22 @@ def close_while(
     count: Node,
     new: Sequence[Node],
     later: Node,
+    batched: tuple[Body, Sequence[Node], Sequence[bool]] | None = None,
 ) -> list[Node]:
     """The last carries of a loop whose body leads from `old` and `count` to `new` and `later`.
 
     `first` says whether it takes a first turn, and `later` whether it takes another.
+    `batched` has the body, inputs and marks of the loop that `vmap` makes it from, if any.
     """
     carries, outputs = [*old, count, placeholder((), int64)], [*new, count + 1, cast(later, int64)]
     varying, is_inside = varying_nodes(carries, outputs, None)
-    graph = Template(carries, outputs, is_inside)
-    body = body_for(graph, [*carries, *graph.captured], (len(carries), 0), Steps(0), None, varying)
-    inputs = [*initial, literal(0, int64), cast(first, int64), *graph.captured]
+    origin = origin_of(*batched, varying) if batched else None
+    fixed = origin.body.split(batched[1])[2] if batched and origin else []
+    graph = Template(carries + fixed, outputs, is_inside)
+    fixed += graph.captured
+    steps = Steps(0, may_stop=True)
+    body = body_for(graph, carries + fixed, (len(carries), 0), steps, None, varying, origin)
+    inputs = [*initial, literal(0, int64), cast(first, int64), *fixed]
     return results(several(WHILE, inputs, [(x.shape, x.dtype) for x in carries], body))[:-2]
 
 
@@ -84,7 +99,8 @@ def _batch(node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
     given += [example(x, owner) if marked else x for x, marked in constants]
     kept = [where(is_active, *pair) for pair in zip(body.graph(given), old)]
     new, count = batch_all(kept, owner, size), placeholder((), int64)
-    return bundle(close_while(start, _any(start[-1]), carries, count, new, _any(new[-1])))
+    first, later = _any(start[-1]), _any(new[-1])
+    return bundle(close_while(start, first, carries, count, new, later, (body, inputs, batched)))
 
 
 def _any(flags: Node) -> Node:

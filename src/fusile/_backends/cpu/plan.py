@@ -1,6 +1,7 @@
 """A compiled program: runs of kernels, each replayed in one native call, and library calls."""
 
 import ctypes
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,8 +17,10 @@ from fusile._backends.plan import Plan
 from fusile._compiler import thresholds
 from fusile._compiler.pairs import library_call
 from fusile._compiler.sizes import Symbolic
+from fusile._graph.failures import Failure
 from fusile._graph.graph import Graph
 from fusile._graph.indexing import BadIndex
+from fusile._graph.lapack import LapackOp
 from fusile._graph.node import Node
 from fusile._graph.sources import Several
 
@@ -141,7 +144,7 @@ class CpuPlan(Plan):
                 chain[:, Frame.GOES_ON] = rows[:, -1]
             pool.run(only.address, only.kernels, chain.ctypes.data, self._threads)
             for position, index, length in chain[chain[:, _STATUS] > 0, _STATUS : _STATUS + 3]:
-                raise BadIndex(int(position) - 1, int(index), int(length))
+                raise self._failure(int(position) - 1, int(index), int(length))
             if may_stop:
                 done = int(np.count_nonzero(chain[:, _FINISHED]))
                 if not ctypes.c_int64.from_address(int(rows[done - 1, -1])).value:
@@ -156,7 +159,15 @@ class CpuPlan(Plan):
         else:
             self._run_interruptibly(step, frame)
         if frame[_STATUS]:
-            raise BadIndex(frame[_STATUS] - 1, frame[_STATUS + 1], frame[_STATUS + 2])
+            raise self._failure(frame[_STATUS] - 1, frame[_STATUS + 1], frame[_STATUS + 2])
+
+    def _failure(self, position: int, index: int, length: int) -> Failure:
+        """The index that a factorisation reports is the number of the matrix that it refuses."""
+        if not isinstance(op := self.graph.entries[position][0], LapackOp):
+            return BadIndex(position, index, length)
+        call = library_call(self.graph, position)
+        stack = call.inputs[0].shape[:-2]
+        return op.failure(call, np.unravel_index(index % math.prod(stack), stack))
 
     def _run_interruptibly(self, step: _Segment, frame: Any) -> None:
         """Python sees a signal only in its main thread, and only outside native code."""

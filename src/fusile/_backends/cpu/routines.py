@@ -1,6 +1,7 @@
-"""Writes a user's routine as LLVM IR, one point at a time."""
+"""Writes a user's routine as LLVM IR, one point at a time, or one in each lane of a vector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,17 @@ import numpy as np
 from fusile._backends.cpu import access
 from fusile._backends.cpu.assembler import Function, Value, Variable
 from fusile._backends.cpu.elementwise import emit
-from fusile._backends.cpu.loops import combine, report_bad_index
+from fusile._backends.cpu.loops import across_lanes, combine, report_bad_index
 from fusile._backends.cpu.target import Target
 from fusile._backends.frames import Frame
-from fusile._base.dtypes import DType, int64, uint64
+from fusile._base.dtypes import FLOATS, DType, int64, uint64
 from fusile._compiler.ir import Points
-from fusile._graph.routine import INDEX, Block, Body, Exit, If, Let, Store, statements
+from fusile._graph.routine import INDEX, Block, Body, Exit, If, Let, Routine, Store, statements
 
 
 def routine_source(points: Points, target: Target) -> str:
     """The function `kernel(arguments, workspace)`, whose arguments `ir.Points` describes."""
-    return _Emitter(points, target).code.text()
+    return (_LaneEmitter if points.routine.in_lanes else _Emitter)(points, target).code.text()
 
 
 class _Emitter:
@@ -40,9 +41,9 @@ class _Emitter:
         self._numbers = {x.attr: self._given(x) for x in given if self._givens[x.attr][1] == 0}
         self._values: dict[int, Value] = {}
         self._exits: dict[int, Callable[[], None]] = {}
-        with code.region() as self._abort, code.loop(start, start + count) as self._point:
+        with code.region() as self._abort, self._points(start, start + count) as self._point:
             self._locals = {
-                k: self._local(x.dtype, x.length)
+                k: self._local(k, x.dtype, x.length)
                 for k, x in enumerate(self._arrays)
                 if x.key is None
             }
@@ -55,7 +56,10 @@ class _Emitter:
         first, self._taken = self._taken, self._taken + count
         return [access.load(self.code.parameters[0] + 8 * k) for k in range(first, self._taken)]
 
-    def _local(self, dtype: DType, length: int) -> Any:
+    def _points(self, start: Value, stop: Value) -> Any:
+        return self.code.loop(start, stop)
+
+    def _local(self, array: int, dtype: DType, length: int) -> Any:
         """A variable, or the address of an array. Either starts as zeros at each point."""
         code = self.code
         if length == 1:
@@ -138,6 +142,76 @@ class _Emitter:
             place.set(value)
         else:
             access.store(place, value)
+
+
+class _LaneEmitter(_Emitter):
+    """What is the same at all points stays a scalar. The elements of local arrays are vectors."""
+
+    def __init__(self, points: Points, target: Target) -> None:
+        widest = max([4, *[x.dtype.itemsize for x in points.routine.arrays if x.dtype in FLOATS]])
+        self._lanes, self._varying = target.vector_bytes // widest, _varying_arrays(points.routine)
+        super().__init__(points, target)
+
+    @contextmanager
+    def _points(self, start: Value, stop: Value) -> Iterator[Value]:
+        """Spare lanes repeat the last point."""
+        self._lane = self.code.sequence(range(self._lanes), int64)
+        with self.code.loop(start, stop, self._lanes) as first:
+            yield self.code.intrinsic("smin", self._lane + first, stop - 1)
+
+    def _local(self, array: int, dtype: DType, length: int) -> Any:
+        if length > 1:
+            return super()._local(array, dtype, length * self._lanes)
+        return Variable(self.code.constant(0, dtype, self._lanes if array in self._varying else 1))
+
+    def _checked(self, index: Value, length: Value, wraps: bool) -> Value:
+        assert not wraps
+        code, is_bad = self.code, _unsigned(index) >= _unsigned(length)
+        with code.when(code.any(is_bad), rare=True):
+            worst = across_lanes("maximum", code.select(is_bad, index, -(1 << 63)))
+            report_bad_index(self._status, self._position, worst, across_lanes("minimum", length))
+            self._abort()
+        return index
+
+    def _elements(self, array: int, index: Value) -> tuple[Value, Value]:
+        """The address of an array, and each lane's offset from it."""
+        if array in self._locals:
+            return self._locals[array], index * self._lanes + self._lane
+        return self._shared[array][0], self.code.splat(index, self._lanes)
+
+    def _load(self, array: int, index: Value) -> Value:
+        dtype, local = self._arrays[array].dtype, self._locals.get(array)
+        if isinstance(local, Variable) or (local is None and index.lanes == 1):
+            return super()._load(array, index)
+        if index.lanes == 1:
+            return access.load(self._place(array, index * self._lanes), dtype, self._lanes)
+        return access.gather(*self._elements(array, index), dtype, None)
+
+    def _store(self, x: Store, index: Value, value: Value) -> None:
+        local, splat = self._locals.get(x.array), self.code.splat
+        if isinstance(local, Variable):
+            local.set(splat(value, local.lanes))
+        elif local is not None and index.lanes == 1:
+            access.store(self._place(x.array, index * self._lanes), splat(value, self._lanes))
+        else:
+            access.scatter(*self._elements(x.array, index), splat(value, self._lanes), None)
+
+
+def _varying_arrays(routine: Routine) -> set[int]:
+    """The local arrays and variables that may differ from point to point."""
+    arrays = {k for k, x in enumerate(routine.arrays) if x.key is None and x.length > 1}
+    values, known = set[int](), -1
+    while known != (known := len(arrays)):
+        for x in statements(routine.body):
+            if type(x) is Let:
+                is_source = (
+                    x.attr == INDEX if x.op == "given" else x.op == "load" and x.attr in arrays
+                )
+                if is_source or not values.isdisjoint(x.args):
+                    values.add(x.target)
+            elif type(x) is Store and x.value in values:
+                arrays.add(x.array)
+    return arrays
 
 
 def _unsigned(x: Value) -> Value:

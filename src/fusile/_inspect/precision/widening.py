@@ -212,5 +212,6 @@ _MATRIX_FORMS: dict[str, Callable[..., Any]] = {
     "inv": _inverse,
     "slogdet": lambda a: (np.sign(pivots := _pivots(a)).prod(), np.log(abs(pivots)).sum()),
     "solve": _solve,
-    "solve_triangular": lambda a, b, upper: _solve(np.triu(a) if upper else np.tril(a), b),
+    "solve_lower": lambda a, b: _solve(np.tril(a), b),
+    "solve_upper": lambda a, b: _solve(np.triu(a), b),
 }

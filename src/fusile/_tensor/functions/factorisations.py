@@ -6,32 +6,51 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fusile._base.dtypes import HALVES, computed_in, real_type
+from fusile._base.dtypes import HALVES, bool_, computed_in, int32, int64, real_type
 from fusile._base.errors import error, user_site
-from fusile._graph.elementwise import cast, where
-from fusile._graph.factorisations import CHOLESKY, EIG, EIGH, EIGVALSH, QR, SVD, SVDVALS
+from fusile._graph.elementwise import cast, on_device, squared_size, where
+from fusile._graph.factorisations import (
+    CHOLESKY,
+    CHOLESKY_EX,
+    EIG,
+    EIGH,
+    EIGVALSH,
+    QR,
+    SVD,
+    SVDVALS,
+)
 from fusile._graph.lapack import LapackOp, on_diagonal
 from fusile._graph.matmul import adjoint
-from fusile._graph.movement import expand, reshape
+from fusile._graph.matrix_exp import MATRIX_EXP
+from fusile._graph.movement import expand, full, reshape
 from fusile._graph.node import Node
+from fusile._graph.reductions import SUM
 from fusile._graph.solvers import (
     DETERMINANT,
     INVERSE,
+    LEAST_SQUARES,
     PSEUDOINVERSE,
     SLOGDET,
     SOLVE,
-    SOLVE_TRIANGULAR,
+    SOLVE_LOWER,
+    SOLVE_UPPER,
 )
-from fusile._graph.sources import Several, detach, results
+from fusile._graph.sources import Several, detach, empty, literal, results
 from fusile._tensor.checks import check
 from fusile._tensor.functions.arguments import Operand, as_floats, widened
 from fusile._tensor.functions.matrices import check_matrix, matmul
 from fusile._tensor.functions.statistics import count_nonzero
+from fusile._tensor.indexing import shielding
 from fusile._tensor.operands import as_int, as_node, fitted, promoted
-from fusile._tensor.storage import wrap
+from fusile._tensor.storage import read, wrap
 
 if TYPE_CHECKING:
     from fusile._tensor.tensor import Tensor
+
+
+class CholeskyResult(NamedTuple):
+    L: Tensor
+    info: Tensor
 
 
 class EigResult(NamedTuple):
@@ -42,6 +61,13 @@ class EigResult(NamedTuple):
 class EighResult(NamedTuple):
     eigenvalues: Tensor
     eigenvectors: Tensor
+
+
+class LstsqResult(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
 
 
 class QRResult(NamedTuple):
@@ -89,6 +115,26 @@ def cholesky(x: Operand, /, *, upper: bool = False) -> Tensor:
     a = _matrices("cholesky", x)
     (lower,) = _call(CHOLESKY, "cholesky", [adjoint(a) if upper else a])
     return wrap(cast(adjoint(lower) if upper else lower, a.dtype))
+
+
+def cholesky_ex(
+    x: Operand, /, *, upper: bool = False, check_errors: bool = False
+) -> CholeskyResult:
+    """`cholesky`, and an `info` for each matrix in place of an error, unless `check_errors`.
+
+    `info` is 0, or the order of the first leading block that is not positive definite. The rows of
+    `L` from that one on are those of the identity, so it is finite and can be solved with.
+    """
+    op = "cholesky_ex"
+    a = _matrices(op, x)
+    # What overflowed on its way into a bad matrix must not turn a gradient of 0 into NaN.
+    given = widened(where(literal(True, bool_), adjoint(a) if upper else a, 0, shielding()))
+    if check_errors:
+        (lower,), info = _call(CHOLESKY, op, [given]), full(a.shape[:-2], 0, int32)
+        info = on_device(info, a.device)
+    else:
+        lower, info = results(CHOLESKY_EX(op, [given]))
+    return CholeskyResult(wrap(cast(adjoint(lower) if upper else lower, a.dtype)), wrap(info))
 
 
 def qr(x: Operand, /, mode: str = "reduced") -> QRResult:
@@ -190,6 +236,12 @@ def matrix_power(x: Operand, n: int, /) -> Tensor:
     return power
 
 
+def matrix_exp(x: Operand, /) -> Tensor:
+    """The exponential of a square matrix: the sum of its k-th powers over k factorial."""
+    a = _matrices("matrix_exp", x)
+    return wrap(cast(MATRIX_EXP("matrix_exp", [widened(a)]), a.dtype))
+
+
 def _system(op: str, x1: Operand, x2: Operand) -> tuple[Node, Node]:
     a, b = promoted(op, x1, x2, floating=True)
     _check_square(op, a)
@@ -220,7 +272,7 @@ def solve_triangular(
     op = "solve_triangular"
     a, b = _system(op, x1, x2)
     a = where(on_diagonal(a.shape), 1, a) if unitriangular else a
-    return _solution(_call(SOLVE_TRIANGULAR, op, [a, _as_columns(b)], bool(upper))[0], b)
+    return _solution(_call(SOLVE_UPPER if upper else SOLVE_LOWER, op, [a, _as_columns(b)])[0], b)
 
 
 def cholesky_solve(b: Operand, factor: Operand, /, *, upper: bool = False) -> Tensor:
@@ -228,5 +280,54 @@ def cholesky_solve(b: Operand, factor: Operand, /, *, upper: bool = False) -> Te
     op = "cholesky_solve"
     a, right = _system(op, factor, b)
     lower = adjoint(a) if upper else a
-    (half,) = _call(SOLVE_TRIANGULAR, op, [lower, _as_columns(right)], False)
-    return _solution(_call(SOLVE_TRIANGULAR, op, [adjoint(lower), half], True)[0], right)
+    (half,) = _call(SOLVE_LOWER, op, [lower, _as_columns(right)])
+    return _solution(_call(SOLVE_UPPER, op, [adjoint(lower), half])[0], right)
+
+
+# What each of PyTorch's drivers gives besides the solution: residuals, rank and singular values.
+_DRIVERS = {
+    "gels": (True, False, False),
+    "gelsy": (False, True, False),
+    "gelsd": (True, True, True),
+    "gelss": (True, True, True),
+}
+
+
+def lstsq(
+    x1: Operand, x2: Operand, /, rcond: float | None = None, *, driver: str | None = None
+) -> LstsqResult:
+    """The shortest `x` that minimises `norm(x1 @ x - x2)`, for a matrix of any shape and rank.
+
+    Singular values up to `rcond` times the largest count as zero. `residuals` has each column's
+    squared error if `x1` is tall, whatever its rank, and is otherwise empty. Stacks and `driver`
+    have PyTorch's meaning, in which the driver says which of the other results are left empty.
+    """
+    op = "lstsq"
+    a, b = promoted(op, x1, x2, floating=True)
+    check_matrix(op, a)
+    is_vector = b.ndim == 1 or (b.ndim == a.ndim - 1 and b.shape == a.shape[:-1])
+    columns = reshape(b, (*b.shape, 1)) if is_vector else b
+    if columns.ndim < 2 or columns.shape[-2] != a.shape[-2]:
+        message = f"a right-hand side of shape {b.shape} does not match matrices of shape {a.shape}"
+        raise error(ValueError, op, message)
+    if driver is None:
+        driver = "gelsd" if max(a.ndim, b.ndim) == 2 else "gelsy"
+    if driver not in _DRIVERS:
+        raise error(ValueError, op, f"driver must be one of {list(_DRIVERS)}, got {driver!r}")
+    dtype, a, columns = a.dtype, widened(a), widened(columns)
+    if rcond is not None and rcond < 0:  # LAPACK's way to ask for the rounding error
+        rcond = float(np.finfo(a.dtype).eps) / 2
+    tolerance = reshape(_tolerance(op, a, rcond), (*a.shape[:-2], 1))
+    (x,) = _call(LEAST_SQUARES, op, [a, columns, reshape(tolerance, (*tolerance.shape, 1))])
+    errors = SUM(squared_size(read(matmul(wrap(a), wrap(x))) - columns), [x.ndim - 2])
+    errors, values = reshape(errors, (*x.shape[:-2], x.shape[-1])), SVDVALS(op, [a])
+    largest = read(wrap(values)[..., :1])
+    rank = reshape(SUM(cast(values > largest * tolerance, int64), [a.ndim - 2]), a.shape[:-2])
+    has_errors, *has_others = _DRIVERS[driver]
+    found = [cast(errors, real_type(dtype)), rank, cast(values, real_type(dtype))]
+    others = [
+        y if is_given else on_device(empty((0,), y.dtype), a.device)
+        for y, is_given in zip(found, [has_errors and a.shape[-2] > a.shape[-1], *has_others])
+    ]
+    solution = cast(reshape(x, x.shape[:-1]) if is_vector else x, dtype)
+    return LstsqResult(*map(wrap, [solution, *others]))

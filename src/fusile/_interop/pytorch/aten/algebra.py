@@ -45,6 +45,11 @@ def _cholesky(a: fs.Tensor, is_upper: bool) -> fs.Tensor:
     return linalg.cholesky(a, upper=is_upper)
 
 
+@row("linalg_cholesky_ex")
+def _cholesky_ex(a: fs.Tensor, is_upper: bool, checks: bool) -> tuple[fs.Tensor, ...]:
+    return linalg.cholesky_ex(a, upper=is_upper, check_errors=checks)
+
+
 def _solve(a: fs.Tensor, b: fs.Tensor, is_left: bool) -> fs.Tensor:
     if not is_left:
         return linalg.solve(a.mT, b.mT).mT
@@ -79,7 +84,7 @@ rows(
         "trace": fs.trace,
         "linalg_cross": lambda a, b, axis: linalg.cross(a, b, axis=axis),
         "linalg_cholesky cholesky": _cholesky,
-        "linalg_cholesky_ex": _with_info(_cholesky),
+        "linalg_matrix_exp matrix_exp": linalg.matrix_exp,
         "cholesky_solve": lambda b, factor, upper: linalg.cholesky_solve(b, factor, upper=upper),
         "linalg_solve": _solve,
         "linalg_solve_ex": _with_info(_solve),
