@@ -33,7 +33,7 @@ def _of_file(file: str) -> Layer:
     package = path.relative_to(_PACKAGE).parts[0]
     if package in ("_io", "_inspect", "_cli", "data") or path.name == "_checkpoints.py":
         return Layer.TOOLS
-    if package in ("nn", "optim", "recipes", "distributed"):
+    if package in ("nn", "optim", "recipes", "distributed", "distributions"):
         return Layer.LIBRARY
     return Layer.USER if package == "compat" else Layer.ENGINE
 
