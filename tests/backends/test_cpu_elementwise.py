@@ -33,6 +33,7 @@ from fusile._base.dtypes import (
     uint32,
     uint64,
 )
+from fusile._graph.special.primitives import SpecialFunction
 
 REAL = {float32, float64}
 NUMBERS = REAL | INTEGERS
@@ -52,8 +53,9 @@ EXACT = [
     ("count_ones leading_zeros", 1, INTEGERS),
     ("random_bits", 2, {uint64}),
 ]
-TESTED_ELSEWHERE = {"check_index", "exp_of_negative", "bitcast", "transfer", "lgamma", "cast"}
-TESTED_ELSEWHERE |= {"complex", "real", "imag", "where"}
+TESTED_ELSEWHERE = {"check_index", "exp_of_negative", "bitcast", "transfer", "cast"}
+TESTED_ELSEWHERE |= {"complex", "real", "imag", "where", "multiply_add"}
+TESTED_ELSEWHERE |= {name for name, op in MAPS.items() if isinstance(op, SpecialFunction)}
 # Any other is a function of floats, with one VJP for each operand, that is right to a tolerance.
 LISTED = TESTED_ELSEWHERE | {name for names, _, _ in EXACT for name in names.split()} - {"pow"}
 APPROXIMATE = [(name, len(op.vjps), REAL) for name, op in MAPS.items() if name not in LISTED]

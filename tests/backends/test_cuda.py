@@ -20,6 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import THOROUGH, sampled
 from support import random_programs as programs
 from support.op_table import OPS
+from support.special_table import CASES as SPECIAL_FUNCTIONS
 
 import fusile as fs
 from fusile import nn, optim
@@ -116,6 +117,18 @@ def with_gradients(function, count=1):
         return value, pullback(fs.cos(fs.arange(value.size)).reshape(value.shape))
 
     return both
+
+
+def test_special_functions(driver):
+    def results(anchor):
+        found = []
+        for case in sampled(SPECIAL_FUNCTIONS, 4):
+            operands = [fs.asarray(x, device=anchor.device) for x in case.arguments(3)]
+            found.append(fs.asinh(case.function(*operands)))  # so that no size drowns the others
+        a = anchor + 2
+        return found, fs.grad(lambda a: fs.special.betainc(a, a + 1, a / 5).sum())(a)
+
+    check(results, np.zeros(1), tolerance=1e-13)
 
 
 BATCHES = 12

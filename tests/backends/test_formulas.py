@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fusile as fs
-from fusile._backends.cuda.elementwise import expression
+from fusile._backends.cuda.elementwise import expression, formula_functions
 from fusile._graph.elementwise import ABS, LOG1P, Map, where
 from fusile._graph.node import PRIMITIVES
 from fusile._tensor.functions.applying import binary
@@ -31,9 +31,11 @@ def test_the_cpu(signed_log, backend):
 
 
 def test_cuda(signed_log):
-    size = "float(float(log1p(float(fabs(x)))) * y)"
-    wanted = f"float(float(bool(x < bits_as<float>(0x0ull)) ? float(-{size}) : {size}))"
-    assert expression("signed_log", ["x", "y"], fs.float32, fs.float32) == wanted
+    text = expression("signed_log", ["x", "y"], fs.float32, fs.float32)
+    assert text == "float(formula2_signed_log_float32(x, y))"
+    (function,) = formula_functions(text)
+    assert function.startswith("INLINE float formula2_signed_log_float32(float x0, float x1)")
+    assert function.count("log1p(") == 1  # though it is used twice
 
 
 def test_onnx(signed_log, tmp_path):

@@ -74,7 +74,7 @@ REFUSED = (
     "nextafter where allclose array_equal nonzero unique_all unique_inverse unique_counts "
     "unique_values repeat inv slogdet cholesky eigh eigvalsh qr svdvals pinv svd matrix_rank "
     "cholesky_ex matrix_exp lstsq "
-    "matrix_power solve solve_triangular cholesky_solve matrix_norm norm erfc lgamma"
+    "matrix_power solve solve_triangular cholesky_solve matrix_norm norm gamma"
 )
 
 

@@ -8,7 +8,7 @@ complex numbers, apart from the three that join and split them.
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -36,12 +36,10 @@ from fusile._graph.node import (
     Primitive,
     Shape,
     mode,
-    topological,
 )
-from fusile._graph.sources import LITERAL, detach, literal, literal_value, placeholder
+from fusile._graph.sources import detach, literal
 from fusile._graph.threefry import threefry
 
-_T = TypeVar("_T")
 _INDIRECT = HALVES | COMPLEXES
 
 
@@ -71,7 +69,7 @@ class Map(Primitive):
     vjps         one `vjp(g, y, *inputs)` for each input: its cotangent, given that of the result y
     cost         per element, in additions: the compiler weighs recomputing against storing by it
     result       the result's dtype, if it is not that of the operands
-    c            the C library's function for floats, which the CPU and CUDA can call
+    c            the C library's function for floats, which CUDA calls. The CPU prefers `formula`
     onnx         the ONNX op
     formula      the same in other primitives, for any target that has no other code for it
     holomorphic  `function` and `vjps` hold for complex numbers too
@@ -129,30 +127,6 @@ class Map(Primitive):
         if self.marks:
             node.flags |= self.marks & mode.recording
         return node
-
-    def by_formula(
-        self,
-        operands: Sequence[_T],
-        dtype: DType,
-        constant: Callable[[Any, DType], _T],
-        apply: Callable[[str, list[_T], DType, DType], _T],
-    ) -> _T:
-        """Writes `formula` in a target's own terms, for operands of `dtype`.
-
-        `constant(number, dtype)` and `apply(name, operands, operand_dtype, result_dtype)` give
-        the target's value for a literal and for another primitive.
-        """
-        if self.formula is None:
-            raise NotImplementedError(f"this target has no code for {self.name} of {dtype}")
-        values = {placeholder((), dtype): x for x in operands}
-        root = self.formula(*values)
-        for node in topological([root], lambda x: x.inputs):
-            if node.op is LITERAL:
-                values[node] = constant(literal_value(node), node.dtype)
-            elif node.inputs:
-                given = [values[x] for x in node.inputs]
-                values[node] = apply(node.op.name, given, node.inputs[-1].dtype, node.dtype)
-        return values[root]
 
     def _indirectly(self, operands: Sequence[Node], attrs: Any) -> Node:
         """Builds the node for half floats, through float32, or for complex numbers."""
@@ -272,8 +246,9 @@ def _power(a: Any, b: Any) -> Any:
 
 
 def _scaled_exp(s: Any, m: Any) -> Any:
-    third = np.exp(np.clip(m.astype(float64), -2100, 2100) / 3)
-    return np.where(np.isinf(m), s * np.exp(m), s * third * third * third)
+    inside = np.clip(m.astype(float64), -700, 700)
+    half_of_rest = np.exp(np.clip(m - inside, -1400, 1400) / 2)
+    return np.where(np.isinf(m), s * np.exp(m), s * np.exp(inside) * half_of_rest * half_of_rest)
 
 
 def _random_bits(key: Any, counter: Any) -> Any:

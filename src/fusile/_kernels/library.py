@@ -22,12 +22,6 @@ def _round_away(op: Any, x: Value) -> Value:
     return op("where", is_far, op("add", whole, op("copysign", 1, x)), whole)
 
 
-def _gamma(op: Any, x: Value) -> Value:
-    size = op("exp", op("lgamma", x))
-    is_negative = op("and", op("less", x, 0), op("less", op("sin", op("multiply", x, math.pi)), 0))
-    return op("where", is_negative, op("negative", size), size)
-
-
 def _remainder(op: Any, x: Value, y: Value) -> Value:
     rest = op("fmod", x, op("add", y, y))  # exact, and keeps whether the quotient is even
     return op("subtract", rest, op("multiply", op("round", op("divide", rest, y)), y))
@@ -53,7 +47,7 @@ MATHS: dict[str, Function] = {
     "nearbyint": _primitive("round"),
     "fdivide": _primitive("divide", 2),
     "round": Function(1, _round_away),
-    "tgamma": Function(1, _gamma),
+    "tgamma": _primitive("gamma"),
     "remainder": Function(2, _remainder),
     "sinpi": _half_turns("sin"),
     "cospi": _half_turns("cos"),

@@ -1,7 +1,7 @@
 """The CPU's code for elementwise primitives, with the meaning of their NumPy references.
 
-One that is in no table here calls the C function that its record names, a lane at a time, or
-else follows its record's formula.
+One that is in no table here follows its record's formula, or else calls the C function that its
+record names, a lane at a time.
 """
 
 import operator
@@ -10,6 +10,7 @@ from functools import partial
 
 from fusile._backends.cpu.assembler import Value, Variable, type_suffix
 from fusile._backends.cpu.casts import cast
+from fusile._backends.cpu.formulas import VectorWriter, frozen
 from fusile._backends.cpu.vector_math import exponential, logarithm, trigonometry
 from fusile._backends.cpu.vector_math.floats import (
     at_least,
@@ -37,10 +38,21 @@ def emit(name: str, operands: Sequence[Value], dtype: DType) -> Value:
     forms = _FLOAT if given in FLOATS else _BOOL if given is bool_ else _INTEGER
     if name in forms:
         return forms[name](*operands)
-    op, code = PRIMITIVES[name], operands[0].code
-    if op.c and given in FLOATS:
+    op = PRIMITIVES[name]
+    if op.c and not op.formula and given in FLOATS:
         return call_library(op.c, *operands)
-    return op.by_formula(operands, given, code.constant, lambda name, x, _, to: emit(name, x, to))
+    return _by_formula(name, *operands)
+
+
+def _by_formula(name: str, *operands: Value) -> Value:
+    writer = VectorWriter(operands[0].code, max(x.lanes for x in operands), emit)
+    return writer.formula(PRIMITIVES[name], [frozen(x) for x in operands], operands[-1].dtype)
+
+
+def _product_error(a: Value, b: Value) -> Value:
+    if a.code.target.has_fma:
+        return a.code.multiply_add(a, b, -(a * b))
+    return _by_formula("product_error", a, b)
 
 
 def _identity(x: Value) -> Value:
@@ -76,11 +88,6 @@ def _shield(g: Value, r: Value) -> Value:
     return g.code.select(g.equals(0) & r.differs(r), 0, r)
 
 
-def _frozen(x: Value) -> Value:
-    """An inactive lane may be undefined, and would then slip through any guard."""
-    return x.code.emit(x.dtype, x.lanes, f"freeze {x}") if x.name.startswith("%") else x
-
-
 def _truncating_divide(a: Value, b: Value) -> Value:
     if max(a.lanes, b.lanes) == 1 or a.dtype.itemsize == 8:
         return a // b
@@ -91,7 +98,7 @@ def _truncating_divide(a: Value, b: Value) -> Value:
 
 
 def _integer_divmod(a: Value, b: Value, floors: bool = True) -> tuple[Value, Value]:
-    code, a, b = a.code, _frozen(a), _frozen(b)
+    code, a, b = a.code, frozen(a), frozen(b)
     signed = a.dtype in SIGNED
     # Division by 0 or -1 can trap. For both, the quotient is a·b and nothing remains.
     may_trap = b.equals(0) | b.equals(-1) if signed else b.equals(0)
@@ -107,7 +114,7 @@ def _integer_divmod(a: Value, b: Value, floors: bool = True) -> tuple[Value, Val
 
 def _integer_power(a: Value, b: Value) -> Value:
     code = a.code
-    a, b = code.align(a, _frozen(b))
+    a, b = code.align(a, frozen(b))
     # A negative power is truncated to 0, unless the base is 1 or -1.
     vanishes = (b < 0) & a.differs(1) & a.differs(-1)
     result, square = Variable(code.select(vanishes, a.like(0), 1)), Variable(a)
@@ -175,6 +182,8 @@ _FLOAT: _Forms = {
     "fmax": partial(_extreme_of_numbers, at_least),
     "fmin": partial(_extreme_of_numbers, at_most),
     "shield": _shield,
+    "multiply_add": lambda a, b, c: a.code.multiply_add(a, b, c),
+    "product_error": _product_error,
     "sqrt": lambda x: x.code.intrinsic("sqrt", x),
     "exp": exponential.exp,
     "exp_of_negative": exponential.exp_of_negative,

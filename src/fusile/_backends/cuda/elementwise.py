@@ -1,13 +1,25 @@
 """Each elementwise primitive as a C expression: from a table here, or else from its record."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fusile._base.dtypes import FLOATS, HALVES, INTEGER_RANGE, DType, bool_, float32, float64
-from fusile._graph.node import PRIMITIVES
+from fusile._base.dtypes import (
+    FLOATS,
+    HALVES,
+    INTEGER_RANGE,
+    DType,
+    bool_,
+    canonical,
+    float32,
+    float64,
+)
+from fusile._graph.formula_writing import FormulaWriter, Rows
+from fusile._graph.node import PRIMITIVES, topological
 from fusile._graph.threefry import threefry
 
 _ANY = {
@@ -33,6 +45,8 @@ _FLOAT = {
     "scaled_exp": "scaled_exp({0}, {1})",
     "floor_divide": "float_quotient({0}, {1})",
     "remainder": "float_rest({0}, {1})",
+    "multiply_add": "fma({0}, {1}, {2})",
+    "product_error": "fma({0}, {1}, -({0} * {1}))",
     "shield": "{0} == 0 && {1} != {1} ? 0 : {1}",
 }
 # U is an unsigned type that is wide enough, since signed overflow is undefined.
@@ -68,6 +82,8 @@ _NATIVE_ADD = {
     "i64": "u64",
     "u64": "u64",
 }
+_FORMULA_CALL = re.compile(r"\bformula(\d)_(\w+)_(\w+)\(")
+_CALLED_COST = 50  # a formula that costs this much is not inlined
 
 
 def c_type(dtype: DType) -> str:
@@ -100,8 +116,70 @@ def expression(name: str, operands: Sequence[str], given: DType, dtype: DType) -
     elif op.c and given in FLOATS:
         text = f"{op.c}({', '.join(operands)})"
     else:
-        text = op.by_formula(operands, given, literal, expression)
+        text = f"formula{len(operands)}_{name}_{given}({', '.join(operands)})"
     return f"{c_type(dtype)}({text})"
+
+
+def formula_functions(source: str) -> list[str]:
+    """The functions for the formulas that `source` calls, each after those that it calls."""
+    calls = topological(
+        _FORMULA_CALL.findall(source), lambda x: _FORMULA_CALL.findall(_function(*x)[1])
+    )
+    return ["\n".join(_function(*x)) for x in calls]
+
+
+@functools.cache
+def _function(arity: str, name: str, dtype_name: str) -> tuple[str, str]:
+    """Its head and its body."""
+    op, dtype, writer = PRIMITIVES[name], canonical(dtype_name), _Statements()
+    operands = [f"x{k}" for k in range(int(arity))]
+    result = writer.formula(op, operands, dtype)
+    kind = "INLINE" if op.cost < _CALLED_COST else "__device__ __noinline__"
+    parameters = ", ".join(f"{c_type(dtype)} {x}" for x in operands)
+    head = f"{kind} {c_type(op.result or dtype)} formula{arity}_{name}_{dtype}({parameters})"
+    return head, "\n".join(["{", *writer.lines, f"return {result}; }}"])
+
+
+class _Statements(FormulaWriter[str]):
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def _variable(self, value: str, dtype: DType) -> str:
+        name = f"t{len(self.lines)}"
+        self.lines.append(f"{c_type(dtype)} {name} = {value};")
+        return name
+
+    def constant(self, number: Any, dtype: DType) -> str:
+        is_plain = dtype is float64 and np.isfinite(number)  # which compiles much faster
+        return f"({float(number).hex()})" if is_plain else literal(number, dtype)
+
+    def apply(self, name: str, operands: list[str], given: DType, dtype: DType) -> str:
+        return self._variable(expression(name, operands, given, dtype), dtype)
+
+    def branch(self, condition: str, value: Callable[[], str], otherwise: str, dtype: DType) -> str:
+        result = self._variable(otherwise, dtype)
+        self.lines.append(f"if ({condition}) {{")
+        self.lines.append(f"{result} = {value()}; }}")
+        return result
+
+    def loop(self, condition: Any, step: Any, state: list[str], dtypes: list[DType]) -> list[str]:
+        names = list(map(self._variable, state, dtypes))
+        self.lines.append("for (;;) {")
+        going = condition(names)
+        self.lines.append(f"if (!{going}) break;")
+        changes = [f"{name} = {new};" for name, new in zip(names, step(names, going))]
+        self.lines += [*changes, "}"]
+        return names
+
+    def sum(self, term: Callable[[list[str]], str], rows: Rows) -> str:
+        result = self._variable("0", float64)
+        table, k = f"{result}_rows", f"{result}_row"
+        numbers = ", ".join(repr(x) for row in rows for x in row)
+        self.lines.append(f"const double {table}[][{len(rows[0])}] = {{{numbers}}};")
+        self.lines.append(f"#pragma unroll 1\nfor (int {k} = 0; {k} < {len(rows)}; {k}++) {{")
+        value = term([f"{table}[{k}][{j}]" for j in range(len(rows[0]))])
+        self.lines.append(f"{result} += {value}; }}")
+        return result
 
 
 def _cast(x: str, source: DType, dtype: DType) -> str:

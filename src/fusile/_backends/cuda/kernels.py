@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from fusile._backends.cuda.elementwise import random_bits_function
+from fusile._backends.cuda.elementwise import formula_functions, random_bits_function
 from fusile._backends.cuda.loops import PACKED, as_loop, loop_source
 from fusile._backends.cuda.routines import routine_source
 from fusile._backends.frames import Frame
@@ -69,6 +69,7 @@ def launch_of(kernel: ir.Kernel, locate: Callable[[LogicalBuffer], tuple[int, in
         f"template <int N> {kind} void {name}(const i64* a) {{\n{_function(code)[0]}\n}}"
         for code, name in names.items()
     ]
+    lines = formula_functions("\n".join(lines)) + lines
     if any("random_bits(" in line for line in lines):
         lines.insert(0, random_bits_function())
     lines.append("extern __shared__ __align__(16) char tile[];")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from fusile._base import dtypes
 from fusile._base.dtypes import FLOATS, DType, bool_, float32, int32, int64
 from fusile._graph.elementwise import LESS_EQUAL
+from fusile._graph.formula_writing import FormulaWriter
 from fusile._graph.node import PRIMITIVES, Node
 from fusile._graph.sources import LITERAL, SCALAR, literal_value
 from fusile._io.onnx.builder import Builder, Inexpressible, number_in
@@ -216,7 +216,24 @@ def _apply(b: Builder, name: str, inputs: list[str], dtype: DType, result: DType
         return y if op.result is bool_ else b.cast(y, wide, dtype)
     if op.formula is None:
         raise Inexpressible
-    return op.by_formula(inputs, dtype, b.constant, partial(_apply, b))
+    return _Writer(b).formula(op, inputs, dtype)
+
+
+class _Writer(FormulaWriter[str]):
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+
+    def constant(self, number: Any, dtype: DType) -> str:
+        return self._builder.constant(number, dtype)
+
+    def apply(self, name: str, operands: list[str], given: DType, dtype: DType) -> str:
+        return _apply(self._builder, name, operands, given, dtype)
+
+    def branch(self, condition: str, value: Callable[[], str], otherwise: str, dtype: DType) -> str:
+        return self.apply("where", [condition, value(), otherwise], dtype, dtype)
+
+    def loop(self, condition: Any, step: Any, state: list[str], dtypes: list[DType]) -> list[str]:
+        raise Inexpressible
 
 
 def _is_relu(condition: Node, taken: Node, x: Node) -> bool:

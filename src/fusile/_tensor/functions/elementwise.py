@@ -184,7 +184,7 @@ def lgamma(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
 
 def digamma(x: Operand, /, *, out: Tensor | None = None) -> Tensor:
     """The derivative of `lgamma`."""
-    return unary("digamma", formulas.digamma, FLOATING, x, out)
+    return unary("digamma", special.DIGAMMA, FLOATING, x, out)
 
 
 def relu(x: Operand, /, *, out: Tensor | None = None) -> Tensor:

@@ -7,7 +7,6 @@ import ml_dtypes
 
 from fusile._base.dtypes import COMPLEXES, FLOATS, HALVES, INEXACT, SIGNED, bool_
 from fusile._graph import elementwise as maps
-from fusile._graph import special
 from fusile._graph.complexes import direction
 from fusile._graph.elementwise import ABS, COPYSIGN, EQUAL, SQRT, Map, cast, parts, where
 from fusile._graph.movement import full
@@ -104,7 +103,6 @@ rsqrt = SIMPLE_POWERS[-0.5]
 ceil = to_whole(maps.CEIL)
 floor = to_whole(maps.FLOOR)
 trunc = to_whole(maps.TRUNC)
-digamma = rounded_once(special.digamma)
 isnan = float_test(maps.is_nan, False)
 isinf = float_test(is_infinite, False)
 isfinite = float_test(maps.is_finite, True)

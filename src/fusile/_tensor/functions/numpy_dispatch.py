@@ -40,9 +40,6 @@ _OUR_NAMES = {
     "fabs": "abs",
     "left_shift": "bitwise_left_shift",
     "right_shift": "bitwise_right_shift",
-    "expit": "sigmoid",
-    "gammaln": "lgamma",
-    "psi": "digamma",
 }
 _OUR_KEYWORDS = {"a_min": "min", "a_max": "max"}
 _NO_RESULT: Any = object()
@@ -80,6 +77,8 @@ def _namesake(function: Any) -> Callable[..., Any] | None:
     if isinstance(function, np.ufunc):
         homes = np, sys.modules.get("scipy.special")
         home = "fusile" if any(getattr(x, name, None) is function for x in homes) else None
+        if home and name in importlib.import_module("fusile.special").__all__:
+            home = "fusile.special"
     else:
         home = _NAMESPACES.get(function.__module__)
     found = home and vars(importlib.import_module(home)).get(_OUR_NAMES.get(name, name))

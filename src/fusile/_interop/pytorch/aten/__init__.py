@@ -16,6 +16,7 @@ from fusile._interop.pytorch.aten import (  # noqa: F401
     losses,
     movement,
     reductions,
+    special,
 )
 from fusile._interop.pytorch.aten.decompositions import decomposition, is_composite, is_draw
 from fusile._interop.pytorch.aten.table import default_of, translation

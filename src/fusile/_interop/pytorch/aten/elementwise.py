@@ -67,23 +67,6 @@ def _lerp(a: fs.Tensor, b: fs.Tensor, weight: Any) -> fs.Tensor:
     return a + weight * (b - a) if abs(weight) < 0.5 else b + (weight - 1) * (b - a)
 
 
-def _times_log(logarithm: Function) -> Function:
-    """`x * logarithm(y)`, in which a zero wins over everything but a NaN in `y`."""
-
-    def product(x: Any, y: Any) -> fs.Tensor:
-        x, y = alike(x, y)
-        factor = logarithm(y)
-        return fs.where((x == 0) & ~fs.isfinite(factor) & ~fs.isnan(y), 0, x * factor)
-
-    return product
-
-
-def _logit(x: fs.Tensor, eps: Any) -> fs.Tensor:
-    if eps is not None and eps >= 0:
-        x = fs.where(x < eps, eps, fs.where(x > 1 - eps, 1 - eps, x))
-    return fs.log(x / (1 - x))
-
-
 def _sign(x: fs.Tensor) -> fs.Tensor:
     if x.dtype in FLOATS:
         return fs.where(fs.isnan(x), 0, fs.sign(x))
@@ -94,13 +77,9 @@ def _elu(x: fs.Tensor, alpha: Any, scale: Any, input_scale: Any) -> fs.Tensor:
     return scaled(fs.where(x > 0, x, scaled(fs.expm1(scaled(x, input_scale)), alpha)), scale)
 
 
-def _entropy(x: fs.Tensor) -> fs.Tensor:
-    return fs.where(x < 0, -math.inf, fs.where(x == 0, 0, -x * fs.log(x)))
-
-
 _SAME_IN_FUSILE = """
     exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal square sin cos tan asin acos atan atan2
-    sinh cosh tanh asinh acosh atanh sigmoid relu erf erfc lgamma digamma floor ceil trunc round
+    sinh cosh tanh asinh acosh atanh sigmoid relu floor ceil trunc round
     maximum minimum hypot copysign logaddexp bitwise_and bitwise_or bitwise_xor
     bitwise_left_shift bitwise_right_shift
 """
@@ -126,10 +105,6 @@ _ARITHMETIC: dict[str, Function] = {
     "frac": lambda x: x - fs.trunc(x),
     "exp2": lambda x: 2.0**x,
     "logaddexp2": lambda a, b: fs.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
-    "logit": _logit,
-    "xlogy": _times_log(fs.log),
-    "special_xlog1py": _times_log(fs.log1p),
-    "special_entr": _entropy,
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
     "fmax": lambda a, b: (_of_nodes(special.FMAX) if a.dtype in FLOATS else fs.maximum)(a, b),
