@@ -212,6 +212,8 @@ def test_special_functions():
         ("gumbel", (0, 1), 0.577, 1.283),
         ("lognormal", (0, 0.5), 1.133, 0.604),
         ("binomial", (4, 0.5), 2, 1),
+        ("gamma", (4, 0.5), 2, 1),
+        ("rayleigh", (1,), 1.253, 0.655),
         ("choice", ([0, 4],), 2, 2),
     ],
 )

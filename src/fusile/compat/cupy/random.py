@@ -1,5 +1,6 @@
 """Random arrays. The module's functions draw from fusile's shared stream, as Chainer's do."""
 
+import inspect
 import sys
 from typing import Any
 
@@ -10,12 +11,15 @@ from fusile.compat._common import paths
 from fusile.compat._common.numpy_like.operands import Function, as_tensor
 from fusile.compat.cupy._array import computed_by_numpy, ndarray
 
+_FLOATS = """
+    beta chisquare dirichlet exponential gamma gumbel laplace logistic lognormal standard_gamma
+    standard_t
+"""
+_COUNTS = "binomial geometric negative_binomial poisson"
 # Drawn by NumPy, with a seed from the stream.
 _BY_NUMPY = """
-    beta binomial chisquare dirichlet f gamma geometric hypergeometric laplace logistic logseries
-    multinomial multivariate_normal negative_binomial noncentral_chisquare noncentral_f pareto
-    poisson power rayleigh standard_cauchy standard_gamma standard_t triangular vonmises wald
-    weibull zipf
+    f hypergeometric logseries multinomial multivariate_normal noncentral_chisquare noncentral_f
+    pareto power rayleigh standard_cauchy triangular vonmises wald weibull zipf
 """
 
 
@@ -49,18 +53,8 @@ class RandomState:
 
     @_drawing
     def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
-        values = fs.arange(a) if isinstance(a, int | np.integer) else as_tensor(a)
-        shape = () if size is None else tuple(np.atleast_1d(size).tolist())
-        if p is not None and as_tensor(p).shape != values.shape:
-            raise ValueError(f"p has shape {as_tensor(p).shape}, but a has {values.shape}")
-        if replace and p is None:
-            return values[self._stream.randint(len(values), size=shape)]
-        if replace:
-            return values[self._stream.categorical(fs.log(as_tensor(p)), size=shape)]
-        if (count := int(np.prod(shape))) > len(values):
-            raise ValueError(f"cannot take {count} of {len(values)} without replacement")
-        scores = self.gumbel(size=len(values)) + (0 if p is None else fs.log(as_tensor(p)))
-        return values[fs.reshape(fs.argsort(scores, descending=True)[:count], shape)]
+        values = a if isinstance(a, int | np.integer) else as_tensor(a)
+        return self._stream.choice(values, size, replace, p)
 
     def random_sample(self, size: Any = None, dtype: Any = float) -> Any:
         return self.uniform(size=size, dtype=dtype)
@@ -77,26 +71,23 @@ class RandomState:
     def random_integers(self, low: int, high: Any = None, size: Any = None) -> Any:
         return self.randint(*((1, low + 1) if high is None else (low, high + 1)), size)
 
-    def lognormal(
-        self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None, dtype: Any = float
-    ) -> Any:
-        return ndarray.adopt(fs.exp(self.normal(mean, sigma, size, dtype)))
-
     def standard_exponential(self, size: Any = None, dtype: Any = float) -> Any:
-        return ndarray.adopt(-fs.log1p(-self.random_sample(size, dtype)))
-
-    def exponential(self, scale: Any = 1.0, size: Any = None, dtype: Any = float) -> Any:
-        return self.standard_exponential(np.shape(scale) if size is None else size, dtype) * scale
-
-    def gumbel(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = float) -> Any:
-        size = np.broadcast_shapes(np.shape(loc), np.shape(scale)) if size is None else size
-        waits = fs.maximum(self.standard_exponential(size, dtype), np.finfo(dtype).tiny)
-        return loc - ndarray.adopt(fs.log(waits)) * scale
+        return self.exponential(size=size, dtype=dtype)  # type: ignore[attr-defined]
 
     def shuffle(self, a: ndarray) -> None:
         a[...] = self.permutation(a)
 
     random = ranf = sample = random_sample
+
+
+def _by_engine(name: str, default: type) -> Function:
+    def draw(self: RandomState, *args: Any, dtype: Any = default, **options: Any) -> Any:
+        sampler = getattr(self._stream, name)
+        if len(args) > list(inspect.signature(sampler).parameters).index("size") + 1:
+            *args, dtype = args  # type: ignore[assignment]
+        return sampler(*args, dtype=np.dtype(dtype or default), **options)
+
+    return ndarray.offering(draw, name, creates=True)
 
 
 def _by_numpy(name: str) -> Function:
@@ -120,6 +111,9 @@ def set_random_state(rs: RandomState) -> None:
     _shared._stream.set_state(rs._stream.get_state())
 
 
+for _names, _dtype in (_FLOATS, float), (_COUNTS, int):
+    for _name in _names.split():
+        setattr(RandomState, _name, _by_engine(_name, _dtype))
 for _name in _BY_NUMPY.split():
     setattr(RandomState, _name, _by_numpy(_name))
 

@@ -102,25 +102,19 @@ def _normal(shape: Shape, dtype: DType, loc: Any = 0.0, scale: Any = 1.0) -> Ten
 
 
 def _exponential(shape: Shape, dtype: DType, lam: Any = 1.0) -> Tensor:
-    return -fs.log1p(-fs.random.rand(shape, dtype=dtype)) / lam
-
-
-def _on_host(method: str, shape: Shape, dtype: DType, *parameters: Any) -> Tensor:
-    """NumPy samples by rejection, from a seed that the engine's stream gives."""
-    source = np.random.default_rng(int(fs.random.randint(1 << 62)))
-    return fs.asarray(getattr(source, method)(*map(np.asarray, parameters), size=shape), dtype)
+    return fs.random.exponential(size=shape, dtype=dtype) / lam
 
 
 def _gamma(shape: Shape, dtype: DType, alpha: Any = 1.0, beta: Any = 1.0) -> Tensor:
-    return _on_host("gamma", shape, dtype, alpha, beta)
+    return fs.random.gamma(alpha, beta, shape, dtype=dtype)
 
 
 def _poisson(shape: Shape, dtype: DType, lam: Any = 1.0) -> Tensor:
-    return _on_host("poisson", shape, dtype, lam)
+    return fs.random.poisson(lam, shape, dtype=dtype)
 
 
 def _failures(shape: Shape, dtype: DType, k: Any = 1.0, p: Any = 1.0) -> Tensor:
-    return _on_host("negative_binomial", shape, dtype, k, p)
+    return fs.random.negative_binomial(k, p, shape, dtype=dtype)
 
 
 def _dispersed(shape: Shape, dtype: DType, mu: Any = 1.0, alpha: Any = 1.0) -> Tensor:
@@ -163,10 +157,6 @@ def _add_distribution(name: str, draw: Callable[..., Tensor]) -> None:
         parameters = [cast(fs.stop_gradient(x), dtype)[spread] for x in arrays]
         return draw(first.shape + shape, dtype, *parameters)
 
-    def shapes(inputs: list[Shape], options: Any) -> list[Shape]:
-        return [(*(inputs[0] if inputs else ()), *options.get("shape", ())) or (1,)]
-
-    facts = {"on_host": None if draw in (_uniform, _normal, _exponential) else shapes}
     short = name if draw in (_uniform, _normal) else ""
     inputs = ["mu", "sigma"] if draw is _normal else [x[0] for x in own]
     for names, function in {
@@ -178,7 +168,7 @@ def _add_distribution(name: str, draw: Callable[..., Tensor]) -> None:
             from_arrays, inputs, shape, ("dtype", DType, None)
         ),
     }.items():
-        operator(names, **facts)(function)
+        operator(names)(function)
 
 
 for _row in DISTRIBUTIONS.items():

@@ -1,4 +1,4 @@
-"""The samplers. `normal` and `uniform` have gradients, and the rarer ones are NumPy's."""
+"""The samplers. The common ones are the engine's, with gradients, and the rest are NumPy's."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from fusile.compat._common import missing
 from fusile.compat.mxnet.numpy._array import offered, on_host
 from fusile.compat.mxnet.random import seed as seed
 
-_ON_HOST = """beta chisquare choice exponential gamma gumbel logistic lognormal multinomial
-multivariate_normal pareto power rayleigh weibull"""
+_BY_ENGINE = "beta chisquare choice exponential gamma gumbel logistic lognormal"
+_ON_HOST = "multinomial multivariate_normal pareto power rayleigh weibull"
 
 
 def _blank(size: Any, dtype: Any, *parameters: Any) -> fs.Tensor:
@@ -33,6 +33,7 @@ def _randint(low: int, high: int | None = None, size: Any = (), dtype: Any = "in
 
 normal, uniform = offered(_normal, "normal"), offered(_uniform, "uniform")
 randint = offered(_randint, "randint")
+globals().update({name: offered(getattr(fs.random, name), name) for name in _BY_ENGINE.split()})
 
 
 def rand(*size: int, **options: Any) -> Any:

@@ -29,8 +29,8 @@ def _log_normal_(input: Tensor, mean: float = 1, std: float = 2, **source: Any) 
 
 
 @op()
-def _exponential_(input: Tensor, lambd: float = 1, **source: Any) -> Tensor:
-    return -fs.log1p(-_uniform_(input, **source)) / lambd
+def _exponential_(input: Tensor, lambd: float = 1, *, generator: Any = None) -> Tensor:
+    return (generator or fs.random).exponential(size=input.shape, dtype=input.dtype) / lambd
 
 
 @op()
@@ -39,8 +39,8 @@ def _cauchy_(input: Tensor, median: float = 0, sigma: float = 1, **source: Any) 
 
 
 @op()
-def _geometric_(input: Tensor, p: float, **source: Any) -> Tensor:
-    return fs.floor(_exponential_(input.double(), -math.log1p(-p), **source)) + 1
+def _geometric_(input: Tensor, p: float, *, generator: Any = None) -> Tensor:
+    return (generator or fs.random).geometric(p, input.shape)
 
 
 @op()
