@@ -270,6 +270,15 @@ def test_random_bits_are_those_of_the_cpu(driver):
     check(lambda x: x + fs.random.randn(999), normal(999))
 
 
+def test_draws_by_rejection_are_those_of_the_cpu(driver):
+    def draws(x):
+        family = fs.distributions.Gamma(2.0, x, validate_args=False)
+        assert family.concentration.device == x.device
+        return family.rsample()
+
+    check(draws, np.linspace(0.1, 40, 50))
+
+
 @pytest.mark.parametrize("seed", range(40 if HAS_GPU else 3))
 def test_random_programs(driver, seed):
     rng = np.random.default_rng(seed)

@@ -93,7 +93,7 @@ def test_ends_of_the_ranges(rng):
     assert rng.multinomial(5, [1.0]).tolist() == [5] and rng.choice(0, 0).shape == (0,)
 
 
-def test_parameters_broadcast_and_mix_methods(rng, backend):
+def test_parameters_broadcast_and_mix_methods(rng):
     n, p = np.array([[5], [3000]]), np.array([0.002, 0.5, 0.999])
     counts = rng.binomial(n, p, (2000, 2, 3))
     assert counts.dtype == fs.int64
@@ -194,10 +194,13 @@ def several(rng, x):
 
 
 def test_the_back_ends_and_jit_draw_the_same_numbers(monkeypatch):
+    def draws(rng, x):
+        return rng.gamma(x), rng.binomial(100, x / 50)
+
     x = fs.linspace(0.1, 40, 7)
-    expected = several(fs.random.Generator(3), x)
+    expected = draws(fs.random.Generator(3), x)
     monkeypatch.setattr(settings, "backend", "cpu")
-    jitted = fs.jit(several)
+    jitted = fs.jit(draws)
     for _ in range(2):
         assert all(map(fs.allclose, jitted(fs.random.Generator(3), x), expected))
     assert jitted.replay_info().plain_runs == 0

@@ -97,7 +97,14 @@ class Family(Distribution):
     def _apply(self, formula: Formula, shape: tuple[int, ...], *values: Any) -> Tensor:
         working = self._working(dtype := self._dtype(*values))
         found = formula(*[fs.asarray(x, working) for x in values], *self._operands_in(working))
-        return spread(fs.asarray(found, dtype), shape)
+        return self._placed(spread(fs.asarray(found, dtype), shape))
+
+    def _placed(self, x: Tensor) -> Tensor:
+        """On the parameters' device, even if it was made from numbers alone."""
+        for each in self._parameters.values():
+            if isinstance(each, Tensor) and each.device not in ("cpu", x.device):
+                return x.to(each.device)
+        return x
 
     def _formula(self, name: str) -> Formula:
         if (formula := getattr(self._formulas, name)) is None:
@@ -107,7 +114,7 @@ class Family(Distribution):
     def _broadcast(self, name: str) -> Tensor:
         x = fs.asarray(self._parameters[name], self._dtype())
         own = x.shape[x.ndim - self.arg_constraints[name].event_dim :]
-        return spread(x, (*self.batch_shape, *own))
+        return spread(self._placed(x), (*self.batch_shape, *own))
 
     def _bounds(self) -> tuple[Any, Any]:
         """The ends of a support that is part of the line, or else None for each."""
@@ -180,5 +187,6 @@ class Family(Distribution):
 
     def _enumerated(self, values: Tensor, expand: bool) -> Tensor:
         """A list of values, lined up with the batch."""
-        values = values.reshape(values.shape[0], *[1] * len(self.batch_shape), *self.event_shape)
+        shape = (values.shape[0], *[1] * len(self.batch_shape), *self.event_shape)
+        values = self._placed(values).reshape(shape)
         return spread(values, self._extended_shape()) if expand else values
