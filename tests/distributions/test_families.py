@@ -439,6 +439,9 @@ def test_without_validation(monkeypatch):
     D.Distribution.set_default_validate_args(False)
     assert D.Uniform(0, 1).log_prob([-1, 0.5, 2]).tolist() == [-math.inf, 0, -math.inf]
     assert fs.isnan(D.Normal(0, -1).log_prob(0))
+    for given in ("covariance_matrix", "precision_matrix"):
+        pair = D.MultivariateNormal([0, 0], **{given: [[[1, 2], [2, 1]], [[2, 1], [1, 2]]]})
+        assert fs.isnan(pair.log_prob([1, 1])).tolist() == [True, False]
     assert np.allclose(D.Bernoulli(0.2).log_prob(0.5), math.log(0.4))  # a soft label
     with pytest.raises(IndexError):
         D.Categorical([1, 1]).log_prob(-1)

@@ -134,11 +134,18 @@ class MultivariateNormal(Family):
         self._take(validate_args, loc=loc, **{name: matrix})
         matrix = fs.asarray(self._parameters[name], self._working(self._dtype()))
         if name == "covariance_matrix":
-            self._root = linalg.cholesky(matrix)
+            self._root = self._factor(matrix)
         elif name == "precision_matrix":  # in reverse order, its factor is the inverse of ours
-            self._root = _inverse(fs.flip(linalg.cholesky(fs.flip(matrix, (-2, -1))), (-2, -1)).mT)
+            self._root = _inverse(fs.flip(self._factor(fs.flip(matrix, (-2, -1))), (-2, -1)).mT)
         else:
             self._root = matrix
+
+    def _factor(self, matrix: Tensor) -> Tensor:
+        """Without checks, a matrix that is not definite gives NaN, as a negative scale does."""
+        if self._validate_args:
+            return linalg.cholesky(matrix)
+        root, info = linalg.cholesky_ex(matrix)
+        return fs.where(info[..., None, None] == 0, root, math.nan)
 
     def _valid(self, name: str, x: Any) -> Any:
         """Whether a matrix is definite shows when it is factored."""
