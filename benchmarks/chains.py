@@ -2,21 +2,21 @@
 
     python -m benchmarks.chains [WORD ...]
 
-Each step of these loops is a few hundred operations, so they measure what a step costs besides
-its arithmetic. With words, it runs only the workloads whose names have one of them.
+The steps of these loops are short, so they measure what a step costs besides its
+arithmetic. With words, it runs only the workloads whose names have one of them.
 """
 
 import sys
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import fusile as fs
 
-DRAWS, LEAPS, STEP_SIZE = 1000, 10, 0.2
+DRAWS, LEAPS, GROUPS, POINTS = 1000, 10, 85, 900
 EFFECTS = np.array([28, 8, -3, 7, -1, 1, 18, 12], "float32")
 ERRORS = np.array([15, 10, 16, 11, 9, 11, 10, 18], "float32")
 STATES, OBSERVED, STEPS = 4, 2, 1000
@@ -24,9 +24,14 @@ STATES, OBSERVED, STEPS = 4, 2, 1000
 Workload = tuple[Callable[..., Any], list[np.ndarray]]
 
 
-def hamiltonian(lib: Any, chains: int | None) -> Workload:
-    """Eight schools. The noise is an argument, so that both libraries follow the same path."""
-    xp, effects, errors = lib.xp, lib.xp.asarray(EFFECTS), lib.xp.asarray(ERRORS)
+class Model(NamedTuple):
+    energy: Callable[[Any], Any]
+    size: int
+    step: float
+
+
+def eight_schools(xp: Any) -> Model:
+    effects, errors = xp.asarray(EFFECTS), xp.asarray(ERRORS)
 
     def energy(q):
         mean, log_spread, offsets = q[0], q[1], q[2:]
@@ -35,13 +40,34 @@ def hamiltonian(lib: Any, chains: int | None) -> Workload:
         residuals = (effects - mean - spread * offsets) / errors
         return prior + xp.sum(offsets**2) / 2 + xp.sum(residuals**2) / 2
 
+    return Model(energy, 10, 0.2)
+
+
+def grouped_regression(xp: Any) -> Model:
+    """A line with an intercept for each group, which is too large to be a single kernel."""
+    rng = np.random.default_rng(1)
+    groups = xp.asarray(rng.integers(0, GROUPS, POINTS))
+    x, y = map(xp.asarray, rng.normal(size=(2, POINTS)).astype("float32"))
+
+    def energy(q):
+        intercepts = q[0] + xp.exp(q[1]) * q[3:]
+        return xp.sum(q**2) / 2 + xp.sum((y - intercepts[groups] - q[2] * x) ** 2) / 2
+
+    return Model(energy, GROUPS + 3, 0.01)
+
+
+def hamiltonian(
+    lib: Any, chains: int | None, model: Callable[[Any], Model] = eight_schools
+) -> Workload:
+    """The noise is an argument, so that both libraries follow the same path."""
+    xp, (energy, size, step) = lib.xp, model(lib.xp)
     force = lib.grad(energy)
 
     def leap(state, _):
         q, p = state
-        p = p - STEP_SIZE / 2 * force(q)
-        q = q + STEP_SIZE * p
-        return (q, p - STEP_SIZE / 2 * force(q)), None
+        p = p - step / 2 * force(q)
+        q = q + step * p
+        return (q, p - step / 2 * force(q)), None
 
     def draw(q, noise):
         p, chance = noise
@@ -54,8 +80,8 @@ def hamiltonian(lib: Any, chains: int | None) -> Workload:
         return lib.scan(draw, start, (momenta, chances))[1]
 
     rng, batch = np.random.default_rng(0), () if chains is None else (chains,)
-    noise = [rng.normal(size=(*batch, DRAWS, 10)), rng.uniform(size=(*batch, DRAWS))]
-    return lib.vmap(chain) if batch else chain, [np.zeros((*batch, 10)), *noise]
+    noise = [rng.normal(size=(*batch, DRAWS, size)), rng.uniform(size=(*batch, DRAWS))]
+    return lib.vmap(chain) if batch else chain, [np.zeros((*batch, size)), *noise]
 
 
 def kalman(lib: Any, with_gradient: bool) -> Workload:
@@ -87,6 +113,8 @@ WORKLOADS: dict[str, Callable[[Any], Workload]] = {
     "HMC, 4 chains": lambda lib: hamiltonian(lib, 4),
     "HMC, 16 chains": lambda lib: hamiltonian(lib, 16),
     "HMC, 64 chains": lambda lib: hamiltonian(lib, 64),
+    "HMC, regression": lambda lib: hamiltonian(lib, None, grouped_regression),
+    "HMC, regression, 4 chains": lambda lib: hamiltonian(lib, 4, grouped_regression),
     "Kalman filter": lambda lib: kalman(lib, False),
     "Kalman filter, gradient": lambda lib: kalman(lib, True),
 }
@@ -117,7 +145,7 @@ def measure(lib: Any, workload: Callable[[Any], Workload]) -> tuple[float, float
     function, arrays = workload(lib)
     compiled, arguments = lib.jit(function), [lib.xp.asarray(x.astype("float32")) for x in arrays]
     times = []
-    for _ in range(20):
+    for _ in range(10):
         start = time.perf_counter()
         lib.wait(results := compiled(*arguments))
         times.append(time.perf_counter() - start)
@@ -126,12 +154,12 @@ def measure(lib: Any, workload: Callable[[Any], Workload]) -> tuple[float, float
 
 def main() -> None:
     both = libraries()
-    print(f"{'':24}{'fusile':>9}{'JAX':>9}{'ratio':>7}   first calls")
+    print(f"{'':26}{'fusile':>9}{'JAX':>9}{'ratio':>7}   first calls")
     for name, workload in WORKLOADS.items():
         if any(word in name for word in sys.argv[1:] or [""]):
             firsts, (ours, theirs), results = zip(*[measure(x, workload) for x in both.values()])
             np.testing.assert_allclose(*results, rtol=2e-3, atol=2e-3)
-            row = f"{name:24}{1e3 * ours:9.3f}{1e3 * theirs:9.3f}{ours / theirs:7.2f}"
+            row = f"{name:26}{1e3 * ours:9.3f}{1e3 * theirs:9.3f}{ours / theirs:7.2f}"
             print(row, *[f"{1e3 * x:6.0f}" for x in firsts], flush=True)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import fusile as fs
-from fusile import Tensor
+from fusile import Tensor, distributions
 
 MEASURED = fs.asarray([28.0, 8, -3, 7, -1, 1, 18, 12])
 ERRORS = fs.asarray([15.0, 10, 16, 11, 9, 11, 10, 18])
@@ -25,6 +25,10 @@ NAMES = ["mean", "spread", *[f"school {x}" for x in "ABCDEFGH"]]
 DEEPEST = 8  # a trajectory doubles at most this often
 DIVERGENCE = 1000  # an error in the energy that ends a trajectory
 TARGET = 0.9  # the rate of acceptance that the step size is tuned for
+
+# Without their checks, a proposal that overflows is rejected and does not end the chain.
+Normal = partial(distributions.Normal, validate_args=False)
+HalfCauchy = partial(distributions.HalfCauchy, validate_args=False)
 
 Density = Callable[[Tensor], Tensor]
 
@@ -37,9 +41,9 @@ def parameters(q: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def log_posterior(q: Tensor) -> Tensor:
     mean, spread, effects = parameters(q)
-    prior = -((mean / 5) ** 2) / 2 - fs.log1p((spread / 5) ** 2) + fs.log(spread)
-    schools = -(q[2:] ** 2) / 2 - ((MEASURED - effects) / ERRORS) ** 2 / 2
-    return prior.sum() + schools.sum()
+    prior = Normal(0.0, 5.0).log_prob(mean) + HalfCauchy(5.0).log_prob(spread)
+    schools = Normal(0.0, 1.0).log_prob(q[2:]) + Normal(effects, ERRORS).log_prob(MEASURED)
+    return prior.sum() + schools.sum() + q[1]  # the last is the Jacobian of the spread
 
 
 class Point(NamedTuple):

@@ -25,11 +25,12 @@ class Frame(enum.IntEnum):
     STATUS = 4  # three words, for a failed check: its position plus one, the index, the length
     NEXT = 7  # the address of a frame to run the same kernels on afterwards, or zero
     GOES_ON = 8  # zero, or the address of a word that must not be zero for NEXT to be followed
-    MEMORY = 9  # the temporaries
-    THREAD_MEMORY = 10  # where the first thread's or block's scratch is
-    THREAD_BYTES = 11
-    WORKSPACE = 12  # where a loop's own workspace starts in a thread's scratch
-    HEADER = 13
+    POOL = 9  # the address of the threads' state while it runs, or zero if it runs alone
+    MEMORY = 10  # the temporaries
+    THREAD_MEMORY = 11  # where the first thread's or block's scratch is
+    THREAD_BYTES = 12
+    WORKSPACE = 13  # where a loop's own workspace starts in a thread's scratch
+    HEADER = 14
 
 
 _MEMORY_OFFSET, _HEADER_BYTES, _FINISHED = 8 * Frame.MEMORY, 8 * Frame.HEADER, int(Frame.FINISHED)
@@ -78,7 +79,7 @@ class Frames:
     """Makes the frames of one schedule."""
 
     def __init__(self, slots: Slots) -> None:
-        self.results, self.reusable = slots.results, slots.reusable
+        self.arrays, self.results, self.reusable = slots.arrays, slots.results, slots.reusable
         words = Frame.HEADER - Frame.MEMORY + slots.arrays
         self._pack = struct.Struct(f"={words}q{slots.scalars}").pack_into
         refill = struct.Struct(f"={slots.arrays}q{slots.scalars}")

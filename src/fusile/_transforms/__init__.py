@@ -7,6 +7,7 @@ checking     gradcheck
 mapping      vmap
 scanning     scan, on the primitive in `loop`, and associative_scan
 control      cond and fori_loop, and while_loop, on the primitive in `repetition`
+native_loops chooses how a loop runs on the CPU without Python
 scalar_loops runs a loop over a few numbers as one kernel, which scalar_code writes
 carries      what those loops take from step to step
 shapes       eval_shape

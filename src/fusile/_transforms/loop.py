@@ -55,17 +55,15 @@ from fusile._graph.sources import (
 )
 from fusile._graph.template import Template
 from fusile._runtime import plans
-from fusile._transforms import scalar_loops
 from fusile._transforms.linearisation import Linearisation
-from fusile._transforms.scalar_code import ENDLESS
-from fusile._transforms.scalar_loops import Marks
+from fusile._transforms.native_loops import ran_natively
+from fusile._transforms.scalar_loops import Marks, cost_of
 
 # From the carries, and a way to pick this step's entry of an array, to new carries and entries.
 Turn: TypeAlias = Callable[[list[Node], Callable[[Node], Node]], list[Node]]
 
 _NEVER_HOISTED = (LITERAL, IOTA, EMPTY, EXPAND, RESHAPE)  # a kernel gets these for nothing
 _FIRST_TURNS, _MOST_TURNS = 16, 1024  # of a `while_loop`, that are made ready at a time
-_LEAST_SCALAR_TURNS = 2  # a conditional is a loop of one turn, and gains nothing
 
 
 class Steps(NamedTuple):
@@ -109,16 +107,17 @@ class Body:
         self.carries, self.arrays = counts
         self._arguments = graph, inputs, counts, steps, saved, origin
         with changed_mode(recording=SYMBOLIC):
-            self._inputs = [
+            self.stand_ins = [
                 scalar(0, dtype) if is_number else placeholder(shape, dtype)
                 for shape, dtype, is_number in inputs
             ]
-            self.outputs = graph(self._inputs)
+            self.outputs = graph(self.stand_ins)
             # Each is written straight to its own place, even if it is an input or is repeated.
             apart = [Node(CAST, (x,), x.shape, x.dtype, k) for k, x in enumerate(self.outputs)]
-        self._capture = Capture([*self._inputs, *apart])
-        self._structure = self._capture.graph(apart)
-        self._key = (self._structure, counts, steps, origin)
+        self.numbers = {k: x for k, x in enumerate(self.stand_ins) if x.op is SCALAR}
+        self._capture = Capture([*self.stand_ins, *apart])
+        self.structure = self._capture.graph(apart)
+        self._key = (self.structure, counts, steps, origin)
         self._hash = hash(self._key)
 
     def __eq__(self, other: object) -> bool:
@@ -147,23 +146,23 @@ class Body:
 
     @functools.cached_property
     def program(self) -> Program:
-        return Program.of(self._structure)
+        return Program.of(self.structure)
 
     @functools.cached_property
     def sources(self) -> list[Node]:
         """The program's node for each input."""
         arrays, numbers = iter(self.program.inputs), iter(self.program.scalars)
-        return [next(numbers if x.op is SCALAR else arrays) for x in self._inputs]
+        return [next(numbers if x.op is SCALAR else arrays) for x in self.stand_ins]
 
     @functools.cached_property
     def order(self) -> list[Node]:
         return topological([*self.sources, *self.program.outputs], lambda x: x.inputs)
 
-    cost = functools.cached_property(scalar_loops.cost_of)
+    cost = functools.cached_property(cost_of)
 
     def run(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         """On addresses in the memory of one device."""
-        if self.steps.number >= _LEAST_SCALAR_TURNS and self._ran_whole(memory, inputs, outputs):
+        if _is_native(memory) and ran_natively(self, inputs, outputs):
             return
         (scalars, state, walked, constants), count = self._given(memory, inputs), self.carries
         if not (steps := self.steps.positions):
@@ -177,12 +176,12 @@ class Body:
         old = np.concatenate([np.array([[at for at, _ in state]], np.int64), new[:-1]])
         stacks = list(zip(outputs, self.outputs))[count:]
         columns = old, self._along(walked), self._along(constants, 0), new, self._along(stacks)
-        plan = plans.plan_for(self._structure, memory.device, is_hot=True)
+        plan = plans.plan_for(self.structure, memory.device, is_hot=True)
         plans.repeat(plan, self._capture, memory, np.hstack(columns), scalars)
 
     def run_while(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         """Like `run`, for as long as the last carry is not zero."""
-        if self._ran_whole(memory, inputs, outputs):
+        if _is_native(memory) and ran_natively(self, inputs, outputs):
             return
         scalars, state, _, constants = self._given(memory, inputs)
         for target, (at, x) in zip(outputs, state):
@@ -190,7 +189,7 @@ class Body:
         spare = [memory.allocate(x.nbytes) for _, x in state]
         others, fixed = [buffer.address for buffer in spare], [at for at, _ in constants]
         turns = np.array([[*outputs, *fixed, *others], [*others, *fixed, *outputs]], np.int64)
-        plan, pairs = plans.plan_for(self._structure, memory.device, is_hot=True), _FIRST_TURNS // 2
+        plan, pairs = plans.plan_for(self.structure, memory.device, is_hot=True), _FIRST_TURNS // 2
         while memory.within(None, outputs[-1]).item(int64):
             rows = np.tile(turns, (pairs, 1))
             if plans.repeat(plan, self._capture, memory, rows, scalars, may_stop=True) % 2:
@@ -198,62 +197,9 @@ class Body:
                     memory.copy(target, at, x.nbytes)
             pairs = min(4 * pairs, _MOST_TURNS // 2)
 
-    def _ran_whole(self, memory: Any, inputs: Sequence[int], outputs: Sequence[int]) -> bool:
-        """Run it as one kernel, if it can be. The inspection tools get the body's own ops."""
-        if memory.device is not CPU or settings.backend != "cpu" or mode.observer is not None:
-            return False
-        try:
-            if self.origin is not None and self._ran_each_example(inputs, outputs):
-                return True
-            return self._ran_scalar(inputs, outputs, (False,) * len(inputs), 1)
-        except (IndexError, ValueError):
-            return False  # the kernel cannot say which op failed, but the ordinary way will
-
-    def _ran_each_example(self, inputs: Sequence[int], outputs: Sequence[int]) -> bool:
-        assert self.origin
-        (body, marks), examples = self.origin, self.outputs[0].shape[0]
-        if not self.may_stop:
-            return body._ran_scalar(inputs[: len(marks)], outputs, marks, examples)
-        # The batch has a count of turns and a flag, after those of its examples.
-        own = [*inputs[: body.carries], *inputs[self.carries :]][: len(marks)]
-        if not body._ran_scalar(own, outputs[:-2], marks, examples):
-            return False
-        counts, _, count, flag = [Host.within(None, at) for at in outputs[-4:]]
-        count.array((), int64, writable=True)[...] = counts.array((examples,), int64).max()
-        flag.array((), int64, writable=True)[...] = 0
-        return True
-
-    def _ran_scalar(
-        self, inputs: Sequence[int], outputs: Sequence[int], marks: Marks, examples: int
-    ) -> bool:
-        given, steps = list(zip(inputs, self._inputs, strict=True)), self.steps.positions
-        numbers = {
-            k: Host.within(None, at).item(x.dtype)
-            for k, (at, x) in enumerate(given)
-            if x.op is SCALAR
-        }
-        starts = tuple([(k, numbers[k]) for k in scalar_loops.start_numbers(self)])
-        addresses = [at for at, x in given if x.op is not SCALAR]
-
-        def ran(turns: int | None) -> bool:
-            if (found := _one_kernel(self, starts, marks, examples, turns)) is None:
-                return False
-            scalars = [*numbers.values(), steps.start, steps.step, turns or ENDLESS, examples]
-            rows = np.array([[*addresses, *outputs]], np.int64)
-            plans.repeat(plans.plan_for(found[1], CPU), found[0], Host, rows, scalars)
-            return True
-
-        if not self.may_stop:
-            return ran(len(steps))
-        # A kernel that may never end needs a thread of its own, for Ctrl-C. Most end soon.
-        if not ran(_MOST_TURNS):
-            return False
-        addresses[: self.carries] = outputs
-        return not Host.within(None, outputs[-1]).array((examples,), int64).any() or ran(None)
-
     def _given(self, memory: Any, inputs: Sequence[int]) -> tuple[Any, ...]:
         """The numbers, and then the address and the stand-in of each carry, array and constant."""
-        given = list(zip(inputs, self._inputs))
+        given = list(zip(inputs, self.stand_ins))
         scalars = [memory.within(None, at).item(x.dtype) for at, x in given if x.op is SCALAR]
         return scalars, *self.split([(at, x) for at, x in given if x.op is not SCALAR])
 
@@ -264,7 +210,11 @@ class Body:
 
 
 _remembered_body = functools.lru_cache(256)(Body)
-_one_kernel = functools.lru_cache(256)(scalar_loops.as_one_kernel)
+
+
+def _is_native(memory: Any) -> bool:
+    """The inspection tools look at a body's own ops, so they get those."""
+    return memory.device is CPU and settings.backend == "cpu" and mode.observer is None
 
 
 def on_arrays(node: Node, *values: Any) -> list[Any]:
@@ -441,7 +391,7 @@ def origin_of(
     """What a batched loop remembers, unless one of its constants is too large to store."""
     constants = body.split(inputs)[2]
     marks = (True,) * body.carries + tuple(batched[body.carries :])
-    has_numbers = not any(marked and x.op is SCALAR for x, marked in zip(body._inputs, marks))
+    has_numbers = not any(marked and x.op is SCALAR for x, marked in zip(body.stand_ins, marks))
     return Origin(body, marks) if has_numbers and varying.isdisjoint(constants) else None
 
 

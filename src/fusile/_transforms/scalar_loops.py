@@ -1,8 +1,7 @@
 """A loop over a few numbers as one kernel, with the loops and factorisations inside it.
 
-Going from one kernel call to the next takes far longer than such a body's own arithmetic, and
-going back to Python for an inner loop takes longer still. Under `vmap`, each example runs the loop
-for itself, so it takes only its own turns and branches.
+Going from one kernel call to the next takes far longer than such a body's own arithmetic. Under
+`vmap`, each example runs the loop for itself, so it takes only its own turns and branches.
 """
 
 from __future__ import annotations
@@ -36,9 +35,10 @@ MOST_OPS = 6000  # which bounds the time to compile
 LEAST_WORK = 1000  # whatever it does
 OP_WORK = 60  # for each op, towards the call of a pass
 ROW_WORK = 8  # for each op and example, unless the example is a single number
-HOST_WORK = 100_000  # for each return to Python
+LOOP_WORK = 1000  # for each inner loop
 LANES = 8  # the elements that one addition then serves
-EXAMPLE_LANES = 4  # the same for examples side by side, which take longer to load and store
+EXAMPLE_LANES = 4  # the same, for examples side by side
+WAITING = 2  # what a batched `while_loop` loses, since all its examples take the most turns
 GUESSED_TURNS = 16  # of a `while_loop`
 TASK_WORK = 100_000  # the least that is worth a thread
 WIDEST_VECTOR = 16  # in examples
@@ -58,7 +58,8 @@ class Cost(NamedTuple):
 
 def cost_of(body: Body) -> Cost:
     costs = [_cost(body, x) for x in body.order if x.op.kind is not Kind.RESULT]
-    return Cost(*map(sum, zip(*costs)))
+    total = Cost(*map(sum, zip(*costs)))
+    return total._replace(vector_work=total.vector_work * (WAITING if body.may_stop else 1))
 
 
 def _cost(body: Body, node: Node) -> Cost:
@@ -68,7 +69,7 @@ def _cost(body: Body, node: Node) -> Cost:
     if (inner := body.inside(node)) is not None:
         turns = GUESSED_TURNS if inner.may_stop else inner.steps.number
         ops, work, vector_work, overhead = inner.cost
-        cost = Cost(ops, turns * work, turns * vector_work, turns * overhead + HOST_WORK)
+        cost = Cost(ops, turns * work, turns * vector_work, turns * overhead + LOOP_WORK)
         return cost if turns else impossible
     if isinstance(op, LapackOp) and op.is_small(node):
         formula = op.unrolled(tuple([x.shape[-2:] for x in node.inputs]), node.inputs[0].dtype)
@@ -91,8 +92,10 @@ def _cost(body: Body, node: Node) -> Cost:
     return Cost(count, work, work / LANES + ROW_WORK * (count > 1), OP_WORK)
 
 
-def _is_worth_it(cost: Cost, examples: int, in_lanes: bool) -> bool:
-    loss = examples * (cost.work / (EXAMPLE_LANES if in_lanes else 1) - cost.vector_work)
+def _is_worth_it(body: Body, examples: int, in_lanes: bool) -> bool:
+    cost, entries = body.cost, body.split(body.stand_ins)[1] + body.outputs[body.carries :]
+    work = cost.work / (EXAMPLE_LANES if in_lanes else 1) + sum(x.size for x in entries)
+    loss = examples * (work - cost.vector_work)
     return cost.ops <= MOST_OPS and loss <= max(cost.overhead, LEAST_WORK)
 
 
@@ -108,10 +111,11 @@ def start_numbers(body: Body) -> list[int]:
     return [k for k, x in enumerate(body.sources) if x.op is SCALAR and x in starts]
 
 
-def _control(body: Body) -> set[str]:
+@functools.lru_cache(256)
+def control_in(body: Body) -> set[str]:
     """The names of the loops and conditionals inside it, at any depth."""
     found = [(x, inner) for x in body.order if (inner := body.inside(x))]
-    return {name for x, inner in found for name in (x.op.name, *_control(inner))}
+    return {name for x, inner in found for name in (x.op.name, *control_in(inner))}
 
 
 @functools.lru_cache(256)
@@ -143,6 +147,7 @@ def _routine(body: Body, starts: Starts, marks: Marks, in_lanes: bool) -> Routin
     return code.finish("loop", [], in_lanes)
 
 
+@functools.lru_cache(256)
 def as_one_kernel(
     body: Body, starts: Starts, marks: Marks, examples: int, turns: int | None
 ) -> tuple[Capture, Graph] | None:
@@ -152,9 +157,9 @@ def as_one_kernel(
     stacked. The examples' axis comes after that of the steps. Four more numbers give the first
     step, the stride, the count, and how many examples there are.
     """
-    control = _control(body)
+    control = control_in(body)
     in_lanes = examples > 1 and not body.may_stop and control <= {"scan"}
-    if not (examples and _is_worth_it(body.cost, examples, in_lanes)):
+    if not (examples and _is_worth_it(body, examples, in_lanes)):
         return None
     if (routine := _routine(body, starts, marks, in_lanes)) is None:
         return None

@@ -69,7 +69,8 @@ def find(key: str, is_driver: bool = False) -> native.Loaded | None:
 
 
 def _linked(machine_code: bytes, is_driver: bool) -> native.Loaded:
-    return native.Loaded(machine_code, *(["run", "work", "member"] if is_driver else ["kernel"]))
+    names = ["run", "work", "member", "loop"] if is_driver else ["kernel"]
+    return native.Loaded(machine_code, *names)
 
 
 def _remember(cache: OrderedDict[Any, Any], items: dict[Any, Any]) -> None:

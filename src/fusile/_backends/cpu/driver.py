@@ -12,7 +12,7 @@ from fusile._backends.cpu import access, tables
 from fusile._backends.cpu.assembler import Function, Value, Variable, module_text
 from fusile._backends.cpu.target import Target
 from fusile._backends.frames import Frame
-from fusile._base.dtypes import int32, int64
+from fusile._base.dtypes import bool_, int32, int64
 from fusile._compiler import ir
 
 # The words of the pool's state. Those that change often have cache lines of their own.
@@ -28,7 +28,7 @@ IDLE_ROUNDS = 1000  # of those, before a worker goes to sleep: a few millisecond
 
 
 def driver_source(target: Target) -> str:
-    return module_text([f(target) for f in (_task, _share, _run, _work, _member)])
+    return module_text([f(target) for f in (_task, _share, _run, _loop, _work, _member)])
 
 
 def _word(address: Value, position: Value | int) -> Value:
@@ -134,8 +134,9 @@ def _run(target: Target) -> Function:
     """run(kernels, count, frame, pool) runs kernels in order, alone if `pool` is zero."""
     code = Function("run", 4, target)
     kernels, count, first, pool = code.parameters
-    zero, following = pool.like(0), Variable(first)
+    zero, following, was_active = pool.like(0), Variable(first), Variable(pool.like(0))
     with code.when(pool.differs(0)):
+        was_active.set(access.load_shared(pool + 8 * ACTIVE))  # as it is for an inner loop
         access.store_shared(pool + 8 * ACTIVE, pool.like(1))
     with code.while_(lambda: following.get().differs(0)):
         frame = following.get()
@@ -145,13 +146,14 @@ def _run(target: Target) -> Function:
         with code.when((flag := _word(frame, Frame.GOES_ON)).differs(0)):
             following.set(code.select(access.load(flag).equals(0), zero, following.get()))
     with code.when(pool.differs(0)):
-        access.store_shared(pool + 8 * ACTIVE, zero)
+        access.store_shared(pool + 8 * ACTIVE, was_active.get())
     return code
 
 
 def _run_frame(kernels: Value, count: Value, frame: Value, pool: Value) -> None:
     code, record = pool.code, Variable(kernels)
     access.store(frame + 8 * Frame.ITSELF, frame)
+    access.store(frame + 8 * Frame.POOL, pool)
     with code.loop(0, count):
         kernel = record.get()
         tasks = _word(kernel, tables.TASKS)
@@ -177,6 +179,62 @@ def _run_shared(kernel: Value, tasks: Value, frame: Value, pool: Value) -> None:
     spins = Variable(pool.like(0))
     with code.while_(lambda: access.load_shared(pool + 8 * DONE) < tasks), _pausing(pool, spins):
         pass
+
+
+def _loop(target: Target) -> Function:
+    """loop(arguments, workspace) is a pass that repeats other kernels, on another frame.
+
+    Its arguments are the ten that it names. Then each carry has the addresses of its first value,
+    its result and a spare, and its size. Each other array has its address, its place and its pace.
+    """
+    code = Function("loop", 2, target)
+    words = [_word(code.parameters[0], k) for k in range(10)]
+    outer, condition, frame, kernels, count, turns, may_stop, inputs, carries, others = words
+    first_carry, old = code.parameters[0] + 8 * len(words), frame + 8 * Frame.HEADER
+    first_other, new, left = first_carry + 32 * carries, old + 8 * inputs, Variable(turns)
+
+    @contextmanager
+    def each(first: Value, length: Value, width: int) -> Iterator[list[Value]]:
+        with code.when(length > 0), code.loop(0, length) as k:
+            yield [8 * k, *[_word(first, k * width + j) for j in range(width)]]
+
+    with code.region() as finish:
+        with code.when(condition.differs(0)), code.when(~access.load(condition, bool_)):
+            finish()
+        with each(first_carry, carries, 4) as (at, initial, result, spare, size):
+            _copy(result, initial, size)
+            access.store(old + at, result)
+            access.store(new + at, spare)
+        with each(first_other, others, 3) as (_, address, place, _):
+            access.store(old + 8 * place, address)
+        with code.region(repeats=True) as stop:
+            is_over = _word(outer, Frame.STATUS) | access.load_shared(frame + 8 * Frame.CANCELLED)
+            with code.when(is_over.differs(0) | left.get().equals(0)):
+                stop()
+            with (
+                code.when(may_stop.differs(0)),
+                code.when(_word(_word(old, carries - 1), 0).equals(0)),
+            ):
+                stop()
+            _call(code, "@run", kernels, count, frame, _word(outer, Frame.POOL))
+            access.store(outer + 8 * Frame.STATUS, _word(frame, Frame.STATUS))
+            with each(first_carry, carries, 0) as (at,):
+                before, after = access.load(old + at), access.load(new + at)
+                access.store(old + at, after)
+                access.store(new + at, before)
+            with each(first_other, others, 3) as (_, _, place, pace):
+                access.store(old + 8 * place, _word(old, place) + pace)
+            left.set(left.get() - 1)
+        with each(first_carry, carries, 4) as (at, _, result, _, size):
+            _copy(result, access.load(old + at), size)
+    return code
+
+
+def _copy(target: Value, source: Value, size: Value) -> None:
+    code, function = size.code, "void @llvm.memmove.p0.p0.i64"
+    code.declarations[f"declare {function}(ptr, ptr, i64, i1)"] = None
+    pointers = ", ".join(map(access.pointer, (target, source)))
+    code.write(f"call {function}({pointers}, {size}, i1 false)")
 
 
 def _work(target: Target) -> Function:

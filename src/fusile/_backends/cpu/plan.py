@@ -42,7 +42,7 @@ class _Segment(NamedTuple):
     starts: Sequence[int] = ()  # of each kernel, in words
 
 
-class _LibraryCall(NamedTuple):
+class LibraryCall(NamedTuple):
     node: Node
     reads: list[tuple[int, int]]  # each a slot of the frame, and an offset
     writes: list[tuple[int, int]]
@@ -70,18 +70,18 @@ class CpuPlan(Plan):
         )
         self._words, sizes = parent.generic.filled(symbols)
         self.reusable, self._sizes = self._frames.reusable, [sizes[k] for k in found.results]
-        self._steps: list[_Segment | _LibraryCall] = []
+        self.steps: list[_Segment | LibraryCall] = []
         address = self._words.__array_interface__["data"][0]
         for own, a, b in found.steps:
             if type(own) is list:
-                self._steps.append(_Segment(address + 8 * own[0], len(own), sizes[a], b, own))
+                self.steps.append(_Segment(address + 8 * own[0], len(own), sizes[a], b, own))
             else:
                 places = ([(slot, sizes[k]) for slot, k in some] for some in (a, b))
-                self._steps.append(_LibraryCall(library_call(graph, own), *places))
-        self._threads = pool.threads_for(max(self._words[parent.tasks].tolist(), default=1))
+                self.steps.append(LibraryCall(library_call(graph, own), *places))
+        self.threads = pool.threads_for(max(self._words[parent.tasks].tolist(), default=1))
         temporaries, scratch = [_whole_pages(sizes[k]) for k in found.memory]
         each = scratch + _whole_pages(matmul.WORKSPACE_BYTES if found.multiplies else 0)
-        self.memory_bytes = temporaries + self._threads * each
+        self.memory_bytes = temporaries + self.threads * each
         self._slack = 2 if self.memory_bytes <= KEPT_BYTES else WORKSPACE_SLACK
         self._layout = (temporaries, each, scratch)
         self._spare: list[tuple[Any, Buffer]] = []  # a frame with its memory
@@ -110,10 +110,10 @@ class CpuPlan(Plan):
             spare = frame, memory
         try:
             if around is None:
-                for step in self._steps:
+                for step in self.steps:
                     self._run_step(step, frame, memory)
             else:
-                for single in [x for step in self._steps for x in _one_by_one(step)]:
+                for single in [x for step in self.steps for x in _one_by_one(step)]:
                     with around():
                         self._run_step(single, frame, memory)
         finally:
@@ -122,15 +122,25 @@ class CpuPlan(Plan):
                 if self.memory_bytes <= KEPT_BYTES and not frame[_CANCELLED]:
                     self._spare.append(spare)
 
+    def blank_frame(self, scalars: Sequence[Any]) -> tuple[Any, Buffer]:
+        """A frame that still needs the addresses of its arrays, and the memory that it uses."""
+        memory, frames = Buffer(self.memory_bytes, self._slack), self._frames
+        return frames.make(
+            (memory.address, *self._layout), [memory] * frames.arrays, scalars
+        ), memory
+
+    def words_of(self, step: _Segment) -> list[int]:
+        last = step.starts[-1]
+        return self._words[step.starts[0] : last + self._words[last + tables.WORDS]].tolist()
+
     def repeat(self, turns: Any, scalars: Sequence[Any], may_stop: bool) -> int:
         """As `plans.repeat`. The outputs must all be new."""
-        memory, frames, count = Buffer(self.memory_bytes, self._slack), self._frames, turns.shape[1]
-        frame = frames.make((memory.address, *self._layout), [memory] * count, scalars)
-        only = self._steps[0] if len(self._steps) == 1 else None
+        (frame, memory), frames, count = self.blank_frame(scalars), self._frames, turns.shape[1]
+        only = self.steps[0] if len(self.steps) == 1 else None
         if type(only) is not _Segment or only.work >= INTERRUPTIBLE_WORK:
             for done, addresses in enumerate(turns.tolist(), 1):
                 frames.refill(frame, addresses, scalars)
-                for step in self._steps:
+                for step in self.steps:
                     self._run_step(step, frame, memory)
                 if may_stop and not ctypes.c_int64.from_address(addresses[-1]).value:
                     return done
@@ -142,7 +152,7 @@ class CpuPlan(Plan):
             chain[:-1, Frame.NEXT] = chain.ctypes.data + frames.nbytes * np.arange(1, len(rows))
             if may_stop:
                 chain[:, Frame.GOES_ON] = rows[:, -1]
-            pool.run(only.address, only.kernels, chain.ctypes.data, self._threads)
+            pool.run(only.address, only.kernels, chain.ctypes.data, self.threads)
             for position, index, length in chain[chain[:, _STATUS] > 0, _STATUS : _STATUS + 3]:
                 raise self._failure(int(position) - 1, int(index), int(length))
             if may_stop:
@@ -151,13 +161,14 @@ class CpuPlan(Plan):
                     return start + done
         return len(turns)
 
-    def _run_step(self, step: _Segment | _LibraryCall, frame: Any, memory: Buffer) -> None:
+    def _run_step(self, step: _Segment | LibraryCall, frame: Any, memory: Buffer) -> None:
         if type(step) is not _Segment:
             return self._call_library(step, frame, memory)  # type: ignore[arg-type]
         if step.work < INTERRUPTIBLE_WORK or (pool.lent.teams and step.work < TEAM_WORK):
-            pool.run(step.address, step.kernels, frame, self._threads)
+            pool.run(step.address, step.kernels, frame, self.threads)
         else:
-            self._run_interruptibly(step, frame)
+            arguments = step.address, step.kernels, frame, self.threads
+            run_interruptibly(arguments, [frame] if step.may_be_cancelled else [])
         if frame[_STATUS]:
             raise self._failure(frame[_STATUS] - 1, frame[_STATUS + 1], frame[_STATUS + 2])
 
@@ -169,32 +180,7 @@ class CpuPlan(Plan):
         stack = call.inputs[0].shape[:-2]
         return op.failure(call, np.unravel_index(index % math.prod(stack), stack))
 
-    def _run_interruptibly(self, step: _Segment, frame: Any) -> None:
-        """Python sees a signal only in its main thread, and only outside native code."""
-        arguments = (step.address, step.kernels, frame, self._threads)
-        claim, ended = threading.Lock(), threading.Event()
-
-        def run() -> None:
-            try:
-                if claim.acquire(blocking=False):
-                    pool.run(*arguments)
-            finally:
-                ended.set()
-
-        try:
-            threading.Thread(target=run, name="fusile run").start()
-            ended.wait()
-        except BaseException:
-            frame[Frame.CANCELLED] = step.may_be_cancelled
-            has_started = not claim.acquire(blocking=False)
-            while has_started and not ended.is_set():  # it still uses this run's memory
-                try:
-                    ended.wait()
-                except KeyboardInterrupt:
-                    continue
-            raise
-
-    def _call_library(self, call: _LibraryCall, frame: Any, memory: Buffer) -> None:
+    def _call_library(self, call: LibraryCall, frame: Any, memory: Buffer) -> None:
         def address(place: tuple[int, int]) -> int:
             slot, offset = place
             return (ctypes.addressof(frame) if slot == Frame.ITSELF else frame[slot]) + offset
@@ -214,8 +200,37 @@ class CpuPlan(Plan):
         frame[_FINISHED] += 1
 
 
-def _one_by_one(step: _Segment | _LibraryCall) -> list[Any]:
-    if isinstance(step, _LibraryCall):
+def run_interruptibly(arguments: tuple[Any, ...], frames: Sequence[Any]) -> None:
+    """`pool.run(*arguments)` on another thread. Ctrl-C cancels these frames.
+
+    Python sees a signal only in its main thread, and only outside native code.
+    """
+    claim, ended = threading.Lock(), threading.Event()
+
+    def run() -> None:
+        try:
+            if claim.acquire(blocking=False):
+                pool.run(*arguments)
+        finally:
+            ended.set()
+
+    try:
+        threading.Thread(target=run, name="fusile run").start()
+        ended.wait()
+    except BaseException:
+        for frame in frames:
+            frame[Frame.CANCELLED] = True
+        has_started = not claim.acquire(blocking=False)
+        while has_started and not ended.is_set():  # it still uses this run's memory
+            try:
+                ended.wait()
+            except KeyboardInterrupt:
+                continue
+        raise
+
+
+def _one_by_one(step: _Segment | LibraryCall) -> list[Any]:
+    if isinstance(step, LibraryCall):
         return [step]
     first = step.address - 8 * step.starts[0]
     return [_Segment(first + 8 * start, 1, step.work, False) for start in step.starts]

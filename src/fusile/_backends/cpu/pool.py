@@ -21,11 +21,16 @@ def _never_freed(x: Any) -> Any:
 
 
 @functools.cache
-def _driver() -> tuple[Any, Any, int]:
+def _driver() -> tuple[Any, Any, int, int]:
     loaded = _never_freed(code.load([code.DRIVER])[code.DRIVER][1])
     run = ctypes.CFUNCTYPE(None, _WORD, _WORD, _POINTER, _WORD)(loaded.addresses["run"])
     work = ctypes.CFUNCTYPE(None, _WORD, _WORD)(loaded.addresses["work"])
-    return run, work, loaded.addresses["member"]
+    return run, work, loaded.addresses["member"], loaded.addresses["loop"]
+
+
+def loop_function() -> int:
+    """The address of the driver's `loop`."""
+    return _driver()[3]
 
 
 def _yield_function() -> int:

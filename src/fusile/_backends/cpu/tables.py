@@ -42,3 +42,11 @@ def encode(
         words += [word for term in terms for word in term]
     words[WORDS] = len(words)
     return words
+
+
+def single_call(function: int, arguments: list[tuple[int, int]]) -> list[int]:
+    """A kernel that calls a function once. Each argument is a frame slot and an offset."""
+    words = [0, 1, 1, *[1] * (KERNEL_HEADER - GRID), function, len(arguments), 0]
+    words += [word for slot, offset in arguments for word in (offset, slot)]
+    words[WORDS] = len(words)
+    return words

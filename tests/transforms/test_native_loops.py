@@ -1,4 +1,7 @@
-"""Small loops that run as one kernel, with the loops, indices and matrices inside them."""
+"""Loops that never go back to Python, for the loops, indices and matrices inside them."""
+
+import signal
+import threading
 
 import numpy as np
 import pytest
@@ -123,4 +126,55 @@ def test_a_failure_deep_in_a_kernel_names_its_op_and_line(examples, host_steps):
         (fs.vmap(outer) if examples else outer)(a)
     which = "matrix [1] in the stack" if examples else "the matrix"
     assert f"[inv] {which} of shape {a.shape} is singular" in str(caught.value)
-    assert f"test_scalar_loops.py:{inner.__code__.co_firstlineno + 1}" in str(caught.value)
+    assert f"test_native_loops.py:{inner.__code__.co_firstlineno + 1}" in str(caught.value)
+
+
+def large_nest(q, xs):
+    """Too large for one kernel, with inner loops of each kind and size, and a large branch."""
+
+    def outer(q, x):
+        q, sums = fs.scan(lambda q, x: (fs.sin(q) + x, q.sum()), q, x, reverse=True)
+        total, _ = fs.scan(lambda total, y: (total / 2 + y, None), sums[0], sums)
+        q, n = fs.while_loop(lambda s: s[0].max() > 0.2, lambda s: (s[0] / 2, s[1] + 1), (q, 0))
+        return fs.cond(total > 0, fs.cos, fs.negative, q), n + total
+
+    return fs.scan(outer, q, xs)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_plans_of_large_loops_are_linked(threads, host_steps, monkeypatch):
+    monkeypatch.setattr(settings, "threads", threads)
+    rng = np.random.default_rng(0)
+    q, xs = rng.normal(size=40_000 + threads), rng.normal(size=(9, 2 + threads, 1))
+    agrees_with_the_reference(large_nest, q, xs)
+    assert host_steps == ["scan"]
+
+
+def test_a_failure_in_a_linked_loop_ends_those_around_it(host_steps):
+    table = fs.arange(5.0)
+
+    def inner(state, _):
+        return (state[0] + table[state[1]], state[1] + 1), None
+
+    def forever(state):
+        return fs.scan(inner, state, length=2)[0]
+
+    with pytest.raises(IndexError, match="index 5 is out of range for an axis of length 5"):
+        fs.while_loop(lambda state: state[1] >= 0, forever, (fs.zeros(10_000), 0))
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+@pytest.mark.parametrize("size", [1, 10_000])
+def test_ctrl_c_ends_an_endless_inner_loop(size, host_steps, request):
+    def run(x):
+        def outer(x, _):
+            return fs.while_loop(lambda x: x[0] > 0, lambda x: x * 1.0, x), None
+
+        return fs.scan(outer, x, length=3)[0].sum().item()
+
+    assert run(fs.zeros(size)) == 0
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job may ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        run(fs.ones(size))
