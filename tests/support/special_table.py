@@ -113,6 +113,7 @@ INCOMPLETE_BETA = [
     each(decades(-4, 1.6), decades(-4, 1.6), UNIT),
     each(decades(-8, 1), decades(-8, 1), TINY),
     each(decades(-8, 1.6), decades(-8, 1.6), decades(-15, 0, -1, 1)),
+    each(decades(-18, -15), decades(-18, -15), TINY),
     near_the_mean_of_beta,
 ]
 POLYGAMMA = [even(0, 5), even(0, 300), decades(-10, 10), even(-20, 0)]

@@ -9,7 +9,7 @@ beta            the logarithm of the beta function
 error_function  it, the normal distribution, and their inverses
 bessel          modified Bessel functions
 logarithms      of odds and of ratios
-incomplete      the incomplete gamma and beta functions, which `quadrature` integrates
+incomplete      the incomplete gamma and beta functions, which `tails` integrates
 """
 
 from fusile._graph.special.bessel import I0, I0E, I1, I1E

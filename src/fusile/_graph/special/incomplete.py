@@ -26,7 +26,7 @@ from fusile._graph.special.beta import polygamma_rise
 from fusile._graph.special.double_double import Wide, choose, log_of_ratio, wide
 from fusile._graph.special.gamma import LARGE, log_gamma_near_two, polygamma, stirling_error
 from fusile._graph.special.primitives import SpecialFunction, number
-from fusile._graph.special.quadrature import BetaCurve, GammaCurve, tail_integral
+from fusile._graph.special.tails import BetaCurve, GammaCurve, by_quadrature, tail_integral
 
 Orders = tuple[int, ...]  # how many derivatives are taken in each shape parameter
 _UNDERFLOW = -1500  # an exponent that no integral makes up for
@@ -108,7 +108,7 @@ def _incomplete_gamma(order: int, is_upper: bool, a: Node, x: Node) -> Node:
     curve = GammaCurve(direction * (x - a), x, a, direction)
     if order:
         normaliser, start = _gamma_normaliser(order, a), LOG(x)
-        integral = tail_integral(
+        integral = by_quadrature(
             curve,
             lambda v: _gamma_weight(order, normaliser, start + direction * v),
             [start, *normaliser.values()],
@@ -219,7 +219,7 @@ def _incomplete_beta(orders: Orders, a: Node, b: Node, x: Node) -> Node:
             u = start + where(takes_upper, v, -v)
             return _beta_weight(orders, normaliser, -SOFTPLUS(-u), -SOFTPLUS(u))
 
-        integral = tail_integral(curve, weight, [start, *normaliser.values()])
+        integral = by_quadrature(curve, weight, [start, *normaliser.values()])
         integral = math.prod([scale] * sum(orders), start=integral)
     else:
         integral = tail_integral(curve)

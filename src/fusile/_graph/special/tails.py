@@ -1,10 +1,12 @@
 """Integrates the tail of a gamma or a beta density, in a number of steps that is bounded.
 
-As functions of u = log t and u = logit t, these densities are smooth and log-concave for all
-parameters. From a point, the integral walks outwards in panels of Gauss-Legendre quadrature, each
-as long as the slope and the curvature there allow. Every term is positive, so nothing cancels.
+A continued fraction serves where it converges quickly. Quadrature serves everywhere: as functions
+of log t and of logit t, these densities are smooth and log-concave for all parameters. From a
+point, it walks outwards in Gauss-Legendre panels, each as long as the slope and the curvature there
+allow. Every term is positive, so nothing cancels.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -28,6 +30,7 @@ from fusile._graph.special.primitives import number
 # these along its tangent, and if it spans no more standard deviations than the second.
 _FALL, _DEVIATIONS = 16, 3.4
 _NEGLIGIBLE = 1e-18
+_MOST_TERMS = 64  # of a continued fraction: a longer one gathers rounding errors
 _MOST_PANELS = 64  # several times what any finite arguments take
 
 
@@ -35,6 +38,16 @@ def _exp_remainder(z: Node) -> Node:
     """e^z - 1 - z."""
     is_near = ABS(z) < 1
     return when(~is_near, EXPM1(z) - z, when(is_near, z * z * coefficients.EXP(z), 0))
+
+
+def _lower_terms(
+    n: Node, slope: Node, a: Node, rising: Node, falling: Node, growth: Node
+) -> tuple[Node, Node]:
+    """Two steps in one of the hypergeometric function's fraction, in terms of the slope."""
+    inverse = 1 / (a + (2 * n - 1))
+    even = n * falling * inverse
+    odd = (a + n) / (a + (2 * n + 1)) * (slope + 1 + n * growth)
+    return (a + (n - 1)) * inverse * rising * even, n + even + odd
 
 
 class GammaCurve(NamedTuple):
@@ -47,6 +60,20 @@ class GammaCurve(NamedTuple):
     x: Node
     a: Node
     direction: Node
+
+    def fraction(self, n: Node) -> tuple[Node, Node]:
+        """The terms p and q, from n = 1, of 1 / (first + p / (q + ...)), which is the integral."""
+        slope, x, a, direction = self
+        p, q = _lower_terms(n, slope, a, x, x, number(2))
+        is_lower = direction < 0
+        return where(is_lower, p, n * (a - n)), where(is_lower, q, slope + (2 * n + 1))
+
+    def suits_fraction(self) -> Node:
+        """Elsewhere it cancels, or creeps so slowly that it seems to have converged."""
+        return self.slope > -0.5
+
+    def first(self) -> Node:
+        return where(self.direction > 0, 1, self.a / (self.a + 1)) * (self.slope + 1)
 
     def curvature(self) -> Node:
         return self.x
@@ -75,6 +102,16 @@ class BetaCurve(NamedTuple):
     y: Node
     a: Node
     b: Node
+
+    def fraction(self, n: Node) -> tuple[Node, Node]:
+        slope, x, y, a, b = self
+        return _lower_terms(n, slope, a, (a + b + (n - 1)) * x, (b - n) * x, 1 + y)
+
+    def suits_fraction(self) -> Node:
+        return (self.slope > -0.5) & ((self.a + 1) * self.y > 0.1)
+
+    def first(self) -> Node:
+        return self.a / (self.a + 1) * (self.slope + 1)
 
     def curvature(self) -> Node:
         return (self.a + self.b) * self.x * self.y
@@ -108,7 +145,7 @@ def _panel_length(curve: Curve, fallen: Node) -> Node:
     return MINIMUM(smooth, where(is_receding, 3 * slack + distance, 2 * slack + 0.6 * distance))
 
 
-def tail_integral(
+def by_quadrature(
     start: Curve, weight: Callable[[Node], Node] | None = None, constants: Sequence[Node] = ()
 ) -> Node:
     """The integral of the density from `start` on, relative to its value there.
@@ -145,3 +182,35 @@ def tail_integral(
 
     zero = number(0)
     return repeat(goes_on, panel, [zero] * 5 + list(start), constants)[4]
+
+
+def _terms_needed(curve: Curve) -> Node:
+    """Sums the changes from one convergent to the next until they vanish. They may cancel."""
+
+    def goes_on(n: Node, value: Node, change: Node, _: Node) -> Node:
+        return (n < _MOST_TERMS) & ~(ABS(change) < 1e-17 * value)
+
+    def step(n: Node, value: Node, change: Node, ratio: Node) -> list[Node]:
+        p, q = curve.fraction(n + 1)
+        part = p * ratio
+        ratio = 1 / (q + part)
+        change = -change * part * ratio
+        return [n + 1, value + change, change, ratio]
+
+    p, q = curve.fraction(number(1))
+    start = [number(1), curve.first() + p / q, p / q, 1 / q]
+    n, value, _, _ = repeat(goes_on, step, start, curve)
+    return where(value < math.inf, n, _MOST_TERMS)
+
+
+def tail_integral(curve: Curve) -> Node:
+    """The integral of the density from this point on, relative to its value there."""
+
+    def step(n: Node, rest: Node) -> list[Node]:
+        p, q = curve.fraction(n)
+        return [n - 1, p / (q + rest)]
+
+    count = when(curve.suits_fraction(), _terms_needed(curve), _MOST_TERMS)
+    converges = count < _MOST_TERMS
+    _, rest = repeat(lambda n, _: n > 0, step, [count, number(0)], curve)  # backwards, it is stable
+    return when(converges, 1 / (curve.first() + rest), when(~converges, by_quadrature(curve), 0))
