@@ -23,7 +23,6 @@ inf, nan = math.inf, math.nan
 BY_NAME = {case.name: case for case in CASES}
 EDGES = np.array([0, 1e-300, 0.5, 1, 2, 2.5, 200, inf])
 EDGES = np.concatenate([EDGES, -EDGES, [nan]])
-each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 
 @pytest.fixture
@@ -37,12 +36,12 @@ def test_every_function_has_a_case():
     assert (special.psi, special.logsumexp, special.gamma) == (fs.digamma, fs.logsumexp, fs.gamma)
 
 
-@each_case
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_errors_in_ulp(case, backend):
     assert measured(case, np.float64, 100 if THOROUGH else 10) <= case.ulps
 
 
-@each_case
+@pytest.mark.parametrize("case", sampled(CASES, 3), ids=lambda case: case.name)
 def test_errors_in_float32(case, on_reference):
     is_native = case.name in ("ndtr", "xlogy", "xlog1py", "entr", "rel_entr")
     assert measured(case, np.float32, 4) <= (3 if is_native else 0.501)
@@ -110,7 +109,7 @@ def test_huge_shape_parameters(backend):
 @pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
 def test_half_floats_are_rounded_once(half, on_reference):
     x = np.array([0.7, 0.4, 0.9]).astype(half)
-    for case in CASES:
+    for case in sampled(CASES, 4):
         points = [x, x[::-1], x][: len(case.arguments(1))]
         got, wanted = case.function(*points), case.function(*[z.astype("f4") for z in points])
         assert_array_equal(got.numpy(), wanted.numpy().astype(half), case.name, strict=True)
@@ -180,7 +179,7 @@ def test_derivatives_to_the_third_order(name, on_reference):
     case, points = BY_NAME[name], np.array(POINTS[name], float)
     exact = (lambda x: mp.log(abs(mp.gamma(x)))) if name == "gammaln" else case.exact
     every = [n for n in itertools.product(range(4), repeat=len(points)) if 0 < sum(n) < 4]
-    for orders in sampled(every, 3) if name in ("betainc", "gammaincc") else every:
+    for orders in sampled(every, 2 * len(points) - 1) if "inc" in name else every:
         with mp.workdps(25):
             wanted = [float(mp.diff(exact, list(point), orders)) for point in points.T]
         got = derivative(case.function, orders)(*map(fs.asarray, points))

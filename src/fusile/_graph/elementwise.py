@@ -251,6 +251,11 @@ def _scaled_exp(s: Any, m: Any) -> Any:
     return np.where(np.isinf(m), s * np.exp(m), s * np.exp(inside) * half_of_rest * half_of_rest)
 
 
+def _sigmoid(x: Any) -> Any:
+    decay = np.exp(-np.abs(x.astype(float64)))
+    return np.where(x < 0, decay, 1) / (1 + decay)
+
+
 def _random_bits(key: Any, counter: Any) -> Any:
     words = [np.asarray(x >> shift).astype(np.uint32) for x in (key, counter) for shift in (0, 32)]
     low, high = threefry(*words)
@@ -409,7 +414,7 @@ TANH = Map(
 )
 SIGMOID: Map = Map(
     "sigmoid",
-    lambda x: np.exp(-np.logaddexp(0, -x.astype(float64))),
+    _sigmoid,
     lambda g, y, x: g * (y * SIGMOID(-x)),
     cost=22,
 )

@@ -45,8 +45,9 @@ def emit(name: str, operands: Sequence[Value], dtype: DType) -> Value:
 
 
 def _by_formula(name: str, *operands: Value) -> Value:
-    writer = VectorWriter(operands[0].code, max(x.lanes for x in operands), emit)
-    return writer.formula(PRIMITIVES[name], [frozen(x) for x in operands], operands[-1].dtype)
+    code, lanes = operands[0].code, max(x.lanes for x in operands)
+    writer, given = VectorWriter(code, lanes, emit), [frozen(x) for x in operands]
+    return code.splat(writer.formula(PRIMITIVES[name], given, operands[-1].dtype), lanes)
 
 
 def _product_error(a: Value, b: Value) -> Value:

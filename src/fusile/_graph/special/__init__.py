@@ -30,8 +30,6 @@ from fusile._graph.special.gamma import DIGAMMA, GAMMA, LGAMMA, polygamma
 from fusile._graph.special.incomplete import BETAINC, GAMMAINC, GAMMAINCC
 from fusile._graph.special.logarithms import LOG_RATIO, LOGIT
 
-digamma = DIGAMMA
-
 __all__ = [
     "BETAINC",
     "BETALN",
@@ -60,7 +58,6 @@ __all__ = [
     "NDTRI",
     "SECOND",
     "TRUNCATE_DIVIDE",
-    "digamma",
     "ndtr",
     "polygamma",
 ]

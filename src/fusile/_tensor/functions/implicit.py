@@ -26,7 +26,7 @@ from fusile._graph.movement import reshape
 from fusile._graph.node import HISTORY, Node
 from fusile._graph.reductions import SUM
 from fusile._graph.sources import detach, literal
-from fusile._graph.special import digamma
+from fusile._graph.special import DIGAMMA
 from fusile._lazy.evaluation import from_array
 
 _SHIFT = 4  # below this, a shape leaves the integrand too long a tail
@@ -46,7 +46,7 @@ def _by_integral(a: Node, y: Node) -> Node:
 
     It takes the direction in which the first factor keeps its sign.
     """
-    x, lead = EXP(y), y - digamma(a)
+    x, lead = EXP(y), y - DIGAMMA(a)
     sign = where(lead > 0, literal(1, float64), -1)
     # Start where a parabola has the depth, and improve on that by Newton's method.
     gap = ABS(x - a)
@@ -67,7 +67,7 @@ def _slope(a: Node, y: Node) -> Node:
     """The derivative in the shape `a` of `y`, the logarithm of a draw."""
     x = EXP(y)
     shifted = _by_integral(where(MAXIMUM(x, a) < _SHIFT, a + _SHIFT, a), y)
-    slope, psi = shifted, digamma(a + _SHIFT)
+    slope, psi = shifted, DIGAMMA(a + _SHIFT)
     for k in reversed(range(_SHIFT)):  # from P(a, x) = P(a + 1, x) + x^a e^-x / Γ(a + 1)
         slope, psi = (psi - y + x * slope) / (a + k), psi - 1 / (a + k)
     slope = where(MAXIMUM(x, a) < _SHIFT, slope, shifted, SHIELDED)
