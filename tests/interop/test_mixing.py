@@ -51,8 +51,6 @@ def test_operators_in_either_order(theirs, wrap):
         lambda x: fs.concat([fs.eye(2), x]),
         lambda x: fs.eye(2).copy_(x),
         lambda x: fs.eye(2)[x > 0],
-        lambda x: nn.Linear(2, 2)(x),
-        lambda x: fs.jit(nn.Linear(2, 2))(x),
         lambda x: nn.Softmax(0)(x),
         lambda x: nn.functional.gaussian_nll_loss(fs.eye(2), fs.eye(2), x),
         lambda x: nn.Module().register_buffer("x", x),
@@ -77,6 +75,15 @@ def test_our_functions_refuse_their_tensors(theirs, use):
 def test_pytorchs_functions_refuse_our_tensors(use):
     with refused():
         use(fs.eye(2))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, fs.jit], ids=["plain", "jit"])
+def test_a_layer_takes_a_batch_that_needs_no_gradient(wrap):
+    layer, x, labels = nn.Linear(2, 2), torch.randn(3, 2), torch.tensor([0, 1, 1])
+    loss = wrap(lambda x, labels: nn.functional.cross_entropy(layer(x), labels))
+    assert loss(x, labels) == loss(fs.asarray(x), fs.asarray(labels))
+    with refused():
+        loss(x.requires_grad_(), labels)
 
 
 def test_jaxs_tracers_are_refused():

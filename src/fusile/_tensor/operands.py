@@ -24,7 +24,7 @@ from fusile._base.dtypes import (
     float64,
 )
 from fusile._base.errors import error
-from fusile._base.hosts import refuse_hosts
+from fusile._base.hosts import refuse_hosts, role_in_host
 from fusile._graph.elementwise import broadcast_shapes, cast, paired
 from fusile._graph.movement import expand, reshape
 from fusile._graph.node import Node, Shape, mode
@@ -182,7 +182,11 @@ def as_input(op: str, x: Any, dtype: DType | None) -> Tensor:
 
 
 def as_tensor(op: str, x: Any) -> Tensor:
-    return x if isinstance(x, TensorBase) else wrap(as_node(op, x))  # type: ignore[return-value]
+    if isinstance(x, TensorBase):
+        return x  # type: ignore[return-value]
+    # A layer or a loss takes a batch from PyTorch's loader, which has no gradient to lose.
+    is_batch = role_in_host(x.__class__) == "tensor" and not x.requires_grad
+    return wrap(as_node("asarray" if is_batch else op, x))
 
 
 def promoted(op: str, *operands: Any, floating: bool = False) -> list[Node]:
