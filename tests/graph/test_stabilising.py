@@ -346,7 +346,9 @@ def test_a_result_that_a_transform_leads_around_is_refused():
 class Exact:
     """The namespace of the random formulas, in arbitrary precision."""
 
-    exp, sqrt = np.vectorize(mpmath.exp), np.vectorize(mpmath.sqrt)
+    exp, sqrt, cos, sin = map(np.vectorize, [mpmath.exp, mpmath.sqrt, mpmath.cos, mpmath.sin])
+    cosh, sinh, tanh = map(np.vectorize, [mpmath.cosh, mpmath.sinh, mpmath.tanh])
+    erf, erfc, gamma = map(np.vectorize, [mpmath.erf, mpmath.erfc, mpmath.gamma])
     sum, prod, cumsum, cumprod, where = np.sum, np.prod, np.cumsum, np.cumprod, np.where
     max, maximum, minimum, sort = np.max, np.maximum, np.minimum, np.sort
     log = np.vectorize(lambda x: mpmath.log(x) if x > 0 else mpmath.nan, otypes=[object])
@@ -422,7 +424,7 @@ def python_loop(step, carry, rows):
     return carry
 
 
-def weighted_formula(rng, depth, last=None):
+def weighted_formula(rng, depth, last=None, operand=None):
     """A function of a namespace and of 4 × 4 matrices: three of exponents, then their weights.
 
     A weight and its exponential may each be far from 1, while their product is near it.
@@ -438,7 +440,7 @@ def weighted_formula(rng, depth, last=None):
             lambda xp, v: v[k + 3] / (1 + xp.exp(-v[k])),
         ]
         return rng.choice(leaves)
-    a, b = (weighted_formula(rng, n) for n in (depth - 1, rng.integers(depth)))
+    a, b = ((operand or weighted_formula)(rng, n) for n in (depth - 1, rng.integers(depth)))
     number = float(rng.choice([0.5, 2.7, 1e20, 1e-20]))
     power = float(rng.choice([2, 3, -1, -2, 0.5, 1.5, 7, -12, 20, 40]))
 
@@ -477,6 +479,53 @@ def weighted_formula(rng, depth, last=None):
     ]
     chosen = rng.choice(options) if last is None else options[last % len(options)]
     return lambda xp, v: xp.look(chosen(xp, v))
+
+
+def printed_formula(rng, depth, last=None):
+    """As `weighted_formula`, with powers, gamma functions, tails, complements and long products."""
+    k, j, axis = int(rng.integers(3)), int(rng.integers(3)), int(rng.integers(2))
+
+    def size(v, k):
+        return (v[k] * v[k] + 1e-4) ** 0.5
+
+    def probability(xp, v, kind=int(rng.integers(7)), k=k):  # noqa: B008
+        x = v[k]
+        return [
+            lambda: 1 / (1 + xp.exp(-x)),
+            lambda: 0.5 * (1 + xp.erf(x / 4)),
+            lambda: xp.erfc(x / 4) / 2,
+            lambda: xp.tanh(x) ** 2,
+            lambda: (e := xp.exp(x)) / xp.sum(e, axis=axis, keepdims=True),
+            lambda: v[k + 3] / (v[k + 3] + v[j + 3]),
+            lambda: xp.exp(-v[k + 3]),
+        ][kind]()
+
+    leaves = [
+        probability,
+        lambda xp, v: 1 - probability(xp, v),
+        lambda xp, v: 1 - probability(xp, v) * probability(xp, v, k=j),
+        lambda xp, v: 1 - xp.cumprod(1 - probability(xp, v), axis=axis),
+        lambda xp, v: 1 - (1 - probability(xp, v)) ** size(v, j),
+        lambda xp, v: 1 - xp.sqrt(probability(xp, v)),
+        lambda xp, v: probability(xp, v) - probability(xp, v, k=j),
+        lambda xp, v: size(v, k) ** v[j],
+        lambda xp, v: (1 + v[k + 3] / 1e3) ** (v[j] / 9),
+        lambda xp, v: 10 ** (v[k] / 3),
+        lambda xp, v: xp.gamma(size(v, k)),
+        lambda xp, v: xp.cosh(v[k]),
+        lambda xp, v: xp.sinh(v[k]) / v[k],
+        lambda xp, v: xp.sin(v[k] * 0.125) / v[k],
+        lambda xp, v: 1 - xp.cos(v[k] / 64),
+        lambda xp, v: 1 + xp.tanh(v[k]),
+        lambda xp, v: xp.cumprod(v[k + 3], axis=axis),
+        lambda xp, v: xp.sqrt(v[k + 3] ** 2 + v[j + 3] ** 2),
+        lambda xp, v: xp.loop(lambda c, row: (c @ size(v, j)) * row, size(v, k), v[k + 3]),
+        lambda xp, v: xp.loop(lambda c, row: c * row * row * size(v, j), v[j + 3], size(v, k)),
+    ]
+    chosen = leaves[rng.integers(len(leaves))]
+    if not depth:
+        return lambda xp, v: xp.look(chosen(xp, v))
+    return weighted_formula(rng, depth, last, printed_formula)
 
 
 def namespace(base, loop=python_loop, look=lambda x: x):
@@ -524,20 +573,24 @@ def exactly_with_derivatives(formula, inputs, direction):
         return np.where(found.imag == 0, found.real, np.nan)
 
 
-def check_no_harm(seed, monkeypatch):
+def check_no_harm(seed, monkeypatch, family=weighted_formula, depths=(1, 1, 2, 3)):
     """What is right as written stays right, however the formula is run."""
     monkeypatch.setattr("fusile._base.settings.backend", "reference" if seed % 67 else "cpu")
     rng = np.random.default_rng(seed)
     if rng.integers(2):  # these matrices count as large
-        monkeypatch.setattr("fusile._graph.stabilise.algebra._EXACT_PRODUCT", (0, 0))
-    terms, is_log = weighted_formula(rng, rng.choice([1, 1, 2, 3]), seed), rng.integers(2)
+        monkeypatch.setattr("fusile._graph.stabilise.optimistic._FEW_TERMS", 0)
+        monkeypatch.setattr("fusile._graph.stabilise.optimistic._THIN", 4 * (seed % 2))
+    terms, is_log = family(rng, rng.choice(depths), seed), rng.integers(2)
     formula = (lambda xp, v: xp.log(terms(xp, v))) if is_log else terms
     exponents = rng.uniform(-1, 1, (3, 4, 4)) * rng.choice([1, 10, 45, 70], (3, 1, 1))
     weights = np.exp(rng.uniform(-1, 1, (3, 4, 4)) - exponents)
     inputs = np.concatenate([exponents, weights]).astype("float32")
     direction = rng.uniform(-1, 1, (6, 4, 4)) * np.concatenate([np.ones((3, 4, 4)), weights])
     arguments = inputs, direction.astype("float32")
-    exact = exactly_with_derivatives(formula, *arguments)
+    try:
+        exact = exactly_with_derivatives(formula, *arguments)
+    except (ZeroDivisionError, TypeError):  # the second is for ordering the root of a negative
+        return
 
     def run(xp, transform):
         found = transform(with_derivatives(formula, xp))(*map(fs.asarray, arguments))
@@ -556,3 +609,41 @@ def check_no_harm(seed, monkeypatch):
 @pytest.mark.parametrize("seed", sampled(range(170), 3))
 def test_weights_products_and_loops_are_never_made_wrong(seed, monkeypatch):
     check_no_harm(seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", sampled(range(170), 3))
+def test_printed_formulas_are_never_made_wrong(seed, monkeypatch):
+    check_no_harm(seed, monkeypatch, printed_formula, (0, 1, 1, 2))
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_a_long_running_sum_loses_no_entry(scale):
+    x = scale * np.random.default_rng(0).standard_normal(3000).astype("float32")
+    x[0] = -4 * scale
+    value, slope = fs.jvp(lambda x: fs.log(fs.cumsum(fs.exp(x))), [floats(x)], [fs.ones(3000)])
+    assert_allclose(value, np.logaddexp.accumulate(x.astype(float)), 1e-5, 1e-5)
+    assert_allclose(slope, 1, 1e-3)
+
+
+def by_while(step, v, turns):
+    return fs.while_loop(lambda c: c[0] < turns, lambda c: (c[0] + 1, step(c[1])), (0, v))[1]
+
+
+@pytest.mark.parametrize("epsilon", [1, 0.002])
+@pytest.mark.parametrize(
+    "repeated", [by_while, lambda step, v, n: fs.fori_loop(0, n, lambda _, v: step(v), v)]
+)
+def test_sinkhorn_in_a_loop(epsilon, repeated):
+    cost = np.random.default_rng(0).random((60, 60)).astype("float32") + np.arange(60) / 60
+    logs, kernel = np.zeros(60), fs.exp(-floats(cost) / epsilon)
+    for _ in range(30):
+        logs = -logsumexp(-logsumexp(logs - cost / epsilon, 1) - cost.T / epsilon, 1)
+    v = repeated(lambda v: 1 / (kernel.T @ (1 / (kernel @ v))), fs.ones(60), 30)
+    assert_allclose(fs.log(v), logs, 1e-4, 1e-3)
+
+
+def test_harmless_inputs_pay_for_no_second_kernel():
+    def cox(x):
+        return fs.sum(fs.log(fs.exp(x) / fs.cumsum(fs.exp(x), 1)))
+
+    assert "conditional" not in str(fs.explain(fs.value_and_grad(cox), fs.zeros((64, 512))))

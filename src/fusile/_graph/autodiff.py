@@ -10,7 +10,7 @@ from fusile._base.devices import in_use
 from fusile._base.dtypes import HALVES, float32
 from fusile._base.errors import error
 from fusile._graph.detours import Detour, detours
-from fusile._graph.elementwise import ADD, SHIELD, SHIELDED, WHERE, cast, on_device
+from fusile._graph.elementwise import ADD, SHIELD, SHIELDED, cast, on_device
 from fusile._graph.movement import expand, sum_to, zeros_like
 from fusile._graph.node import WATCH_FLAGS, Kind, Node, Patch, changed_mode, mode, topological
 from fusile._graph.ordering import in_turn, turns
@@ -252,7 +252,7 @@ def _send_elementwise(
 ) -> None:
     """`_send` for an elementwise node, which also sums over what was broadcast."""
     op: Any = node.op
-    restarts = op is SHIELD or (op is WHERE and node.attrs == SHIELDED)
+    restarts = op is SHIELD or (node.attrs is not None and node.attrs == SHIELDED)
     if restarts or (origin is not None and any(x.dtype is not node.dtype for x in inputs)):
         restarts, g = True, _repaired(g, origin)
     for x, vjp in zip(inputs, op.vjps):

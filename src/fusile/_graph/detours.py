@@ -7,7 +7,7 @@ pass takes that way instead if a hook waits on it.
 
 from collections.abc import Iterable, Sequence
 
-from fusile._graph.node import BYPASSED, EXPONENTIAL, TRACKED, Node, topological
+from fusile._graph.node import BYPASSED, EXPONENTIAL, PASSED, TRACKED, Node, topological
 
 
 class Detour(tuple[Node]):
@@ -18,8 +18,9 @@ def _behind(node: Node) -> list[Node]:
     """The inputs of `node` that a rewrite may have skipped, or the node that it replaced."""
     if node.written:
         return [node.written]
-    both = EXPONENTIAL | TRACKED
-    return [] if node.op.marks else [x for x in node.inputs if x.flags & both == both]
+    if node.op.marks and not node.flags & PASSED:
+        return []
+    return [x for x in node.inputs if x.flags & TRACKED and x.flags & (EXPONENTIAL | PASSED)]
 
 
 def detours(nodes: Iterable[Node]) -> dict[Node, Detour]:

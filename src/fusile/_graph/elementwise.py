@@ -192,7 +192,7 @@ def on_device(x: Node, device: str | None) -> Node:
     return Node(TRANSFER, (x,), x.shape, x.dtype, device or CPU)
 
 
-# The attrs of a `where` whose untaken branch adds nothing to a gradient, not even a NaN.
+# The attrs of a `where` or extreme whose untaken branch adds nothing to a gradient, not even a NaN.
 SHIELDED = "shielded"
 # The attrs of a `log` or `sqrt` whose derivative at zero is zero.
 FLAT_AT_ZERO = "flat at zero"
@@ -282,6 +282,11 @@ def _scale_vjp(g: Node, y: Node, s: Node, m: Node) -> Node:
         return cotangent
     huge = COPYSIGN(float(np.finfo(g.dtype).max) / 4096, detach(g))
     return where(EQUAL(ABS(cotangent), math.inf) & EQUAL(s, 0), huge, cotangent, SHIELDED)
+
+
+def times_cotangent(g: Node, factor: Node) -> Node:
+    """`g * factor`, in which a `g` of 0 wins over a factor that has overflowed."""
+    return SHIELD(g, g * factor) if g.dtype in FLOATS else g * factor
 
 
 def _stray(g: Node, r: Node) -> Node:
@@ -549,4 +554,4 @@ SHIELD = Map(
     cost=3,
 )
 
-EXP.marks = EXPM1.marks = SCALED_EXP.marks = SIGMOID.marks = SOFTPLUS.marks = EXPONENTIAL
+EXP.marks = EXPONENTIAL  # `stabilise/traits.py` has the others

@@ -17,6 +17,7 @@ from fusile._graph.elementwise import (
     Map,
     cast,
     is_nan,
+    times_cotangent,
     where,
 )
 from fusile._graph.indexing import flip, shift, widest
@@ -94,7 +95,7 @@ def _product_vjp(g: Node, y: Node, x: Node) -> Node:
     rows = reshape(moved, (*moved.shape[:last], math.prod(moved.shape[last:])))
     before = shift(CUMULATIVE_PROD(rows, [last]), last, 1, 1)
     after = shift(flip(CUMULATIVE_PROD(flip(rows, last), [last]), last), last, -1, 1)
-    return g * permute(reshape(before * after, moved.shape), inverse(order))
+    return times_cotangent(g, permute(reshape(before * after, moved.shape), inverse(order)))
 
 
 def _running_sum_vjp(g: Node, y: Node, x: Node) -> Node:
@@ -107,10 +108,10 @@ def _running_product_vjp(g: Node, y: Node, x: Node) -> Node:
     (axis,), reach = y.attrs, 1
     factor = shift(x, axis, -1, 0)
     while reach < x.shape[axis]:
-        g = g + factor * shift(g, axis, -reach, 0)
+        g = g + times_cotangent(shift(g, axis, -reach, 0), factor)
         factor = factor * shift(factor, axis, -reach, 0)
         reach *= 2
-    return g * shift(y, axis, 1, 1)
+    return times_cotangent(g, shift(y, axis, 1, 1))
 
 
 SUM: Reduction = Reduction("sum", ADD, np.add, lambda g, y, x: expand(g, x.shape))

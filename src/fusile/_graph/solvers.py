@@ -10,7 +10,7 @@ import numpy as np
 from fusile._base.dtypes import COMPLEXES, real_type
 from fusile._graph import small_matrices
 from fusile._graph.complexes import holomorphic
-from fusile._graph.elementwise import cast, conj, imag, paired
+from fusile._graph.elementwise import cast, conj, imag, paired, times_cotangent
 from fusile._graph.lapack import LapackOp, call_of, finite, triangle
 from fusile._graph.matmul import adjoint, as_rows, matmul
 from fusile._graph.movement import reshape, sum_to, transpose, zeros_like
@@ -180,7 +180,7 @@ DETERMINANT = LapackOp(
     "det",
     np.linalg.det,
     lambda a: [()],
-    lambda g, y, a: [_for_each_matrix(g) * conj(COFACTORS("gradient of det", [a]))],
+    lambda g, y, a: [times_cotangent(_for_each_matrix(g), conj(COFACTORS("gradient of det", [a])))],
     small=small_matrices.determinant,
 )
 SLOGDET = LapackOp(

@@ -91,6 +91,8 @@ VARIABLE = _alias("variable", lambda g, node, inputs, wanted: [g])
 DETACH = _alias("detach", lambda g, node, inputs, wanted: [None])
 # The first input's value, with the gradient going to the second.
 REDIRECT = _alias("redirect", lambda g, node, inputs, wanted: [None, g])
+# The first input. The second is the same number, by a formula whose form stabilising can take.
+TWINNED = _alias("twinned", lambda g, node, inputs, wanted: [g, None])
 
 
 def variable(x: Node, flag: int, owner: Any = None) -> Node:

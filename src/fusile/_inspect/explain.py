@@ -16,6 +16,7 @@ from fusile._graph.node import changed_mode
 from fusile._inspect.summary import Line, in_units, summarise
 from fusile._runtime import plans
 from fusile._runtime.devices import device_for
+from fusile._runtime.speculation import is_worth_speculating, variant_of
 from fusile._tensor.functions.creation import asarray
 from fusile._tensor.tensor import Tensor
 from fusile._transforms import trees
@@ -64,11 +65,15 @@ class Explanation:
         from fusile._compiler.binding import bound_schedule
 
         self._is_on_gpu = device_for(capture) is not CPU
+        sites = plans.sites(capture)
+        if is_worth_speculating(graph.entries):  # this is what runs, unless the inputs are extreme
+            graph, positions = variant_of(graph, is_hopeful=True)
+            sites = [sites[k] for k in positions]
         self._schedule = plan = bound_schedule(
             graph, thresholds.GPU if self._is_on_gpu else thresholds.CPU
         )
         self.rewrites = rewrites
-        self.kernels = summarise(plan, plans.sites(capture))
+        self.kernels = summarise(plan, sites)
         self._memory = {
             "inputs": sum(x.nbytes for x in plan.inputs),
             "results": sum(x.nbytes for x in set(plan.outputs) - set(plan.inputs)),

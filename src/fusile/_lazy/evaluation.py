@@ -17,7 +17,7 @@ from fusile._graph.capture import Capture
 from fusile._graph.failures import Failure
 from fusile._graph.movement import RESHAPE
 from fusile._graph.node import EXPONENTIAL, NEVER, SPENT, SYMBOLIC, TRACKED, Kind, Node, mode
-from fusile._graph.sources import SCALAR, data, is_leaf
+from fusile._graph.sources import SCALAR, TWINNED, data, is_leaf
 from fusile._graph.stabilise.traits import traits_of
 from fusile._lazy.fingerprints import fingerprint
 from fusile._lazy.form_saving import FormSaver
@@ -106,7 +106,7 @@ def _borrow_buffer(node: Node) -> bool:
     source = node
     while source.op is RESHAPE or source.op.kind is _ALIAS:
         inputs = source.inputs
-        if source.buffer is not None:
+        if source.buffer is not None or source.op is TWINNED:
             break
         source = inputs[0]
     buffer = source.buffer

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fusile._backends.memory import Buffer
+from fusile._backends.memory import Buffer, Host
 from fusile._backends.plan import GenericPlan, Plan
 from fusile._backends.reference import ReferencePlan
 from fusile._base import locks, settings
@@ -25,6 +25,7 @@ from fusile._runtime.sections import (
     sections_of,
     streamed_in,
 )
+from fusile._runtime.speculation import SpeculativePlan, is_worth_speculating
 
 # The most nodes that the caches hold: of graphs without their sizes, and of graphs with them.
 CACHED_NODES, CACHED_SIZED_NODES = 200_000, 50_000
@@ -40,6 +41,17 @@ _classes = RecentCache(CACHED_NODES)  # each class of sizes, with its generic pl
 
 def plan_for(graph: Graph, device: str, is_hot: bool = False) -> Plan:
     """A graph that `is_hot` will run many times, so it is worth fusing whole, or nearly."""
+    if not graph.calls or not is_worth_speculating(graph.entries):
+        return _certain_plan(graph, device, is_hot)
+    key = (settings.backend, graph, device, is_hot, SpeculativePlan)
+    with locks.graph:
+        if (plan := _plans.get(key)) is None:
+            plan = SpeculativePlan(graph, lambda part: _certain_plan(part, device, is_hot))
+            _plans.put(key, plan, len(graph.entries))
+        return plan
+
+
+def _certain_plan(graph: Graph, device: str, is_hot: bool) -> Plan:
     if len(graph.entries) <= (LONGEST_WHOLE if is_hot or graph.donated else SHORTEST_CUT):
         return _whole_plan(graph, device)
     key = (settings.backend, graph, device, is_hot)
@@ -169,15 +181,31 @@ def repeat(
 
     If it `may_stop`, it does once the last output, an int64, is zero. Gives the number of turns.
     """
-    if mode.observer is None and hasattr(plan, "repeat"):
-        try:
+
+    def repeated(plan: Plan, turns: Any) -> int:
+        if isinstance(plan, SpeculativePlan) and memory is Host:
+            return plan.repeat_by(repeated, turns, may_stop)
+        if hasattr(plan, "repeat"):
             return plan.repeat(turns, scalars, may_stop)
-        except Failure as failure:
-            raise failure.at(sites(capture)[failure.position]) from None
+        return _in_turn(plan, lambda x, found: plan.run(x, scalars, found), memory, turns, may_stop)
+
+    def observed(inputs: list[Buffer], found: list[Buffer]) -> None:
+        run(plan, capture, found, inputs, scalars)
+
+    if mode.observer is not None:
+        return _in_turn(plan, observed, memory, turns, may_stop)
+    try:
+        return repeated(plan, turns)
+    except Failure as failure:
+        raise failure.at(sites(capture)[failure.position]) from None
+
+
+def _in_turn(plan: Plan, once: Callable[..., None], memory: Any, turns: Any, may_stop: bool) -> int:
+    """`repeat` in Python, by `once(inputs, outputs)`."""
     count = len(plan.program.inputs)
     for done, addresses in enumerate(turns.tolist(), 1):
         found: list[Buffer] = []
-        run(plan, capture, found, [memory.within(None, at) for at in addresses[:count]], scalars)
+        once([memory.within(None, at) for at in addresses[:count]], found)
         for at, buffer, node in zip(addresses[count:], found, plan.program.outputs):
             memory.copy(at, buffer.address, node.nbytes)
         if may_stop and not found[-1].item(int64):

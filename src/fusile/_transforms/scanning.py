@@ -1,5 +1,6 @@
 """`scan` and `associative_scan`: a function applied along an axis, each step on the one before."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -53,10 +54,11 @@ def scan_as(
 
     ys, y_layout = carries.trace(scope, step)
     stacked, steps = Crossing(ys), Steps(scope.size, bool(reverse))
-    found = close_loop(carries.start, carries.old, carries.new + stacked.parted(ys), scope, steps)
+    loop, entries = functools.partial(close_loop, owner=scope, steps=steps), stacked.parted(ys)
+    found = loop(carries.start, carries.old, carries.new + entries)
     if scope.checks:
         check(*found)
-    last = carries.nest(parts := iter(found))
+    last = carries.nest(parts := iter(carries.twins(entries, found, loop)))
     return last, trees.unflatten(y_layout, map(wrap, stacked.joined(parts)))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import fusile as fs
 from fusile import Tensor
 from fusile._base.errors import error
+from fusile._graph.node import without_forms
 from fusile._tensor.operands import as_axis, as_tensor
 from fusile.nn._checks import check_choice, floats, narrowed, widened
 from fusile.nn._module import Module
@@ -132,7 +133,9 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     check_choice("gelu", "approximate", approximate, ("none", "tanh"))
     x = _operand("gelu", input)
     if approximate == "none":
-        return _result(0.5 * x * (1 + fs.erf(x * math.sqrt(0.5))), input)
+        with without_forms():  # no logarithm will ask for those of a layer's output
+            chance = 1 + fs.erf(x * math.sqrt(0.5))
+        return _result(0.5 * x * chance, input)
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
     return _result(x * fs.sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)), input)
 

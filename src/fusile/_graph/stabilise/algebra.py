@@ -13,23 +13,19 @@ import numpy as np
 
 from fusile._base.dtypes import DType, computed_in, float32, float64
 from fusile._graph import elementwise as maps
-from fusile._graph.conditional import only_if
 from fusile._graph.elementwise import (
     ABS,
     EQUAL,
     NOT_EQUAL,
     SATURATING,
     SHIELDED,
-    broadcast_shapes,
     is_finite,
     is_nan,
     sign,
     where,
 )
 from fusile._graph.heuristics import heuristic
-from fusile._graph.indexing import shift
-from fusile._graph.matmul import matmul
-from fusile._graph.movement import expand, reshape
+from fusile._graph.movement import expand
 from fusile._graph.node import Node, Shape
 from fusile._graph.reductions import MAX, SUM, Reduction, identity
 from fusile._graph.sources import detach, literal
@@ -44,8 +40,7 @@ UNSETTLED = 5  # a sum of loose terms, which is folded before any product
 NEAR = 256
 
 _HALF_RANGE = {float32: 44, float64: 355}  # of exponents
-_TRUSTED = {float32: 1e-25, float64: 1e-280}  # beside which terms that underflowed do not count
-_EXACT_PRODUCT = (4, 32 * 32)  # a matmul this thin, or by a matrix this small, is a plain sum
+_MODERATE = {float32: 1e18, float64: 1e150}  # whose reciprocal and square are in range too
 
 
 class Form(NamedTuple):
@@ -80,7 +75,7 @@ class Form(NamedTuple):
         return maps.SCALED_EXP(s, m, attrs=SATURATING if may_mask else None)
 
     def log(self, attrs: str | None = None) -> Node:
-        logarithm = _plus(self.s and maps.LOG(self.s, attrs=attrs), self.m)
+        logarithm = plus(self.s and maps.LOG(self.s, attrs=attrs), self.m)
         assert logarithm
         return logarithm
 
@@ -96,7 +91,18 @@ class Form(NamedTuple):
             return self
         size = maps.LOG(ABS(detach(self.s)))
         step = where(is_finite(size) & (ABS(size) > math.log(near)), size, 0)
-        return Form(maps.SCALED_EXP(self.s, -step), _plus(self.m, step), SLIGHT)
+        return Form(maps.SCALED_EXP(self.s, -step), plus(self.m, step), SLIGHT)
+
+    def of_size_one(self) -> "Form":
+        """An ordinary number, with all of its size in m, unless that is 0 or not finite."""
+        s = self.both()[0]
+        is_regular = is_finite(s) & NOT_EQUAL(s, 0)
+        size = maps.LOG(where(is_regular, ABS(s), 1, SHIELDED))
+        return Form(where(is_regular, sign(s), s, SHIELDED), plus(self.m, size), UNIT)
+
+    def for_products(self) -> "Form":
+        """The same number, with an s of which any power or product is in range."""
+        return self.folded() if self.m else self.of_size_one()
 
     def tamed(self) -> "Form":
         """The same number, folded only if s may be far from 1."""
@@ -108,12 +114,12 @@ class Form(NamedTuple):
             return self
         is_tiny = ABS(self.s) < float(np.finfo(self.dtype).tiny)
         scale, step = (literal(x, self.dtype) for x in (math.exp(37), -37))
-        s, m = self.s * where(is_tiny, scale, 1), _plus(self.m, where(is_tiny, step, 0))
+        s, m = self.s * where(is_tiny, scale, 1), plus(self.m, where(is_tiny, step, 0))
         return Form(s, m, self.spread)
 
     def times(self, other: "Form") -> "Form":
         a, b = _fit_to_multiply(self, other)
-        return Form(a.s * b.s if a.s and b.s else a.s or b.s, _plus(a.m, b.m), a.spread + b.spread)
+        return Form(a.s * b.s if a.s and b.s else a.s or b.s, plus(a.m, b.m), a.spread + b.spread)
 
     def over(self, other: "Form") -> "Form":
         a, b = _fit_to_multiply(self, other)
@@ -125,7 +131,7 @@ class Form(NamedTuple):
         return Form(self.s and maps.SQRT(self.s, attrs=attrs), self.m and self.m * 0.5, self.spread)
 
     def power(self, exponent: Node) -> "Form":
-        s, m, spread = self.folded()
+        s, m, spread = self.for_products()
         if s and spread != UNIT:  # what rounding left in s would grow without bound
             size = ABS(detach(s))
             s = s / where((ABS(exponent) > 1e6) & (size > 0) & is_finite(size), size, 1)
@@ -156,7 +162,7 @@ class Form(NamedTuple):
         return as_shift(MAX(expand(self.weight(), shape), axes))
 
 
-def _plus(a: Node | None, b: Node | None) -> Node | None:
+def plus(a: Node | None, b: Node | None) -> Node | None:
     return a + b if a and b else a or b
 
 
@@ -204,6 +210,11 @@ def is_normal(value: Node) -> Node:
     return (size >= float(np.finfo(size.dtype).tiny)) & (size < math.inf)
 
 
+def is_moderate(x: Node, least: Node | float = 1) -> Node:
+    size, most = ABS(detach(x)), _MODERATE[x.dtype]
+    return (size >= least * (1 / most)) & (size <= most)
+
+
 def tie_break(x: Form, value: Node) -> Node:
     """Sort keys for the elements of `value` that are out of range, from its form `x`.
 
@@ -242,57 +253,3 @@ def total(terms: Form, shape: Shape, axes: Sequence[int]) -> Form:
         return terms._replace(m=None).times(total(Form(None, terms.m, UNIT), shape, axes))
     top = terms.top(shape, axes)
     return Form(SUM(expand(terms.relative_to(top), shape), axes), top, spread_of_sum(terms))
-
-
-def running_total(terms: Form, shape: Shape, axis: int) -> Form:
-    """The form of a cumulative sum. It is found by doubling, as each sum has its own shift."""
-    reach, spread = 1, terms.spread
-    while reach < shape[axis]:
-        s, m = terms.both(shape)
-        earlier = Form(shift(s, axis, reach, 0), shift(m, axis, reach, 0), spread)
-        terms = add(terms, earlier)._replace(spread=max(spread, SLIGHT))
-        reach *= 2
-    return terms._replace(spread=spread_of_sum(terms))
-
-
-def product(a: Form, b: Form, left: Shape, right: Shape) -> Form:
-    """The form of the product of two matrices, whose shapes are `left` and `right`.
-
-    A large one goes to the matrix kernel, with one shift for each row and for each column. Only
-    if that lets the terms of some entry underflow is the product taken again, term by term.
-    """
-    exact = _product_by_terms(a, b, left, right)
-    if _is_small_product(left[-2], left[-1], right[-1]):
-        return exact
-    (x, row_shift, row_size), (y, column_shift, column_size) = (
-        _shifted(a, left, len(left) - 1),
-        _shifted(b, right, len(right) - 2),
-    )
-    quick = Form(matmul(x, y), _plus(row_shift, column_shift), UNSETTLED)
-    size, least = ABS(quick.both()[0]), _TRUSTED[x.dtype]
-    is_trusted = (size >= least * (1 + row_size) * (1 + column_size)) & (size <= 1 / least)
-    is_lost = ~is_trusted & NOT_EQUAL(row_size, 0) & NOT_EQUAL(column_size, 0)
-    s, m = only_if(is_lost, exact.both(), [part for part in (a.s, a.m, b.s, b.m) if part])
-    return choose(is_lost, Form(s, m, UNSETTLED), quick, None)
-
-
-@heuristic
-def _is_small_product(rows: int, terms: int, columns: int) -> bool:
-    is_thin = rows <= _EXACT_PRODUCT[0] or columns <= _EXACT_PRODUCT[0]
-    return is_thin or terms * columns <= _EXACT_PRODUCT[1]
-
-
-def _shifted(x: Form, shape: Shape, axis: int) -> tuple[Node, Node | None, Node]:
-    """The value less a shift along `axis`, that shift, and the largest size that is left."""
-    top = x.m and x.top(shape, [axis])
-    value = expand(x.relative_to(top) if top else x.value(), shape)
-    return value, top, MAX(ABS(detach(value)), [axis])
-
-
-def _product_by_terms(a: Form, b: Form, left: Shape, right: Shape) -> Form:
-    wide, tall = (*left, 1), (*right[:-2], 1, *right[-2:])
-    a = a.map(lambda x: reshape(expand(x, left), wide))
-    b = b.map(lambda x: reshape(expand(x, right), tall))
-    shape = broadcast_shapes("matmul", wide, tall)
-    found = total(a.times(b), shape, [len(shape) - 2])
-    return found.map(lambda x: reshape(x, (*shape[:-2], right[-1])))

@@ -1,31 +1,62 @@
 """Derives the stable form s·e^m of a node from those of its inputs."""
 
+import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from fusile._base import locks
 from fusile._base.dtypes import computed_in, float32
 from fusile._graph import elementwise as maps
 from fusile._graph.assembly import ASSEMBLE
+from fusile._graph.conditional import only_if, rarely
 from fusile._graph.elementwise import SHIELDED, cast, where
 from fusile._graph.heuristics import heuristic
 from fusile._graph.indexing import SCATTER, UPDATE, gather, scatter, update, window
+from fusile._graph.lapack import call_of, on_diagonal
 from fusile._graph.matmul import MATMUL
-from fusile._graph.movement import expand
-from fusile._graph.node import Kind, Node, Primitive, topological
+from fusile._graph.movement import expand, reshape
+from fusile._graph.node import (
+    EXPONENTIAL,
+    HISTORY,
+    SYMBOLIC,
+    Kind,
+    Node,
+    Primitive,
+    changed_mode,
+    topological,
+)
 from fusile._graph.reductions import CUMULATIVE_PROD, CUMULATIVE_SUM, MAX, MIN, PROD, SUM
-from fusile._graph.sources import EMPTY, identity, is_leaf
-from fusile._graph.stabilise import algebra
+from fusile._graph.solvers import DETERMINANT, SLOGDET
+from fusile._graph.sources import EMPTY, TWINNED, detach, identity, is_leaf, results
+from fusile._graph.special import ERFC, ERFCX, GAMMA, LGAMMA
+from fusile._graph.stabilise import algebra, chains, optimistic
 from fusile._graph.stabilise.algebra import LOOSE, NEAR, SLIGHT, TAME, UNIT, WIDEST, Form
-from fusile._graph.stabilise.structure import definition, like, moved_like, number, seen_from
+from fusile._graph.stabilise.complements import exact_difference
+from fusile._graph.stabilise.structure import (
+    definition,
+    like,
+    moved_like,
+    number,
+    one_plus,
+    passed,
+    seen_from,
+)
 from fusile._graph.stabilise.traits import traits_of
 
 
 def form_of(node: Node) -> Form:
     """A float node as s·e^m, if only as itself times e^0. A half float's form is in float32."""
     with locks.graph:
-        return _Derivation(node).form(node)
+        return _Derivation([node]).form(node)
+
+
+def forms_from(
+    given: Mapping[Node, Form], multiples: Collection[Node], roots: Sequence[Node]
+) -> list[Form]:
+    """The roots' forms, if some nodes had those `given`, through the `multiples` made of these."""
+    with locks.graph:
+        return list(map(_Derivation(roots, given, multiples).form, roots))
 
 
 def _remembered(node: Node) -> Form | None:
@@ -57,28 +88,43 @@ def _ordinary(node: Node) -> Form:
 
 
 class _Derivation:
-    def __init__(self, root: Node) -> None:
-        self._forms: dict[Node, Form] = {}
+    def __init__(
+        self,
+        roots: Sequence[Node],
+        given: Mapping[Node, Form] | None = None,
+        multiples: Collection[Node] = (),
+    ) -> None:
+        self._forms, self._multiples = dict(given or {}), multiples
         self._definitions: dict[Node, Node] = {}
-        for node in topological([root], self._needs):
+        self._factors = {x for x in roots if chains.length(x) >= chains.SHORT}
+        for node in topological(roots, self._needs):
             if node in self._definitions:
                 defined = self._definitions[node]
                 with like(node):
                     form = self._derive(node) if defined is node else self.form(defined)
                     form = form.map(lambda part, node=node: seen_from(node, part))  # type: ignore[misc]
-                self._forms[node] = _remember(node, form)
+                self._forms[node] = form if node in multiples else _remember(node, form)
 
     def _needs(self, node: Node) -> list[Node]:
-        if not traits_of(node):
+        traits = traits_of(node)
+        if node in self._multiples:
+            if node in self._forms:
+                return []
+            defined: Node | None = node
+        elif not traits and not (node in self._factors and node.inputs and chains.length(node)):
             return []
-        if known := _remembered(node):
+        elif known := _remembered(node):
             self._forms[node] = known
-        elif defined := definition(node):
-            self._definitions[node] = defined
-            if defined is not node:
-                return [defined]
-            return [] if node.op in _ORIGINS else [node.inputs[k] for k in _operands(node)]
-        return []
+            return []
+        else:
+            defined = _best_definition(node) if traits else passed(node)
+        if defined is None:
+            return []
+        self._definitions[node] = defined
+        operands = [node.inputs[k] for k in _operands(node)] if defined is node else [defined]
+        if not traits or traits.as_written:
+            self._factors.update(operands)
+        return operands
 
     def form(self, node: Node) -> Form:
         return self._forms.get(node) or _ordinary(node)
@@ -88,15 +134,26 @@ class _Derivation:
         if op in _ORIGINS:
             return _ORIGINS[op](node, *inputs)
         forms = [self.form(inputs[k]) for k in _operands(node)]
+        if op is TWINNED:
+            return forms[0]
         if op.kind is Kind.MOVE or op.kind is Kind.ALIAS:
             return forms[0].map(lambda x: moved_like(node, expand(x, inputs[0].shape)))
         return _RULES[op](node, *forms)
 
 
+def _best_definition(node: Node) -> Node | None:
+    if node.inputs and (node.op is maps.ADD or node.op is maps.SUBTRACT):
+        with changed_mode(recording=node.flags & HISTORY | SYMBOLIC | EXPONENTIAL):
+            return exact_difference(node) or node
+    return definition(node)
+
+
 def _operands(node: Node) -> range:
     """The positions of the inputs from whose forms that of `node` is derived."""
-    if node.op is maps.WHERE:
-        return range(1, 3)
+    if node.op in _ORIGINS:
+        return range(0)
+    if node.op is maps.WHERE or node.op is TWINNED:
+        return range(1, len(node.inputs))
     is_binary = node.op.kind in (Kind.MAP, Kind.WRITE, Kind.MATMUL) and node.op is not maps.POWER
     return range(min(len(node.inputs), 2) if is_binary else 1)
 
@@ -110,10 +167,55 @@ def _scaled_exp(node: Node, s: Node, m: Node) -> Form:
     return Form(s, m, WIDEST if node.traits.spread is None else node.traits.spread)
 
 
-def _expm1(node: Node, x: Node) -> Form:
+def _expm1(node: Node, operand: Form) -> Form:
+    (x,) = node.inputs
     rising = x > 0
     small = maps.EXPM1(where(rising, -x, x))
-    return Form(where(rising, -small, small), where(rising, x, 0), LOOSE)
+    form = Form(where(rising, -small, small), where(rising, x, 0), LOOSE)
+    if operand.m is None:
+        return form
+    passed(node)
+    return algebra.choose(maps.ABS(x) < 1e-20, operand, form, SHIELDED)  # there it is x
+
+
+def _hyperbolic(node: Node, x: Node) -> Form:
+    size = maps.ABS(x)
+    is_far = size > 20  # where it is half of one exponential, to the last digit
+    half = 0.5 * maps.sign(x) if node.op is maps.SINH else 0.5
+    return Form(where(is_far, half, node, SHIELDED), where(is_far, size, 0), LOOSE)
+
+
+def _erfc(node: Node, x: Node) -> Form:
+    is_tail = x > 1
+    scaled = where(is_tail, ERFCX(x), node, SHIELDED)
+    return Form(scaled, where(is_tail, -(x * x), 0, SHIELDED), LOOSE)
+
+
+def _gamma(node: Node, x: Node) -> Form:
+    is_regular = (x > 0) | maps.NOT_EQUAL(x, maps.FLOOR(x))
+    is_negative = (x < 0) & maps.NOT_EQUAL(maps.FLOOR(x * 0.5) * 2, maps.FLOOR(x))
+    pole = where(maps.EQUAL(x, 0), 1 / detach(x), math.nan)
+    s = where(is_regular, 1 - 2 * cast(is_negative, x.dtype), pole)
+    return Form(s, where(is_regular, LGAMMA(x), 0, SHIELDED), UNIT)
+
+
+def _determinant(node: Node, matrix: Node) -> Form:
+    """A singular matrix keeps its own gradient, which its logarithm lacks."""
+    op = call_of(node).op
+    sign, _ = results(SLOGDET(op, [detach(matrix)]))
+    is_regular = maps.EQUAL(maps.ABS(sign), 1)
+    each = reshape(is_regular, (*node.shape, 1, 1))
+    regular = where(each, matrix, cast(on_diagonal(matrix.shape), matrix.dtype), SHIELDED)
+    _, size = results(SLOGDET(op, [regular]))
+    is_singular, written = ~is_regular, node
+    if _is_large(matrix):
+        (written,) = only_if(is_singular := rarely(is_singular), [node], [matrix])
+    return Form(where(is_singular, written, sign, SHIELDED), size, UNIT)
+
+
+@heuristic
+def _is_large(matrix: Node) -> bool:
+    return matrix.shape[-1] > 16
 
 
 def _sigmoid(node: Node, x: Node) -> Form:
@@ -124,6 +226,14 @@ def _sigmoid(node: Node, x: Node) -> Form:
 def _softplus(node: Node, x: Node) -> Form:
     low = x < (-17 if x.dtype is float32 else -37)  # where it is e^x to the last digit
     return Form(where(low, 1, node), where(low, x, 0), TAME)
+
+
+def _power(node: Node, x: Form) -> Form:
+    base, exponent = node.inputs
+    if x.m is None and (found := one_plus(base)):  # whose logarithm has more digits than it has
+        small, x = -found[0] if found[1] else found[0], x.of_size_one()
+        x = x._replace(m=where(maps.ABS(small) < 0.5, maps.LOG1P(small), x.m, SHIELDED))
+    return x.power(exponent)
 
 
 def _cast(node: Node, x: Form) -> Form:
@@ -155,13 +265,13 @@ def _extreme(node: Node, a: Form, b: Form) -> Form:
 
 def _reduced(node: Node, x: Form, of_s: Any, of_m: Any) -> Form:
     shape = node.inputs[0].shape
-    s, m, spread = x.folded().map(lambda part: expand(part, shape))
+    s, m, spread = x.for_products().map(lambda part: expand(part, shape))
     return Form(s and of_s(s, node.attrs), m and of_m(m, node.attrs), spread)
 
 
 def _extreme_along(node: Node, x: Form) -> Form:
     extreme: Any = node.op
-    if x.m is None:
+    if x.m is None and x.s is node.inputs[0]:
         return _ordinary(node)
     return algebra.extreme_along(extreme, x, node.inputs[0].shape, node.attrs)
 
@@ -194,11 +304,16 @@ def _written(node: Node, old: Form, new: Form) -> Form:
 _ORIGINS: dict[Primitive, Callable[..., Form]] = {
     maps.EXP: _exp,
     maps.SCALED_EXP: _scaled_exp,
-    maps.EXPM1: _expm1,
+    maps.COSH: _hyperbolic,
+    maps.SINH: _hyperbolic,
+    ERFC: _erfc,
+    GAMMA: _gamma,
+    DETERMINANT: _determinant,
     maps.SIGMOID: _sigmoid,
     maps.SOFTPLUS: _softplus,
 }
 _RULES: dict[Primitive, Callable[..., Form]] = {
+    maps.EXPM1: _expm1,
     maps.CAST: _cast,
     maps.NEGATIVE: lambda node, x: x.negated(),
     maps.ABS: lambda node, x: x._replace(s=x.s and maps.ABS(x.s)),
@@ -210,14 +325,14 @@ _RULES: dict[Primitive, Callable[..., Form]] = {
     maps.MAXIMUM: _extreme,
     maps.MINIMUM: _extreme,
     maps.SQRT: lambda node, x: x.root(node.attrs),
-    maps.POWER: lambda node, x: x.power(node.inputs[1]),
+    maps.POWER: _power,
     SUM: lambda node, x: algebra.total(x, node.inputs[0].shape, node.attrs),
-    CUMULATIVE_SUM: lambda node, x: algebra.running_total(x, node.shape, node.attrs[0]),
+    CUMULATIVE_SUM: lambda node, x: optimistic.running_total(x, node.shape, node.attrs[0]),
     PROD: lambda node, x: _reduced(node, x, PROD, SUM),
     CUMULATIVE_PROD: lambda node, x: _reduced(node, x, CUMULATIVE_PROD, CUMULATIVE_SUM),
     MAX: _extreme_along,
     MIN: _extreme_along,
-    MATMUL: lambda node, a, b: algebra.product(a, b, *[x.shape for x in node.inputs]),
+    MATMUL: lambda node, a, b: optimistic.product(a, b, *node.inputs),
     UPDATE: _written,
     SCATTER: _written,
     ASSEMBLE: lambda node, first: _ordinary(node),  # it is made only of values that are in range

@@ -1,28 +1,22 @@
-"""The formulas next to 1, where a sum or a difference rounds away the digits that matter."""
+"""Logarithms next to 1, and quotients next to 0, where rounding takes the digits that matter."""
 
 import math
 
 from fusile._graph import elementwise as maps
-from fusile._graph.elementwise import ADD, EXP, EXPM1, NEGATIVE, SHIELDED, SIGMOID, SUBTRACT, where
-from fusile._graph.node import EXPONENTIAL, Node, Primitive
+from fusile._graph.elementwise import ABS, EXP, EXPM1, NEGATIVE, SHIELDED, SIGMOID, where
+from fusile._graph.node import EXPONENTIAL, Node, without_forms
+from fusile._graph.special import ERFC
+from fusile._graph.stabilise.complements import complement, from_one
 from fusile._graph.stabilise.forms import form_of
-from fusile._graph.stabilise.structure import beside_one, definition, number, same, under_movement
+from fusile._graph.stabilise.structure import (
+    argument,
+    number,
+    one_plus,
+    passed,
+    same,
+    under_movement,
+)
 from fusile._graph.stabilise.traits import traits_of
-
-_DEPTH = 3  # of the choices and blends that a complement is taken through
-
-
-def argument(node: Node, op: Primitive) -> Node | None:
-    """x, if `node` is op(x), or elements of it."""
-    found, pick = under_movement(node)
-    return pick(found.inputs[0]) if found.op is op and found.inputs else None
-
-
-def one_plus(node: Node) -> tuple[Node, bool] | None:
-    """x and False if `node` is 1 + x, or x and True if it is 1 - x."""
-    found, pick = under_movement(node)
-    x = beside_one(found)
-    return (pick(x), found.op is SUBTRACT) if x else None
 
 
 def exponent_of_one_plus(node: Node) -> Node | None:
@@ -31,62 +25,48 @@ def exponent_of_one_plus(node: Node) -> Node | None:
     return argument(found[0], EXP) if found and not found[1] else None
 
 
-def difference(node: Node) -> Node | None:
-    """A node for e^x - 1, or for 1 less a probability, that does not cancel. Otherwise None."""
-    a, b = node.inputs
-    if number(b) == (-1 if node.op is ADD else 1) and (x := argument(a, EXP)):
-        return EXPM1(x)
-    if node.op is ADD:
-        return EXPM1(x) if number(a) == -1 and (x := argument(b, EXP)) else None
-    return complement(b) if number(a) == 1 else None
-
-
-def complement(node: Node, depth: int = _DEPTH) -> Node | None:
-    """1 - `node`, without the subtraction, if `node` is a probability that came from `exp`."""
-    if not depth or not traits_of(node):
-        return None
-    found, pick = under_movement(node)
-    op, inputs = found.op, found.inputs
-    if not inputs:
-        return None
-    if op is EXP or op is SIGMOID:
-        return -EXPM1(pick(inputs[0])) if op is EXP else SIGMOID(-pick(inputs[0]))
-    if op is NEGATIVE:
-        return (x := argument(pick(inputs[0]), EXPM1)) and EXP(x)
-    if op is maps.WHERE:
-        condition, a, b = map(pick, inputs)
-        if (first := complement(a, depth - 1)) and (second := complement(b, depth - 1)):
-            return where(condition, first, second, found.attrs)
-    elif op is ADD and (terms := _blend(*inputs)):
-        a, w, b, v = map(pick, terms)
-        if (first := complement(a, depth - 1)) and (second := complement(b, depth - 1)):
-            return first * w + second * v
-    return None
-
-
-def _blend(left: Node, right: Node) -> tuple[Node, Node, Node, Node] | None:
-    """a, w, b and v, if the two terms are a·w and b·v, and one weight is 1 less the other."""
-    factors: list[Node] = []
-    for term in map(definition, (left, right)):
-        if not term or term.op is not maps.MULTIPLY:
-            return None
-        factors += term.inputs if traits_of(term.inputs[0]) else term.inputs[::-1]
-    a, w, b, v = factors
-    for x, y in ((w, v), (v, w)):
-        if (found := one_plus(x)) and found[1] and same(found[0], y):
-            return a, w, b, v
-    return None
-
-
 def logarithm(node: Node) -> Node | None:
-    """log(`node`) by `softplus` or `log1p`, if it is a sigmoid, 1 - e^x or 1 ± x. Else None."""
+    """log(`node`) by `softplus` or `log1p`, if it is a sigmoid or may be next to 1. Else None."""
     if node.flags & EXPONENTIAL:
         if x := argument(node, SIGMOID):
             return -maps.SOFTPLUS(-x)
         if (negated := argument(node, NEGATIVE)) and (x := argument(negated, EXPM1)):
             return _log_of_one_minus_exp(x)
-    found = one_plus(node)
-    return found and log1p(-found[0] if found[1] else found[0])
+    found, pick = under_movement(node)
+    if found.op is maps.WHERE and found.attrs == SHIELDED and found.inputs:
+        condition, near, far = found.inputs  # as a complement is, that has a guard
+        if rest := one_plus(far):
+            written = maps.LOG1P(-rest[0] if rest[1] else rest[0])
+            return pick(where(condition, _log_of_form(near), written, SHIELDED))
+    if rest := one_plus(node):
+        x = -rest[0] if rest[1] else rest[0]
+        if traits_of(node) and from_one(found, thorough=True):
+            return where(x < -0.5, _log_of_form(node), maps.LOG1P(_exactly(x)), SHIELDED)
+        return log1p(x)
+    if _flattens_at_one(found) and (small := complement(node, thorough=True)):
+        return where(ABS(small) < 0.5, maps.LOG1P(-small), _log_of_form(node), SHIELDED)
+    return None
+
+
+def _flattens_at_one(node: Node) -> bool:
+    """Whether it is a cosine, a cosh or the normal distribution function."""
+    if node.op in (maps.MULTIPLY, maps.DIVIDE) and node.inputs:
+        scaled = [x for x in node.inputs if number(x) is None]
+        return len(scaled) == 1 and (scaled[0].op is ERFC or bool(one_plus(scaled[0])))
+    return node.op in (maps.COS, maps.COSH)
+
+
+def _exactly(x: Node) -> Node:
+    """By way of its form, since as written it may have cancelled."""
+    form = form_of(x)
+    with without_forms():
+        return form.value()
+
+
+def _log_of_form(x: Node) -> Node:
+    form = form_of(x)
+    with without_forms():
+        return form.log()
 
 
 def log1p(x: Node) -> Node:
@@ -100,6 +80,8 @@ def log1p(x: Node) -> Node:
         return _log_of_one_minus_exp(m)
     if negated and (m := argument(negated, SIGMOID)):
         return -maps.SOFTPLUS(m)
+    if negated and (rest := complement(negated, thorough=True)):
+        return where(x < -0.5, _log_of_form(rest), maps.LOG1P(_exactly(x)), SHIELDED)
     if traits.bounded:
         return maps.LOG1P(x)
     s, m = form_of(x).both()
@@ -108,4 +90,54 @@ def log1p(x: Node) -> Node:
 
 
 def _log_of_one_minus_exp(x: Node) -> Node:
-    return where(x > -math.log(2), maps.LOG(-EXPM1(x)), maps.LOG1P(-EXP(x)), SHIELDED)
+    near = _log_of_form(-EXPM1(x)) if traits_of(x) else maps.LOG(-EXPM1(x))
+    return where(x > -math.log(2), near, maps.LOG1P(-EXP(x)), SHIELDED)
+
+
+_SERIES_REACH = 0.1
+# The Taylor coefficients of f(u) / u: enough for float64, within that reach.
+_SERIES = {
+    EXPM1: [1 / math.factorial(k + 1) for k in range(11)],
+    maps.LOG1P: [(-1) ** k / (k + 1) for k in range(17)],
+    maps.SIN: [(k % 2 == 0) * (-1) ** (k // 2) / math.factorial(k + 1) for k in range(11)],
+    maps.SINH: [(k % 2 == 0) / math.factorial(k + 1) for k in range(11)],
+}
+
+
+def quotient(node: Node, better: Node | None) -> Node | None:
+    """f(c·x) / x, for an f that starts as its argument does, by its series near 0.
+
+    As written its value is right, but the two terms of its slope cancel. Further out it is the
+    node, or a `better` one.
+    """
+    top, x = node.inputs
+    is_negated = top.op is NEGATIVE and bool(top.inputs)
+    f = top.inputs[0] if is_negated else top
+    if f.op not in _SERIES or not f.inputs or (factors := _cofactors(f.inputs[0], x)) is None:
+        return None
+    passed(top)
+    u = passed(passed(f).inputs[0])
+    with without_forms():
+        *lower, last = _SERIES[f.op]
+        series = u * last
+        for coefficient in reversed(lower[1:]):
+            series = u * (series + coefficient) if coefficient else u * series
+        series = series + 1
+        for factor in factors:
+            series = -series if factor is None else series * factor
+        is_near = (ABS(u) < _SERIES_REACH) & (ABS(u) > 0)
+    written = better or node.with_inputs(node.inputs)
+    return where(is_near, -series if is_negated else series, written, SHIELDED)
+
+
+def _cofactors(u: Node, x: Node) -> list[Node | None] | None:
+    """The factors of `u` besides `x`, with None for a minus sign, if it is a multiple of `x`."""
+    if same(u, x):
+        return []
+    if u.op is NEGATIVE and u.inputs and (rest := _cofactors(u.inputs[0], x)) is not None:
+        return [*rest, None]
+    if u.op is maps.MULTIPLY and u.inputs:
+        for a, b in (u.inputs, u.inputs[::-1]):
+            if a.op is not maps.MULTIPLY and (rest := _cofactors(a, x)) is not None:
+                return [*rest, b]
+    return None

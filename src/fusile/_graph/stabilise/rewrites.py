@@ -1,65 +1,108 @@
 """Replaces operations that would overflow or cancel by ones on their operands' stable forms."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 
 from fusile._base import locks
 from fusile._base.dtypes import FLOATS, HALVES
 from fusile._graph import elementwise as maps
-from fusile._graph.elementwise import ADD, CAST, FLAT_AT_ZERO, SUBTRACT
+from fusile._graph.elementwise import ADD, CAST, FLAT_AT_ZERO, MULTIPLY, SHIELDED, SUBTRACT
+from fusile._graph.matmul import MATMUL
 from fusile._graph.movement import RESHAPE, expand
-from fusile._graph.node import EXPONENTIAL, TRACKED, Node, Primitive, mode, without_forms
+from fusile._graph.node import EXPONENTIAL, PASSED, TRACKED, Node, Primitive, mode, without_forms
 from fusile._graph.reductions import CUMULATIVE_PROD, PROD, SUM
-from fusile._graph.sources import identity
-from fusile._graph.stabilise import neighbours, ranking, roots  # noqa: F401 (roots gives sqrt its VJP)
-from fusile._graph.stabilise.algebra import SLIGHT, TAME
+from fusile._graph.solvers import DETERMINANT
+from fusile._graph.sources import TWINNED, identity
+from fusile._graph.stabilise import chains, complements, neighbours, ranking, roots
+from fusile._graph.stabilise.algebra import SLIGHT, TAME, is_moderate
 from fusile._graph.stabilise.forms import form_of
 from fusile._graph.stabilise.structure import (
+    NUMBERS,
+    argument,
+    beneath,
     beside_one,
-    is_sum_of_squares,
     normalised_axes,
     number,
+    one_plus,
     same,
 )
-from fusile._graph.stabilise.traits import CONCENTRATED, NEXT_TO_ONE, Traits, traits_of
+from fusile._graph.stabilise.traits import (
+    CONCENTRATED,
+    NEXT_TO_ONE,
+    OF_CHAIN,
+    OF_POWER,
+    OF_SATURATION,
+    Traits,
+    traits_of,
+)
 
 _COMPARISONS = frozenset([maps.LESS, maps.LESS_EQUAL, maps.EQUAL, maps.NOT_EQUAL])
 # These may be rewritten even if their result has no form.
-ALWAYS_EXAMINED = _COMPARISONS | {maps.LOG, maps.SQRT, maps.POWER, ADD, SUBTRACT, CAST, RESHAPE}
+_MANY_FACTORS = frozenset([maps.POWER, PROD, CUMULATIVE_PROD, DETERMINANT])
+_LOGARITHMS = frozenset([maps.LOG, maps.LOG2, maps.LOG10])
+ALWAYS_EXAMINED = {ADD, SUBTRACT, MULTIPLY, MATMUL, maps.DIVIDE, maps.SQRT, CAST, RESHAPE}
+ALWAYS_EXAMINED |= _COMPARISONS | _MANY_FACTORS | _LOGARITHMS
+_SMALL = 2**-5  # below which 1 + x has lost five bits of x
+_LOW_POWER = 4  # up to which a power is a short product
 
 
 def stabilised(node: Node) -> Node:
     """A stable replacement for a node that has just been built, or else the node itself."""
+    op = node.op
     if not node.flags & EXPONENTIAL:
-        if node.op is ADD or node.op is SUBTRACT:
-            return _marked(node) if node.dtype in FLOATS and beside_one(node) else node
-        if node.op not in ALWAYS_EXAMINED:
+        if not node.inputs:
             return node
-        if node.op in _COMPARISONS and not (node.inputs and node.inputs[0].flags & EXPONENTIAL):
+        if op is ADD or op is SUBTRACT:
+            a, b = node.inputs[0].op, node.inputs[1].op
+            if a not in NUMBERS and b not in NUMBERS and a not in complements.SATURATING:
+                return node
+        elif op is MULTIPLY or op is MATMUL:
+            if node.traits is None and chains.lengthened(node) >= chains.LONG:
+                _marked(node, OF_CHAIN)
+            return node
+        elif op not in ALWAYS_EXAMINED or (
+            op in _COMPARISONS and not node.inputs[0].flags & EXPONENTIAL
+        ):
             return node
     if node.site is not None or not node.inputs or not mode.recording & EXPONENTIAL:
         return node
     with locks.graph:
-        if node.op is RESHAPE or (node.op is CAST and node.dtype in HALVES):  # an op's last touch
-            if (inner := stabilised(node.inputs[0])) is not node.inputs[0]:
+        if op is RESHAPE or (op is CAST and node.dtype in HALVES):  # an op's last touch
+            inner = stabilised(node.inputs[0])
+            if inner is not node.inputs[0] or inner.flags & ~node.flags & EXPONENTIAL:
                 node = node.with_inputs([inner])
-        elif (rule := _RULES.get(node.op)) and (better := rule(node)):
+        elif (
+            node.inputs[-1].dtype in FLOATS and (rule := _RULES.get(op)) and (better := rule(node))
+        ):
             if mode.on_rewrite is not None:
                 mode.on_rewrite(_described(node, better))
             written, node = node, expand(better, node.shape)
             if node.buffer is None:
                 node.born = min(written.born, node.born)
-            if written.flags & TRACKED and any(x.flags & EXPONENTIAL for x in written.inputs):
+            is_around = any(x.flags & (EXPONENTIAL | PASSED) for x in written.inputs)
+            if written.flags & TRACKED and is_around and node is not written:
                 node.written = written
         traits_of(node)
     return node
 
 
-def _marked(node: Node) -> Node:
-    """Flags a node 1 ± x, so that evaluating it saves x for a later logarithm."""
-    if mode.recording & EXPONENTIAL:
-        node.flags, node.traits = node.flags | EXPONENTIAL, NEXT_TO_ONE
-    return node
+def _marked(node: Node, traits: Traits) -> None:
+    """Gives a node traits that do not come from those of its inputs."""
+    if mode.recording & EXPONENTIAL and node.dtype in FLOATS:
+        node.flags, node.traits = node.flags | EXPONENTIAL, traits
+
+
+def _difference(node: Node) -> Node | None:
+    if better := complements.from_one(node):
+        return better if better.site is None and better.inputs else identity(better)
+    if not traits_of(node):
+        if complements.saturates(node):
+            _marked(node, OF_SATURATION)
+        elif beside_one(node):  # so that evaluating it saves x for a later logarithm
+            _marked(node, NEXT_TO_ONE)
+    return None
 
 
 def _described(node: Node, better: Node) -> str:
@@ -67,14 +110,18 @@ def _described(node: Node, better: Node) -> str:
     name = node.op.name
     if node.op in _COMPARISONS:
         return "exponentials that are out of range are compared by their exponents"
-    if better.op is maps.SQRT:
-        return "the root of a sum of squares has slope 0 at 0"
+    if beneath(better, CAST).op is maps.SQRT:
+        return "the root of a sum of squares stays in range, and has slope 0 at 0"
+    if node.op in (maps.MAXIMUM, maps.MINIMUM):
+        return f"the operand that {name} leaves has slope 0, even if it is infinite"
     if better.op is maps.DIVIDE:
         return "terms over their own sum became a softmax, shifted by its largest exponent"
     inner = better.inputs[0] if better.op is maps.NEGATIVE else better
     if inner.op in (maps.SIGMOID, maps.SOFTPLUS, maps.LOG1P, maps.EXPM1):
         return f"{name} became {inner.op.name}"
-    if node.op in (maps.LOG, maps.LOG2, maps.LOG10):
+    if node.op in (ADD, SUBTRACT) or better.op is maps.WHERE:
+        return f"{name} is rearranged where it would cancel"
+    if node.op in _LOGARITHMS:
         return f"{name} of exponentials is taken from their exponents, as in log-sum-exp"
     return f"{name} combines the exponents first, and takes one exponential"
 
@@ -87,13 +134,32 @@ def _from_form(node: Node) -> Node | None:
         return None
     value = form.value()
     value.traits = traits._replace(single=True, spread=form.spread)
-    return value
+    if not traits.as_written or not (operands := [x for x in node.inputs if traits_of(x)]):
+        return value
+    return _mended(node, functools.reduce(operator.and_, map(is_moderate, operands)), value)
+
+
+def _mended(node: Node, is_sound: Node, value: Node) -> Node:
+    """The node as it is written where it `is_sound`, and elsewhere the `value` of its form."""
+    written = node.with_inputs(node.inputs)  # a copy, since the result remembers the node
+    _marked(written, node.traits)
+    with without_forms():
+        chosen = maps.where(is_sound, written, value, SHIELDED)
+    return twinned(chosen, value)
+
+
+def twinned(value: Node, twin: Node) -> Node:
+    """`value`, with the form of `twin`, which is the same number."""
+    node = Node(TWINNED, (value, expand(twin, value.shape)), value.shape, value.dtype)
+    traits_of(node)
+    return node
 
 
 def _log(node: Node) -> Node | None:
     (x,) = node.inputs
     found = neighbours.logarithm(x)
-    if not found and (traits := traits_of(x)) and (form := form_of(x)).m:
+    traits = traits_of(x) or (OF_CHAIN if chains.length(x) >= chains.SHORT else None)
+    if not found and traits and (form := form_of(x)).m:
         with without_forms():
             found = form.log(None if traits.single else FLAT_AT_ZERO)
         if found is form.m and node.flags & TRACKED:  # `written` needs a node of its own
@@ -111,6 +177,8 @@ def _multiply(node: Node) -> Node | None:
     a, b = map(traits_of, node.inputs)
     # A weight or a mask on a sum gains too little to pay for the search for its largest term.
     gains = any(_can_overflow(x) and (x.single or y) for x, y in ((a, b), (b, a)) if x)
+    if not (a and b) and (one := a or b) and one.as_written:
+        return None
     is_square = node.inputs[0] is node.inputs[1]  # which overflows if its operand does
     return _from_form(node) if gains and not is_square and _has_one_weight(node) else None
 
@@ -125,17 +193,24 @@ def _has_one_weight(node: Node) -> bool:
 
 
 def _divide(node: Node) -> Node | None:
+    better = _ratio(node) if node.flags & EXPONENTIAL else None
+    return neighbours.quotient(node, better) or better
+
+
+def _ratio(node: Node) -> Node | None:
     top, bottom = node.inputs
     above, below = traits_of(top), traits_of(bottom)
+    if not above and below and below.as_written and bottom.shape != node.shape:
+        return None  # as for a scale that an optimizer works out
     if not below:
         gains = above and _can_overflow(above) and above.single and _has_one_weight(node)
-        return _from_form(node) if gains else None
+        return _from_form(node) if gains and not above.as_written else None  # type: ignore[union-attr]
     if x := neighbours.exponent_of_one_plus(bottom):
-        if (y := neighbours.argument(top, maps.EXP)) and same(x, y):
+        if (y := argument(top, maps.EXP)) and same(x, y):
             return maps.SIGMOID(x)
         share = maps.SIGMOID(-x)
         return share if number(top) == 1 else stabilised(top * share)
-    if above and (axes := normalised_axes(node)):
+    if above and not above.as_written and (axes := normalised_axes(node)):
         return _normalised(node, axes)
     return _from_form(node)
 
@@ -159,24 +234,42 @@ def shares(terms: Node, total: Node, spread: int) -> Node:
     terms.flags |= EXPONENTIAL
     terms.traits = Traits(bounded=True, bare=terms.op is maps.EXP, spread=spread)
     value = terms / total
-    value.traits = Traits(bounded=True, spread=TAME if spread <= SLIGHT else None)
+    value.traits = Traits(bounded=True, spread=TAME if spread <= SLIGHT else None, is_share=True)
     return value
 
 
 def _root(node: Node) -> Node | None:
-    if node.attrs is None and is_sum_of_squares(node.inputs[0]):
+    if node.attrs is None and roots.is_sum_of_squares(node.inputs[0]):
         node = maps.SQRT(node.inputs[0], attrs=FLAT_AT_ZERO)
-        return _from_form(node) or node
+        is_exponential = (traits := traits_of(node)) and traits.dilution <= CONCENTRATED
+        return (is_exponential and _from_form(node)) or roots.length(node.inputs[0])
     return _from_form(node)
 
 
 def _power(node: Node) -> Node | None:
     base, exponent = node.inputs
-    return maps.EXP(exponent) if number(base) == math.e else _from_form(node)
+    if number(base) == math.e:
+        return maps.EXP(exponent)
+    if traits_of(base):
+        return _from_form(node)
+    if (known := number(exponent)) is None or not -_LOW_POWER <= known <= _LOW_POWER:
+        _marked(node, OF_POWER)
+        if (found := one_plus(base)) and (value := _from_form(node)):
+            return _mended(node, maps.ABS(found[0]) >= _SMALL, value)
+    return None
 
 
-def _running_or_whole_product(node: Node) -> Node | None:
-    return _from_form(node) if _can_overflow(traits_of(node)) else None
+def _many_factors(node: Node) -> Node | None:
+    traits = traits_of(node) if node.op is not DETERMINANT else None
+    if traits is None:
+        _marked(node, OF_POWER)
+    return _from_form(node) if traits and _can_overflow(traits) and not traits.as_written else None
+
+
+def _extreme(node: Node) -> Node | None:
+    if node.attrs or not any(_can_overflow(traits_of(x)) for x in node.inputs):
+        return None
+    return Node(node.op, node.inputs, node.shape, node.dtype, SHIELDED)
 
 
 _RULES: dict[Primitive, Callable[[Node], Node | None]] = {
@@ -184,13 +277,14 @@ _RULES: dict[Primitive, Callable[[Node], Node | None]] = {
     maps.LOG2: _log,
     maps.LOG10: _log,
     maps.LOG1P: lambda node: neighbours.log1p(node.inputs[0]),
-    maps.ADD: neighbours.difference,
-    maps.SUBTRACT: neighbours.difference,
+    maps.ADD: _difference,
+    maps.SUBTRACT: _difference,
+    maps.MAXIMUM: _extreme,
+    maps.MINIMUM: _extreme,
     maps.MULTIPLY: _multiply,
     maps.DIVIDE: _divide,
     maps.SQRT: _root,
     maps.POWER: _power,
     **dict.fromkeys(_COMPARISONS, ranking.compared),
-    PROD: _running_or_whole_product,
-    CUMULATIVE_PROD: _running_or_whole_product,
+    **dict.fromkeys([PROD, CUMULATIVE_PROD, DETERMINANT], _many_factors),
 }

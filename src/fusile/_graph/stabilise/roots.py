@@ -1,4 +1,6 @@
-"""The derivative at zero of a root r = sqrt(s), where s is a sum of squares.
+"""A root r = sqrt(s) of a sum of squares: its range, and its derivative at zero.
+
+Squares of float32 numbers may be out of range where the root is not, so they are taken in float64.
 
 The cotangent of s is g / 2r. At zero it is multiplied by zeros, so any finite number gives the
 first derivatives. Second derivatives need the number itself: a smooth function of a distance, such
@@ -6,26 +8,83 @@ as a Gaussian or Matérn kernel, has g = 0 there, and by l'Hôpital's rule the l
 """
 
 import math
+from typing import Any
 
-from fusile._base.dtypes import FLOATS
+from fusile._base.dtypes import FLOATS, float32, float64
 from fusile._graph.elementwise import (
+    ABS,
+    ADD,
     CAST,
+    DIVIDE,
     EQUAL,
     FLAT_AT_ZERO,
+    MULTIPLY,
     SHIELDED,
     SQRT,
     cast,
     is_finite,
     where,
 )
-from fusile._graph.movement import expand
-from fusile._graph.node import HISTORY, Kind, Node, mode, topological
+from fusile._graph.heuristics import heuristic
+from fusile._graph.matmul import MATMUL
+from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE, expand
+from fusile._graph.node import HISTORY, Kind, Node, mode, topological, without_forms
 from fusile._graph.reductions import SUM
 from fusile._graph.sources import IDENTITY, VARIABLE
-from fusile._graph.stabilise.structure import moved_like
+from fusile._graph.stabilise.structure import beneath, moved_like, passed, same, seen_from
 
 # How many nodes of g are searched for r. What lies further back is multiplied by 0.
 _REACH = 256
+_DEPTH = 6  # of a sum of squares
+
+
+def is_sum_of_squares(node: Node, depth: int = _DEPTH) -> bool:
+    node = beneath(node, RESHAPE, PERMUTE, CAST, SUM)
+    if not depth or len(node.inputs) != 2:
+        return False
+    a, b = node.inputs
+    if node.op is ADD:
+        return is_sum_of_squares(a, depth - 1) and is_sum_of_squares(b, depth - 1)
+    if node.op is MATMUL:
+        return node.shape[-2:] == (1, 1) and same(
+            beneath(a, RESHAPE, PERMUTE), beneath(b, RESHAPE, PERMUTE)
+        )
+    if node.op is MULTIPLY:  # perhaps a weighted square, which may be written w * x * x
+        factors = [*a.inputs, a] if a.op is MULTIPLY else [a]
+        if any(same(beneath(x, ABS), beneath(b, ABS)) for x in factors):
+            return True
+        return is_sum_of_squares(a, depth - 1) or is_sum_of_squares(b, depth - 1)
+    return node.op is DIVIDE and is_sum_of_squares(a, depth - 1)
+
+
+def length(s: Node) -> Node:
+    """The root of a sum of squares."""
+    with without_forms():
+        wide = _widened(s) if s.dtype is float32 else None
+        return cast(SQRT(wide or s, attrs=FLAT_AT_ZERO), s.dtype)
+
+
+def _widened(node: Node) -> Node | None:
+    """A sum of squares in float64, unless they are of all pairs, which that would slow down."""
+    is_square = node.op is MATMUL or (
+        node.op is MULTIPLY and not any(map(is_sum_of_squares, node.inputs))
+    )
+    if node.op is CAST or not is_sum_of_squares(node):
+        return cast(node, float64)
+    if is_square and any(map(_is_of_pairs, node.inputs)):
+        return None
+    wide = {x: cast(x, float64) if is_square else _widened(x) for x in node.inputs}
+    if not all(wide.values()):
+        return None
+    inputs: Any = tuple([wide[x] for x in node.inputs])
+    return seen_from(passed(node), Node(node.op, inputs, node.shape, float64, node.attrs))
+
+
+@heuristic
+def _is_of_pairs(node: Node) -> bool:
+    node = beneath(node, ABS)
+    is_binary = node.op.kind is Kind.MAP and len(node.inputs) == 2
+    return is_binary and all(beneath(x, EXPAND).shape != node.shape for x in node.inputs)
 
 
 def vjp(g: Node, r: Node, s: Node) -> Node:

@@ -21,9 +21,9 @@ from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE, expand, reshape
 from fusile._graph.node import EXPONENTIAL, SYMBOLIC, Kind, Node, changed_mode, topological
 from fusile._graph.reductions import MIN
 from fusile._graph.sources import DETACH, IDENTITY, LITERAL, data, literal, placeholder
+from fusile._graph.stabilise.complements import complement
 from fusile._graph.stabilise.forms import form_of
-from fusile._graph.stabilise.neighbours import argument, complement, one_plus
-from fusile._graph.stabilise.structure import definition, number
+from fusile._graph.stabilise.structure import argument, definition, number, one_plus
 from fusile._graph.stabilise.traits import Traits, traits_of
 from fusile._graph.template import Template
 
@@ -129,10 +129,12 @@ def _sum_recipe(operands: list[Node], x: Node, is_difference: bool, like: Node) 
     return Template(operands, [value], bool)
 
 
-def joined(s: Node, m: Node, like: Node) -> Node:
+def joined(s: Node, m: Node, like: Node, traits: Traits | None = None) -> Node:
     """A node for s·e^m, with the dtype and the traits of `like`, which it stands for."""
     value = maps.SCALED_EXP(s, m)
-    value.traits = (traits_of(like) or Traits())._replace(bare=False, spread=None)
+    value.traits = (traits or traits_of(like) or Traits())._replace(
+        bare=False, spread=None, is_share=False
+    )
     return cast(value, like.dtype)
 
 
@@ -207,7 +209,9 @@ class _Recipe:
             self._operands[node] = placeholder(node.shape, node.dtype)
             return self._operands[node]
         self._steps += 1
-        is_origin = found.op.marks  # whatever form its operands have is not its own
+        is_origin = (
+            found.op.marks and found.op is not maps.EXPM1
+        )  # whatever form its operands have is not its own
         copy = found.with_inputs(map(self._operand if is_origin else self._copy, found.inputs))
         copy.flags = copy.flags & ~EXPONENTIAL | (EXPONENTIAL if traits else 0)
         copy.traits = traits
@@ -222,7 +226,8 @@ class _Recipe:
         """Whether computing it again beats storing it."""
         if node.buffer is not None or node.size < self._size or self._steps >= _RECIPE_NODES // 2:
             return False
-        if node.op not in _FREE and (node.op.kind is not Kind.MAP or node.op.cost > _CHEAP):
+        is_dear = node.op.cost > _CHEAP and node.op not in (maps.TANH, maps.ERF)  # see `complement`
+        if node.op not in _FREE and (node.op.kind is not Kind.MAP or is_dear):
             return False
         arrays = {x for x in node.inputs if x.size == self._size}
         return len(arrays) <= 1 and not any(x.flags & EXPONENTIAL for x in node.inputs)

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from fusile._graph.batching import EXAMPLE
-from fusile._graph.elementwise import ABS, ADD, CAST, DIVIDE, MULTIPLY, SUBTRACT
-from fusile._graph.matmul import MATMUL
-from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
-from fusile._graph.node import HISTORY, SYMBOLIC, Kind, Node, Primitive, changed_mode
+from fusile._graph.elementwise import ADD, CAST, SUBTRACT
+from fusile._graph.movement import EXPAND, RESHAPE
+from fusile._graph.node import HISTORY, PASSED, SYMBOLIC, Kind, Node, Primitive, changed_mode
 from fusile._graph.reductions import MAX, SUM
 from fusile._graph.sources import (
     DETACH,
@@ -20,7 +19,7 @@ from fusile._graph.sources import (
 )
 
 _DEPTH = 6  # of a comparison
-_NUMBERS = frozenset([LITERAL, SCALAR, EXPAND, CAST])  # a quick test, since every sum is asked
+NUMBERS = frozenset([LITERAL, SCALAR, EXPAND, CAST])  # a quick test, since every sum is asked
 
 
 def definition(node: Node) -> Node | None:
@@ -56,11 +55,24 @@ def beside_one(node: Node) -> Node | None:
     """x, if `node` is 1 + x, x + 1 or 1 - x."""
     if (node.op is ADD or node.op is SUBTRACT) and node.inputs:
         a, b = node.inputs
-        if a.op in _NUMBERS and number(a) == 1:
+        if a.op in NUMBERS and number(a) == 1:
             return b
-        if node.op is ADD and b.op in _NUMBERS and number(b) == 1:
+        if node.op is ADD and b.op in NUMBERS and number(b) == 1:
             return a
     return None
+
+
+def one_plus(node: Node) -> tuple[Node, bool] | None:
+    """x and False if `node` is 1 + x, or x and True if it is 1 - x."""
+    found, pick = under_movement(node)
+    x = beside_one(found)
+    return (pick(x), found.op is SUBTRACT) if x else None
+
+
+def argument(node: Node, op: Primitive) -> Node | None:
+    """x, if `node` is op(x), or elements of it."""
+    found, pick = under_movement(node)
+    return pick(found.inputs[0]) if found.op is op and found.inputs else None
 
 
 def same(a: Node, b: Node, depth: int = _DEPTH) -> bool:
@@ -99,28 +111,15 @@ def normalised_axes(ratio: Node) -> tuple[int, ...]:
     return reduced_axes(ratio.inputs[1], SUM, ratio.inputs[0])
 
 
-def is_sum_of_squares(node: Node, depth: int = _DEPTH) -> bool:
-    node = beneath(node, RESHAPE, PERMUTE, CAST, SUM)
-    if not depth or len(node.inputs) != 2:
-        return False
-    a, b = node.inputs
-    if node.op is ADD:
-        return is_sum_of_squares(a, depth - 1) and is_sum_of_squares(b, depth - 1)
-    if node.op is MATMUL:
-        return node.shape[-2:] == (1, 1) and same(
-            beneath(a, RESHAPE, PERMUTE), beneath(b, RESHAPE, PERMUTE)
-        )
-    if node.op is MULTIPLY:  # perhaps a weighted square, which may be written w * x * x
-        factors = [*a.inputs, a] if a.op is MULTIPLY else [a]
-        if any(same(beneath(x, ABS), beneath(b, ABS)) for x in factors):
-            return True
-        return is_sum_of_squares(a, depth - 1) or is_sum_of_squares(b, depth - 1)
-    return node.op is DIVIDE and is_sum_of_squares(a, depth - 1)
-
-
 def like(node: Node) -> Any:
     """A mode in which new nodes record the gradient flags of `node`, and are not stabilised."""
     return changed_mode(recording=node.flags & HISTORY | SYMBOLIC)
+
+
+def passed(node: Node) -> Node:
+    """Notes that a gradient may go around the node. See `detours.py`."""
+    node.flags |= PASSED
+    return node
 
 
 def seen_from(node: Node, x: Node) -> Node:
@@ -150,11 +149,11 @@ def under_movement(node: Node) -> tuple[Node, Callable[[Node], Node]]:
         node = node.inputs[0]
 
     def pick(x: Node) -> Node:
-        x = seen_from(node, x)
+        x = seen_from(passed(node), x)
         if x.shape != node.shape:
             x = Node(EXPAND, (x,), node.shape, x.dtype)
         for move in reversed(moves):
-            x = seen_from(move, moved_like(move, x))
+            x = seen_from(passed(move), moved_like(move, x))
         return x
 
     return node, pick

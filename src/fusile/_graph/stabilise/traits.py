@@ -11,7 +11,8 @@ from fusile._graph.indexing import SCATTER, UPDATE
 from fusile._graph.matmul import MATMUL
 from fusile._graph.node import EXPONENTIAL, Kind, Node, topological
 from fusile._graph.reductions import CUMULATIVE_PROD, CUMULATIVE_SUM, MAX, MIN, PROD, SUM
-from fusile._graph.sources import DETACH, EMPTY, IDENTITY
+from fusile._graph.sources import DETACH, EMPTY, IDENTITY, TWINNED
+from fusile._graph.special import ERFC, GAMMA
 from fusile._graph.stabilise.structure import (
     beside_one,
     is_scalar,
@@ -20,8 +21,8 @@ from fusile._graph.stabilise.structure import (
     shifted_axes,
 )
 
-# Ordinary tensors dilute a form, and it is dropped when it is too thin. That keeps the
-# exponential in one layer's activation from slowing down a logarithm many layers later.
+# Ordinary tensors dilute a form. Products only make it thin, but a sum drops a form that is. That
+# keeps the exponential in one layer's activation from slowing down a logarithm many layers later.
 BY_PRODUCT, BY_MATMUL, BY_SUM = 1, 2, 3
 CONCENTRATED = 2  # up to here, even consumers that seldom gain use the form
 THINNEST = 4
@@ -37,6 +38,8 @@ class Traits(NamedTuple):
     bare: bool = False  # its s is 1
     weights: int = 0  # how many ordinary tensors each term is multiplied by, up to 2
     spread: int | None = None  # the bound on s, for a node that was made from a form
+    as_written: bool = False  # while it is in range, its value is more exact than its form
+    is_share: bool = False  # it is terms over their sum, which is its second input
 
     @property
     def is_concentrated(self) -> bool:
@@ -44,6 +47,9 @@ class Traits(NamedTuple):
         return self.dilution <= (0 if self.bounded else CONCENTRATED)
 
 
+OF_POWER = Traits(as_written=True)  # and of any other product of many ordinary numbers
+OF_CHAIN = Traits(single=False, dilution=THINNEST, weights=2, as_written=True)
+OF_SATURATION = Traits(bounded=True)  # such as 1 - tanh(x)
 # Of 1 ± x, where x has no form. Nor has the sum, but its logarithm needs x after an evaluation.
 NEXT_TO_ONE = Traits(dilution=THINNEST + 1)
 
@@ -68,11 +74,24 @@ def _learn(node: Node) -> None:
     """Sets the traits of a node from those of its inputs, or clears its `EXPONENTIAL` flag."""
     found = _derive(node) if node.inputs else None
     if found is not None and found.dilution <= THINNEST:
-        node.traits = found
+        is_inherited = node.op not in _ORIGINS and node.op is not maps.EXP
+        if is_inherited and any(x.flags & EXPONENTIAL and x.traits.as_written for x in node.inputs):
+            found = _as_written(found)
+        node.traits = _unshared(found) if found.is_share else found
     elif _is_next_to_one(node):
         node.traits = NEXT_TO_ONE
     else:
         node.flags &= ~EXPONENTIAL
+
+
+@cache
+def _as_written(traits: Traits) -> Traits:
+    return traits._replace(as_written=True)
+
+
+@cache
+def _unshared(traits: Traits) -> Traits:
+    return traits._replace(is_share=False)
 
 
 def _is_next_to_one(node: Node) -> bool:
@@ -94,7 +113,13 @@ def _derive(node: Node) -> Traits | None:
     if op in _ORIGINS:
         return _ORIGINS[op]
     if op is maps.MULTIPLY:
-        return _product(inputs, BY_PRODUCT)
+        found = _product(inputs, BY_PRODUCT)
+        is_thin_square = found and inputs[0] is inputs[1] and found.dilution > CONCENTRATED
+        return None if is_thin_square else found  # or each norm in a network would ask for it
+    if op is TWINNED:
+        return traits_of(inputs[1])
+    if _has_floor(node):
+        return None
     if op is maps.DIVIDE:
         return _ratio(node)
     if op is maps.ADD or op is maps.SUBTRACT:
@@ -116,14 +141,32 @@ def _derive(node: Node) -> Traits | None:
     if op is SUM or op is CUMULATIVE_SUM:
         return None if _is_shifted_sum(node) else _summed(first)
     if op is MAX or op is MIN:
-        return first._replace(single=False, spread=None) if first.is_concentrated else None
+        return first._replace(single=False, spread=None)
     if op is PROD or op is CUMULATIVE_PROD:
         return first
     if op is maps.SQRT or op is maps.POWER:
         shrinks = op is maps.SQRT or (number(inputs[1]) or 0) > 0
-        powered = first._replace(bounded=first.bounded and shrinks)
-        return powered if first.dilution <= CONCENTRATED else None
+        return first._replace(bounded=first.bounded and shrinks)
     return None
+
+
+@heuristic
+def _has_floor(node: Node) -> bool:
+    """Whether it is a value that can only underflow, clipped so that it does not."""
+    if node.op is maps.WHERE:
+        condition, floor, x = node.inputs
+        if condition.op is not maps.LESS or condition.inputs != (x, floor):
+            return False
+    elif node.op is maps.MAXIMUM:
+        x, floor = node.inputs[:: 1 if traits_of(node.inputs[0]) else -1]
+    else:
+        return False
+    return _is_kept_from_zero(traits_of(x), floor)
+
+
+def _is_kept_from_zero(traits: Traits | None, floor: Node) -> bool:
+    is_weak = traits is not None and (traits.bounded or traits.dilution == THINNEST)
+    return is_weak and (number(floor) or 0) >= _SAFELY_POSITIVE
 
 
 _ORIGINS = {
@@ -131,7 +174,13 @@ _ORIGINS = {
     maps.EXPM1: Traits(),
     maps.SIGMOID: Traits(bounded=True),
     maps.SOFTPLUS: Traits(bounded=True),
+    maps.COSH: Traits(),
+    maps.SINH: Traits(),
+    ERFC: Traits(bounded=True),
+    GAMMA: OF_POWER,
 }
+for _op in _ORIGINS:
+    _op.marks = EXPONENTIAL
 _PASSING = (DETACH, IDENTITY, maps.CAST, maps.NEGATIVE, maps.ABS)
 
 
@@ -144,7 +193,8 @@ def _product(inputs: Sequence[Node], dilution: int) -> Traits | None:
     if known is None:
         return None
     is_weight = not is_scalar(plain)
-    thinness, weights = known.dilution + dilution * is_weight, min(known.weights + is_weight, 2)
+    thinness = min(known.dilution + dilution * is_weight, THINNEST)
+    weights = min(known.weights + is_weight, 2)
     return _made(known.single, known.bounded, thinness, False, weights)
 
 
@@ -172,7 +222,7 @@ def _addition(node: Node) -> Traits | None:
         if known and not traits_of(y):
             if node.op is maps.SUBTRACT and not is_scalar(y):
                 return None  # a residual, whose size is not that of an exponential
-            if node.op is maps.ADD and known.bounded and (number(y) or 0) >= _SAFELY_POSITIVE:
+            if node.op is maps.ADD and _is_kept_from_zero(known, y):
                 return None
     return _summed(_choice(node.inputs))
 

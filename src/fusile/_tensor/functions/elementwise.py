@@ -18,8 +18,8 @@ from fusile._base.dtypes import (
 from fusile._base.errors import error
 from fusile._graph import complexes, special
 from fusile._graph import elementwise as maps
-from fusile._graph.elementwise import broadcast_shapes, cast, is_nan, where
-from fusile._graph.node import Node
+from fusile._graph.elementwise import SHIELDED, broadcast_shapes, cast, is_nan, where
+from fusile._graph.node import EXPONENTIAL, Node
 from fusile._tensor.functions import formulas
 from fusile._tensor.functions.applying import binary, comparison, pair, unary
 from fusile._tensor.functions.arguments import (
@@ -460,7 +460,7 @@ def clip(
         beyond = limit < node if upper else node < limit
         if node.dtype in FLOATS and not (number_kind(bound) and bound == bound):
             beyond = beyond | is_nan(limit)
-        node = where(beyond, limit, node)
+        node = where(beyond, limit, node, SHIELDED if node.flags & EXPONENTIAL else None)
     return deliver("clip", node, out)
 
 

@@ -182,7 +182,8 @@ def svdvals(x: Operand, /) -> Tensor:
 
 def det(x: Operand, /) -> Tensor:
     """The determinant."""
-    return _tensors(DETERMINANT, "det", [_matrices("det", x)])[0]
+    a = _matrices("det", x)  # it never fails, so it can wait for a consumer such as `log`
+    return wrap(cast(DETERMINANT("det", [widened(a)]), a.dtype))
 
 
 def slogdet(x: Operand, /) -> SlogdetResult:
