@@ -127,10 +127,21 @@ def _erfcx(x: Any) -> Any:
     return np.where(x < 50, near, series / (x * np.sqrt(np.arccos(np.longdouble(-1)))))
 
 
-_SELECTIONS = {"imag", "real", "second", "shield", "transfer", "where"}
+def _digamma(x: Any) -> Any:
+    """By reflection, a shift to where the asymptotic series is exact, and that series."""
+    z, pi = np.where(x < 0.5, 1 - x, x), np.arccos(np.longdouble(-1))
+    far, series = z + 64, np.zeros_like(x)
+    for divisor in 132, -240, 252, -120, 12:
+        series = (series + np.longdouble(1) / divisor) / (far * far)
+    value = np.log(far) - 0.5 / far - series - sum(1 / (z + k) for k in range(64))
+    return np.where(x < 0.5, value - pi / np.tan(pi * (x - np.round(x))), value)
+
+
+_SELECTIONS = {"imag", "multiply_add", "real", "second", "shield", "transfer", "where"}
 _C_NAMES = {"gamma": "tgamma"}
 _FORMS: dict[str, Callable[..., Any]] = {
     "complex": _paired,
+    "digamma": _digamma,
     "erfcx": _erfcx,
     "pow": np.power,
     "scaled_exp": lambda s, m: s * np.exp(np.where(np.isinf(m), m, np.clip(m, -9000, 9000))),
