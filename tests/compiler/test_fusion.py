@@ -244,3 +244,21 @@ def test_a_diagonal_of_a_value_that_is_made_tile_by_tile(offset):
     fs.eval(found := both(fs, fs.asarray(x)))
     for got, wanted in zip(found, both(np, x)):
         assert_allclose(got, wanted, atol=1e-12)
+
+
+def test_a_linear_layer_with_its_loss_stores_no_logits():
+    def loss(h, w, labels):
+        return fs.nn.functional.cross_entropy(h @ w.T, labels, label_smoothing=0.1)
+
+    both = fs.value_and_grad(loss, (0, 1))
+    large = fs.zeros((8192, 64)), fs.zeros((50_000, 64)), fs.zeros(8192, dtype=fs.int64)
+    assert fs.explain(both, *large).peak_bytes < 100e6
+    rng = np.random.default_rng(0)
+    h, w, labels = rng.normal(size=(700, 4)), rng.normal(size=(900, 4)), rng.integers(900, size=700)
+    labels[0], shares = -100, np.exp(h @ w.T) / np.exp(h @ w.T).sum(1, keepdims=True)
+    targets = (0.9 * np.eye(900)[labels] + 0.1 / 900)[1:]
+    value, (_, slope) = both(*map(fs.asarray, (h, w, labels)))
+    np.testing.assert_allclose(value, -(targets * np.log(shares[1:])).sum() / 699)
+    np.testing.assert_allclose(slope, (shares[1:] - targets).T @ h[1:] / 699, atol=1e-12)
+    with pytest.raises(IndexError):
+        fs.jit(both)(*map(fs.asarray, (h, w, labels + 900)))

@@ -181,3 +181,26 @@ X = np.zeros((5, 2, 4), "float32")
 def test_mistakes_are_explained(mistake, words):
     with pytest.raises(ValueError, match=rf"{words}.*test_sequences\.py"):
         mistake()
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(257, 257), (530, 600)])
+def test_long_causal_attention_is_taken_in_blocks(queries, keys):
+    rng = np.random.default_rng(0)
+    q, k, v = (fs.asarray(rng.standard_normal((2, n, 4))) for n in (queries, keys, keys))
+
+    def written(q, k, v):
+        return fs.softmax(fs.where(np.tri(queries, keys, dtype=bool), q @ k.mT / 2, -np.inf)) @ v
+
+    def library(q, k, v):
+        return nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    found, expected = (fs.jvp(f, [q, k, v], [q, v, k]) for f in (library, written))
+    np.testing.assert_allclose(found, expected, 1e-9, 1e-12)
+
+
+def test_blocks_of_causal_attention_store_no_scores():
+    def loss(q, k, v):
+        return nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True).square().sum()
+
+    x = fs.zeros((2, 8192, 64))
+    assert fs.explain(fs.grad(loss, (0, 1, 2)), x, x, x).peak_bytes < 2 * 8192**2 * 4 / 4

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import fusile as fs
 from fusile import Tensor
 from fusile._base.dtypes import FLOATS, computed_in
 from fusile._base.errors import error
+from fusile._graph.growth import GROWTH
+from fusile._graph.heuristics import heuristic
 from fusile._graph.sources import redirect
 from fusile._tensor.operands import as_tensor
 from fusile._tensor.storage import read, wrap
@@ -17,6 +20,9 @@ from fusile.nn._dropout import dropout
 from fusile.nn._linear import Linear, linear
 from fusile.nn._module import Module
 from fusile.nn._parameter import Parameter
+
+_SHORTEST_BLOCK = 128  # in queries
+_MOST_STORED = 1 << 22  # in scores
 
 
 def scaled_dot_product_attention(
@@ -55,9 +61,35 @@ def scaled_dot_product_attention(
     bias = None if attn_mask is None else _as_bias(op, attn_mask, query.dtype, hidden=False)
     if bias is None and not is_causal:
         return _weights(op, query, key, bias, is_causal, dropout_p, scale) @ value
-    mixed = _weights(op, _finite(query), _finite(key), bias, is_causal, dropout_p, scale)
+    finite = map(_finite, (query, key, value))
+    mixed = _masked(op, *finite, bias=bias, is_causal=is_causal, dropout_p=dropout_p, scale=scale)
     spoilt = _spoilt(_not_finite(query), _not_finite(key) | _not_finite(value), bias, is_causal)
-    return _with_nan(mixed @ _finite(value), spoilt)
+    return _with_nan(mixed, spoilt)
+
+
+def _masked(
+    op: str, *operands: Tensor, bias: Tensor | None, is_causal: bool, dropout_p: float, scale: Any
+) -> Tensor:
+    query, key, value = operands
+    if bias is not None or (count := _block_count(query.shape, key.shape[-2])) == 1:
+        return _weights(op, query, key, bias, is_causal, dropout_p, scale) @ value
+    # A block of queries needs only the keys up to its end.
+    ends, blocks = [query.shape[-2] * k // count for k in range(count + 1)], []
+    for start, end in pairwise(ends):
+        own, seen = query[..., start:end, :], key[..., :end, :]
+        weights = _weights(op, own, seen, None, True, dropout_p, scale, start)
+        blocks.append(weights @ value[..., :end, :])
+    return fs.concat(blocks, axis=-2)
+
+
+@heuristic
+def _block_count(shape: tuple[int, ...], keys: int) -> int:
+    """Into how many to cut the queries of causal attention. Each block costs some planning."""
+    *batch, queries, features = shape
+    shortest = _SHORTEST_BLOCK
+    if math.prod(batch) * queries * keys > _MOST_STORED:  # so that the scores are still streamed
+        shortest = max(shortest, 2 * GROWTH * features)
+    return next((n for n in (8, 4, 2) if shortest * n <= queries <= keys), 1)
 
 
 # Note [Masks and NaN]. A weight of zero does not stop a NaN, in a product or in its gradient. So
@@ -103,9 +135,10 @@ def _as_bias(op: str, mask: Tensor, dtype: Any, hidden: bool) -> Tensor:
     return fs.asarray(mask, computed_in(dtype))
 
 
-def future(queries: int, keys: int) -> Tensor:
-    """True where a key comes after its query."""
-    return fs.arange(keys) > fs.arange(queries)[:, None]
+def future(queries: int, keys: int, start: int = 0) -> Tensor:
+    """True where a key comes after its query. The first query is at the position `start`."""
+    positions = fs.arange(start, start + queries, dtype=fs.int32)  # which fill vectors as floats do
+    return fs.arange(keys, dtype=fs.int32) > positions[:, None]
 
 
 def _weights(
@@ -116,6 +149,7 @@ def _weights(
     is_causal: bool,
     dropout_p: float,
     scale: float | None = None,
+    start: int = 0,
 ) -> Tensor:
     if query.dtype not in FLOATS:
         raise error(TypeError, op, f"expected a float query, got {query.dtype}")
@@ -132,7 +166,7 @@ def _weights(
         return fs.asarray(scores, dtype)
     if bias is None:
         if is_causal:
-            scores = fs.where(future(*scores.shape[-2:]), -math.inf, scores)
+            scores = fs.where(future(scores.shape[-2], scores.shape[-1], start), -math.inf, scores)
         weights = fs.softmax(scores, -1)
     else:
         if is_causal:

@@ -9,7 +9,10 @@ from fusile import Tensor
 from fusile._base.dtypes import FLOATS, INTEGERS
 from fusile._base.errors import error
 from fusile._graph.failures import Refusal
+from fusile._graph.growth import streamed_among
+from fusile._graph.heuristics import heuristic
 from fusile._tensor.checks import refused_if
+from fusile._tensor.functions.picking import as_positions
 from fusile._tensor.operands import as_tensor
 from fusile._tensor.storage import read, wrap
 from fusile.nn._checks import is_readable
@@ -61,7 +64,7 @@ def cross_entropy(
         counted = None
     else:
         labels, kept = _labels(op, fs.expand_dims(target, axis), classes, ignore_index)
-        losses = log_total - (fs.take_along_axis(logits, labels, axis) - top)
+        losses = log_total - (_picked(logits, labels, axis) - top)
         counted = kept
         if weight is not None:
             counted = fs.where(kept, fs.take(weight, labels), 0)
@@ -191,6 +194,17 @@ def _class_axis(op: str, input: Tensor, target: Tensor) -> int:
         )
         raise error(ValueError, op, message)
     return axis
+
+
+@heuristic
+def _picked(logits: Tensor, labels: Tensor, axis: int) -> Tensor:
+    """Each label's logit. If the logits are streamed, neither this nor its gradient stores them."""
+    if (node := read(logits)) not in streamed_among([node]):
+        return fs.take_along_axis(logits, labels, axis)
+    classes = logits.shape[axis]
+    chosen = wrap(as_positions("cross_entropy", labels, classes))
+    each = fs.arange(classes, dtype=fs.int32).reshape(-1, *[1] * (logits.ndim - axis - 1))
+    return fs.sum(fs.where(each == chosen.astype(fs.int32), logits, 0), axis, keepdims=True)
 
 
 def _labels(op: str, target: Tensor, classes: int, ignore_index: int) -> tuple[Tensor, Tensor]:
