@@ -259,3 +259,11 @@ def test_a_network_pays_nothing_for_forms():
     with fs.strict():
         written = len(fs.explain(network, x, x).kernels)
     assert len(fs.explain(network, x, x).kernels) == written
+
+
+def test_the_librarys_own_norms_and_bessel_functions():
+    x, k = fs.asarray([3e20, -4e20]), fs.asarray([0.5, 300.0])
+    assert_allclose([fs.linalg.norm(x), fs.std(x)], [5e20, 3.5e20], 1e-6)
+    expected = [float(mpmath.besseli(1, y) / mpmath.besseli(0, y)) for y in k.tolist()]
+    assert_allclose(fs.special.i1(k) / fs.special.i0(k), expected, 1e-6)
+    assert_allclose(fs.grad(lambda k: fs.log(fs.special.i0(k)).sum())(k), expected, 1e-5)

@@ -45,7 +45,8 @@ from fusile._graph.stabilise.traits import traits_of
 
 _DEPTH = 4  # of the ops that a complement is taken through
 _AS_WRITTEN = "as written"  # the attrs of a difference for which there is nothing better
-SATURATING = TANH, ERF
+_SATURATING = TANH, ERF
+_OFFSETS = 1, -1, 0.5
 
 Rest = Callable[[Node], Node | None]  # gives the complement of an operand
 
@@ -62,6 +63,13 @@ def complement(node: Node, thorough: bool = False, depth: int = _DEPTH) -> Node 
     if not rest and thorough and found.op is DIVIDE:
         rest = _of_softmax(found)
     return rest and pick(rest)
+
+
+def may_cancel(a: Node, b: Node) -> bool:
+    """A quick test, for every sum or difference of two ordinary nodes."""
+    if b.op in NUMBERS and number(b) in _OFFSETS:
+        return True
+    return a.op in _SATURATING or (a.op in NUMBERS and number(a) in _OFFSETS)
 
 
 def from_one(node: Node, thorough: bool = False) -> Node | None:
@@ -98,7 +106,7 @@ def exact_difference(node: Node) -> Node | None:
         return None
     far = SUBTRACT(a, b, attrs=_AS_WRITTEN)
     ends = [(a, b)]
-    if a.op in SATURATING and b.op is a.op:  # these are odd, so -1 is as near as 1 is
+    if a.op in _SATURATING and b.op is a.op:  # these are odd, so -1 is as near as 1 is
         ends.append(tuple([x.op(-passed(x).inputs[0]) for x in (b, a)]))  # type: ignore[operator]
     for p, q in ends:
         if not (first := complement(p, True)) or not (second := complement(q, True)):
@@ -111,7 +119,7 @@ def exact_difference(node: Node) -> Node | None:
 def saturates(node: Node) -> bool:
     """Whether a sum or a difference reaches 0 as a tanh or an erf reaches ±1."""
     a, b = node.inputs
-    if a.op is b.op and a.op in SATURATING:
+    if a.op is b.op and a.op in _SATURATING:
         return node.op is SUBTRACT and bool(a.inputs and b.inputs)
     if a.op in NUMBERS:
         a, b = b, a
@@ -121,15 +129,15 @@ def saturates(node: Node) -> bool:
     if found.op is MULTIPLY and found.inputs:
         x, y = found.inputs
         if same(x, y):
-            return under_movement(x)[0].op in SATURATING and number(b) == 1
+            return under_movement(x)[0].op in _SATURATING and number(b) == 1
         return _scaled_like(found, b) is not None
-    return found.op in SATURATING and number(b) in (1, -1)
+    return found.op in _SATURATING and number(b) in (1, -1)
 
 
 def _scaled_like(product: Node, offset: Node) -> Node | None:
     """t, if `product` is c·t for a tanh or an erf t, and the offset is the number c."""
     for t, c in (product.inputs, product.inputs[::-1]):
-        if t.op in SATURATING and number(c) is not None and number(c) == number(offset):
+        if t.op in _SATURATING and number(c) is not None and number(c) == number(offset):
             return t
     return None
 
@@ -146,7 +154,7 @@ def _offset_by_its_scale(node: Node) -> Node | None:
 
 def _is_probability(node: Node) -> bool:
     traits = traits_of(node)
-    return traits.bounded if traits else node.op in SATURATING and bool(node.inputs)
+    return traits.bounded if traits else node.op in _SATURATING and bool(node.inputs)
 
 
 def _if_near(is_near: Node, rest: Node, node: Node) -> Node:
@@ -160,7 +168,7 @@ def _of_negative(node: Node, rest: Rest, x: Node, thorough: bool = True) -> Node
         return EXP(y)
     if y := argument(x, maps.COS):
         return 2 * _square(maps.COS(y * 0.5))
-    for op in SATURATING if thorough else ():
+    for op in _SATURATING if thorough else ():
         if y := argument(x, op):
             return rest(op(-y))
     return None
@@ -222,7 +230,7 @@ def _of_half(x: Node, rest: Rest, factor: Node, expected: float) -> Node | None:
     if found.op is ERFC and number(factor) == expected and rest(found):
         return pick(0.5 * ERFC(-found.inputs[0]))
     t = beside_one(found)
-    if t is None or t.op not in SATURATING or not t.inputs or number(factor) != expected:
+    if t is None or t.op not in _SATURATING or not t.inputs or number(factor) != expected:
         return None
     other = rest(t if found.op is ADD else t.op(-passed(t).inputs[0]))
     return other and pick(0.5 * other)

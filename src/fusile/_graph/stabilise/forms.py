@@ -29,7 +29,7 @@ from fusile._graph.node import (
 from fusile._graph.reductions import CUMULATIVE_PROD, CUMULATIVE_SUM, MAX, MIN, PROD, SUM
 from fusile._graph.solvers import DETERMINANT, SLOGDET
 from fusile._graph.sources import EMPTY, TWINNED, detach, identity, is_leaf, results
-from fusile._graph.special import ERFC, ERFCX, GAMMA, LGAMMA
+from fusile._graph.special import ERFC, ERFCX, GAMMA, I0, I0E, I1, I1E, LGAMMA
 from fusile._graph.stabilise import algebra, chains, optimistic
 from fusile._graph.stabilise.algebra import LOOSE, NEAR, SLIGHT, TAME, UNIT, WIDEST, Form
 from fusile._graph.stabilise.complements import exact_difference
@@ -178,11 +178,18 @@ def _expm1(node: Node, operand: Form) -> Form:
     return algebra.choose(maps.ABS(x) < 1e-20, operand, form, SHIELDED)  # there it is x
 
 
-def _hyperbolic(node: Node, x: Node) -> Form:
+_SCALED: dict[Primitive, Callable[[Node], Any]] = {  # each function over e^|x|, far from 0
+    maps.COSH: lambda x: 0.5,
+    maps.SINH: lambda x: 0.5 * maps.sign(x),
+    I0: I0E,
+    I1: I1E,
+}
+
+
+def _growing(node: Node, x: Node) -> Form:
     size = maps.ABS(x)
-    is_far = size > 20  # where it is half of one exponential, to the last digit
-    half = 0.5 * maps.sign(x) if node.op is maps.SINH else 0.5
-    return Form(where(is_far, half, node, SHIELDED), where(is_far, size, 0), LOOSE)
+    is_far = size > 20  # where e^-|x| no longer counts
+    return Form(where(is_far, _SCALED[node.op](x), node, SHIELDED), where(is_far, size, 0), LOOSE)
 
 
 def _erfc(node: Node, x: Node) -> Form:
@@ -304,8 +311,7 @@ def _written(node: Node, old: Form, new: Form) -> Form:
 _ORIGINS: dict[Primitive, Callable[..., Form]] = {
     maps.EXP: _exp,
     maps.SCALED_EXP: _scaled_exp,
-    maps.COSH: _hyperbolic,
-    maps.SINH: _hyperbolic,
+    **dict.fromkeys(_SCALED, _growing),
     ERFC: _erfc,
     GAMMA: _gamma,
     DETERMINANT: _determinant,

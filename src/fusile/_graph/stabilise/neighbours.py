@@ -96,7 +96,7 @@ def _log_of_one_minus_exp(x: Node) -> Node:
 
 _SERIES_REACH = 0.1
 # The Taylor coefficients of f(u) / u: enough for float64, within that reach.
-_SERIES = {
+SERIES = {
     EXPM1: [1 / math.factorial(k + 1) for k in range(11)],
     maps.LOG1P: [(-1) ** k / (k + 1) for k in range(17)],
     maps.SIN: [(k % 2 == 0) * (-1) ** (k // 2) / math.factorial(k + 1) for k in range(11)],
@@ -113,12 +113,12 @@ def quotient(node: Node, better: Node | None) -> Node | None:
     top, x = node.inputs
     is_negated = top.op is NEGATIVE and bool(top.inputs)
     f = top.inputs[0] if is_negated else top
-    if f.op not in _SERIES or not f.inputs or (factors := _cofactors(f.inputs[0], x)) is None:
+    if f.op not in SERIES or not f.inputs or (factors := _cofactors(f.inputs[0], x)) is None:
         return None
     passed(top)
     u = passed(passed(f).inputs[0])
     with without_forms():
-        *lower, last = _SERIES[f.op]
+        *lower, last = SERIES[f.op]
         series = u * last
         for coefficient in reversed(lower[1:]):
             series = u * (series + coefficient) if coefficient else u * series

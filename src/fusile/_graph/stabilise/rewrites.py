@@ -19,7 +19,6 @@ from fusile._graph.stabilise import chains, complements, neighbours, ranking, ro
 from fusile._graph.stabilise.algebra import SLIGHT, TAME, is_moderate
 from fusile._graph.stabilise.forms import form_of
 from fusile._graph.stabilise.structure import (
-    NUMBERS,
     argument,
     beneath,
     beside_one,
@@ -39,9 +38,9 @@ from fusile._graph.stabilise.traits import (
 )
 
 _COMPARISONS = frozenset([maps.LESS, maps.LESS_EQUAL, maps.EQUAL, maps.NOT_EQUAL])
-# These may be rewritten even if their result has no form.
 _MANY_FACTORS = frozenset([maps.POWER, PROD, CUMULATIVE_PROD, DETERMINANT])
 _LOGARITHMS = frozenset([maps.LOG, maps.LOG2, maps.LOG10])
+# These may be rewritten even if their result has no form.
 ALWAYS_EXAMINED = {ADD, SUBTRACT, MULTIPLY, MATMUL, maps.DIVIDE, maps.SQRT, CAST, RESHAPE}
 ALWAYS_EXAMINED |= _COMPARISONS | _MANY_FACTORS | _LOGARITHMS
 _SMALL = 2**-5  # below which 1 + x has lost five bits of x
@@ -55,16 +54,13 @@ def stabilised(node: Node) -> Node:
         if not node.inputs:
             return node
         if op is ADD or op is SUBTRACT:
-            a, b = node.inputs[0].op, node.inputs[1].op
-            if a not in NUMBERS and b not in NUMBERS and a not in complements.SATURATING:
+            if not complements.may_cancel(*node.inputs):
                 return node
         elif op is MULTIPLY or op is MATMUL:
             if node.traits is None and chains.lengthened(node) >= chains.LONG:
                 _marked(node, OF_CHAIN)
             return node
-        elif op not in ALWAYS_EXAMINED or (
-            op in _COMPARISONS and not node.inputs[0].flags & EXPONENTIAL
-        ):
+        elif not _may_gain(op, node.inputs[0]):
             return node
     if node.site is not None or not node.inputs or not mode.recording & EXPONENTIAL:
         return node
@@ -86,6 +82,13 @@ def stabilised(node: Node) -> Node:
                 node.written = written
         traits_of(node)
     return node
+
+
+def _may_gain(op: Primitive, first: Node) -> bool:
+    """A quick test for any other op whose result has no form, by its first operand."""
+    if op is maps.DIVIDE:
+        return first.op in neighbours.SERIES
+    return bool(first.flags & EXPONENTIAL) if op in _COMPARISONS else op in ALWAYS_EXAMINED
 
 
 def _marked(node: Node, traits: Traits) -> None:

@@ -28,7 +28,7 @@ from fusile._graph.elementwise import (
 from fusile._graph.heuristics import heuristic
 from fusile._graph.matmul import MATMUL
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE, expand
-from fusile._graph.node import HISTORY, Kind, Node, mode, topological, without_forms
+from fusile._graph.node import EXPONENTIAL, HISTORY, Kind, Node, mode, topological, without_forms
 from fusile._graph.reductions import SUM
 from fusile._graph.sources import IDENTITY, VARIABLE
 from fusile._graph.stabilise.structure import beneath, moved_like, passed, same, seen_from
@@ -57,8 +57,15 @@ def is_sum_of_squares(node: Node, depth: int = _DEPTH) -> bool:
     return node.op is DIVIDE and is_sum_of_squares(a, depth - 1)
 
 
+def root_of_squares(s: Node) -> Node:
+    """For norms and deviations. If `s` has a form, the root is left to take that."""
+    if mode.strict or s.flags & EXPONENTIAL:
+        return SQRT(s, attrs=None if mode.strict else FLAT_AT_ZERO)
+    return length(s)
+
+
 def length(s: Node) -> Node:
-    """The root of a sum of squares."""
+    """The root of a sum of squares, with no form."""
     with without_forms():
         wide = _widened(s) if s.dtype is float32 else None
         return cast(SQRT(wide or s, attrs=FLAT_AT_ZERO), s.dtype)

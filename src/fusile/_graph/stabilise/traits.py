@@ -12,7 +12,7 @@ from fusile._graph.matmul import MATMUL
 from fusile._graph.node import EXPONENTIAL, Kind, Node, topological
 from fusile._graph.reductions import CUMULATIVE_PROD, CUMULATIVE_SUM, MAX, MIN, PROD, SUM
 from fusile._graph.sources import DETACH, EMPTY, IDENTITY, TWINNED
-from fusile._graph.special import ERFC, GAMMA
+from fusile._graph.special import ERFC, GAMMA, I0, I1
 from fusile._graph.stabilise.structure import (
     beside_one,
     is_scalar,
@@ -176,6 +176,8 @@ _ORIGINS = {
     maps.SOFTPLUS: Traits(bounded=True),
     maps.COSH: Traits(),
     maps.SINH: Traits(),
+    I0: Traits(),
+    I1: Traits(),
     ERFC: Traits(bounded=True),
     GAMMA: OF_POWER,
 }

@@ -11,17 +11,16 @@ from fusile._base.errors import error
 from fusile._graph.elementwise import (
     ABS,
     EQUAL,
-    FLAT_AT_ZERO,
     POWER,
     SHIELDED,
-    SQRT,
     cast,
     squared_size,
     where,
 )
 from fusile._graph.movement import permute, reshape
-from fusile._graph.node import Node, mode
+from fusile._graph.node import Node
 from fusile._graph.reductions import MAX, MIN, SUM
+from fusile._graph.stabilise.roots import root_of_squares
 from fusile._tensor.functions.arguments import Axes, Operand, as_floats, widened
 from fusile._tensor.functions.factorisations import singular_values
 from fusile._tensor.functions.matrices import check_matrix
@@ -48,7 +47,7 @@ def _of_vectors(op: str, x: Node, axes: Sequence[int], ord: Any) -> Node:
         raise error(ValueError, op, f"the order of a vector norm must be a number, got {ord!r}")
     axes = sorted(axes)
     if ord == 2:
-        return SQRT(SUM(squared_size(x), axes), attrs=None if mode.strict else FLAT_AT_ZERO)
+        return root_of_squares(SUM(squared_size(x), axes))
     x = ABS(x)
     if ord == 1:
         return SUM(x, axes)

@@ -26,7 +26,6 @@ from fusile._graph.elementwise import (
     FLAT_AT_ZERO,
     LOG,
     NOT_EQUAL,
-    SQRT,
     cast,
     is_finite,
     squared_size,
@@ -34,7 +33,7 @@ from fusile._graph.elementwise import (
 )
 from fusile._graph.indexing import concat, narrow
 from fusile._graph.movement import expand, full, reshape
-from fusile._graph.node import SHAPES_REMEMBERED, Node, Shape, mode, without_forms
+from fusile._graph.node import SHAPES_REMEMBERED, Node, Shape, without_forms
 from fusile._graph.reductions import (
     CUMULATIVE_PROD,
     CUMULATIVE_SUM,
@@ -48,6 +47,7 @@ from fusile._graph.reductions import (
 from fusile._graph.sources import detach
 from fusile._graph.stabilise.ranking import first_exact_extreme
 from fusile._graph.stabilise.rewrites import shares
+from fusile._graph.stabilise.roots import root_of_squares
 from fusile._tensor.functions.arguments import (
     FLOATING,
     Axes,
@@ -298,7 +298,7 @@ def _spread(
     dtype, total = real_type(dtype), SUM(squared_size(centred), axes)
     node = total / number_node(name, freedom, total.dtype)
     if root:
-        node = SQRT(node, attrs=None if mode.strict else FLAT_AT_ZERO)
+        node = root_of_squares(node)
     return _finish(name, cast(node, dtype), axes, keepdims, out)
 
 
