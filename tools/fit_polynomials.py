@@ -121,6 +121,22 @@ FITS = [
         {"float32": 4, "float64": 7},
     ),
     Fit(
+        "ATAN",
+        "atan(t) = t + t³·P(t²)",
+        of_square(lambda t: (mp.atan(t) - t) / t**3),
+        of_square(lambda t: t**3 / mp.atan(t)),
+        (0, 1),
+        {"float32": 8, "float64": 19},
+    ),
+    Fit(
+        "ASIN",
+        "asin(s) = s + s³·P(s²)",
+        of_square(lambda s: (mp.asin(s) - s) / s**3),
+        of_square(lambda s: s**3 / mp.asin(s)),
+        (0, 0.5**2),
+        {"float32": 5, "float64": 12},
+    ),
+    Fit(
         "ERF",
         "erf(x) = x + x·P(x²)",
         of_square(lambda x: mp.erf(x) / x - 1),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.cpu_harness import TARGETS, random_bits, run, ulp_errors
+from support.cpu_harness import TARGETS, assert_same, random_bits, run, ulp_errors
 
 from fusile._base.dtypes import float32, float64
 
@@ -33,7 +33,13 @@ EXACT = {
     "sinh": np.sinh,
     "cosh": np.cosh,
     "tanh": np.tanh,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
     "atanh": np.arctanh,
+    "cbrt": np.cbrt,
     "erf": erf,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "softplus": lambda x: np.logaddexp(0, x),
@@ -89,3 +95,21 @@ def test_functions_of_two_arguments(target, dtype):
         scaled, raised = a.astype(wide) * np.exp(m.astype(wide)), abs(a).astype(wide) ** power
     assert_accurate("scaled_exp", [a, m], scaled, target)
     assert_accurate("pow", [abs(a), power], raised, target)
+    with np.errstate(all="ignore"):
+        near = a * rng.uniform(-1, 1, COUNT).astype(dtype)
+    for pair in [a, random_bits(dtype, COUNT, rng)], [a, near], [near, a], [m, power]:
+        for name, exact in ("atan2", np.arctan2), ("hypot", np.hypot):
+            with np.errstate(all="ignore"):
+                assert_accurate(name, pair, exact(*[x.astype(wide) for x in pair]), target)
+
+
+@pytest.mark.parametrize("dtype", [float32, float64], ids=str)
+@pytest.mark.parametrize("target", TARGETS)
+def test_remainders_are_exact_beside_multiples_of_the_divisor(target, dtype):
+    rng = np.random.default_rng(0)
+    b = random_bits(dtype, COUNT, rng)
+    counts = np.sort(np.round(2 ** rng.uniform(0, np.finfo(dtype).nmant + 3, COUNT)))
+    with np.errstate(all="ignore"):
+        multiples = b * counts.astype(dtype)
+        for a in multiples, np.nextafter(multiples, 0), -np.nextafter(multiples, np.inf):
+            assert_same(run("fmod", [a, b], target), np.fmod(a, b), [a, b])

@@ -294,8 +294,6 @@ def _stray(g: Node, r: Node) -> Node:
     return EQUAL(g, 0) & is_nan(r)
 
 
-LIBRARY_COST = 150  # the cost of a call to the C library for each element
-
 CAST = Map("cast", np.asarray, lambda g, y, x: cast(g, x.dtype))
 CAST.reference = _cast
 WHERE = Map(
@@ -370,9 +368,7 @@ ABS = Map("abs", np.abs, lambda g, y, x: g * sign(x), c="fabs", onnx="Abs")
 COPYSIGN = Map(
     "copysign", np.copysign, lambda g, y, a, b: g * sign(a) * sign(y), None, c="copysign"
 )
-NEXTAFTER = Map(
-    "nextafter", np.nextafter, lambda g, y, a, b: g, None, cost=LIBRARY_COST, c="nextafter"
-)
+NEXTAFTER = Map("nextafter", np.nextafter, lambda g, y, a, b: g, None, cost=12, c="nextafter")
 FLOOR = Map("floor", np.floor, c="floor", onnx="Floor")
 CEIL = Map("ceil", np.ceil, c="ceil", onnx="Ceil")
 TRUNC = Map("trunc", np.trunc, c="trunc")
@@ -450,7 +446,7 @@ ASIN = Map(
     "asin",
     np.arcsin,
     lambda g, y, x: g / SQRT((1 - x) * (1 + x)),
-    cost=LIBRARY_COST,
+    cost=30,
     c="asin",
     onnx="Asin",
     holomorphic=True,
@@ -459,7 +455,7 @@ ACOS = Map(
     "acos",
     np.arccos,
     lambda g, y, x: -g / SQRT((1 - x) * (1 + x)),
-    cost=LIBRARY_COST,
+    cost=30,
     c="acos",
     onnx="Acos",
     holomorphic=True,
@@ -468,7 +464,7 @@ ATAN = Map(
     "atan",
     np.arctan,
     lambda g, y, x: g / (1 + x * x),
-    cost=LIBRARY_COST,
+    cost=26,
     c="atan",
     onnx="Atan",
     holomorphic=True,
@@ -483,7 +479,7 @@ ASINH = Map(
     "asinh",
     np.arcsinh,
     lambda g, y, x: g / _root_of_one_plus_square(x),
-    cost=LIBRARY_COST,
+    cost=56,
     c="asinh",
     onnx="Asinh",
     holomorphic=True,
@@ -492,7 +488,7 @@ ACOSH = Map(
     "acosh",
     np.arccosh,
     lambda g, y, x: g / (SQRT(x - 1) * SQRT(x + 1)),
-    cost=LIBRARY_COST,
+    cost=50,
     c="acosh",
     onnx="Acosh",
     holomorphic=True,
@@ -511,7 +507,7 @@ HYPOT: Map = Map(
     np.hypot,
     lambda g, y, a, b: g * (a / where(EQUAL(y, 0), math.inf, y)),
     lambda g, y, a, b: g * (b / where(EQUAL(y, 0), math.inf, y)),
-    cost=LIBRARY_COST,
+    cost=24,
     c="hypot",
 )
 ATAN2 = Map(
@@ -519,7 +515,7 @@ ATAN2 = Map(
     np.arctan2,
     lambda g, y, a, b: g * b / (a * a + b * b),
     lambda g, y, a, b: -g * a / (a * a + b * b),
-    cost=LIBRARY_COST,
+    cost=34,
     c="atan2",
 )
 

@@ -11,7 +11,7 @@ from functools import partial
 from fusile._backends.cpu.assembler import Value, Variable, type_suffix
 from fusile._backends.cpu.casts import cast
 from fusile._backends.cpu.formulas import VectorWriter, frozen
-from fusile._backends.cpu.vector_math import exponential, logarithm, trigonometry
+from fusile._backends.cpu.vector_math import algebraic, angles, exponential, logarithm, trigonometry
 from fusile._backends.cpu.vector_math.floats import (
     at_least,
     at_most,
@@ -75,7 +75,7 @@ def _extreme_of_numbers(bound: Callable[[Value, Value], Value], a: Value, b: Val
 def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     code = a.code
     a, b = code.align(a, b)
-    rest = call_library("fmod", a, b)
+    rest = algebraic.fmod(a, b)
     step_down = rest.differs(0) & ((rest < 0) ^ (b < 0))
     nearly_whole = (a - rest) / b
     nearly_whole = code.select(step_down, nearly_whole - 1, nearly_whole)
@@ -200,11 +200,21 @@ _FLOAT: _Forms = {
     "log10": logarithm.log10,
     "log1p": logarithm.log1p,
     "softplus": logarithm.softplus,
+    "asinh": logarithm.asinh,
+    "acosh": logarithm.acosh,
     "atanh": logarithm.atanh,
     "pow": logarithm.power,
     "sin": trigonometry.sin,
     "cos": trigonometry.cos,
     "tan": trigonometry.tan,
+    "asin": angles.asin,
+    "acos": angles.acos,
+    "atan": angles.atan,
+    "atan2": angles.atan2,
+    "hypot": algebraic.hypot,
+    "cbrt": algebraic.cbrt,
+    "fmod": algebraic.fmod,
+    "nextafter": algebraic.nextafter,
 }
 _INTEGER: _Forms = {
     **_ANY,

@@ -6,7 +6,6 @@ import numpy as np
 
 from fusile._base.dtypes import SIGNED
 from fusile._graph.elementwise import (
-    LIBRARY_COST,
     MAXIMUM,
     MINIMUM,
     Map,
@@ -45,7 +44,7 @@ FMIN = _ignoring_nan("fmin", np.fmin, MINIMUM)
 FMOD = Map(
     "fmod", np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: g * (y - a) / b, cost=60, c="fmod"
 )
-CBRT = Map("cbrt", np.cbrt, lambda g, y, x: g / (3 * y * y), cost=LIBRARY_COST, c="cbrt")
+CBRT = Map("cbrt", np.cbrt, lambda g, y, x: g / (3 * y * y), cost=50, c="cbrt")
 TRUNCATE_DIVIDE = Map("truncate_divide", _truncate_divide, cost=20)
 COUNT_ONES = Map("count_ones", lambda x: np.bitwise_count(_unsigned(x)), cost=6)
 LEADING_ZEROS = Map("leading_zeros", _leading_zeros, cost=10)

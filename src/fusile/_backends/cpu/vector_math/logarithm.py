@@ -102,6 +102,24 @@ def atanh(x: Value) -> Value:
     return copysign(log1p(x.code.select(size > 1, math.nan, ratio)) * 0.5, x)
 
 
+def _log1p_or_of_double(x: Value, size: Value) -> Value:
+    """log(1 + x), or log(2·size) where that is so large that `x` may have overflowed."""
+    code, is_huge = x.code, size > 2.0 ** (FRACTION_BITS[x.dtype] + 1)
+    return log1p(code.select(is_huge, size, x)) + code.select(is_huge, x.like(math.log(2)), 0)
+
+
+def asinh(x: Value) -> Value:
+    code, size = x.code, magnitude(x)
+    root = code.intrinsic("sqrt", code.multiply_add(x, x, 1))
+    return copysign(_log1p_or_of_double(code.multiply_add(size, size / (1 + root), size), size), x)
+
+
+def acosh(x: Value) -> Value:
+    code, t = x.code, x - 1
+    root = code.intrinsic("sqrt", code.multiply_add(t, t, t + t))
+    return code.select(x < 1, math.nan, _log1p_or_of_double(t + root, x))
+
+
 def power(x: Value, y: Value) -> Value:
     """C's `pow`. For float32, float64 has the digits to spare for e^(y·log x)."""
     if x.dtype is float64:
