@@ -1,10 +1,12 @@
 """Discrete Fourier transforms along one axis, which NumPy computes between kernels."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fusile._base import settings
 from fusile._base.dtypes import complex_type, real_type
 from fusile._graph.elementwise import EQUAL, cast, paired, parts
 from fusile._graph.movement import positions
@@ -13,6 +15,7 @@ from fusile._graph.node import Kind, Node, Primitive
 # The adjoint of a transform goes the other way, with the same scale.
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 _OPPOSITE = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft"}
+_SMALLEST_PIECE, _MOST_PIECES = 1 << 17, 16  # in elements; fewer do not repay starting a thread
 
 
 class Transform(NamedTuple):
@@ -47,10 +50,37 @@ def _pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> list[
     return [_weighted(found, own, 2) if own.name == "irfft" else found]
 
 
+def _transform_into(out: Any, x: Any, own: Transform) -> None:
+    """`numpy.fft` computes in double precision whenever the scale is 1. Its ufuncs need not."""
+    is_inverse = own.name.startswith("i")
+    name = ("rfft_n_even", "rfft_n_odd")[own.length % 2] if own.name == "rfft" else own.name
+    ufunc = getattr(getattr(np.fft, "_pocketfft_umath", None), name, None)
+    with np.errstate(all="ignore"):
+        if ufunc and own.norm == ("forward" if is_inverse else "backward"):
+            ufunc(x, x.real.dtype.type(1), axes=[(own.axis,), (), (own.axis,)], out=out)
+        else:
+            getattr(np.fft, own.name)(x, *own[1:], out=out)
+
+
+def _transformed(node: Node, x: Any) -> Any:
+    """Threads share the signals, in pieces that depend on the shape alone."""
+    own, out = node.attrs, np.empty(node.shape, node.dtype)
+    lengths = [1 if a == own.axis else n for a, n in enumerate(x.shape)]
+    axis = max(range(x.ndim), key=lambda a: min(lengths[a], _MOST_PIECES))
+    count = min(x.size // _SMALLEST_PIECE, lengths[axis], _MOST_PIECES)
+    if count < 2:
+        _transform_into(out, x, own)
+        return out
+    pieces = np.array_split(out, count, axis), np.array_split(x, count, axis), [own] * count
+    with ThreadPoolExecutor(min(settings.threads, count)) as threads:
+        list(threads.map(_transform_into, *pieces))
+    return out
+
+
 FOURIER = Primitive(
     "fourier",
     Kind.HOST,
-    lambda node, x: getattr(np.fft, node.attrs.name)(x, *node.attrs[1:]),
+    _transformed,
     _pullback,
     lambda node, inputs, batched: node.attrs._replace(axis=node.attrs.axis + 1)(inputs[0]),
 )
