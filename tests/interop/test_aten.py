@@ -164,6 +164,8 @@ TABLES = {
         x.index_add(0, i, y, alpha=2), x.index_fill(1, -i, 2), x.index_copy(1, order[0], y)
         x.scatter(1, order, y), x.scatter(1, at, 2), x.scatter_add(1, at, y[:, 2:])
         x.scatter_reduce(1, at, y[:, :2], 'mean', include_self=False), x.index_put((i,), v, True)
+        x.scatter_reduce(1, at, y[:, :2], 'amax'), x.scatter_reduce(1, at, x[:, 2:], 'amin')
+        x.scatter_reduce(1, at, y[:, :2], 'amin', include_self=False)
         written(x, lambda z: z.__setitem__(m, 0)), written(x, lambda z: z.index_put_((i[:2],), v))
         F.embedding(at, a, padding_idx=1), F.embedding(i, a, scale_grad_by_freq=True)
         F.one_hot(i, 4), torch.bucketize(x, n), torch.isin(n, u)

@@ -105,6 +105,24 @@ def test_bernoulli_and_categorical(rng):
     assert_frequencies(rng.categorical(fs.log(chances) + 100, size=COUNT), chances)
 
 
+@pytest.mark.parametrize("classes", [1, 2, 4, 9])
+def test_few_and_many_categorical_draws_from_each_row(rng, classes):
+    chances = np.arange(classes) % 3 + (classes == 1) * 1.0
+    chances = np.stack([chances, chances[::-1]]) / chances.sum()
+    logits = fs.log(chances)
+    many = rng.categorical(logits.T, axis=0, size=(COUNT, 2))
+    few = rng.categorical(fs.broadcast_to(logits, (COUNT, 2, classes)))
+    for drawn, row in itertools.product([many, few], range(2)):
+        assert_frequencies(drawn[:, row], chances[row])
+
+
+def test_many_categorical_draws_cost_no_more_for_many_classes(rng):
+    logits = fs.where(fs.arange(10**6) % 333_333 == 0, 0.0, -np.inf)
+    thirds, rest = np.divmod(rng.categorical(logits, size=COUNT).numpy(), 333_333)
+    assert not rest.any()
+    assert_frequencies(thirds, [0.25] * 4)
+
+
 def test_every_permutation_is_as_likely(rng):
     orders = list(itertools.permutations(range(3)))
     drawn = [orders.index(tuple(rng.permutation(3).tolist())) for _ in range(600)]

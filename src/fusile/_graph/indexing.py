@@ -1,7 +1,7 @@
 """Reading and writing parts of an array: by strided windows, and by index arrays.
 
 A write's mode is "set", "add", or "fill", which sets elements that nothing has written yet. A
-scatter that needs no gradient may also have the mode "maximum".
+scatter may also have the mode "maximum".
 """
 
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fusile._base.dtypes import FLOATS, DType, float64, int64
-from fusile._graph.elementwise import EQUAL, Map, broadcast_shapes, cast, where
+from fusile._base.dtypes import FLOATS, DType, computed_in, float64, int32, int64
+from fusile._graph.elementwise import EQUAL, SHIELD, Map, broadcast_shapes, cast, is_nan, where
 from fusile._graph.failures import Failure, Refusal
 from fusile._graph.heuristics import heuristic, is_whole
 from fusile._graph.movement import (
@@ -175,6 +175,13 @@ def scatter(x: Node, value: Node, axes: Sequence[int], indices: Sequence[Node], 
     return Node(SCATTER, (x, value, *indices), x.shape, x.dtype, (tuple(axes), mode))
 
 
+def scatter_maximum(x: Node, value: Node, axes: Sequence[int], indices: Sequence[Node]) -> Node:
+    """The largest of each element of `x` and the values that land on it. Ties share a gradient."""
+    if x.dtype in FLOATS:  # s and m have no maximum apart, and no form passes through a shield
+        x, value = SHIELD(1, x), SHIELD(1, value)
+    return scatter(x, value, axes, indices, "maximum")
+
+
 def along_axis(shape: Shape, index: Node, axis: int) -> list[Node]:
     """Indices for every axis that pick `index` along one, and keep their place on the rest."""
     return [index if a == axis else positions(shape, a) for a in range(len(shape))]
@@ -221,8 +228,23 @@ def _gather_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -
     return [lambda total: scatter(total, cast(g, total.dtype), node.attrs, inputs[1:], "add")]
 
 
+def is_extreme(x: Node, extreme: Node) -> Node:
+    """Where `x` attains a maximum or a minimum, as any NaN does."""
+    return EQUAL(x, extreme) | is_nan(x) if x.dtype in FLOATS else EQUAL(x, extreme)
+
+
+def _maximum_pullback(g: Node, top: Node, x: Node, value: Node, *indices: Node) -> list[Node]:
+    axes, wide = top.attrs[0], computed_in(g.dtype)
+    stays, wins = is_extreme(x, top), is_extreme(value, gather(top, axes, indices))
+    ties = scatter(cast(stays, int32), cast(wins, int32), axes, indices, "add")
+    share = cast(cast(g, wide) / cast(ties, wide), g.dtype)
+    return [where(stays, share, 0), where(wins, gather(share, axes, indices), 0)]
+
+
 def _scatter_pullback(g: Node, node: Node, inputs: Sequence[Node], wanted: Any) -> Any:
     (axes, mode), (x, value, *indices) = node.attrs, inputs
+    if mode == "maximum":
+        return _maximum_pullback(g, node, *inputs)
     picked = gather(g, axes, indices)
     if mode == "add":
         return [g, picked]

@@ -7,20 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fusile._base.dtypes import COMPLEXES, FLOATS, HALVES, DType, extremes, float32, int64
+from fusile._base.dtypes import COMPLEXES, HALVES, DType, extremes, float32, int64
 from fusile._graph.elementwise import (
     ADD,
-    EQUAL,
     MAXIMUM,
     MINIMUM,
     MULTIPLY,
     Map,
     cast,
-    is_nan,
     times_cotangent,
     where,
 )
-from fusile._graph.indexing import flip, shift, widest
+from fusile._graph.indexing import flip, is_extreme, shift, widest
 from fusile._graph.movement import expand, inverse, permute, reshape
 from fusile._graph.node import SHAPES_REMEMBERED, Kind, Node, Primitive, Shape
 from fusile._graph.sources import iota
@@ -78,13 +76,9 @@ class Reduction(Primitive):
         return self.ufunc.reduce(x, node.attrs, wide, keepdims=True, initial=start)
 
 
-def _is_extreme(x: Node, extreme: Node) -> Node:
-    return EQUAL(x, extreme) | is_nan(x) if x.dtype in FLOATS else EQUAL(x, extreme)
-
-
 def _extreme_vjp(g: Node, y: Node, x: Node) -> Node:
     """The VJP of a maximum or a minimum, in which ties share the gradient evenly."""
-    hit = _is_extreme(x, y)
+    hit = is_extreme(x, y)
     return where(hit, g / SUM(cast(hit, x.dtype), y.attrs), 0)
 
 
@@ -128,4 +122,4 @@ def first_extreme(extreme: Reduction, x: Node, axes: Sequence[int]) -> Node:
     """The flat position along `axes` of the first maximum or minimum, or of the first NaN."""
     shape = tuple(n if a in axes else 1 for a, n in enumerate(x.shape))
     ranks = reshape(iota(math.prod(shape)), shape)
-    return MIN(where(_is_extreme(x, extreme(x, axes)), ranks, extremes(int64)[1]), axes)
+    return MIN(where(is_extreme(x, extreme(x, axes)), ranks, extremes(int64)[1]), axes)

@@ -6,8 +6,11 @@ from typing import Any, Self
 
 import fusile as fs
 from fusile import Tensor
+from fusile._base.dtypes import extremes
 from fusile._base.errors import error
+from fusile._graph.indexing import scatter_maximum
 from fusile._tensor.operands import as_int, as_shape, as_size, as_tensor
+from fusile._tensor.storage import read, wrap
 from fusile.nn import init
 from fusile.nn._checks import check_choice, is_readable, narrowed, positions, widened
 from fusile.nn._distances import lengths
@@ -130,8 +133,10 @@ def embedding_bag(
 
     sizes = totals(1, fs.int64, 1)
     if mode == "max" and rows.shape[0]:
-        members = (bags == fs.arange(count)[:, None])[..., None]
-        return fs.where(sizes > 0, fs.max(fs.where(members, rows, -fs.inf), 1), 0)
+        least = fs.full((count + 1, rows.shape[1]), extremes(rows.dtype)[0], dtype=rows.dtype)
+        spots = read(fs.where(bags < 0, count, bags))
+        tops = wrap(scatter_maximum(read(least), read(rows), [0], [spots]))
+        return fs.where(sizes > 0, tops[:-1], 0)
     sums = totals(wide := widened(rows), wide.dtype, rows.shape[1])
     return narrowed(sums if mode == "sum" else sums / fs.maximum(sizes, 1).astype(sums.dtype), rows)
 

@@ -150,6 +150,8 @@ def scattered(op: str, x: Node, dim: int, index: Operand, src: Operand, mode: st
         )
     for axis in range(value.ndim):
         value = narrow(value, axis, 0, shape[axis])
+    if mode == "maximum":
+        return indexing.scatter_maximum(x, expand(value, shape), range(x.ndim), places)
     return indexing.scatter(x, expand(value, shape), range(x.ndim), places, mode)
 
 

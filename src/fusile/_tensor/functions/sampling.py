@@ -26,7 +26,9 @@ from fusile._base.errors import error
 from fusile._graph.elementwise import (
     COS,
     EQUAL,
+    EXP,
     LOG,
+    MINIMUM,
     RANDOM_BITS,
     SHIFT_RIGHT,
     SQRT,
@@ -34,12 +36,12 @@ from fusile._graph.elementwise import (
     where,
 )
 from fusile._graph.failures import Refusal
-from fusile._graph.indexing import concat, narrow
-from fusile._graph.movement import move_axis, reshape
+from fusile._graph.indexing import concat, gather, narrow
+from fusile._graph.movement import move_axis, positions, reshape
 from fusile._graph.node import SYMBOLIC, Node, Shape, mode
-from fusile._graph.reductions import MAX, first_extreme
+from fusile._graph.reductions import CUMULATIVE_SUM, MAX, first_extreme
 from fusile._graph.sorting import argsort
-from fusile._graph.sources import SCALAR, detach, iota, scalar
+from fusile._graph.sources import SCALAR, detach, iota, literal, scalar
 from fusile._lazy.evaluation import to_array
 from fusile._tensor.checks import refused_if
 from fusile._tensor.examples import Examples
@@ -70,6 +72,7 @@ if TYPE_CHECKING:
 
 _PERIOD = 2**64
 _WORD = 2**32 - 1
+_MANY_DRAWS = 8  # from one categorical distribution; so many repay its running totals
 
 _NO_CLASS = Refusal("categorical", "the logits of a distribution have a NaN, or are all -inf")
 _NOT_A_CHANCE = Refusal("bernoulli", "p must be from 0 to 1")
@@ -93,6 +96,38 @@ def _high_product(a: Node, b: Node) -> Node:
     (a1, a0), (b1, b0) = ((SHIFT_RIGHT(x, 32), x & _WORD) for x in (a, b))
     middle = a1 * b0 + SHIFT_RIGHT(a0 * b0, 32)
     return a1 * b1 + SHIFT_RIGHT(middle, 32) + SHIFT_RIGHT(a0 * b1 + (middle & _WORD), 32)
+
+
+def _by_gumbel_noise(logits: Node, bits: Node) -> Node:
+    """Categorical draws, as the largest logit after noise. Each takes bits for every class."""
+    digits = ml_dtypes.finfo(logits.dtype).nmant
+    # Half a step keeps the uniform off 0 and 1.
+    unit = (_integer(bits, 64 - digits, digits, logits.dtype) + 0.5) * 2.0**-digits
+    best = first_extreme(MAX, logits - LOG(-LOG(unit)), [bits.ndim - 1])
+    return reshape(best, bits.shape[:-1])
+
+
+def _by_inversion(logits: Node, bits: Node) -> Node:
+    """Categorical draws, by bisecting the running totals of each row, whose largest logit is 0.
+
+    The weights are whole numbers, so their sums are exact and one of 0 is never drawn.
+    """
+    *lead, classes = logits.shape
+    count = scalar(classes, int64)
+    weights = cast(EXP(logits) * (2.0**62 / cast(count, logits.dtype)), int64)
+    totals = CUMULATIVE_SUM(weights, [len(lead)])
+    rows = [positions(tuple(lead), a) for a in range(len(lead))]
+
+    def total_up_to(place: Node) -> Node:
+        return gather(totals, range(totals.ndim), [*rows, MINIMUM(place, count - 1)])
+
+    target = cast(_high_product(bits, cast(total_up_to(count), uint64)), int64)
+    steps, found = [1], literal(0, int64)
+    while 2 * steps[-1] < classes:
+        steps.append(2 * steps[-1])
+    for step in reversed(steps):
+        found = where(total_up_to(found + (step - 1)) <= target, found + step, found)
+    return found
 
 
 def _state_in_use(generator: Generator) -> tuple[Tensor, Tensor]:
@@ -295,11 +330,10 @@ class Generator(Families):
         top = MAX(node, [axis])
         node = move_axis(where(EQUAL(node, top), 0, node - top), axis, node.ndim - 1)
         shape = sample_shape(op, size, node.shape[:-1])
-        # The largest logit after Gumbel noise. Half a step keeps the uniform off 0 and 1.
-        digits = ml_dtypes.finfo(node.dtype).nmant
-        bits = self._bits((*shape, node.shape[-1]))
-        unit = (_integer(bits, 64 - digits, digits, node.dtype) + 0.5) * 2.0**-digits
-        drawn = reshape(first_extreme(MAX, node - LOG(-LOG(unit)), [len(shape)]), shape)
+        if math.prod(shape) >= _MANY_DRAWS * math.prod(node.shape[:-1]):
+            drawn = _by_inversion(node, self._bits(shape))
+        else:
+            drawn = _by_gumbel_noise(node, self._bits((*shape, node.shape[-1])))
         return wrap(refused_if(~(top > -math.inf), _NO_CLASS, drawn))
 
 

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import fusile as fs
+from fusile._base.dtypes import extremes
 from fusile._graph.indexing import gathered_shape, scatter
 from fusile._interop.pytorch.aten.elementwise import scaled
 from fusile._interop.pytorch.aten.operands import Function, alike, as_tensor, positions
 from fusile._interop.pytorch.aten.table import Like, Unsupported, row, rows
+from fusile._tensor.functions.picking import scattered
 from fusile._tensor.storage import read, wrap
 from fusile.nn import functional as F
 
@@ -73,11 +75,23 @@ def _scatter(x: fs.Tensor, axis: int, index: fs.Tensor, value: Any, how: Any = N
     return x.scatter_add(axis, index, value) if how == "add" else x.scatter(axis, index, value)
 
 
+def _scatter_maximum(
+    x: fs.Tensor, axis: int, index: fs.Tensor, value: fs.Tensor, includes_self: bool
+) -> fs.Tensor:
+    start = x if includes_self else x.scatter(axis, index, extremes(x.dtype)[0])
+    return wrap(scattered("scatter_reduce", read(start), axis, index, value, "maximum"))
+
+
 def _scatter_reduce(
     x: fs.Tensor, axis: int, index: fs.Tensor, value: fs.Tensor, how: str, includes_self: bool
 ) -> fs.Tensor:
-    if how not in ("sum", "mean") or x.dtype is fs.bool:
+    if how == "prod" or x.dtype is fs.bool:
         raise Unsupported(f"it reduces {x.dtype} by {how}")
+    if how == "amax":
+        return _scatter_maximum(x, axis, index, value, includes_self)
+    if how == "amin":
+        mirror = fs.bitwise_invert if x.dtype.kind in "iu" else fs.negative
+        return mirror(_scatter_maximum(mirror(x), axis, index, mirror(value), includes_self))
     total = (x if includes_self else x.scatter(axis, index, 0)).scatter_add(axis, index, value)
     if how == "sum":
         return total
