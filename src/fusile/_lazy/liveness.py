@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from fusile._backends.memory import Loan
 from fusile._base.dtypes import bool_
+from fusile._graph.indexing import GATHER
 from fusile._graph.movement import EXPAND, PERMUTE, RESHAPE
 from fusile._graph.node import TRACKED, Kind, Node, mode
 from fusile._graph.sources import data, is_leaf
@@ -46,7 +47,9 @@ def liveness(order: Sequence[Node], references: dict[Node, int]) -> Liveness:
             overwritten += inputs[:1]
         if node not in held or kind is Kind.SOURCE:
             continue
-        if kind is Kind.ALIAS or node.op in _FREE:
+        # A gather puts its picks first. Stored in that order, chosen columns would be transposed.
+        is_picked = node.op is PERMUTE and inputs[0].op is GATHER and inputs[0] in references
+        if kind is Kind.ALIAS or (node.op in _FREE and (not is_picked or inputs[0] in held)):
             held.update(inputs)
         else:
             kept.append(node)
