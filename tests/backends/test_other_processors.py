@@ -57,7 +57,9 @@ def test_kernels_run(target, no_code_yet, monkeypatch):
 
 @pytest.mark.parametrize("target", [AVX512, ARM64], ids=["avx512", "arm64"])
 def test_kernels_compile(target, no_code_yet, monkeypatch):
-    fs.eval(mixed(fs), halvings(X))
+    large = [fs.tensor(np.ones((300, 300))).to(dtype) for dtype in (fs.bfloat16, fs.float64)]
+    fs.eval(mixed(fs), halvings(X), *large)
+    fs.eval(*[w[:2] @ y for w in large for y in (w, w.T)])
     monkeypatch.setattr(code, "host", lambda: target)
     sources = [(code.source_of(x), isinstance(x, Points)) for x in code._keys]
     machine = b"\x3e\x00" if target.is_x86 else b"\xb7\x00"  # in the ELF header

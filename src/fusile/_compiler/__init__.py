@@ -5,8 +5,9 @@ runs these steps in order:
 
 pairs        takes complex numbers apart
 simplify     tidies the graph, and hands each `contraction` to the matrix kernel
-strips       cuts the convolutions of large images, as part of that
-accumulation widens the totals of scattered and very long sums, as part of that too
+products     chooses how each matrix product is done, as part of that
+strips       cuts the convolutions of large images, likewise
+accumulation widens the totals of scattered and very long sums, likewise
 placement    chooses which values are stored, and which are computed where they are used
 lowering     makes a `stage`, one loop nest, for each stored value, by `inlining` the others
 passes       merges stages that can share a loop nest

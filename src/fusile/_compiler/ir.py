@@ -95,6 +95,14 @@ Term: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
 PRODUCT: Term = (("multiply", (0, 1)),)
 
 
+class Reading(enum.Enum):
+    """How a product goes through its right operand. A back end is free to ignore it."""
+
+    PACKED = "packed"  # in copies of blocks, each of which serves many rows
+    ROWS = "rows"  # in place, along rows that are contiguous
+    COLUMNS = "columns"  # in place, along columns that are contiguous, as the left one's rows are
+
+
 class Matmul(NamedTuple):
     """c = a @ b, or c += a @ b to resume. The arguments are:
 
@@ -104,6 +112,8 @@ class Matmul(NamedTuple):
 
     dtype: DType
     term: Term = PRODUCT  # what is summed
+    right: DType | None = None  # the half type of b, if it has one
+    reading: Reading = Reading.PACKED
 
 
 class Points(NamedTuple):

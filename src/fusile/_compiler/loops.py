@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fusile._base.dtypes import int64
 from fusile._compiler import ir, thresholds
 from fusile._compiler.ir import Address, Argument, Given, GridAxis, Instruction, Store, Write
+from fusile._compiler.products import reading
 from fusile._compiler.stage import (
     Access,
     Affine,
@@ -147,7 +148,9 @@ class _Builder:
             for axis in axes:
                 self._give(dict(place.flat.axes).get(axis, 0))
         self._resume(self.places[effect.target][0])
-        return ir.Matmul(effect.value.dtype, self.stage.nodes[0].attrs or ir.PRODUCT)
+        dtype, right = effect.value.dtype, effect.value.args[1].dtype
+        term = self.stage.nodes[0].attrs or ir.PRODUCT
+        return ir.Matmul(dtype, term, None if right is dtype else right, reading(self.stage))
 
     def loop(self) -> ir.Loop:
         short = self._arrange()

@@ -11,6 +11,7 @@ from fusile._compiler import thresholds
 from fusile._compiler.inlining import Index, Inliner, Split, access, broadcast, slid_index
 from fusile._compiler.ir import SUMMED, Write
 from fusile._compiler.placement import Placement, is_tiny_reduction, under_reshapes
+from fusile._compiler.products import uncut_axes
 from fusile._compiler.simplify import without_units
 from fusile._compiler.stage import Access, Affine, Effect, Expressions, LogicalBuffer, Stage, layout
 from fusile._graph.indexing import TINY_AXIS, UPDATE
@@ -177,7 +178,8 @@ class Lowering:
             return Effect(Write.REDUCE, access(buffer, node.shape, index), product, "add")
 
         stage = self._stage(node, shape, body, whole=range(len(shape)))
-        self.stages.append(replace(stage, alone=True, is_matmul=True))
+        uncut = frozenset() if self._machine.has_blas else uncut_axes(stage)
+        self.stages.append(replace(stage, alone=True, is_matmul=True, uncut=uncut))
 
     def _host_call(self, node: Node, buffer: LogicalBuffer) -> None:
         outputs = [buffer]

@@ -1,12 +1,12 @@
 """Exact rewrites that leave the later steps fewer cases, and equal nodes made one."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
 from fusile._base.dtypes import FLOATS, int64
 from fusile._compiler.accumulation import with_wide_columns, with_wide_totals
 from fusile._compiler.contraction import as_matmul
+from fusile._compiler.products import simpler_product, transposed_product
 from fusile._compiler.strips import in_strips
 from fusile._compiler.thresholds import Machine
 from fusile._graph.convolution import Convolution
@@ -24,8 +24,7 @@ from fusile._graph.elementwise import (
     broadcast_shapes,
     where,
 )
-from fusile._graph.indexing import TINY_AXIS, UPDATE, WINDOW
-from fusile._graph.matmul import MATMUL, as_rows, matmul
+from fusile._graph.indexing import UPDATE, WINDOW
 from fusile._graph.movement import (
     EXPAND,
     PERMUTE,
@@ -35,15 +34,10 @@ from fusile._graph.movement import (
     permute,
     positions,
     reshape,
-    transpose,
 )
 from fusile._graph.node import Kind, Node, Shape, expanded, topological
 from fusile._graph.reductions import MAX, SUM, Reduction, identity
 from fusile._graph.sources import DATA, EMPTY, LITERAL, SCALAR, empty, literal, literal_value
-
-_FOLDED_ROWS = 64  # a batch of products with fewer rows each, by one matrix, becomes one product
-# Only the right operand is packed, so a few rows change places with a large transposed matrix.
-_FEW_ROWS, _LARGE_WEIGHT = 16, 1 << 16
 
 
 def without_units(shape: Shape) -> Shape:
@@ -58,7 +52,7 @@ def keeps_axes(node: Node) -> bool:
 def simplify(outputs: Sequence[Node], machine: Machine) -> list[Node]:
     order = topological(outputs, lambda node: node.inputs)
     uses = Counter([*outputs, *(x for node in order for x in node.inputs)])
-    graph = _Graph()
+    graph = _Graph(machine)
     done: dict[Node, Node] = {}
     for node in order:
         if node.op is DATA or node.op is SCALAR:
@@ -67,7 +61,7 @@ def simplify(outputs: Sequence[Node], machine: Machine) -> list[Node]:
             continue
         rebuilt = node.with_inputs([done[x] for x in node.inputs])
         if node.op is PERMUTE and uses[node.inputs[0]] == 1:
-            rebuilt = _transposed_product(rebuilt)
+            rebuilt = transposed_product(rebuilt)
         elif isinstance(node.op, Convolution) and not machine.has_blas:
             rebuilt = in_strips(rebuilt)
         done[node] = graph.add(with_wide_totals(rebuilt), node.site)
@@ -75,7 +69,8 @@ def simplify(outputs: Sequence[Node], machine: Machine) -> list[Node]:
 
 
 class _Graph:
-    def __init__(self) -> None:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
         self.settled: set[Node] = set()
         self._known: dict[object, Node] = {}
 
@@ -85,7 +80,7 @@ class _Graph:
             return node
         node = node.with_inputs([self.add(x, site) for x in node.inputs])
         node.site = site
-        simpler = _rewrite(node)
+        simpler = _rewrite(node, self._machine)
         if simpler is not node:
             return self.add(simpler, site)
         if node.op is not EMPTY:
@@ -102,7 +97,7 @@ class _Graph:
         return self.add(Node(CAST, (node,), node.shape, node.dtype), node.site)
 
 
-def _rewrite(node: Node) -> Node:
+def _rewrite(node: Node, machine: Machine) -> Node:
     kind = node.op.kind
     if not node.size and node.op is not EMPTY:
         return empty(node.shape, node.dtype)
@@ -115,7 +110,7 @@ def _rewrite(node: Node) -> Node:
     if kind is Kind.WRITE:
         return _write(node)
     if kind is Kind.MATMUL and node.attrs is None:
-        return _matmul(node)
+        return simpler_product(node, machine)
     if isinstance(node.op, Reduction) and not node.inputs[0].size:
         return full(node.shape, identity(node.op.combine.name, node.dtype), node.dtype)
     if node.op is SUM and node.inputs[0].op is NEGATIVE:
@@ -199,36 +194,3 @@ def _write(node: Node) -> Node:
         return expand(value, node.shape)
     chosen = EQUAL(positions(node.shape, axis), literal(literal_value(places[0]), int64))
     return where(chosen, x + value if mode == "add" else value, x)
-
-
-def _transposed_product(node: Node) -> Node:
-    (product,), last = node.inputs, node.ndim - 1
-    if (
-        product.op is not MATMUL
-        or product.attrs
-        or node.attrs != (*range(last - 1), last, last - 1)
-    ):
-        return node
-    a, b = product.inputs
-    return matmul(transpose(b), transpose(a))
-
-
-def _matmul(node: Node) -> Node:
-    a, b = node.inputs
-    (rows, terms), columns, batch = a.shape[-2:], b.shape[-1], node.shape[:-2]
-    if not terms:
-        return full(node.shape, 0, node.dtype)
-    if b.size == terms * columns and rows < _FOLDED_ROWS and math.prod(batch) > 1:
-        return reshape(matmul(as_rows(a), reshape(b, b.shape[-2:])), node.shape)
-    if node.dtype not in FLOATS or rows == 1 or min(terms, columns) <= TINY_AXIS:
-        # Too thin for a matrix kernel to help, and as a sum it fuses with its operands.
-        products = reshape(a, (*a.shape, 1)) * reshape(b, (*b.shape[:-2], 1, terms, columns))
-        return reshape(SUM(products, [products.ndim - 2]), node.shape)
-    is_transposed = b.op is PERMUTE and b.attrs == (1, 0)
-    if rows <= _FEW_ROWS < columns and is_transposed and not batch and b.size >= _LARGE_WEIGHT:
-        return transpose(matmul(transpose(b), transpose(a)))
-    if len(without_units(batch)) > 2:
-        a, b = (expand(x, batch + x.shape[-2:]) for x in (a, b))
-        a, b = (reshape(x, (math.prod(batch), *x.shape[-2:])) for x in (a, b))
-        return reshape(matmul(a, b), node.shape)
-    return node

@@ -164,7 +164,7 @@ class Stage:
     extents: Shape
     effects: list[Effect]
     serial: frozenset[int] = frozenset()  # axes whose points must come in order
-    uncut: frozenset[int] = frozenset()  # axes along which two tiles might write one element
+    uncut: frozenset[int] = frozenset()  # where two tiles might write one element, or read slowly
     alone: bool = False  # its loop cannot take other effects
     is_matmul: bool = False  # the last three axes are rows, columns and terms
     is_generic: bool = False  # its code may not depend on its extents at all
@@ -204,7 +204,11 @@ class Stage:
 
     @cached_property
     def operations(self) -> int:
-        return math.prod(self.extents) * (1 if self.is_matmul else self.cost)
+        if not self.is_matmul:
+            return math.prod(self.extents) * self.cost
+        # Reading the matrix takes as long as the arithmetic of four rows.
+        rows = math.prod(map(value_of, self.extents[:-2]))
+        return math.prod(self.extents) * max(1, 4 // rows)
 
     @cached_property
     def is_plain_product(self) -> bool:

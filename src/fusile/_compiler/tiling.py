@@ -76,6 +76,8 @@ def _axes(group: Group, axes: list[CommonAxis], scratch: set[LogicalBuffer]) -> 
         limits = [max(1, value_of(x.extent) // shortest) for x, shortest in zip(axes, grains)]
         if scratch_bytes <= math.prod(limits) * group.machine.matmul_tile_bytes:
             break
+    if lead.is_matmul and lead.uncut:  # few rows, whose partial results are small
+        grains = [min(shortest, thresholds.MATMUL_GRAIN[1]) for shortest in grains]
     is_reused = len(axes) > 1 and not axes[-1].dimensions.keys() <= axes[-2].dimensions.keys()
     from_end = [len(lead.extents) - axis.members[lead] for axis in axes]
     return [_Axis(shortest, k, is_reused and k == 1) for shortest, k in zip(grains, from_end)]

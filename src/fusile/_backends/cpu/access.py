@@ -82,6 +82,12 @@ def store(address: Value, x: Value, count: Count = None) -> None:
         _store_in_halves(address, _to_memory(x), count)
 
 
+def prefetch(address: Value) -> None:
+    """Start to fetch a cache line. Any address will do, even one that may not be read."""
+    address.code.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+    address.code.write(f"call void @llvm.prefetch.p0({pointer(address)}, i32 0, i32 2, i32 1)")
+
+
 def _store_in_halves(address: Value, x: Value, count: Value) -> None:
     """One piece for each bit of `count`. A masked store takes several times as long on AMD."""
     code, rest = x.code, Variable(x)

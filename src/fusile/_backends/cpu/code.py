@@ -12,8 +12,9 @@ from fusile._backends.cpu.loops import loop_source
 from fusile._backends.cpu.matmul import matmul_source
 from fusile._backends.cpu.routines import routine_source
 from fusile._backends.cpu.target import host
+from fusile._backends.cpu.thin_matmul import thin_matmul_source
 from fusile._base import settings
-from fusile._compiler.ir import Code, Loop, Matmul, Points
+from fusile._compiler.ir import Code, Loop, Matmul, Points, Reading
 
 DRIVER = "the driver"
 LOADED = 4096  # the code that was used least recently goes when there is more, unless a plan has it
@@ -85,7 +86,9 @@ def source_of(code: Wanted) -> str:
         return driver_source(host())
     if isinstance(code, Loop):
         return loop_source(code, host())
-    return matmul_source(code, host()) if isinstance(code, Matmul) else routine_source(code, host())
+    if isinstance(code, Points):
+        return routine_source(code, host())
+    return (matmul_source if code.reading is Reading.PACKED else thin_matmul_source)(code, host())
 
 
 def _described(code: Wanted) -> str:

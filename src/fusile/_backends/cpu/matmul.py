@@ -4,15 +4,15 @@ A block of the right operand is packed into panels a few vectors wide, which str
 second-level cache. Against them go a few rows of the left operand, which stay in the first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fusile._backends.cpu import access
 from fusile._backends.cpu.assembler import Function, Value, Variable
+from fusile._backends.cpu.casts import cast
 from fusile._backends.cpu.elementwise import emit
 from fusile._backends.cpu.target import Target
-from fusile._base.dtypes import DType
-from fusile._compiler.ir import Matmul, Term
+from fusile._compiler.ir import Matmul
 
 ROW_COUNTS = (2, 4, 6)  # the heights of the register blocks; the lesser ones finish a product
 ROWS = ROW_COUNTS[-1]
@@ -22,25 +22,27 @@ _PACKED_ROWS = 8
 WORKSPACE_BYTES = PACKED_BYTES + MOST_TERMS * _PACKED_ROWS * 8
 
 
-class _Matrix(NamedTuple):
+class Matrix(NamedTuple):
     """Strides are in bytes."""
 
     address: Value
     down: Value
     across: Value
 
-    def at(self, row: Value | int, column: Value | int) -> "_Matrix":
+    def at(self, row: Value | int, column: Value | int) -> "Matrix":
         return self._replace(address=self.address + self.down * row + self.across * column)
 
 
 def matmul_source(product: Matmul, target: Target) -> str:
     """The function `kernel(arguments, workspace)`, whose arguments `ir.Matmul` describes."""
-    return _Emitter(product.dtype, product.term, target).code.text()
+    return _Packing(product, target).code.text()
 
 
-class _Emitter:
-    def __init__(self, dtype: DType, term: Term, target: Target) -> None:
-        self.term = term
+class Emitter:
+    """What the ways to multiply share: the arguments, the batch, and a block of totals."""
+
+    def __init__(self, product: Matmul, target: Target) -> None:
+        dtype, self.term, self.right = product.dtype, product.term, product.right or product.dtype
         self.code = code = Function("kernel", 2, target)
         self.dtype, self.size = dtype, dtype.itemsize
         self.lanes = target.vector_bytes // dtype.itemsize
@@ -51,46 +53,107 @@ class _Emitter:
         with code.loop(0, arguments[0]) as outer, code.loop(0, arguments[1]) as inner:
             matrices = []
             for start, (down, across) in ((5, (2, 4)), (11, (4, 3)), (17, (2, 3))):
-                strides = [stride * self.size for stride in arguments[start + 1 : start + 6]]
+                size = self.right.itemsize if start == 11 else self.size
+                strides = [stride * size for stride in arguments[start + 1 : start + 6]]
                 address = arguments[start] + outer * strides[0] + inner * strides[1]
-                matrices.append(_Matrix(address, strides[down], strides[across]))
-            self._product(matrices, arguments[2:5], arguments[23])
+                matrices.append(Matrix(address, strides[down], strides[across]))
+            self.product(matrices, arguments[2:5], arguments[23])
 
-    def _least(self, a: Value, b: Value | int) -> Value:
+    def least(self, a: Value, b: Value | int) -> Value:
         return self.code.intrinsic("smin", a, b)
 
-    def _product(self, matrices: Sequence[_Matrix], sizes: Sequence[Value], resume: Value) -> None:
+    def product(self, matrices: Sequence[Matrix], sizes: Sequence[Value], resume: Value) -> None:
+        """One of the batch. `sizes` are its rows, columns and terms."""
+        raise NotImplementedError
+
+    def load_right(self, address: Value, lanes: int = 1, count: access.Count = None) -> Value:
+        return cast(access.load(address, self.right, lanes, count), self.dtype)
+
+    def zeros(self, rows: int, vectors: int) -> list[list[Variable]]:
+        zero = self.code.constant(0, self.dtype, self.lanes)
+        return [[Variable(zero) for _ in range(vectors)] for _ in range(rows)]
+
+    def add_terms(
+        self, left: Iterable[Value], right: Sequence[Value], totals: list[list[Variable]]
+    ) -> None:
+        """Each of `left` meets each of `right`. Taking them one by one saves registers."""
+        for a, row in zip(left, totals):
+            for b, total in zip(right, row):
+                total.set(self._add_term(a, b, total.get()))
+
+    def _add_term(self, a: Value, b: Value, total: Value) -> Value:
+        values = [a, b]
+        for name, operands in self.term:
+            last = [values[k] for k in operands]
+            values.append(emit(name, last, self.dtype))
+        if name == "multiply":
+            return self.code.multiply_add(last[0], last[1], total)
+        return total + values[-1]
+
+    def finish(
+        self,
+        totals: list[list[Value]],
+        targets: Sequence[Value],
+        count: access.Count,
+        resume: Value,
+    ) -> None:
+        """`count` is that of the lanes in the last vector of each row, unless it is whole."""
+        code, lanes = self.code, totals[0][0].lanes
+        cells = [
+            (target + v * lanes * self.size, Variable(x), count is not None and v == len(row) - 1)
+            for target, row in zip(targets, totals)
+            for v, x in enumerate(row)
+        ]
+        with code.when(resume.differs(0)):
+            for address, cell, is_last in cells:
+                old = access.load(address, self.dtype, lanes, count if is_last else None)
+                cell.set(cell.get() + old)
+        for address, cell, is_last in cells:
+            if not is_last:
+                access.store(address, cell.get())
+        if count is None:
+            return
+        for condition, lanes_used in ((count.equals(lanes), None), (count < lanes, count)):
+            with code.when(condition):
+                for address, cell, is_last in cells:
+                    if is_last:
+                        access.store(address, cell.get(), lanes_used)
+
+
+class _Packing(Emitter):
+    def product(self, matrices: Sequence[Matrix], sizes: Sequence[Value], resume: Value) -> None:
         code, (a, b, c), (rows, columns, terms) = self.code, matrices, sizes
-        depth = _even_blocks(terms, terms.like(MOST_TERMS), 16)
+        depth = even_blocks(terms, terms.like(MOST_TERMS), 16)
         panels = terms.like(PACKED_BYTES // self.size // self.width) // depth
-        breadth = _even_blocks(columns, panels * self.width, self.width)
+        breadth = even_blocks(columns, panels * self.width, self.width)
         with code.loop(0, columns, breadth) as column, code.loop(0, terms, depth) as term:
-            n, k = self._least(columns - column, breadth), self._least(terms - term, depth)
+            n, k = self.least(columns - column, breadth), self.least(terms - term, depth)
             self._pack(b.at(term, column), k, n)
             with code.loop(0, rows, ROWS) as row:
-                m = self._least(rows - row, ROWS)
+                m = self.least(rows - row, ROWS)
                 left = self._packed_if_transposed(a.at(row, term), m, k, n)
                 with code.loop(0, n, self.width) as j:
-                    panel, w = self._panel(j, k), self._least(n - j, self.width)
+                    panel, w = self._panel(j, k), self.least(n - j, self.width)
                     self._any_block(left, panel, c.at(row, column + j), m, w, k, resume | term)
 
     def _panel(self, column: Value, terms: Value) -> Value:
         return self.packed + column * terms * self.size
 
-    def _pack(self, b: _Matrix, terms: Value, columns: Value) -> None:
+    def _pack(self, b: Matrix, terms: Value, columns: Value) -> None:
         """Columns past the end are filled with zeros, up to a whole vector."""
         code, lanes, row_bytes = self.code, self.lanes, self.width * self.size
-        by_rows, by_columns = b.across.equals(self.size), b.down.equals(self.size)
+        size = self.right.itemsize
+        by_rows, by_columns = b.across.equals(size), b.down.equals(size)
         whole = code.select(by_rows, columns & -self.width, 0)
         with code.when(whole > 0), code.loop(0, terms) as k, code.loop(0, whole, self.width) as j:
             for v in range(self.vectors):
-                x = access.load(b.at(k, 0).address + (j + v * lanes) * self.size, self.dtype, lanes)
+                x = self.load_right(b.at(k, 0).address + (j + v * lanes) * size, lanes)
                 access.store(self._panel(j, terms) + k * row_bytes + v * lanes * self.size, x)
         with code.when(whole < columns), code.loop(whole, columns, lanes) as j:
-            source, count = b.at(0, j), self._least(columns - j, lanes)
+            source, count = b.at(0, j), self.least(columns - j, lanes)
             target = self._panel(j & -self.width, terms) + (j & self.width - 1) * self.size
             with code.when(by_rows), code.loop(0, terms) as k:
-                x = access.load(source.at(k, 0).address, self.dtype, lanes, count)
+                x = self.load_right(source.at(k, 0).address, lanes, count)
                 access.store(target + k * row_bytes, x)
             side = min(lanes, 16 // self.size)
             transposed = code.select(by_columns & ~by_rows, terms & -side, 0)
@@ -99,17 +162,17 @@ class _Emitter:
             with code.when(~by_rows & (transposed < terms)), code.loop(transposed, terms) as k:
                 access.store(target + k * row_bytes, code.constant(0, self.dtype, lanes))
                 with code.loop(0, count) as lane:
-                    x = access.load(source.at(k, lane).address, self.dtype)
+                    x = self.load_right(source.at(k, lane).address)
                     access.store(target + k * row_bytes + lane * self.size, x)
 
     def _pack_transposed(
-        self, b: _Matrix, target: Value, terms: Value, count: Value, side: int
+        self, b: Matrix, target: Value, terms: Value, count: Value, side: int
     ) -> None:
         """Loads put 128-bit pieces in place, so that no shuffle has to cross between them."""
         code, lanes = self.code, self.lanes
-        starts = [b.at(0, self._least(count - 1, lane)).address for lane in range(lanes)]
+        starts = [b.at(0, self.least(count - 1, lane)).address for lane in range(lanes)]
         with code.loop(0, terms, side) as k:
-            pieces = [access.load(start + k * self.size, self.dtype, side) for start in starts]
+            pieces = [self.load_right(start + k * self.right.itemsize, side) for start in starts]
             vectors = [_concatenated(pieces[first::side]) for first in range(side)]
             for _ in range(side.bit_length() - 1):
                 pairs = zip(vectors, vectors[side // 2 :])
@@ -117,23 +180,21 @@ class _Emitter:
             for step, x in enumerate(vectors):
                 access.store(target + (k + step) * (self.width * self.size), x)
 
-    def _packed_if_transposed(
-        self, a: _Matrix, rows: Value, terms: Value, columns: Value
-    ) -> _Matrix:
+    def _packed_if_transposed(self, a: Matrix, rows: Value, terms: Value, columns: Value) -> Matrix:
         """Terms that are far apart would compete for a few cache sets, panel after panel."""
         code, stride = self.code, _PACKED_ROWS * self.size
-        copy = _Matrix(self.packed + PACKED_BYTES, rows.like(self.size), rows.like(stride))
+        copy = Matrix(self.packed + PACKED_BYTES, rows.like(self.size), rows.like(stride))
         pays = a.down.equals(self.size) & (columns > self.width)
         with code.when(pays), code.loop(0, terms) as k:
             x = access.load(a.at(0, k).address, self.dtype, _PACKED_ROWS, rows)
             access.store(copy.at(0, k).address, x)
-        return _Matrix(*[code.select(pays, x, y) for x, y in zip(copy, a)])
+        return Matrix(*[code.select(pays, x, y) for x, y in zip(copy, a)])
 
     def _any_block(
         self,
-        a: _Matrix,
+        a: Matrix,
         panel: Value,
-        c: _Matrix,
+        c: Matrix,
         rows: Value,
         columns: Value,
         terms: Value,
@@ -148,62 +209,27 @@ class _Emitter:
                     with code.when((columns + (lanes - 1) & -lanes).equals(vectors * lanes)):
                         totals = self._block([a.at(r, 0) for r in places], panel, vectors, terms)
                         targets = [c.at(r, 0).address for r in places]
-                        self._finish(totals, targets, columns - (vectors - 1) * lanes, resume)
+                        self.finish(totals, targets, columns - (vectors - 1) * lanes, resume)
 
     def _block(
-        self, rows: Sequence[_Matrix], panel: Value, vectors: int, terms: Value
+        self, rows: Sequence[Matrix], panel: Value, vectors: int, terms: Value
     ) -> list[list[Value]]:
         code, dtype, lanes = self.code, self.dtype, self.lanes
-        zero = code.constant(0, dtype, lanes)
-        totals = [[Variable(zero) for _ in range(vectors)] for _ in rows]
+        totals = self.zeros(len(rows), vectors)
         with code.loop(0, terms) as k:
             start = panel + k * (self.width * self.size)
             right = [
                 access.load(start + v * lanes * self.size, dtype, lanes) for v in range(vectors)
             ]
-            for row, row_totals in zip(rows, totals):
-                left = access.load(row.address + k * row.across, dtype)
-                for x, total in zip(right, row_totals):
-                    total.set(self._add_term(left, x, total.get()))
-        return [[total.get() for total in row] for row in totals]
-
-    def _add_term(self, a: Value, b: Value, total: Value) -> Value:
-        values = [a, b]
-        for name, operands in self.term:
-            last = [values[k] for k in operands]
-            values.append(emit(name, last, self.dtype))
-        if name == "multiply":
-            return self.code.multiply_add(last[0], last[1], total)
-        return total + values[-1]
-
-    def _finish(
-        self, totals: list[list[Value]], targets: Sequence[Value], count: Value, resume: Value
-    ) -> None:
-        """`count` is that of the lanes in the last vector of each row."""
-        code, step = self.code, self.lanes * self.size
-        cells = [
-            (target + v * step, Variable(x), v == len(row) - 1)
-            for target, row in zip(targets, totals)
-            for v, x in enumerate(row)
-        ]
-        with code.when(resume.differs(0)):
-            for address, cell, is_last in cells:
-                old = access.load(address, self.dtype, self.lanes, count if is_last else None)
-                cell.set(cell.get() + old)
-        for address, cell, is_last in cells:
-            if not is_last:
-                access.store(address, cell.get())
-        for condition, lanes_used in (
-            (count.equals(self.lanes), None),
-            (count < self.lanes, count),
-        ):
-            with code.when(condition):
-                for address, cell, is_last in cells:
-                    if is_last:
-                        access.store(address, cell.get(), lanes_used)
+            self.add_terms((access.load(x.at(0, k).address, dtype) for x in rows), right, totals)
+        return values_of(totals)
 
 
-def _even_blocks(length: Value, most: Value, multiple: int) -> Value:
+def values_of(totals: list[list[Variable]]) -> list[list[Value]]:
+    return [[total.get() for total in row] for row in totals]
+
+
+def even_blocks(length: Value, most: Value, multiple: int) -> Value:
     """The size of the fewest blocks that cover `length`. `most` is a multiple of `multiple`."""
     blocks = (length + most - 1) // most
     return (length + blocks - 1) // blocks + (multiple - 1) & -multiple

@@ -1,0 +1,104 @@
+"""Chooses how a matrix product is done: as a sum, or by which kernel, and on what operands."""
+
+import math
+
+from fusile._base.dtypes import FLOATS, HALVES
+from fusile._compiler.ir import Reading
+from fusile._compiler.stage import Stage
+from fusile._compiler.thresholds import FEW_ROWS, LARGE_MATRIX, Machine
+from fusile._graph.dims import value_of
+from fusile._graph.elementwise import CAST, cast
+from fusile._graph.indexing import TINY_AXIS
+from fusile._graph.matmul import MATMUL, as_rows, matmul
+from fusile._graph.movement import PERMUTE, RESHAPE, expand, full, reshape, transpose
+from fusile._graph.node import Node
+from fusile._graph.reductions import SUM
+from fusile._graph.sources import DATA
+
+_FOLDED_ROWS = 64  # a batch of products with fewer rows each, by one matrix, becomes one product
+_SHORT_RUN = 128  # a matrix is read in place only along a longer side than this
+_LONG_RUN = 1 << 13  # rows that are longer lose nothing by being shared among tasks
+_FEWEST_ROWS, _CACHED_MATRIX = 8, 1 << 18
+_MOST_TERMS = 1 << 15  # for a single row: a longer sum is more accurate as a reduction
+
+
+def transposed_product(node: Node) -> Node:
+    """For a `permute`: the product of the transposes, if it transposes a product."""
+    (product,), last = node.inputs, node.ndim - 1
+    if (
+        product.op is not MATMUL
+        or product.attrs
+        or node.attrs != (*range(last - 1), last, last - 1)
+    ):
+        return node
+    a, b = (cast(transpose(x), node.dtype) for x in product.inputs)
+    return node if _is_thin(*product.inputs) else matmul(b, a)
+
+
+def simpler_product(node: Node, machine: Machine) -> Node:
+    """An equal node that is nearer to what kernels do, or else the `matmul` itself."""
+    a, b = node.inputs
+    (rows, terms), columns, batch = a.shape[-2:], b.shape[-1], node.shape[:-2]
+    if b.dtype is not node.dtype:
+        return node
+    if not terms:
+        return full(node.shape, 0, node.dtype)
+    if b.size == terms * columns and rows < _FOLDED_ROWS and math.prod(batch) > 1:
+        return reshape(matmul(as_rows(a), reshape(b, b.shape[-2:])), node.shape)
+    is_sum = rows == 1 and (machine.has_blas or not _is_by_weight(a, b))
+    if node.dtype not in FLOATS or is_sum or min(terms, columns) <= TINY_AXIS:
+        # Too thin for a matrix kernel to help, and as a sum it fuses with its operands.
+        products = reshape(a, (*a.shape, 1)) * reshape(b, (*b.shape[:-2], 1, terms, columns))
+        return reshape(SUM(products, [products.ndim - 2]), node.shape)
+    if sum(n != 1 for n in batch) > 2:
+        a, b = (expand(x, batch + x.shape[-2:]) for x in (a, b))
+        a, b = (reshape(x, (math.prod(batch), *x.shape[-2:])) for x in (a, b))
+        return reshape(matmul(a, b), node.shape)
+    if _is_widened(b) and not machine.has_blas:
+        return node.with_inputs([a, b.inputs[0]])
+    return node
+
+
+def _is_widened(node: Node) -> bool:
+    return node.op is CAST and node.inputs[0].dtype in HALVES and node.dtype.itemsize == 4
+
+
+def _is_thin(a: Node, b: Node) -> bool:
+    return a.shape[-2] <= FEW_ROWS < b.shape[-1] and math.prod(b.shape[-2:]) >= LARGE_MATRIX
+
+
+def _is_by_weight(row: Node, matrix: Node) -> bool:
+    """Whether one row meets a large matrix that is in memory, with no formula to fuse."""
+    source = matrix.inputs[0] if _is_widened(matrix) else matrix
+    source = source.inputs[0] if source.op is PERMUTE else source
+    source = source.inputs[0] if source.op is RESHAPE else source
+    (terms, columns), is_alone = matrix.shape[-2:], row.size == row.shape[-1]
+    is_large = min(terms, columns) > _SHORT_RUN and terms <= _MOST_TERMS and _is_thin(row, matrix)
+    return source.op is DATA and is_alone and matrix.size == terms * columns and is_large
+
+
+def reading(stage: Stage) -> Reading:
+    """How the kernel of a product should go through its right operand."""
+    (rows, columns, terms), last = _largest_sizes(stage), len(stage.extents) - 1
+    if stage.nodes[0].attrs or rows > FEW_ROWS or columns * terms < LARGE_MATRIX:
+        return Reading.PACKED
+    left, right = (dict(x.attr.flat().axes) for x in stage.effects[0].value.args)
+    # Each block of rows reads the matrix again, so packing costs no more if it stays in cache.
+    pays = rows <= _FEWEST_ROWS or columns * terms > _CACHED_MATRIX
+    if right.get(last - 1) == 1 and columns > _SHORT_RUN and pays:
+        return Reading.ROWS
+    if right.get(last) == left.get(last) == 1 and terms > _SHORT_RUN and pays:
+        return Reading.COLUMNS
+    return Reading.PACKED
+
+
+def uncut_axes(stage: Stage) -> frozenset[int]:
+    """The columns, if memory is the limit: it is fastest when a task reads whole rows."""
+    rows, columns, terms = _largest_sizes(stage)
+    is_whole = rows <= TINY_AXIS and columns <= _LONG_RUN and terms > 2 * _SHORT_RUN
+    return frozenset([len(stage.extents) - 2] * (is_whole and reading(stage) is Reading.ROWS))
+
+
+def _largest_sizes(stage: Stage) -> list[int]:
+    """The rows, columns and terms. A single row has no loop."""
+    return [value_of(n) for n in (1, *stage.extents)[-3:]]

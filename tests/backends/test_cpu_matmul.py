@@ -1,0 +1,47 @@
+"""The CPU's matrix kernels, at sizes that end each of their loops raggedly."""
+
+import numpy as np
+import pytest
+
+import fusile as fs
+
+
+def operand(rng, shape, dtype, is_transposed=False):
+    """Small integers, whose products and sums are exact in any order."""
+    values = rng.integers(-4, 5, shape[::-1] if is_transposed else shape).astype(np.float64)
+    tensor = fs.tensor(values).to(dtype)
+    fs.eval(tensor)
+    return (values.T, tensor.T) if is_transposed else (values, tensor)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("dtype", [fs.float32, fs.float64, fs.bfloat16, fs.float16])
+def test_a_few_rows_by_a_large_matrix(dtype, is_transposed):
+    rng = np.random.default_rng(0)
+    for terms, columns in (515, 523), (4101, 139):
+        b, y = operand(rng, (terms, columns), dtype, is_transposed)
+        for rows in 1, 3, 5, 8, 13, 32, 35:
+            a, x = operand(rng, (rows, terms), dtype)
+            expected = fs.tensor(a @ b).to(dtype)
+            np.testing.assert_array_equal((x @ y).to(fs.float64), expected.to(fs.float64))
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("rows", [1, 7])
+def test_thin_layers_in_a_row(rows, is_transposed):
+    rng = np.random.default_rng(1)
+    a, x = operand(rng, (rows, 300), fs.float32)
+    (b, v), (c, w) = (
+        operand(rng, s, fs.float32, is_transposed) for s in [(300, 9001), (9001, 300)]
+    )
+    np.testing.assert_array_equal(
+        fs.relu(x[None] @ v + 1) @ w + x, [np.maximum(a @ b + 1, 0) @ c + a]
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 8, 100])
+@pytest.mark.parametrize("dtype", [fs.bfloat16, fs.float16])
+def test_a_half_weight_is_read_as_it_is_stored(dtype, rows):
+    x, w = fs.ones((rows, 2048), dtype=dtype), fs.ones((2048, 2048), dtype=dtype)
+    for layer in (lambda x, w: x @ w), (lambda x, w: x @ w.T):
+        assert fs.explain(layer, x, w).peak_bytes < 1.5 * w.nbytes
