@@ -262,3 +262,26 @@ def test_a_linear_layer_with_its_loss_stores_no_logits():
     np.testing.assert_allclose(slope, (shares[1:] - targets).T @ h[1:] / 699, atol=1e-12)
     with pytest.raises(IndexError):
         fs.jit(both)(*map(fs.asarray, (h, w, labels + 900)))
+
+
+def test_nearest_neighbours_store_no_pairs(monkeypatch):
+    def nearest(x, y, largest=False):
+        return fs.topk(fs.sum((x[:, None] - y) ** 2, 2), 3, largest=largest)
+
+    slope, cloud = fs.grad(lambda x, y: nearest(x, y).values.sum()), fs.zeros((50_000, 3))
+    assert fs.explain(slope, cloud, cloud).peak_bytes < 100e6
+    monkeypatch.setattr("fusile._graph.streamed_selection._LEAST_BYTES", 0)
+    x, y = np.random.default_rng(0).integers(9, size=(2, 800, 2)).astype("float32")  # with ties
+    y[5], y[2] = np.nan, np.inf
+    squares = ((x[:, None] - y) ** 2).sum(2)
+    order = np.argsort(squares, stable=True)[:, :3]
+    found = nearest(fs.asarray(x), fs.asarray(y))
+    assert found.indices.tolist() == order.tolist()
+    assert found.values.tolist() == np.take_along_axis(squares, order, 1).tolist()
+    assert nearest(fs.asarray(x), fs.asarray(y), True).indices[0, :2].tolist() == [5, 2]
+    x, y = x + 0.25, y[6:]
+    order = np.argsort(((x[:, None] - y) ** 2).sum(2), stable=True)[:, :3]
+    assert (
+        slope(fs.asarray(x), fs.asarray(y)).tolist()
+        == (2 * (x[:, None] - y[order])).sum(1).tolist()
+    )

@@ -9,6 +9,8 @@ from fusile._graph import sorting
 from fusile._graph.movement import move_axis
 from fusile._graph.node import Node
 from fusile._graph.stabilise.ranking import for_picking, tie_break
+from fusile._graph.stabilise.traits import traits_of
+from fusile._graph.streamed_selection import first_few, is_better_streamed
 from fusile._tensor.functions.arguments import Operand
 from fusile._tensor.functions.picking import taken_along, with_axis
 from fusile._tensor.operands import as_node, as_size
@@ -55,5 +57,7 @@ def topk(x: Operand, /, k: int, axis: int = -1, largest: bool = True) -> Ranked:
     node, axis = _operand("topk", x, axis)
     if not 0 <= (k := as_size("topk", k, "k")) <= node.shape[axis]:
         raise error(ValueError, "topk", f"cannot take {k} from an axis of {node.shape[axis]}")
+    if not traits_of(node) and is_better_streamed(node, k):
+        return Ranked(*map(wrap, first_few(node, axis, k, bool(largest))))
     order = _order(node, axis, largest, k)
     return Ranked(wrap(taken_along(node, order, axis)), wrap(order))
