@@ -45,3 +45,13 @@ def test_a_half_weight_is_read_as_it_is_stored(dtype, rows):
     x, w = fs.ones((rows, 2048), dtype=dtype), fs.ones((2048, 2048), dtype=dtype)
     for layer in (lambda x, w: x @ w), (lambda x, w: x @ w.T):
         assert fs.explain(layer, x, w).peak_bytes < 1.5 * w.nbytes
+
+
+@pytest.mark.parametrize("dtype", [fs.float32, fs.float64])
+def test_a_transposed_left_operand(dtype):
+    rng = np.random.default_rng(2)
+    for terms, columns in (7, 70), (320, 131), (650, 70):
+        b, y = operand(rng, (terms, columns), dtype)
+        for rows in 9, 23, 24, 25, 31, 48, 77:
+            a, x = operand(rng, (rows, terms), dtype, is_transposed=True)
+            np.testing.assert_array_equal(x @ y, a @ b)

@@ -18,8 +18,9 @@ ROW_COUNTS = (2, 4, 6)  # the heights of the register blocks; the lesser ones fi
 ROWS = ROW_COUNTS[-1]
 MOST_TERMS = 320  # in a block
 PACKED_BYTES = 320 << 10
-_PACKED_ROWS = 8
-WORKSPACE_BYTES = PACKED_BYTES + MOST_TERMS * _PACKED_ROWS * 8
+_BAND = 4 * ROWS  # of a transposed left operand, that are packed together
+_PIECE = 8  # elements that are copied for each term of a block; the spare ones are overwritten
+WORKSPACE_BYTES = PACKED_BYTES + (MOST_TERMS + 2) * _BAND * 8
 
 
 class Matrix(NamedTuple):
@@ -129,12 +130,14 @@ class _Packing(Emitter):
         with code.loop(0, columns, breadth) as column, code.loop(0, terms, depth) as term:
             n, k = self.least(columns - column, breadth), self.least(terms - term, depth)
             self._pack(b.at(term, column), k, n)
-            with code.loop(0, rows, ROWS) as row:
-                m = self.least(rows - row, ROWS)
-                left = self._packed_if_transposed(a.at(row, term), m, k, n)
-                with code.loop(0, n, self.width) as j:
-                    panel, w = self._panel(j, k), self.least(n - j, self.width)
-                    self._any_block(left, panel, c.at(row, column + j), m, w, k, resume | term)
+            with code.loop(0, rows, _BAND) as first:
+                band = self.least(rows - first, _BAND)
+                left, gap = self._packed_if_transposed(a.at(first, term), band, k, n)
+                with code.loop(0, band, ROWS) as row, code.loop(0, n, self.width) as j:
+                    m, w = self.least(band - row, ROWS), self.least(n - j, self.width)
+                    block = left._replace(address=left.address + gap * row)
+                    target = c.at(first + row, column + j)
+                    self._any_block(block, self._panel(j, k), target, m, w, k, resume | term)
 
     def _panel(self, column: Value, terms: Value) -> Value:
         return self.packed + column * terms * self.size
@@ -180,15 +183,26 @@ class _Packing(Emitter):
             for step, x in enumerate(vectors):
                 access.store(target + (k + step) * (self.width * self.size), x)
 
-    def _packed_if_transposed(self, a: Matrix, rows: Value, terms: Value, columns: Value) -> Matrix:
-        """Terms that are far apart would compete for a few cache sets, panel after panel."""
-        code, stride = self.code, _PACKED_ROWS * self.size
-        copy = Matrix(self.packed + PACKED_BYTES, rows.like(self.size), rows.like(stride))
-        pays = a.down.equals(self.size) & (columns > self.width)
-        with code.when(pays), code.loop(0, terms) as k:
-            x = access.load(a.at(0, k).address, self.dtype, _PACKED_ROWS, rows)
-            access.store(copy.at(0, k).address, x)
-        return Matrix(*[code.select(pays, x, y) for x, y in zip(copy, a)])
+    def _packed_if_transposed(
+        self, a: Matrix, rows: Value, terms: Value, columns: Value
+    ) -> tuple[Matrix, Value]:
+        """The first block of a band, and the bytes to a later one for each row in between.
+
+        Terms that are far apart would compete for a few cache sets, panel after panel.
+        """
+        code, size, gap = self.code, self.size, (MOST_TERMS + 2) * self.size
+        copy = Matrix(self.packed + PACKED_BYTES, rows.like(size), rows.like(ROWS * size))
+        pays = a.down.equals(size) & (columns > self.width)
+        for condition, is_whole in (rows >= _BAND, True), (rows < _BAND, False):
+            with code.when(pays & condition), code.loop(0, terms) as k:
+                source = a.at(0, k).address
+                for row in range(0, _BAND, ROWS):
+                    is_inside = is_whole and row + _PIECE <= _BAND
+                    count = None if is_inside else access.part_of(rows - row, 0, _PIECE)
+                    x = access.load(source + row * size, self.dtype, _PIECE, count)
+                    access.store(copy.at(0, k).address + row * gap, x)
+        first = Matrix(*[code.select(pays, x, y) for x, y in zip(copy, a)])
+        return first, code.select(pays, gap, a.down)
 
     def _any_block(
         self,
