@@ -18,6 +18,7 @@ from fusile._graph.sources import DATA
 _FOLDED_ROWS = 64  # a batch of products with fewer rows each, by one matrix, becomes one product
 _SHORT_RUN = 128  # a matrix is read in place only along a longer side than this
 _LONG_RUN = 1 << 13  # rows that are longer lose nothing by being shared among tasks
+# With more rows, packing costs little, unless it has to transpose a matrix from far away.
 _FEWEST_ROWS, _CACHED_MATRIX = 8, 1 << 18
 _MOST_TERMS = 1 << 15  # for a single row: a longer sum is more accurate as a reduction
 
@@ -83,10 +84,9 @@ def reading(stage: Stage) -> Reading:
     if stage.nodes[0].attrs or rows > FEW_ROWS or columns * terms < LARGE_MATRIX:
         return Reading.PACKED
     left, right = (dict(x.attr.flat().axes) for x in stage.effects[0].value.args)
-    # Each block of rows reads the matrix again, so packing costs no more if it stays in cache.
-    pays = rows <= _FEWEST_ROWS or columns * terms > _CACHED_MATRIX
-    if right.get(last - 1) == 1 and columns > _SHORT_RUN and pays:
+    if right.get(last - 1) == 1 and columns > _SHORT_RUN and rows <= _FEWEST_ROWS:
         return Reading.ROWS
+    pays = rows <= _FEWEST_ROWS or columns * terms > _CACHED_MATRIX
     if right.get(last) == left.get(last) == 1 and terms > _SHORT_RUN and pays:
         return Reading.COLUMNS
     return Reading.PACKED

@@ -83,7 +83,7 @@ def store(address: Value, x: Value, count: Count = None) -> None:
 
 
 def prefetch(address: Value) -> None:
-    """Start to fetch a cache line. Any address will do, even one that may not be read."""
+    """Start to fetch a cache line. An address that is not mapped is harmless, but slow."""
     address.code.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
     address.code.write(f"call void @llvm.prefetch.p0({pointer(address)}, i32 0, i32 2, i32 1)")
 

@@ -16,11 +16,14 @@ from fusile._compiler.ir import Matmul
 
 ROW_COUNTS = (2, 4, 6)  # the heights of the register blocks; the lesser ones finish a product
 ROWS = ROW_COUNTS[-1]
+LINE_BYTES = 64
+_AHEAD = 16  # terms, of the right operand's prefetches
 MOST_TERMS = 320  # in a block
 PACKED_BYTES = 320 << 10
 _BAND = 4 * ROWS  # of a transposed left operand, that are packed together
 _PIECE = 8  # elements that are copied for each term of a block; the spare ones are overwritten
-WORKSPACE_BYTES = PACKED_BYTES + (MOST_TERMS + 2) * _BAND * 8
+_LIST_START, _ENTRY_BYTES = PACKED_BYTES + (MOST_TERMS + 2) * _BAND * 8, 2 * LINE_BYTES
+WORKSPACE_BYTES = _LIST_START + ROWS * _ENTRY_BYTES
 
 
 class Matrix(NamedTuple):
@@ -114,11 +117,22 @@ class Emitter:
                 access.store(address, cell.get())
         if count is None:
             return
-        for condition, lanes_used in ((count.equals(lanes), None), (count < lanes, count)):
-            with code.when(condition):
-                for address, cell, is_last in cells:
-                    if is_last:
-                        access.store(address, cell.get(), lanes_used)
+        ends = [(address, cell.get()) for address, cell, is_last in cells if is_last]
+        with code.when(count.equals(lanes)):
+            for address, x in ends:
+                access.store(address, x)
+        with code.when(count < lanes):
+            self._store_ragged(ends, count)
+
+    def _store_ragged(self, ends: Sequence[tuple[Value, Value]], count: Value) -> None:
+        """Partial stores take much code, so one loop does them, from a list in the workspace."""
+        lanes, start = ends[0][1].lanes, self.packed + _LIST_START
+        for k, (address, x) in enumerate(ends):
+            access.store(start + k * _ENTRY_BYTES, x)
+            access.store(start + (k * _ENTRY_BYTES + LINE_BYTES), address)
+        with self.code.loop(start, start + len(ends) * _ENTRY_BYTES, _ENTRY_BYTES) as entry:
+            x = access.load(entry, self.dtype, lanes)
+            access.store(access.load(entry + LINE_BYTES), x, count)
 
 
 class _Packing(Emitter):
@@ -129,7 +143,9 @@ class _Packing(Emitter):
         breadth = even_blocks(columns, panels * self.width, self.width)
         with code.loop(0, columns, breadth) as column, code.loop(0, terms, depth) as term:
             n, k = self.least(columns - column, breadth), self.least(terms - term, depth)
-            self._pack(b.at(term, column), k, n)
+            # The first rows pack whole panels as they use them, so that the arithmetic hides it.
+            late = code.select(b.across.equals(self.right.itemsize), n & -self.width, 0)
+            self._pack(b.at(term, column), k, late, n)
             with code.loop(0, rows, _BAND) as first:
                 band = self.least(rows - first, _BAND)
                 left, gap = self._packed_if_transposed(a.at(first, term), band, k, n)
@@ -137,22 +153,22 @@ class _Packing(Emitter):
                     m, w = self.least(band - row, ROWS), self.least(n - j, self.width)
                     block = left._replace(address=left.address + gap * row)
                     target = c.at(first + row, column + j)
-                    self._any_block(block, self._panel(j, k), target, m, w, k, resume | term)
+                    panel, packs = self._panel(j, k), (first | row).equals(0) & (j < late)
+                    with code.when(packs):
+                        source = b.at(term, column + j)
+                        self._first_block(block, source, panel, target, m, k, resume | term)
+                    with code.when(~packs):
+                        self._any_block(block, panel, target, m, w, k, resume | term)
 
     def _panel(self, column: Value, terms: Value) -> Value:
         return self.packed + column * terms * self.size
 
-    def _pack(self, b: Matrix, terms: Value, columns: Value) -> None:
-        """Columns past the end are filled with zeros, up to a whole vector."""
+    def _pack(self, b: Matrix, terms: Value, start: Value, columns: Value) -> None:
+        """From column `start` on. Past the end come zeros, up to a whole vector."""
         code, lanes, row_bytes = self.code, self.lanes, self.width * self.size
         size = self.right.itemsize
         by_rows, by_columns = b.across.equals(size), b.down.equals(size)
-        whole = code.select(by_rows, columns & -self.width, 0)
-        with code.when(whole > 0), code.loop(0, terms) as k, code.loop(0, whole, self.width) as j:
-            for v in range(self.vectors):
-                x = self.load_right(b.at(k, 0).address + (j + v * lanes) * size, lanes)
-                access.store(self._panel(j, terms) + k * row_bytes + v * lanes * self.size, x)
-        with code.when(whole < columns), code.loop(whole, columns, lanes) as j:
+        with code.when(start < columns), code.loop(start, columns, lanes) as j:
             source, count = b.at(0, j), self.least(columns - j, lanes)
             target = self._panel(j & -self.width, terms) + (j & self.width - 1) * self.size
             with code.when(by_rows), code.loop(0, terms) as k:
@@ -203,6 +219,32 @@ class _Packing(Emitter):
                     access.store(copy.at(0, k).address + row * gap, x)
         first = Matrix(*[code.select(pays, x, y) for x, y in zip(copy, a)])
         return first, code.select(pays, gap, a.down)
+
+    def _first_block(
+        self,
+        a: Matrix,
+        b: Matrix,
+        panel: Value,
+        c: Matrix,
+        rows: Value,
+        terms: Value,
+        resume: Value,
+    ) -> None:
+        """It reads the right operand in place, and fills the panel. Spare rows repeat the last."""
+        totals, step = self.zeros(ROWS, self.vectors), self.lanes * self.right.itemsize
+        places = [self.least(rows - 1, r) for r in range(ROWS)]
+        starts = [a.at(r, 0) for r in places]
+        with self.code.loop(0, terms) as k:
+            source = b.at(k, 0).address
+            later = source + self.code.select(k + _AHEAD < terms, b.down * _AHEAD, 0)
+            for offset in range(0, self.vectors * step, LINE_BYTES):
+                access.prefetch(later + offset)
+            right = [self.load_right(source + v * step, self.lanes) for v in range(self.vectors)]
+            for v, x in enumerate(right):
+                access.store(panel + (k * self.width + v * self.lanes) * self.size, x)
+            left = (access.load(x.at(0, k).address, self.dtype) for x in starts)
+            self.add_terms(left, right, totals)
+        self.finish(values_of(totals), [c.at(r, 0).address for r in places], None, resume)
 
     def _any_block(
         self,

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 
 from fusile._backends.cpu import access
 from fusile._backends.cpu.assembler import Value
-from fusile._backends.cpu.matmul import Emitter, Matrix, even_blocks, values_of
+from fusile._backends.cpu.matmul import LINE_BYTES, Emitter, Matrix, even_blocks, values_of
 from fusile._backends.cpu.target import Target
 from fusile._compiler.ir import Matmul, Reading
 
 _DEPTH = 32  # rows of the matrix that are read side by side,
 _VECTOR_DEPTH = 8  # or this many for a single row, which is bound by memory alone
 _RESULT_BYTES = 1 << 16  # of the part of the result that is being added to
-_LINE_BYTES, _AHEAD_BYTES = 64, 256
+_AHEAD_BYTES = 256
 _MOST_TERMS = 4096  # in one dot product, so that the left operand stays in cache
 
 
@@ -89,7 +89,7 @@ class _ByRows(_Thin):
         if count is not None:
             return [self.load_right(address, self.lanes, count)]
         step = self.lanes * self.right.itemsize
-        for offset in range(0, self.vectors * step, _LINE_BYTES):
+        for offset in range(0, self.vectors * step, LINE_BYTES):
             access.prefetch(address + (offset + _AHEAD_BYTES))
         return [self.load_right(address + v * step, self.lanes) for v in range(self.vectors)]
 
@@ -104,9 +104,10 @@ class _ByColumns(_Thin):
         with code.loop(0, terms, depth) as term, code.loop(0, columns, breadth) as j:
             k, n = self.least(terms - term, depth), self.least(columns - j, breadth)
             right = [b.at(term, self.least(j + v, columns - 1)).address for v in range(breadth)]
+            ahead = code.select(j + 2 * breadth <= columns, b.across * breadth, 0)
             for places in self._row_blocks(rows, (1, 2, 4)):
                 left = [a.at(r, term).address for r in places]
-                totals = self._block(left, right, k, b.across * breadth)
+                totals = self._block(left, right, k, ahead)
                 targets = [c.at(r, j).address for r in places]
                 self.finish([[_sums(row)] for row in totals], targets, n, resume | term)
 
