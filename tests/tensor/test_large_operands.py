@@ -62,3 +62,12 @@ def test_the_maximum_of_a_bag_of_exponentials():
         fs.asarray([[0, 1], [2, 1]]), fs.exp(logs) * [[0.01], [1], [2]], mode="max"
     )
     assert_allclose(fs.log(got), [[1, np.nan], [1, 2]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8", "int64", "bool"])
+def test_large_transposed_operands(dtype):
+    rng = np.random.default_rng(0)
+    x, y = (rng.integers(0, 9, shape).astype(dtype) for shape in [(3, 301, 619), (3, 619, 301)])
+    a, b = fs.asarray(x), fs.asarray(y)
+    assert_array_equal(fs.maximum(a.mT, b), np.maximum(x.mT, y))
+    assert_array_equal(a.mT * fs.flip(a, 1).mT, x.mT * x[:, ::-1].mT)

@@ -44,6 +44,9 @@ class Address(NamedTuple):
     span: int = 1  # it points at this many adjacent elements, the coordinates of a point
 
 
+# A loop that reads a transposed array is jammed by this many, with a stride of 1 in its code.
+TRANSPOSED_COLUMNS = 4
+
 # The attr of a `multiply` that only a sum reads, and so need not be rounded.
 SUMMED = "summed"
 

@@ -18,7 +18,7 @@ from fusile._compiler.stage import (
     computed_indices,
     flattened,
 )
-from fusile._compiler.vectors import Walk, arrange, jam
+from fusile._compiler.vectors import Walk, arrange, jam, transposition
 from fusile._graph.dims import value_of
 from fusile._graph.indexing import TINY_AXIS
 
@@ -65,6 +65,7 @@ class _Builder:
         self.nest: list[list[int]] = []  # each loop, as the axes that it joins
         self.spans: dict[int, list[int]] = {}  # by its last axis, a loop that covers others
         self.vector: int | None = None
+        self.across: int | None = None  # the loop along which a transposed read is contiguous
         self.jammed: tuple[tuple[int, int], ...] = ()
         self.varies: dict[Expr, frozenset[int]] = {}
         self.places: dict[Access, tuple[_Place, int]] = {}
@@ -185,11 +186,22 @@ class _Builder:
         order, vector = arrange(extents, walks, stage.cost, serial)
         if stage.is_contraction and len(order) >= 3 and order[-1] == vector:
             order, self.jammed = jam(order, walks)
+        elif not serial and self._repays_blocks() and (pair := transposition(extents, walks)):
+            # The read's axis goes inside, so that each lane uses up its cache line.
+            order, vector = [*[k for k in order if k not in pair], *pair], pair[0]
+            self.across = len(order) - 1
+            self.jammed = ((self.across, ir.TRANSPOSED_COLUMNS),)
         self.nest = [nest[k] for k in order]
         if vector is None:
             return 0
         self.vector = order.index(vector)
         return next((n for n in (8, thresholds.SHORT_AXIS) if extents[vector] <= n), 0)
+
+    def _repays_blocks(self) -> bool:
+        """Whether transposing in blocks would save more than its longer code costs to compile."""
+        stage, size = self.stage, math.prod(map(value_of, self.stage.extents))
+        is_light = stage.cost <= thresholds.TRANSPOSED_COST
+        return is_light and not stage.is_generic and size >= thresholds.TRANSPOSED_SIZE
 
     def _joined_axes(self) -> list[list[int]]:
         """Axes that every access walks through as one share a loop."""
@@ -246,6 +258,7 @@ class _Builder:
             for level, axes in enumerate(self.nest):
                 stride = own.get(axes[-1], 0)
                 is_small = level == self.vector and stride in range(-1, TINY_AXIS + 1)
+                is_small = is_small or (level == self.across and stride == 1)
                 strides.append(stride if not stride or is_small else self._give(stride))
             for value, factor in place.flat.values:
                 term = self.numbers[value]

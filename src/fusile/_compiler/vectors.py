@@ -42,6 +42,18 @@ def arrange(
     return [a for a in axes if a != vector and a not in inner] + middle + inner, vector
 
 
+def transposition(extents: Sequence[int], walks: Sequence[Walk]) -> tuple[int, int] | None:
+    """If a pass only stores, and transposes: the contiguous axes of its writes and of a read."""
+    if any(walk.jumps or walk.write not in (None, Write.STORE) for walk in walks):
+        return None
+    long = [a for a, n in enumerate(extents) if n > 2 * TINY_AXIS]
+    for written in (a for a in long if all(x.strides[a] == 1 for x in walks if x.write)):
+        far = [x for x in walks if not -1 <= x.strides[written] <= TINY_AXIS]
+        for read in (a for x in far for a in long if x.strides[a] == 1):
+            return written, read
+    return None
+
+
 def jam(order: list[int], walks: Sequence[Walk]) -> tuple[list[int], tuple[tuple[int, int], ...]]:
     """For a contraction: a new order, and the loops that take several points at once.
 

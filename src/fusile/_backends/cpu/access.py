@@ -142,6 +142,24 @@ def load_points(
     return [code.shuffle(low, high, range(c, stride * lanes, stride)) for c in range(span)]
 
 
+def load_transposed(address: Value, dtype: DType, lanes: int, stride: Value) -> list[Value]:
+    """Four adjacent columns of a matrix whose rows, one for each lane, are `stride` apart."""
+    code = address.code
+    rows = [load(address + stride * (k * dtype.itemsize), dtype, 4) for k in range(lanes)]
+    while len(rows) > 4:  # each four lanes of these vectors are a block of their own
+        pairs = [(rows[k], rows[k + 4]) for k in range(len(rows)) if k % 8 < 4]
+        rows = [code.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
+
+    def mixed(a: Value, b: Value, *picks: int) -> Value:
+        blocks = range(0, lanes, 4)
+        return code.shuffle(a, b, [at + k % 4 + k // 4 * lanes for at in blocks for k in picks])
+
+    halves = [
+        [mixed(a, b, k, k + 4, k + 1, k + 5) for a, b in (rows[:2], rows[2:])] for k in (0, 2)
+    ]
+    return [mixed(a, b, k, k + 1, k + 4, k + 5) for a, b in halves for k in (0, 2)]
+
+
 def store_points(address: Value, coordinates: Sequence[Value], count: Count) -> None:
     """Points that lie side by side."""
     code, span, first = address.code, len(coordinates), coordinates[0]

@@ -17,7 +17,16 @@ from fusile._backends.cpu.assembler import Function, Value, Variable
 from fusile._backends.cpu.elementwise import emit
 from fusile._backends.cpu.target import Target
 from fusile._base.dtypes import FLOATS, HALVES, DType, float32, int64
-from fusile._compiler.ir import SUMMED, Address, Given, Instruction, Loop, Store, Write
+from fusile._compiler.ir import (
+    SUMMED,
+    TRANSPOSED_COLUMNS,
+    Address,
+    Given,
+    Instruction,
+    Loop,
+    Store,
+    Write,
+)
 from fusile._graph.indexing import TINY_AXIS
 from fusile._graph.node import PRIMITIVES
 from fusile._graph.reductions import identity
@@ -113,8 +122,9 @@ class _Emitter:
         loaded: list[dict[int, list[Value]]] = [{} for _ in points]
         for k, x in enumerate(loop.values):
             if max(self.axes[k], default=-1) + 1 == depth:
+                columns = self._columns(x, points)
                 for first, *others in _alike(points, self.axes[k]):
-                    value = self._value(x, first, loaded[points.index(first)])
+                    value = columns.get(first) or self._value(x, first, loaded[points.index(first)])
                     if depth < loop.rank and value.lanes == 1:
                         self.code.splat(value, self.lanes)  # now, not in the inner loop
                     for point in (first, *others):
@@ -196,7 +206,10 @@ class _Emitter:
                 run(inner, start, code.intrinsic("smin", start + block, stop), copies, masked)
 
         is_one_vector = self.loop.short == 8 <= step and _cost(self.loop) > LIGHT
-        if copies == 1 and (not is_vector or code.target.has_cheap_masks or is_one_vector):
+        may_mask = code.target.has_cheap_masks or is_one_vector
+        if any(map(self._is_transposed, self.loop.addresses)):  # only whole vectors make blocks
+            may_mask, copies = False, copies if points[0].count is None else 1
+        if copies == 1 and (not is_vector or may_mask):
             return run_in_blocks(extent, is_vector)
         whole = extent & -step * copies
         with code.when(whole > 0):
@@ -232,6 +245,24 @@ class _Emitter:
         if x.op == "check_index":
             return self._check_index(*operands, *[self.given[g] for g in x.attr], point)
         return emit(x.op, operands, x.dtype)
+
+    def _is_transposed(self, address: Address) -> bool:
+        """Whether its lanes are far apart, and the points of the innermost loop adjacent."""
+        is_jammed = (self.loop.rank - 1, TRANSPOSED_COLUMNS) in self.loop.jammed
+        is_far = self._step(address) is None and address.offset is None
+        return is_jammed and is_far and address.strides[-1] == 1
+
+    def _columns(self, x: Instruction, points: list[_Point]) -> dict[_Point, Value]:
+        """A load from a transposed array, for all the points of a jammed loop at once."""
+        is_block = len(points) == TRANSPOSED_COLUMNS <= self.lanes and points[0].count is None
+        if x.op != "load" or not is_block:
+            return {}
+        address, size = self.loop.addresses[x.attr[0]], x.dtype.itemsize
+        if self.loop.vector is None or not self._is_transposed(address):
+            return {}
+        start = self._start(address, points[0], size) + x.attr[1] * size
+        stride = self._number(address.strides[self.loop.vector])
+        return dict(zip(points, access.load_transposed(start, x.dtype, self.lanes, stride)))
 
     def _check_index(self, *operands: Any) -> Value:
         index, length, turn, status, position, point = operands
