@@ -18,7 +18,7 @@ _KEYS = {float32: int32, float64: int64}
 
 @heuristic
 def is_better_streamed(x: Node, count: int) -> bool:
-    is_large = x.dtype in _KEYS and x.nbytes >= _LEAST_BYTES and max(x.shape) < 1 << 31
+    is_large = x.dtype in _KEYS and x.nbytes >= count * _LEAST_BYTES and max(x.shape) < 1 << 31
     return is_large and 0 < count <= _MOST_TAKEN and x in streamed_among([x])
 
 
