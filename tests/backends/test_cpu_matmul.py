@@ -55,3 +55,20 @@ def test_a_transposed_left_operand(dtype):
         for rows in 9, 23, 24, 25, 31, 48, 77:
             a, x = operand(rng, (rows, terms), dtype, is_transposed=True)
             np.testing.assert_array_equal(x @ y, a @ b)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("dtype", [fs.float32, fs.bfloat16])
+def test_a_large_matrix_by_a_few_columns(dtype, is_transposed):
+    rng = np.random.default_rng(3)
+    a, x = operand(rng, (523, 515), dtype, is_transposed)
+    for columns in 2, 7, 35:
+        b, y = operand(rng, (515, columns), dtype)
+        np.testing.assert_array_equal((x @ y).double(), fs.tensor(a @ b).to(dtype).double())
+
+
+def test_the_gradient_reads_a_half_weight_as_it_is_stored():
+    x, w = fs.ones((8, 2048), dtype=fs.bfloat16), fs.ones((2048, 2048), dtype=fs.bfloat16)
+    gradient = fs.grad(lambda x, w: fs.square(x @ w.T).sum())
+    assert fs.explain(gradient, x, w).peak_bytes < 1.5 * w.nbytes
+    np.testing.assert_array_equal(gradient(x, w).float(), np.full(x.shape, 2 * 2048**2))

@@ -2,7 +2,7 @@
 
 import math
 
-from fusile._base.dtypes import FLOATS, HALVES
+from fusile._base.dtypes import FLOATS, HALVES, float32
 from fusile._compiler.ir import Reading
 from fusile._compiler.stage import Stage
 from fusile._compiler.thresholds import FEW_ROWS, LARGE_MATRIX, Machine
@@ -10,7 +10,7 @@ from fusile._graph.dims import value_of
 from fusile._graph.elementwise import CAST, cast
 from fusile._graph.indexing import TINY_AXIS
 from fusile._graph.matmul import MATMUL, as_rows, matmul
-from fusile._graph.movement import PERMUTE, RESHAPE, expand, full, reshape, transpose
+from fusile._graph.movement import PERMUTE, RESHAPE, expand, full, permute, reshape, transpose
 from fusile._graph.node import Node
 from fusile._graph.reductions import SUM
 from fusile._graph.sources import DATA
@@ -46,8 +46,13 @@ def simpler_product(node: Node, machine: Machine) -> Node:
         return full(node.shape, 0, node.dtype)
     if b.size == terms * columns and rows < _FOLDED_ROWS and math.prod(batch) > 1:
         return reshape(matmul(as_rows(a), reshape(b, b.shape[-2:])), node.shape)
-    is_sum = rows == 1 and (machine.has_blas or not _is_by_weight(a, b))
-    if node.dtype not in FLOATS or is_sum or min(terms, columns) <= TINY_AXIS:
+    is_sum = rows == 1 and (machine.has_blas or math.prod(batch) > 1 or not _is_weight(b, terms))
+    few = _FEWEST_ROWS if _unwidened(a) is a else FEW_ROWS
+    is_float = node.dtype in FLOATS
+    if is_float and not (machine.has_blas or batch) and 1 < columns <= few and _is_weight(a, terms):
+        copy = Node(CAST, (transpose(b),), (columns, terms), b.dtype)  # with contiguous rows
+        return transpose(matmul(copy, transpose(a)))
+    if not is_float or is_sum or min(terms, columns) <= TINY_AXIS:
         # Too thin for a matrix kernel to help, and as a sum it fuses with its operands.
         products = reshape(a, (*a.shape, 1)) * reshape(b, (*b.shape[:-2], 1, terms, columns))
         return reshape(SUM(products, [products.ndim - 2]), node.shape)
@@ -55,27 +60,31 @@ def simpler_product(node: Node, machine: Machine) -> Node:
         a, b = (expand(x, batch + x.shape[-2:]) for x in (a, b))
         a, b = (reshape(x, (math.prod(batch), *x.shape[-2:])) for x in (a, b))
         return reshape(matmul(a, b), node.shape)
-    if _is_widened(b) and not machine.has_blas:
-        return node.with_inputs([a, b.inputs[0]])
-    return node
+    if a.op is CAST and (half := _unwidened(a)).op is PERMUTE:  # kernels transpose for nothing
+        return matmul(permute(cast(half.inputs[0], a.dtype), half.attrs), b)
+    return node if machine.has_blas or (half := _unwidened(b)) is b else node.with_inputs([a, half])
 
 
-def _is_widened(node: Node) -> bool:
-    return node.op is CAST and node.inputs[0].dtype in HALVES and node.dtype.itemsize == 4
+def _unwidened(node: Node) -> Node:
+    """The half floats that `node` is a float32 copy of, or else itself."""
+    if node.op is PERMUTE and (x := _unwidened(node.inputs[0])).dtype in HALVES:
+        return permute(x, node.attrs)
+    is_widened = node.op is CAST and node.dtype is float32 and node.inputs[0].dtype in HALVES
+    return node.inputs[0] if is_widened else node
 
 
 def _is_thin(a: Node, b: Node) -> bool:
     return a.shape[-2] <= FEW_ROWS < b.shape[-1] and math.prod(b.shape[-2:]) >= LARGE_MATRIX
 
 
-def _is_by_weight(row: Node, matrix: Node) -> bool:
-    """Whether one row meets a large matrix that is in memory, with no formula to fuse."""
-    source = matrix.inputs[0] if _is_widened(matrix) else matrix
-    source = source.inputs[0] if source.op is PERMUTE else source
-    source = source.inputs[0] if source.op is RESHAPE else source
-    (terms, columns), is_alone = matrix.shape[-2:], row.size == row.shape[-1]
-    is_large = min(terms, columns) > _SHORT_RUN and terms <= _MOST_TERMS and _is_thin(row, matrix)
-    return source.op is DATA and is_alone and matrix.size == terms * columns and is_large
+def _is_weight(matrix: Node, terms: int) -> bool:
+    """Whether it is one large matrix that is in memory, with no formula to fuse."""
+    source = _unwidened(matrix)
+    while source.op in (PERMUTE, RESHAPE):
+        source = source.inputs[0]
+    sides = matrix.shape[-2:]
+    is_large = min(sides) > _SHORT_RUN and matrix.size >= LARGE_MATRIX and terms <= _MOST_TERMS
+    return source.op is DATA and matrix.size == math.prod(sides) and is_large
 
 
 def reading(stage: Stage) -> Reading:
