@@ -7,9 +7,10 @@ from fusile._base.dtypes import FLOATS, int64
 from fusile._compiler.accumulation import with_wide_columns, with_wide_totals
 from fusile._compiler.contraction import as_matmul
 from fusile._compiler.products import simpler_product, transposed_product
+from fusile._compiler.small_maps import has_small_maps, with_batch_last
 from fusile._compiler.strips import in_strips
 from fusile._compiler.thresholds import Machine
-from fusile._graph.convolution import Convolution
+from fusile._graph.convolution import Convolution, Geometry
 from fusile._graph.elementwise import (
     ADD,
     CAST,
@@ -63,9 +64,14 @@ def simplify(outputs: Sequence[Node], machine: Machine) -> list[Node]:
         if node.op is PERMUTE and uses[node.inputs[0]] == 1:
             rebuilt = transposed_product(rebuilt)
         elif isinstance(node.op, Convolution) and not machine.has_blas:
-            rebuilt = in_strips(rebuilt)
+            rebuilt = _convolution(rebuilt, node.op.geometry(rebuilt, rebuilt.inputs))
         done[node] = graph.add(with_wide_totals(rebuilt), node.site)
     return [graph.in_memory(done[node]) for node in outputs]
+
+
+def _convolution(node: Node, at: Geometry) -> Node:
+    """The way that suits its sizes."""
+    return with_batch_last(node, at) if has_small_maps(at) else in_strips(node)
 
 
 class _Graph:

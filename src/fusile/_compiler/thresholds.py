@@ -40,6 +40,9 @@ CONTIGUOUS_RUN = 256  # the shortest tile along the innermost axis
 REUSED_RUN = 2048  # the longest, if every row reads the same data along it
 STRIP = 1 << 19  # elements in the windows of one strip of a large image,
 STRIP_PLACES = 512  # or as many as this many places have, since each strip reads all the filters
+SMALL_MAP = 15  # the most places in a map for which a convolution takes the whole batch at once,
+SMALL_MAP_BATCH = 8  # if that has at least this many maps
+SMALL_DEPTHWISE_MAP = (1 << 10, 1 << 17)  # with one filter to a group: in a map, and in the batch
 
 # Sums of float32 that accumulate in float64
 MOST_IN_TURN = 1 << 17  # the most terms that may land on an element one after another

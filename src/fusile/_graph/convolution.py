@@ -71,6 +71,10 @@ class Convolution(Primitive):
         """Whichever of these stand for the images, the filters and the results."""
         return [*operands[: self._own], result, *operands[self._own :]]
 
+    def operands(self, all_three: Sequence[_T]) -> list[_T]:
+        """The inverse of `in_order`, without the result."""
+        return [x for k, x in enumerate(all_three) if k != self._own]
+
     def geometry(self, result: Node, operands: Sequence[Node]) -> Geometry:
         images, filters, results = [x.shape for x in self.in_order(result, operands)]
         return Geometry(images, filters, results, *result.attrs)
