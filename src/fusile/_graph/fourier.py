@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,8 +73,12 @@ def _transformed(node: Node, x: Any) -> Any:
         _transform_into(out, x, own)
         return out
     pieces = np.array_split(out, count, axis), np.array_split(x, count, axis), [own] * count
-    with ThreadPoolExecutor(min(settings.threads, count)) as threads:
-        list(threads.map(_transform_into, *pieces))
+    if settings.threads > 1:
+        # No thread can start while Python is shutting down.
+        with suppress(RuntimeError), ThreadPoolExecutor(settings.threads) as threads:
+            list(threads.map(_transform_into, *pieces))
+            return out
+    list(map(_transform_into, *pieces))
     return out
 
 
