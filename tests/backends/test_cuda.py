@@ -505,3 +505,15 @@ def test_many_parts_are_joined_on_the_device_and_jit_uploads_a_large_array(drive
     array, total = np.ones(1 << 16, np.float32), fs.jit(lambda x, array: fs.sum(x * array))
     for array[0] in 1, 2:
         assert total(fs.ones((), device="cuda"), array).item() == array.sum()
+
+
+def test_maxima_of_bags_and_many_categorical_draws(driver):
+    def bags(table):
+        index = fs.asarray([[0, 3, 3], [1, 2, 0]], device=table.device)
+        return nn.functional.embedding_bag(index, table, mode="max")
+
+    def all_three(x):
+        drawn = fs.random.Generator(0).categorical(x, size=(9, 4))
+        return bags(x), fs.grad(lambda x: fs.sum(bags(x) ** 2))(x), drawn
+
+    check(all_three, np.sin(np.arange(20, dtype=np.float32)).reshape(4, 5))
