@@ -8,6 +8,7 @@ simplify     tidies the graph, and hands each `contraction` to the matrix kernel
 products     chooses how each matrix product is done, as part of that
 strips       cuts the convolutions of large images, likewise
 small_maps   joins the batch of a convolution of small ones, likewise
+winograd     writes those with 3 × 3 filters with fewer products, likewise
 accumulation widens the totals of scattered and very long sums, likewise
 placement    chooses which values are stored, and which are computed where they are used
 lowering     makes a `stage`, one loop nest, for each stored value, by `inlining` the others

@@ -10,6 +10,7 @@ from fusile._compiler.products import simpler_product, transposed_product
 from fusile._compiler.small_maps import has_small_maps, with_batch_last
 from fusile._compiler.strips import in_strips
 from fusile._compiler.thresholds import Machine
+from fusile._compiler.winograd import by_winograd, suits_winograd
 from fusile._graph.convolution import Convolution, Geometry
 from fusile._graph.elementwise import (
     ADD,
@@ -71,6 +72,8 @@ def simplify(outputs: Sequence[Node], machine: Machine) -> list[Node]:
 
 def _convolution(node: Node, at: Geometry) -> Node:
     """The way that suits its sizes."""
+    if suits_winograd(at, node.dtype):
+        return by_winograd(node, at)
     return with_batch_last(node, at) if has_small_maps(at) else in_strips(node)
 
 
@@ -79,18 +82,27 @@ class _Graph:
         self._machine = machine
         self.settled: set[Node] = set()
         self._known: dict[object, Node] = {}
+        self._added: dict[Node, Node] = {}
 
     def add(self, node: Node, site: object = None) -> Node:
         """The simplest node equal to `node`, which has only a few new nodes behind it."""
         if node in self.settled:
             return node
+        if node not in self._added:
+            self._added[node] = self._simplest(node, site)
+        return self._added[node]
+
+    def _simplest(self, node: Node, site: object) -> Node:
         node = node.with_inputs([self.add(x, site) for x in node.inputs])
         node.site = site
         simpler = _rewrite(node, self._machine)
         if simpler is not node:
             return self.add(simpler, site)
         if node.op is not EMPTY:
-            key = (node.op, node.inputs, node.shape, node.dtype, node.attrs)
+            # No two empty arrays are equal, but two that are filled with the same value are.
+            is_copy = node.op is UPDATE and node.inputs[1].shape == node.shape
+            inputs = node.inputs[1:] if is_copy and node.inputs[0].op is EMPTY else node.inputs
+            key = (node.op, inputs, node.shape, node.dtype, node.attrs)
             node = self._known.setdefault(key, node)
         self.settled.add(node)
         return node

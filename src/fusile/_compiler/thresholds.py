@@ -44,6 +44,12 @@ SMALL_MAP = 15  # the most places in a map for which a convolution takes the who
 SMALL_MAP_BATCH = 8  # if that has at least this many maps
 SMALL_DEPTHWISE_MAP = (1 << 10, 1 << 17)  # with one filter to a group: in a map, and in the batch
 
+# Winograd's convolution
+WINOGRAD_CHANNELS = 16  # the least for inputs × outputs / (inputs + outputs)
+WINOGRAD_SQUARES = 128  # the fewest in a batch, to pay for transforming the filters
+MAP_SQUARES = 48  # the fewest in a map that are worth matrix products of their own
+STRIP_SQUARES = 96  # in a strip of a large map
+
 # Sums of float32 that accumulate in float64
 MOST_IN_TURN = 1 << 17  # the most terms that may land on an element one after another
 AVERAGE_SCATTERED = 64  # beyond so many scattered terms for each element, float64 costs little
