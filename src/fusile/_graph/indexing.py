@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fusile._base.dtypes import FLOATS, DType, computed_in, float64, int32, int64
-from fusile._graph.elementwise import EQUAL, SHIELD, Map, broadcast_shapes, cast, is_nan, where
+from fusile._graph.elementwise import EQUAL, Map, broadcast_shapes, cast, is_nan, where
 from fusile._graph.failures import Failure, Refusal
 from fusile._graph.heuristics import heuristic, is_whole
 from fusile._graph.movement import (
@@ -177,8 +177,6 @@ def scatter(x: Node, value: Node, axes: Sequence[int], indices: Sequence[Node], 
 
 def scatter_maximum(x: Node, value: Node, axes: Sequence[int], indices: Sequence[Node]) -> Node:
     """The largest of each element of `x` and the values that land on it. Ties share a gradient."""
-    if x.dtype in FLOATS:  # s and m have no maximum apart, and no form passes through a shield
-        x, value = SHIELD(1, x), SHIELD(1, value)
     return scatter(x, value, axes, indices, "maximum")
 
 

@@ -131,7 +131,7 @@ def _derive(node: Node) -> Traits | None:
     if op is maps.MAXIMUM or op is maps.MINIMUM:
         return _summed(_choice(inputs))
     if op is UPDATE or op is SCATTER:
-        written = _choice(inputs[:2], 0)
+        written = _choice(inputs[:2], 0) if node.attrs[1] != "maximum" else None
         return _summed(written) if node.attrs[1] == "add" else written
     if op is ASSEMBLE:
         return _choice(inputs, 0)
