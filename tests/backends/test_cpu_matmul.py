@@ -72,3 +72,10 @@ def test_the_gradient_reads_a_half_weight_as_it_is_stored():
     gradient = fs.grad(lambda x, w: fs.square(x @ w.T).sum())
     assert fs.explain(gradient, x, w).peak_bytes < 1.5 * w.nbytes
     np.testing.assert_array_equal(gradient(x, w).float(), np.full(x.shape, 2 * 2048**2))
+
+
+@pytest.mark.parametrize(("rows", "terms", "columns"), [(1, 512, 512), (16, 200, 600)])
+def test_threads_share_a_small_product_of_a_few_rows(rows, terms, columns):
+    x, w = fs.ones((rows, terms)), fs.ones((columns, terms))
+    report = fs.explain(lambda x, w: x @ w.T, x, w)
+    assert "tasks: 1)" not in str(report)

@@ -108,6 +108,10 @@ def uncut_axes(stage: Stage) -> frozenset[int]:
     return frozenset([len(stage.extents) - 2] * (is_whole and reading(stage) is Reading.ROWS))
 
 
+def has_few_rows(stage: Stage) -> bool:
+    return _largest_sizes(stage)[0] <= FEW_ROWS
+
+
 def _largest_sizes(stage: Stage) -> list[int]:
     """The rows, columns and terms. A single row has no loop."""
     return [value_of(n) for n in (1, *stage.extents)[-3:]]

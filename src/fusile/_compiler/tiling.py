@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from fusile._compiler import thresholds
 from fusile._compiler.grouping import CommonAxis, Group, grain, most_tasks, reduced_along
 from fusile._compiler.ir import GRID_AXES, GridAxis
+from fusile._compiler.products import has_few_rows
 from fusile._compiler.stage import LogicalBuffer
 from fusile._graph.dims import computed, total, value_of
 
@@ -61,7 +62,10 @@ def _kernel(group: Group, scratch: set[LogicalBuffer]) -> tuple[Any, ...]:
     """Its rule, its work, and the bytes that its tiles share out."""
     m, is_matmul, passes = group.machine, group.lead.is_matmul, len(group.passes)
     if is_matmul:
-        limits, buffers = (m.matmul_task_work, m.matmul_tile_bytes, m.matmul_tile_work), scratch
+        # A few rows are never cut, so their tasks pack nothing twice, and may be small.
+        is_thin = has_few_rows(group.lead) and not m.has_blas
+        task_work = m.task_work if is_thin else m.matmul_task_work
+        limits, buffers = (task_work, m.matmul_tile_bytes, m.matmul_tile_work), scratch
     else:
         limits = m.task_work, m.tile_bytes, m.tile_work
         buffers = {buffer for axis in group.axes for buffer in axis.dimensions if passes > 1}

@@ -2,6 +2,7 @@
 
 A block of the right operand is packed into panels a few vectors wide, which stream from the
 second-level cache. Against them go a few rows of the left operand, which stay in the first.
+`thin_matmul` has the kernels that pack nothing.
 """
 
 from collections.abc import Iterable, Sequence
