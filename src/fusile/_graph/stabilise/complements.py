@@ -25,10 +25,11 @@ from fusile._graph.elementwise import (
     cast,
     where,
 )
-from fusile._graph.node import Node, Primitive
+from fusile._graph.node import Node, Primitive, without_forms
 from fusile._graph.reductions import CUMULATIVE_PROD, CUMULATIVE_SUM, PROD, SUM
 from fusile._graph.sources import TWINNED
 from fusile._graph.special import ERFC
+from fusile._graph.stabilise.algebra import SLIGHT
 from fusile._graph.stabilise.structure import (
     NUMBERS,
     argument,
@@ -41,7 +42,7 @@ from fusile._graph.stabilise.structure import (
     same,
     under_movement,
 )
-from fusile._graph.stabilise.traits import traits_of
+from fusile._graph.stabilise.traits import Traits, traits_of
 
 _DEPTH = 4  # of the ops that a complement is taken through
 _AS_WRITTEN = "as written"  # the attrs of a difference for which there is nothing better
@@ -216,10 +217,20 @@ def _of_product(node: Node, rest: Rest, a: Node, b: Node) -> Node | None:
             if angle := argument(a, op):
                 return _square(other(angle))
         if rest(a) and (y := argument(a, TANH)):
-            return _square(1 / maps.COSH(y))
+            return _sech_squared(y, a)
     if not (first := rest(a)) or not (second := rest(b)):
         return None
     return _if_near((ABS(first) < 0.5) & (ABS(second) < 0.5), first + a * second, node)
+
+
+def _sech_squared(x: Node, t: Node) -> Node:
+    """1 - t², for t = tanh(x). Far from 0 that is (1 + |t|)² e^(-2|x|)."""
+    is_far = ABS(x) > 1
+    with without_forms():
+        s = where(is_far, _square(1 + ABS(t)), 1 - t * t)
+    value = maps.SCALED_EXP(s, where(is_far, -2 * ABS(x), 0))
+    value.traits = Traits(bounded=True, spread=SLIGHT)
+    return value
 
 
 def _of_half(x: Node, rest: Rest, factor: Node, expected: float) -> Node | None:
@@ -268,7 +279,8 @@ def _of_power(node: Node, rest: Rest, base: Node, exponent: Node) -> Node | None
     logarithm = maps.LOG(base)
     if small := rest(base):
         logarithm = where(ABS(small) < 0.5, LOG1P(-small), logarithm, SHIELDED)
-    return _if_near(ABS(logarithm := exponent * logarithm) < 0.5, -EXPM1(logarithm), node)
+    with without_forms():  # or an optimizer's 1 - beta**t would give one to all of its update
+        return _if_near(ABS(logarithm := exponent * logarithm) < 0.5, -EXPM1(logarithm), node)
 
 
 def _of_root(node: Node, rest: Rest, x: Node) -> Node | None:
@@ -282,7 +294,8 @@ def _of_products(node: Node, rest: Rest, x: Node) -> Node | None:
     total, is_small = SUM if node.op is PROD else CUMULATIVE_SUM, ABS(small) < 0.5
     logarithm = total(LOG1P(-where(is_small, small, 0, SHIELDED)), node.attrs)
     is_near = maps.EQUAL(total(cast(~is_small, x.dtype), node.attrs), 0) & (ABS(logarithm) < 0.5)
-    return _if_near(is_near, -EXPM1(logarithm), node)
+    with without_forms():
+        return _if_near(is_near, -EXPM1(logarithm), node)
 
 
 def _square(x: Node) -> Node:

@@ -6,6 +6,7 @@ from fusile._graph import elementwise as maps
 from fusile._graph.elementwise import ABS, EXP, EXPM1, NEGATIVE, SHIELDED, SIGMOID, where
 from fusile._graph.node import EXPONENTIAL, Node, without_forms
 from fusile._graph.special import ERFC
+from fusile._graph.stabilise.algebra import SLIGHT
 from fusile._graph.stabilise.complements import complement, from_one
 from fusile._graph.stabilise.forms import form_of
 from fusile._graph.stabilise.structure import (
@@ -41,7 +42,7 @@ def logarithm(node: Node) -> Node | None:
     if rest := one_plus(node):
         x = -rest[0] if rest[1] else rest[0]
         if traits_of(node) and from_one(found, thorough=True):
-            return where(x < -0.5, _log_of_form(node), maps.LOG1P(_exactly(x)), SHIELDED)
+            return _log_of_sum(node, x)
         return log1p(x)
     if _flattens_at_one(found) and (small := complement(node, thorough=True)):
         return where(ABS(small) < 0.5, maps.LOG1P(-small), _log_of_form(node), SHIELDED)
@@ -56,11 +57,15 @@ def _flattens_at_one(node: Node) -> bool:
     return node.op in (maps.COS, maps.COSH)
 
 
-def _exactly(x: Node) -> Node:
-    """By way of its form, since as written it may have cancelled."""
-    form = form_of(x)
+def _log_of_sum(total: Node, x: Node) -> Node:
+    """log(1 + x), where the `total` 1 + x has a form that is exact near 0."""
+    form, small, is_low = form_of(total), form_of(x), x < -0.5
     with without_forms():
-        return form.value()
+        x = small.value()  # as written, it too may have cancelled
+        if form.spread > SLIGHT:
+            return where(is_low, form.log(), maps.LOG1P(x), SHIELDED)
+        s, m = form.both()
+        return maps.LOG1P(where(is_low, s - 1, x, SHIELDED)) + where(is_low, m, 0)
 
 
 def _log_of_form(x: Node) -> Node:
@@ -81,7 +86,7 @@ def log1p(x: Node) -> Node:
     if negated and (m := argument(negated, SIGMOID)):
         return -maps.SOFTPLUS(m)
     if negated and (rest := complement(negated, thorough=True)):
-        return where(x < -0.5, _log_of_form(rest), maps.LOG1P(_exactly(x)), SHIELDED)
+        return _log_of_sum(rest, x)
     if traits.bounded:
         return maps.LOG1P(x)
     s, m = form_of(x).both()

@@ -213,9 +213,18 @@ def _ratio(node: Node) -> Node | None:
             return maps.SIGMOID(x)
         share = maps.SIGMOID(-x)
         return share if number(top) == 1 else stabilised(top * share)
+    if above and below.bounded and below.single and _is_polynomial(above):
+        with without_forms():  # it is as large as its own terms, and they are dear to shift
+            top = identity(top)
+        return _from_form(top / bottom)
     if above and not above.as_written and (axes := normalised_axes(node)):
         return _normalised(node, axes)
     return _from_form(node)
+
+
+def _is_polynomial(traits: Traits) -> bool:
+    """Whether it is a sum of exponentials that may overflow, each with several weights."""
+    return not traits.single and _can_overflow(traits) and traits.weights >= 2
 
 
 def _normalised(node: Node, axes: tuple[int, ...]) -> Node:
