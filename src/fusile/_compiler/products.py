@@ -74,7 +74,8 @@ def _unwidened(node: Node) -> Node:
 
 
 def _is_thin(a: Node, b: Node) -> bool:
-    return a.shape[-2] <= FEW_ROWS < b.shape[-1] and math.prod(b.shape[-2:]) >= LARGE_MATRIX
+    is_large = b.shape[-1] > _SHORT_RUN and math.prod(b.shape[-2:]) >= LARGE_MATRIX
+    return is_large and a.shape[-2] <= FEW_ROWS
 
 
 def _is_weight(matrix: Node, terms: int) -> bool:

@@ -54,7 +54,7 @@ def stabilised(node: Node) -> Node:
         if not node.inputs:
             return node
         if op is ADD or op is SUBTRACT:
-            if not complements.may_cancel(*node.inputs):
+            if node.dtype not in FLOATS or not complements.may_cancel(*node.inputs):
                 return node
         elif op is MULTIPLY or op is MATMUL:
             if node.traits is None and chains.lengthened(node) >= chains.LONG:
