@@ -280,7 +280,7 @@ def broken(x):
 @pytest.mark.parametrize(
     "function, fallbacks",
     [
-        (lambda x: torch.special.i1e(x * 2).exp(), ["aten.special_i1e.default"]),
+        (lambda x: x.cummax(0)[0].exp(), ["aten.cummax.default"]),
         (lambda x: Reversed.apply(x.sin()).exp(), ["autograd_function_apply"]),
         (lambda x: hidden_reversal(x.sin()).exp(), ["hidden_reversal"]),
         (reshaped_in_place, ["aten.t_.default"]),
